@@ -1,0 +1,26 @@
+"""The backend contract, the registry, and the tracer that backends compile formulas from."""
+
+from shallows.backend.contract import Array, Backend, BackendError, Formula, Namespace, Step
+from shallows.backend.registry import (
+    available_backends,
+    backend_names,
+    backend_of,
+    get_backend,
+    register_backend,
+    use_backend,
+)
+
+__all__ = [
+    "Array",
+    "Backend",
+    "BackendError",
+    "Formula",
+    "Namespace",
+    "Step",
+    "available_backends",
+    "backend_names",
+    "backend_of",
+    "get_backend",
+    "register_backend",
+    "use_backend",
+]

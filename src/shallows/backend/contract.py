@@ -1,0 +1,162 @@
+"""What a backend offers, with a portable default for every member."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from functools import partial
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = Any
+Namespace: TypeAlias = Any
+Formula: TypeAlias = Callable[..., Any]
+Step: TypeAlias = Callable[[tuple[Array, ...], tuple[Array, ...]], tuple[Array, ...]]
+
+
+class BackendError(RuntimeError):
+    """A backend that was asked for cannot run. The message gives the cause and the cure."""
+
+
+class Backend:
+    """An array library on one device.
+
+    A backend changes how a formula runs, never what it says. Subclasses override members for
+    speed. Every member leaves its arguments as they were.
+
+    Parameters
+    ----------
+    name : str
+        The name that the backend is registered under.
+    xp : module
+        A namespace that follows the array API standard, with its ``linalg`` extension.
+    array_type : type
+        The class of its arrays.
+    device : optional
+        Where new arrays go; by default, wherever `xp` puts them.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> plain = Backend("plain", np, np.ndarray)
+    >>> plain.fuse(lambda xp, n: xp.abs(n) + 1)(plain.asarray([-1.0, 2.0]))
+    array([2., 3.])
+    """
+
+    block_bytes: int = 4 << 20
+    """The working memory to spend on one block of rows."""
+
+    def __init__(self, name: str, xp: Namespace, array_type: type, device: Any = None) -> None:
+        self.name = name
+        self.xp = xp
+        self.array_type = array_type
+        self.device = xp.empty(0).device if device is None else device
+
+    def __repr__(self) -> str:
+        return f"<backend {self.name!r} on {self.device}>"
+
+    def describe(self) -> str:
+        """Say in one line which device this is, and whether formulas are compiled."""
+        return f"{self.device}; fused kernels off"
+
+    def on_device(self, index: int) -> Self:
+        """Return this backend on the device that a name like ``"cupy:1"`` picks."""
+        devices = self.xp.__array_namespace_info__().devices()
+        if index >= len(devices):
+            raise BackendError(
+                f"Backend {self.name!r} has no device {index}. "
+                f"Choose one from 0 to {len(devices) - 1}."
+            )
+        return self._moved(devices[index])
+
+    def following(self, array: Array) -> Self:
+        """Return this backend on the device that holds `array`."""
+        return self if array.device == self.device else self._moved(array.device)
+
+    def _moved(self, device: Any) -> Self:
+        moved = copy.copy(self)
+        moved.device = device
+        return moved
+
+    def running(self) -> AbstractContextManager[object]:
+        """Return the context that every public call does its array work in. It may be nested.
+
+        Inside it the device is current, overflow and NaN pass without a warning, and running
+        out of memory raises `MemoryError`.
+        """
+        return np.errstate(all="ignore")
+
+    def asarray(self, data: Any, dtype: str | None = None) -> Array:
+        """Put host data, or an array of this backend, on the device, copying only if needed."""
+        if not isinstance(data, self.array_type):
+            data = np.asarray(data)
+            data = data.astype(dtype or data.dtype.newbyteorder("="), copy=False)
+        return self.xp.asarray(data, dtype=dtype and getattr(self.xp, dtype), device=self.device)
+
+    def to_numpy(self, array: Array) -> NDArray[Any]:
+        """Return `array` on the host, waiting for the device. The two may share memory."""
+        return np.from_dlpack(array, device="cpu")
+
+    def fuse(self, formula: Formula) -> Callable[..., Any]:
+        """Return a function that runs ``formula(xp, *arrays, **settings)``, at best as one kernel.
+
+        A formula does elementwise work on arrays that broadcast together, and reductions along
+        one axis with ``keepdims=True``. It returns an array or a tuple of them. Its settings
+        are hashable constants; a kernel is built for each combination of them.
+        """
+        return partial(formula, self.xp)
+
+    def matmul(self, a: Array, b: Array) -> Array:
+        """Multiply matrices, or stacks of them that broadcast. Both have one floating dtype."""
+        return self.xp.matmul(a, b)
+
+    def gram(self, a: Array) -> Array:
+        """Return ``a @ a.mT``, both triangles, for a stack of matrices."""
+        return self.matmul(a, a.mT)
+
+    def solve_spd(self, a: Array, b: Array) -> tuple[Array, Array]:
+        """Solve ``a @ x = b`` for a stack of symmetric matrices and a stack of right-hand sides.
+
+        Returns `x`, and for each matrix whether it was finite and positive definite. Where it
+        was not, `x` is zero.
+        """
+        root, solved = self.inverse_root(a)
+        x = self.matmul(root.mT, self.matmul(root, b))
+        return self.xp.where(solved[:, None, None], x, 0.0), solved
+
+    def inverse_root(self, a: Array) -> tuple[Array, Array]:
+        """Invert the lower Cholesky factors of a stack of symmetric matrices.
+
+        Returns `root`, with ``root.mT @ root`` the inverse of `a`, and for each matrix whether
+        it was finite and positive definite. Where it was not, `root` is zero.
+        """
+        xp = self.xp
+        roots = []
+        for matrix in xp.unstack(a):
+            try:
+                roots.append(xp.tril(xp.linalg.inv(xp.linalg.cholesky(matrix))))
+            except np.linalg.LinAlgError:
+                roots.append(xp.full_like(matrix, xp.nan))
+        root = xp.stack(roots)
+        solved = xp.all(xp.isfinite(root) & xp.isfinite(a), axis=(1, 2))
+        return xp.where(solved[:, None, None], root, 0.0), solved
+
+    def replay(self, step: Step) -> Step:
+        """Return ``run(state, sequences)``, which takes one step for each item of the sequences.
+
+        ``step(state, items)`` gets the arrays of the state and one item, along the first axis,
+        of each sequence; it returns the next state, in the same shapes and dtypes. If it is a
+        straight list of `fuse` and `matmul` calls on those arrays and views of them, a backend
+        may record it once and repeat it without Python. The state that `run` returns belongs to
+        the caller, and the recording lives as long as `run`.
+        """
+
+        def run(state: tuple[Array, ...], sequences: tuple[Array, ...]) -> tuple[Array, ...]:
+            for index in range(sequences[0].shape[0]):
+                state = step(state, tuple(sequence[index, ...] for sequence in sequences))
+            return state
+
+        return run
