@@ -1,0 +1,112 @@
+"""Running a transfer function on a user's data: its backend, its axis and its precision."""
+
+from __future__ import annotations
+
+from functools import cache
+from numbers import Integral
+from typing import TYPE_CHECKING, Any
+
+from shallows.backend import Array, Backend, Formula, Namespace, get_backend
+from shallows.backend.intake import real_array
+
+if TYPE_CHECKING:
+    from shallows.transfer.function import TransferFunction
+
+
+def values(f: TransferFunction, data: object, axis: int | None, wanted: Any) -> Array:
+    """Return `f` of `data`, which goes to the backend `wanted` unless it is on one."""
+    n, backend = _placed(data, wanted)
+    axis = vector_axis(f, data, n, axis)
+    with backend.running():
+        return _run(backend, _value, f, axis, n)
+
+
+def derivatives(f: TransferFunction, data: object, axis: int | None, wanted: Any) -> Array:
+    """Return the slopes of `f` at `data`, or its Jacobian matrices if it takes vectors."""
+    n, backend = _placed(data, wanted)
+    axis = vector_axis(f, data, n, axis)
+    with backend.running():
+        if not f.fullderiv:
+            return _run(backend, _slope, f, axis, n)
+        xp = backend.xp
+        vectors = xp.moveaxis(n, axis, 0) if n.ndim else n[None]
+        size, *others = vectors.shape
+        index = xp.arange(size, dtype=xp.float32, device=backend.device)
+        i, j = (xp.reshape(index, axes + (1,) * len(others)) for axes in [(size, 1), (1, size)])
+        spread = (xp.broadcast_to(each, (size, size, *others)) for each in (vectors, i, j))
+        return _run(backend, _jacobian, f, 1, *spread)
+
+
+def vector_axis(f: TransferFunction, data: object, n: Array, axis: int | None) -> int:
+    """Return the axis, counted from 0, that `f` works along in `n`, the array of `data`."""
+    if not f.fullderiv:
+        return 0
+    if axis is None:
+        if n.ndim > 2 or (n.ndim == 2 and hasattr(data, "columns")):
+            what = f"an array of shape {n.shape}" if n.ndim > 2 else "a data frame"
+            raise ValueError(
+                f"{f.name} of {what} must name its axis: axis=0 works down each column, and "
+                "axis=-1 along each row."
+            )
+        return 0
+    if not isinstance(axis, int | Integral):
+        raise TypeError(f"axis must be one integer; got {axis!r}.")
+    ndim: int = n.ndim or 1
+    if not -ndim <= axis < ndim:
+        raise ValueError(f"axis is {axis}, but n has shape {n.shape}: use {-ndim} to {ndim - 1}.")
+    return int(axis) % ndim
+
+
+def _placed(data: object, wanted: str | Backend | None) -> tuple[Array, Backend]:
+    n, owner = real_array(data, "n")
+    if owner is None:
+        backend = get_backend(wanted)
+        if n.dtype == "float16" and not hasattr(backend.xp, "float16"):
+            n = n.astype("float32")
+        with backend.running():
+            return backend.asarray(n), backend
+    if wanted is not None:
+        get_backend(wanted)  # One that cannot run is an error, even where it is not needed.
+    return n, owner
+
+
+def _run(
+    backend: Backend, formula: Formula, f: TransferFunction, axis: int, n: Array, *others: Array
+) -> Array:
+    shape, xp = n.shape, backend.xp
+    if not shape:
+        return _run(backend, formula, f, axis, n[None])[0]
+    dtype = _result_dtype(xp, n.dtype)
+    if 0 in shape:  # An empty vector has no maximum.
+        return xp.empty(shape, dtype=getattr(xp, dtype), device=backend.device)
+    return backend.fuse(formula)(n, *others, f=f, axis=axis, dtype=dtype)
+
+
+@cache
+def _result_dtype(xp: Namespace, dtype: Any) -> str:
+    return f"float{xp.finfo(dtype).bits}" if xp.isdtype(dtype, "real floating") else "float64"
+
+
+# Casts are part of these formulas, so that a backend can make them block by block.
+
+
+def _value(xp: Namespace, n: Array, *, f: TransferFunction, axis: int, dtype: str) -> Array:
+    a = f.value(xp, _promoted(xp, n, dtype), axis)
+    return xp.astype(a, getattr(xp, dtype), copy=a is n)
+
+
+def _slope(xp: Namespace, n: Array, *, f: TransferFunction, axis: int, dtype: str) -> Array:
+    n = _promoted(xp, n, dtype)
+    return xp.astype(f.pullback(xp, n, xp.ones_like(n), axis), getattr(xp, dtype), copy=False)
+
+
+def _jacobian(
+    xp: Namespace, n: Array, i: Array, j: Array, *, f: TransferFunction, axis: int, dtype: str
+) -> Array:
+    n = _promoted(xp, n, dtype)
+    identity = xp.astype(i == j, n.dtype)
+    return xp.astype(f.pullback(xp, n, identity, axis), getattr(xp, dtype), copy=False)
+
+
+def _promoted(xp: Namespace, n: Array, dtype: str) -> Array:
+    return xp.astype(n, xp.float32 if dtype == "float16" else getattr(xp, dtype), copy=False)

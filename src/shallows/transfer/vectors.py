@@ -1,0 +1,144 @@
+"""Functions of a whole vector, whose entries compete for one unit of output."""
+
+from __future__ import annotations
+
+from math import inf
+
+from shallows.backend import Array, Namespace
+from shallows.transfer.function import TransferFunction
+
+
+def _below_max(xp: Namespace, n: Array, axis: int) -> Array:
+    return xp.where(n == inf, 0.0, n - xp.max(n, axis=axis, keepdims=True))
+
+
+def _total(xp: Namespace, x: Array, axis: int) -> Array:
+    return xp.sum(x, axis=axis, keepdims=True)
+
+
+def _shares(xp: Namespace, logits: Array, axis: int) -> Array:
+    e = xp.exp(logits)
+    return e / _total(xp, e, axis)
+
+
+def _shares_pullback(xp: Namespace, a: Array, g: Array, axis: int) -> Array:
+    # A shift of g changes nothing, and this one keeps 1 - a from cancelling when a is near 1.
+    g = g - _total(xp, xp.where(a > 0.5, g, 0.0), axis)
+    return a * (g - _total(xp, a * g, axis))
+
+
+def _softmax(xp: Namespace, n: Array, axis: int) -> Array:
+    """exp(n) / sum(exp(n)), down each column as in MATLAB; ``axis=-1`` takes rows.
+
+    Entries of infinity share the whole output.
+
+    Examples
+    --------
+    >>> softmax([0, 1, -0.5, 0.5]).round(2)
+    array([0.17, 0.46, 0.1 , 0.28])
+    """
+    return _shares(xp, _below_max(xp, n, axis), axis)
+
+
+def _softmax_pullback(xp: Namespace, n: Array, g: Array, axis: int) -> Array:
+    return _shares_pullback(xp, _softmax(xp, n, axis), g, axis)
+
+
+softmax = TransferFunction(
+    "softmax", _softmax, _softmax_pullback, long_name="Soft Max", output=(0, 1), fullderiv=True
+)
+
+
+def _log_softmax(xp: Namespace, n: Array, axis: int) -> Array:
+    """The logarithm of `softmax`, down each column; ``axis=-1`` takes rows.
+
+    Examples
+    --------
+    >>> log_softmax([40, 0]).tolist()
+    [-4.248354255291589e-18, -40.0]
+    """
+    logits = _below_max(xp, n, axis)
+    # The maximum adds exactly 1 to the sum, and would round the rest away.
+    top = xp.astype(logits == 0, n.dtype)
+    rest = _total(xp, xp.exp(logits) - top, axis) + (_total(xp, top, axis) - 1)
+    return logits - xp.log1p(rest)
+
+
+def _log_softmax_pullback(xp: Namespace, n: Array, g: Array, axis: int) -> Array:
+    # g - a sum(g). Where a is near 1, its own term needs 1 - a as the sum of the other shares.
+    a = _softmax(xp, n, axis)
+    leads = a > 0.5
+    other_a, other_g = (_total(xp, xp.where(leads, 0.0, x), axis) for x in (a, g))
+    return xp.where(leads, g * other_a - a * other_g, g - a * _total(xp, g, axis))
+
+
+log_softmax = TransferFunction(
+    "log_softmax",
+    _log_softmax,
+    _log_softmax_pullback,
+    long_name="Log Soft Max",
+    output=(-inf, 0),
+    fullderiv=True,
+)
+
+
+def _radbasn(xp: Namespace, n: Array, axis: int) -> Array:
+    """exp(-n²) / sum(exp(-n²)), down each column as in MATLAB; ``axis=-1`` takes rows.
+
+    Examples
+    --------
+    >>> radbasn([100, -100, 200])
+    array([0.5, 0.5, 0. ])
+    """
+    size = xp.abs(n)
+    least = xp.min(size, axis=axis, keepdims=True)
+    # The difference of the squares, factored so that it neither cancels nor overflows to NaN.
+    return _shares(xp, xp.where(size == least, 0.0, (least - size) * (least + size)), axis)
+
+
+def _radbasn_pullback(xp: Namespace, n: Array, g: Array, axis: int) -> Array:
+    g = _shares_pullback(xp, _radbasn(xp, n, axis), g, axis)
+    return xp.where(g == 0, 0.0, -2 * g * n)
+
+
+radbasn = TransferFunction(
+    "radbasn",
+    _radbasn,
+    _radbasn_pullback,
+    long_name="Normalized Radial Basis",
+    output=(0, 1),
+    active=(-2, 2),
+    fullderiv=True,
+)
+
+
+def _compet(xp: Namespace, n: Array, axis: int) -> Array:
+    """1 at the first maximum of each column, else 0; ``axis=-1`` takes rows.
+
+    Its derivative is zero.
+
+    Examples
+    --------
+    >>> compet([0, 3, 3])
+    array([0., 1., 0.])
+    """
+    top = xp.max(n, axis=axis, keepdims=True)
+    position = xp.cumulative_sum(xp.ones_like(n, dtype=xp.float64), axis=axis)
+    first = xp.min(xp.where(n == top, position, inf), axis=axis, keepdims=True)
+    return xp.where(xp.isnan(top), top, xp.astype(position == first, n.dtype))
+
+
+def _compet_pullback(xp: Namespace, n: Array, g: Array, axis: int) -> Array:
+    top = xp.max(n, axis=axis, keepdims=True)
+    return g * xp.where(xp.isnan(top), top, 0.0)
+
+
+compet = TransferFunction(
+    "compet",
+    _compet,
+    _compet_pullback,
+    long_name="Competitive",
+    output=(0, 1),
+    fullderiv=True,
+    differentiable=False,
+)
