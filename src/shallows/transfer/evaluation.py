@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import cache
-from numbers import Integral
+from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any
 
 from shallows.backend import Array, Backend, Formula, Namespace, get_backend
@@ -16,18 +16,18 @@ if TYPE_CHECKING:
 def values(f: TransferFunction, data: object, axis: int | None, wanted: Any) -> Array:
     """Return `f` of `data`, which goes to the backend `wanted` unless it is on one."""
     n, backend = _placed(data, wanted)
-    axis = vector_axis(f, data, n, axis)
+    axis = _vector_axis(f, data, n, axis)
     with backend.running():
-        return _run(backend, _value, f, axis, n)
+        return _like(data, _run(backend, _value, f, axis, n))
 
 
 def derivatives(f: TransferFunction, data: object, axis: int | None, wanted: Any) -> Array:
     """Return the slopes of `f` at `data`, or its Jacobian matrices if it takes vectors."""
     n, backend = _placed(data, wanted)
-    axis = vector_axis(f, data, n, axis)
+    axis = _vector_axis(f, data, n, axis)
     with backend.running():
         if not f.fullderiv:
-            return _run(backend, _slope, f, axis, n)
+            return _like(data, _run(backend, _slope, f, axis, n))
         xp = backend.xp
         vectors = xp.moveaxis(n, axis, 0) if n.ndim else n[None]
         size, *others = vectors.shape
@@ -37,7 +37,7 @@ def derivatives(f: TransferFunction, data: object, axis: int | None, wanted: Any
         return _run(backend, _jacobian, f, 1, *spread)
 
 
-def vector_axis(f: TransferFunction, data: object, n: Array, axis: int | None) -> int:
+def _vector_axis(f: TransferFunction, data: object, n: Array, axis: int | None) -> int:
     """Return the axis, counted from 0, that `f` works along in `n`, the array of `data`."""
     if not f.fullderiv:
         return 0
@@ -61,8 +61,6 @@ def _placed(data: object, wanted: str | Backend | None) -> tuple[Array, Backend]
     n, owner = real_array(data, "n")
     if owner is None:
         backend = get_backend(wanted)
-        if n.dtype == "float16" and not hasattr(backend.xp, "float16"):
-            n = n.astype("float32")
         with backend.running():
             return backend.asarray(n), backend
     if wanted is not None:
@@ -70,12 +68,17 @@ def _placed(data: object, wanted: str | Backend | None) -> tuple[Array, Backend]
     return n, owner
 
 
+def _like(data: object, result: Array) -> Array:
+    """Give a scalar for a number, where the backend has scalars."""
+    return result[()] if not result.ndim and isinstance(data, Real) else result
+
+
 def _run(
     backend: Backend, formula: Formula, f: TransferFunction, axis: int, n: Array, *others: Array
 ) -> Array:
     shape, xp = n.shape, backend.xp
     if not shape:
-        return _run(backend, formula, f, axis, n[None])[0]
+        return xp.reshape(_run(backend, formula, f, axis, n[None]), ())
     dtype = _result_dtype(xp, n.dtype)
     if 0 in shape:  # An empty vector has no maximum.
         return xp.empty(shape, dtype=getattr(xp, dtype), device=backend.device)

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import copy
+import inspect
 import math
 from collections.abc import Callable, Mapping
 from numbers import Integral, Real
 from types import MappingProxyType
 from typing import Any, NoReturn, Self, TypeAlias
+
+import numpy as np
 
 from shallows.backend import Array, Backend, Formula, Namespace
 from shallows.transfer import evaluation
@@ -83,12 +86,9 @@ class TransferFunction:
     ) -> None:
         if not isinstance(name, str) or not name:
             raise TypeError(f"name must be text, such as 'sine'; got {name!r}.")
-        if not callable(formula) or not callable(derivative):
-            raise TypeError(
-                "formula and derivative must be functions, such as lambda xp, n: xp.sin(n); "
-                f"got {formula!r} and {derivative!r}."
-            )
         defaults = _checked_params(params or {})
+        _check_takes(formula, "formula", "xp, n, axis" if fullderiv else "xp, n", defaults)
+        _check_takes(derivative, "derivative", "xp, n, g, axis" if fullderiv else "xp, n", defaults)
         vars(self).update(
             name=name,
             long_name=long_name or name,
@@ -225,6 +225,19 @@ class TransferFunction:
     __delattr__ = __setattr__
 
 
+def _check_takes(formula: Formula, role: str, arguments: str, params: Mapping[str, float]) -> None:
+    try:
+        bound = inspect.signature(formula).bind(*arguments.split(), **params)
+    except (TypeError, ValueError):
+        bound = None
+    if bound is None or isinstance(formula, np.ufunc):  # A ufunc would take n as its output.
+        expected = ", ".join([arguments, *params])
+        raise TypeError(
+            f"{role} must be a function of ({expected}), where xp is the array namespace, as in "
+            f"lambda xp, n: xp.sin(n); got {formula!r}."
+        )
+
+
 def _checked_params(params: Mapping[str, object]) -> dict[str, float]:
     # As Python numbers, because a NumPy float64 would promote float32 arrays.
     checked = {}
@@ -238,7 +251,7 @@ def _checked_params(params: Mapping[str, object]) -> dict[str, float]:
 
 
 def _checked_range(limits: Any, name: str) -> Range:
-    match tuple(limits) if hasattr(limits, "__iter__") else limits:
-        case (Real() as low, Real() as high) if low <= high:
-            return limits[0], limits[1]
+    match np.asarray(limits).tolist():
+        case [int() | float() as low, int() | float() as high] if low <= high:
+            return low, high
     raise ValueError(f"{name} must be two numbers, the lower first, as in (0, 1); got {limits!r}.")
