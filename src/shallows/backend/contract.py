@@ -100,6 +100,10 @@ class Backend:
         """Return `array` on the host, waiting for the device. The two may share memory."""
         return np.from_dlpack(array, device="cpu")
 
+    def take_rows(self, array: Array, rows: NDArray[np.intp]) -> Array:
+        """Gather along the first axis, by valid indices that are on the host."""
+        return self.xp.take(array, self.asarray(rows), axis=0)
+
     def fuse(self, formula: Formula) -> Callable[..., Any]:
         """Return a function that runs ``formula(xp, *arrays, **settings)``, at best as one kernel.
 

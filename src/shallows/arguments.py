@@ -1,0 +1,29 @@
+"""Checks of the plain numbers that users pass as sizes and options."""
+
+from __future__ import annotations
+
+import math
+from numbers import Integral, Real
+
+
+def whole_number(name: str, value: object, least: int = 1) -> int:
+    """Return `value` as an int, or say why it is not a whole number of at least `least`."""
+    if isinstance(value, bool) or not isinstance(value, Integral):
+        raise TypeError(f"{name} must be a whole number; got {value!r}.")
+    if int(value) < least:
+        raise ValueError(f"{name} must be at least {least}; got {value}.")
+    return int(value)
+
+
+def number_within(
+    name: str, value: object, low: float = 0, high: float = math.inf, *, ends: str = "()"
+) -> float:
+    """Return `value` as a float, or say why it is not in an interval with these `ends`."""
+    if isinstance(value, bool) or not isinstance(value, Real):
+        raise TypeError(f"{name} must be a number; got {value!r}.")
+    number = float(value)
+    if not (
+        low < number < high or (number, ends[0]) == (low, "[") or (number, ends[1]) == (high, "]")
+    ):
+        raise ValueError(f"{name} must be in {ends[0]}{low:g}, {high:g}{ends[1]}; got {value}.")
+    return number

@@ -1,0 +1,81 @@
+"""The shape of a network, and where each layer's weights lie in the one array of them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+
+from shallows.arguments import whole_number
+from shallows.backend import Array, Namespace
+from shallows.transfer import TransferFunction, log_softmax, radbasn, softmax, transfer_function
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """The sizes from inputs to outputs, and a transfer function for each layer.
+
+    A network's weights are one array, members by weights. Along it lie each layer's matrix
+    (inputs by units, in C order) and then that layer's biases.
+    """
+
+    sizes: tuple[int, ...]
+    transfers: tuple[TransferFunction, ...]
+
+    @classmethod
+    def of(
+        cls, sizes: Iterable[int], transfer: Iterable[str | TransferFunction] | None = None
+    ) -> Architecture:
+        """Build one from a user's arguments."""
+        if not isinstance(sizes, Iterable):
+            raise TypeError(f"sizes must run from inputs to outputs, like [8, 10, 1]; got {sizes}.")
+        sizes = tuple(whole_number("Each size", size) for size in sizes)
+        if transfer is None:
+            transfer = ["tansig"] * (len(sizes) - 2) + ["purelin"]
+        elif isinstance(transfer, str) or not isinstance(transfer, Iterable):
+            transfer = [transfer]
+        return cls(sizes, tuple(map(transfer_function, transfer)))
+
+    def __post_init__(self) -> None:
+        if len(self.sizes) < 2:
+            raise ValueError(
+                f"sizes must run from inputs to outputs, like [8, 10, 1]; got {list(self.sizes)}."
+            )
+        if len(self.transfers) != len(self.sizes) - 1:
+            raise ValueError(
+                f"sizes {list(self.sizes)} make {len(self.sizes) - 1} layers, but transfer has "
+                f"{len(self.transfers)} functions. Give one for each layer, the output's included."
+            )
+        for units, f in zip(self.sizes[1:], self.transfers, strict=True):
+            if units == 1 and f in (softmax, log_softmax, radbasn):
+                raise ValueError(
+                    f"A {f.name} layer of one unit is constant. Give it one unit a class, or use "
+                    "logsig for a single probability."
+                )
+
+    def __str__(self) -> str:
+        return "-".join(map(str, self.sizes))
+
+    @cached_property
+    def weight_count(self) -> int:
+        """How many weights one member has, biases included."""
+        return sum((inputs + 1) * units for inputs, units in pairwise(self.sizes))
+
+    def split(self, xp: Namespace, weights: Array) -> tuple[Array, ...]:
+        """Return each layer's matrix and bias in turn, as views where `xp` has them.
+
+        A matrix is members by inputs by units; a bias is members by units by 1.
+        """
+        arrays, start = [], 0
+        for inputs, units in pairwise(self.sizes):
+            for rows, columns in (inputs, units), (units, 1):
+                part = weights[:, start : start + rows * columns]
+                arrays.append(xp.reshape(part, (weights.shape[0], rows, columns)))
+                start += rows * columns
+        return tuple(arrays)
+
+
+def join(xp: Namespace, arrays: Sequence[Array]) -> Array:
+    """Undo `Architecture.split`."""
+    return xp.concat([xp.reshape(array, (array.shape[0], -1)) for array in arrays], axis=1)

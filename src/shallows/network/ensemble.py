@@ -1,0 +1,58 @@
+"""Several networks of one shape, trained together and averaged."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from shallows.arguments import whole_number
+from shallows.backend import Backend, get_backend
+from shallows.network.architecture import Architecture
+from shallows.network.network import Network, new_model
+from shallows.transfer import TransferFunction
+
+
+class Ensemble(Network):
+    """Networks from different random starts, whose outputs are averaged.
+
+    It is used as a `Network` is. The members share their scaling and their rows, and train in
+    lockstep; each stops on its own and keeps its own best weights.
+
+    Parameters
+    ----------
+    sizes, transfer, scale, dtype, seed, backend
+        As for `Network`.
+    members : int
+        How many networks.
+
+    Examples
+    --------
+    >>> ensemble = Ensemble([8, 10, 1], members=5, seed=0)
+    >>> len(ensemble.members), ensemble.layers[0].weights.shape
+    (5, (5, 8, 10))
+    """
+
+    is_ensemble = True
+
+    def __init__(
+        self,
+        sizes: Iterable[int],
+        transfer: Iterable[str | TransferFunction] | None = None,
+        *,
+        members: int,
+        scale: bool = True,
+        dtype: Any = "float64",
+        seed: int | None = None,
+        backend: str | Backend | None = None,
+    ) -> None:
+        members = whole_number("members", members)
+        self._backend = get_backend(backend)
+        self._model = new_model(Architecture.of(sizes, transfer), members, scale, dtype, seed)
+
+    @property
+    def members(self) -> tuple[Network, ...]:
+        """Each member as it is now, as a read-only `Network`."""
+        return tuple(
+            Network.from_model(self._model.member(index), self._backend, read_only=True)
+            for index in range(self._model.members)
+        )

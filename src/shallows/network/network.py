@@ -1,0 +1,215 @@
+"""The multilayer perceptron that users hold."""
+
+from __future__ import annotations
+
+import secrets
+from collections.abc import Iterable
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from shallows.arguments import whole_number
+from shallows.backend import Array, Backend, BackendError, get_backend
+from shallows.network.architecture import Architecture
+from shallows.network.layer import Layer
+from shallows.network.model import Model
+from shallows.network.predictor import Predictor
+from shallows.network.samples import input_rows
+from shallows.network.scaling import Scaling
+from shallows.network.start import random_start
+from shallows.transfer import TransferFunction
+
+
+class Network:
+    """A multilayer perceptron, with the scaling of its inputs and outputs built in.
+
+    Unlike in MATLAB, samples are rows, and `sizes` includes the inputs and the outputs.
+
+    Parameters
+    ----------
+    sizes : sequence of int
+        The number of inputs, then each layer's number of units.
+    transfer : sequence of str or TransferFunction, optional
+        One for each layer. By default ``tansig``, with ``purelin`` for the last.
+    scale : bool
+        Whether the first training fits `input_scaling` and `output_scaling`.
+    dtype : {"float64", "float32"}
+        What the layers work in. Scaling is always done in float64.
+    seed : int, optional
+        Fixes the starting weights and, by default, training's split and order of rows.
+    backend : str or Backend, optional
+        See `get_backend`.
+
+    Examples
+    --------
+    >>> net = Network([2, 1], ["hardlim"], backend="numpy")
+    >>> net.layers[0].weights = [[1], [1]]
+    >>> net.layers[0].bias = [-1.5]
+    >>> net([[0, 1], [1, 1]])
+    array([[0.],
+           [1.]])
+    """
+
+    is_ensemble: ClassVar[bool] = False
+    _read_only = False
+    _predictor: Predictor | None = None
+
+    def __init__(
+        self,
+        sizes: Iterable[int],
+        transfer: Iterable[str | TransferFunction] | None = None,
+        *,
+        scale: bool = True,
+        dtype: Any = "float64",
+        seed: int | None = None,
+        backend: str | Backend | None = None,
+    ) -> None:
+        self._backend = get_backend(backend)
+        self._model = new_model(Architecture.of(sizes, transfer), 1, scale, dtype, seed)
+
+    @classmethod
+    def from_model(
+        cls, model: Model, backend: str | Backend | None = None, *, read_only: bool = False
+    ) -> Self:
+        """Wrap a `Model`, such as one that was read from a file."""
+        network = cls.__new__(cls)
+        network._backend, network._model = get_backend(backend), model
+        network._read_only = read_only
+        return network
+
+    @property
+    def backend(self) -> Backend:
+        """Where the network predicts and trains."""
+        return self._backend
+
+    @property
+    def model(self) -> Model:
+        """Everything that decides the predictions, as one immutable value."""
+        return self._model
+
+    @model.setter
+    def model(self, model: Model) -> None:
+        if self._read_only:
+            raise ValueError(
+                "This network is a member of an ensemble, and cannot change on its own. "
+                "Change the ensemble, or a copy: member.to(member.backend)."
+            )
+        self._model, self._predictor = model, None
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        """The number of inputs, then each layer's number of units."""
+        return self._model.architecture.sizes
+
+    @property
+    def dtype(self) -> str:
+        """What the layers work in: ``"float64"`` or ``"float32"``."""
+        return self._model.dtype
+
+    @property
+    def layers(self) -> tuple[Layer, ...]:
+        """The layers, from the first hidden one to the output."""
+        return tuple(Layer(self, index) for index in range(len(self.sizes) - 1))
+
+    @property
+    def input_scaling(self) -> Scaling:
+        """The map from the user's inputs to the first layer's."""
+        return self._model.input_scaling
+
+    @input_scaling.setter
+    def input_scaling(self, scaling: Scaling) -> None:
+        self.model = self._model.edited(input_scaling=scaling, awaits_scaling=False)
+
+    @property
+    def output_scaling(self) -> Scaling:
+        """The map from the user's targets to the last layer's outputs; prediction undoes it."""
+        return self._model.output_scaling
+
+    @output_scaling.setter
+    def output_scaling(self, scaling: Scaling) -> None:
+        self.model = self._model.edited(output_scaling=scaling, awaits_scaling=False)
+
+    def predict(self, x: Any) -> Array:
+        """Return the outputs for `x`, in the user's units. ``net(x)`` is the same.
+
+        Parameters
+        ----------
+        x : array_like
+            Samples by inputs. A 1-D `x` is samples if the network has one input, else one sample.
+
+        Returns
+        -------
+        array
+            Samples by outputs, or 1-D if the network was trained on 1-D target values. It is on
+            the host if `x` is, and float32 only if both `x` and the network are.
+        """
+        x = input_rows(x, self._model, self._backend)
+        with self._backend.running():
+            y = self._on_device().outputs(x)
+            return y[:, 0] if self._model.flat_output else y
+
+    __call__ = predict
+
+    def jacobian(self, x: Any) -> Array:
+        """Return the outputs' derivatives, samples by outputs by inputs, in the user's units.
+
+        Examples
+        --------
+        >>> net = Network([2, 1], backend="numpy")
+        >>> net.layers[0].weights = [[3], [4]]
+        >>> net.jacobian([0.5, 0.5])
+        array([[[3., 4.]]])
+        """
+        x = input_rows(x, self._model, self._backend)
+        with self._backend.running():
+            return self._on_device().jacobian(x)
+
+    def to(self, backend: str | Backend) -> Self:
+        """Return a copy of the network on another backend or device."""
+        return self.from_model(self._model, backend)
+
+    def __repr__(self) -> str:
+        model = self._model
+        names = [f.name for f in model.architecture.transfers]
+        members = f"members={model.members}, " if self.is_ensemble else ""
+        return (
+            f"{type(self).__name__}({list(self.sizes)}, {names}, {members}"
+            f"dtype={self.dtype!r}, backend={self._backend.name!r})\n"
+            f"  input_scaling:  {model.input_scaling}\n"
+            f"  output_scaling: {model.output_scaling}"
+        )
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self.to(self._backend)
+
+    def __getstate__(self) -> tuple[Model, str]:
+        return self._model, self._backend.name
+
+    def __setstate__(self, state: tuple[Model, str]) -> None:
+        self._model, name = state
+        try:
+            self._backend = get_backend(name)
+        except BackendError:  # Pickled on a machine with a GPU, opened on one without.
+            self._backend = get_backend()
+
+    def _on_device(self) -> Predictor:
+        if self._predictor is None:
+            self._predictor = Predictor(self._model, self._backend)
+        return self._predictor
+
+
+def new_model(
+    architecture: Architecture, members: int, scale: bool, dtype: Any, seed: int | None
+) -> Model:
+    """Return an untrained model, checking the arguments as the user gave them."""
+    if dtype not in ("float32", "float64", float, np.float32, np.float64):
+        raise ValueError(f"dtype must be 'float32' or 'float64'; got {dtype!r}.")
+    seed = secrets.randbits(32) if seed is None else whole_number("seed", seed, least=0)
+    return Model(
+        architecture,
+        random_start(architecture, members, seed).astype(dtype, copy=False),
+        Scaling.identity(architecture.sizes[0]),
+        Scaling.identity(architecture.sizes[-1]),
+        seed,
+        awaits_scaling=bool(scale),
+    )

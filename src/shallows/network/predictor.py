@@ -1,0 +1,82 @@
+"""Running a model on a backend, one block of rows at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from shallows.backend import Array, Backend, Namespace
+from shallows.network.model import Model
+from shallows.network.passes import Pass
+from shallows.network.scaling import scale, unscale
+
+
+class Predictor:
+    """A model's arrays on a backend's device, and what can be computed from them."""
+
+    def __init__(self, model: Model, backend: Backend) -> None:
+        self.model = model
+        self.backend = backend
+        self._dtype = model.dtype
+        self._arrays = model.architecture.split(backend.xp, backend.asarray(model.weights))
+        self._input, self._output = (
+            (backend.asarray(scaling.offset), backend.asarray(scaling.gain))
+            for scaling in (model.input_scaling, model.output_scaling)
+        )
+        self._numbers_a_row = 3 * model.members * sum(model.architecture.sizes)
+
+    def outputs(self, x: Array) -> Array:
+        """Return the members' mean output, samples by outputs."""
+        return self.in_blocks(self._outputs, x, self._numbers_a_row)
+
+    def jacobian(self, x: Array) -> Array:
+        """Return the derivatives of `outputs`, samples by outputs by inputs."""
+        outputs = self.model.architecture.sizes[-1]
+        return self.in_blocks(self._jacobian, x, self._numbers_a_row * outputs)
+
+    def forward(self, x: Array) -> Pass:
+        """Run the layers on one block of samples, in the user's units and on the device."""
+        scaled = self.backend.fuse(scale)(x, *self._input, dtype=self._dtype)
+        return Pass(self.backend, self.model.architecture, self._arrays, scaled.mT)
+
+    def in_blocks(self, compute: Callable[[Array, str], Array], x: Array, numbers: int) -> Array:
+        """Join ``compute(block, dtype)`` over blocks whose rows each need so many `numbers`.
+
+        The result is the kind of array that `x` is. It is float32 only if `x` and the model are.
+        """
+        backend = self.backend
+        on_host = isinstance(x, np.ndarray)
+        xp: Namespace = np if on_host else backend.xp
+        dtype = self._dtype if x.dtype == xp.float32 else "float64"
+
+        def block(rows: Array) -> Array:
+            result = compute(backend.asarray(rows), dtype)
+            return backend.to_numpy(result) if on_host else result
+
+        count, size = x.shape[0], max(1, backend.block_bytes // (8 * numbers))
+        if count <= size:
+            return block(x)
+        first = block(x[:size, :])
+        results = xp.empty((count, *first.shape[1:]), dtype=first.dtype, device=first.device)
+        results[:size, ...] = first
+        for start in range(size, count, size):
+            rows = slice(start, min(start + size, count))
+            results[rows, ...] = block(x[rows, :])
+        return results
+
+    def _outputs(self, x: Array, dtype: str) -> Array:
+        mean = self._mean(self.forward(x).output())
+        return self.backend.fuse(unscale)(mean.mT, *self._output, dtype=dtype)
+
+    def _jacobian(self, x: Array, dtype: str) -> Array:
+        xp = self.backend.xp
+        forward = self.forward(x)
+        slopes = self._mean(forward.to_inputs(0, forward.sensitivities()[0]))
+        gains = self._input[1] / self._output[1][:, None]
+        return xp.astype(xp.permute_dims(slopes, (2, 1, 0)) * gains, getattr(xp, dtype))
+
+    def _mean(self, by_member: Array) -> Array:
+        if by_member.shape[0] == 1:
+            return by_member[0, ...]
+        return self.backend.xp.mean(by_member, axis=0)

@@ -1,0 +1,51 @@
+"""Taking a user's samples: their kind, their shape and their column names."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from shallows.backend import Array, Backend
+from shallows.backend.intake import real_array
+from shallows.network.model import Model
+
+
+def column_names(x: Any) -> tuple[str, ...] | None:
+    """Return a data frame's column names, if they are all text."""
+    columns = tuple(getattr(x, "columns", ()))
+    return columns if columns and all(isinstance(name, str) for name in columns) else None
+
+
+def usable_array(data: Any, name: str, backend: Backend) -> Array:
+    """Return `data` as a NumPy array or one of `backend`, and refuse any other backend's."""
+    array, owner = real_array(data, name)
+    if owner is None or isinstance(array, np.ndarray | backend.array_type):
+        return array
+    raise TypeError(
+        f"{name} is an array of the backend {owner.name!r}, but the network is on "
+        f'{backend.name!r}. Move the network to it with net.to("{owner.name}").'
+    )
+
+
+def input_rows(x: Any, model: Model, backend: Backend, name: str = "x") -> Array:
+    """Return `x` as samples by inputs, without copying or moving it."""
+    names = tuple(getattr(x, "columns", ()))
+    if model.columns and names != model.columns and any(isinstance(each, str) for each in names):
+        raise ValueError(
+            f"{name} has the columns {list(names)}, but the network was trained on "
+            f"{list(model.columns)}. Select those, in that order."
+        )
+    x = usable_array(x, name, backend)
+    inputs, shape = model.architecture.sizes[0], tuple(x.shape)
+    if x.ndim == 0:
+        x = x[None]
+    if x.ndim == 1:
+        x = x[:, None] if inputs == 1 else x[None, :]
+    if x.ndim != 2 or x.shape[1] != inputs:
+        transposed = len(shape) == 2 and shape[0] == inputs
+        raise ValueError(
+            f"{name} has shape {shape}, but the network takes {inputs} inputs. Samples are rows "
+            + (f"here: pass {name}.T." if transposed else f"of {inputs} columns.")
+        )
+    return x

@@ -1,0 +1,31 @@
+"""The methods of training, one a file, and the names that `train` knows them by."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from shallows.trainers.adam import Adam
+from shallows.trainers.base import Trainer
+from shallows.trainers.gradient_descent import GradientDescent
+from shallows.trainers.levenberg_marquardt import LevenbergMarquardt
+from shallows.trainers.perceptron import Perceptron
+
+__all__ = ["Adam", "GradientDescent", "LevenbergMarquardt", "Perceptron", "Trainer"]
+
+BY_NAME: dict[str, Trainer[Any]] = {
+    trainer.name: trainer
+    for trainer in (
+        Perceptron(),
+        GradientDescent(),
+        GradientDescent(momentum=0.9),
+        GradientDescent(momentum=0.9, adaptive=True),
+        Adam(),
+        LevenbergMarquardt(),
+    )
+}
+
+BY_MATLAB_NAME: dict[str, Trainer[Any]] = {
+    "learnp": BY_NAME["perceptron"],
+    **{f"train{name}": BY_NAME[name] for name in ("gd", "gdm", "gdx")},
+    "trainlm": LevenbergMarquardt(mu_dec=0.1, mu_inc=10),
+}

@@ -1,0 +1,69 @@
+"""Solving damped Gauss-Newton systems, among the weights or among the residuals."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from shallows.backend import Array, Backend, Namespace
+from shallows.trainers.base import Mask, Numbers
+from shallows.trainers.members import dot, times
+
+
+@dataclass(frozen=True)
+class WeightSpace:
+    """The matrices ``J Jᵀ``, members by weights by weights."""
+
+    backend: Backend
+    matrix: Array
+
+    def solve(self, damping: Numbers, b: Array) -> tuple[Array, Mask]:
+        x, solved = self.backend.solve_spd(self.damped(damping), b[:, :, None])
+        return x[:, :, 0], self.backend.to_numpy(solved).copy()
+
+    def determined(self, damping: Numbers) -> Numbers:
+        backend = self.backend
+        root, solved = backend.inverse_root(self.damped(damping))
+        flat = backend.xp.reshape(root, (root.shape[0], -1))
+        trace = self.matrix.shape[1] - damping * dot(backend, flat, flat)
+        return np.where(backend.to_numpy(solved), trace, np.nan)
+
+    def damped(self, damping: Numbers) -> Array:
+        """Return the matrices with each member's `damping` added to the diagonal."""
+        backend, xp, dtype = self.backend, self.backend.xp, self.matrix.dtype
+        index = xp.arange(self.matrix.shape[1], dtype=dtype, device=backend.device)
+        amount = xp.astype(backend.asarray(damping[:, None, None]), dtype)
+        return backend.fuse(_add_diagonal)(self.matrix, amount, index[:, None], index)
+
+
+@dataclass(frozen=True)
+class ResidualSpace:
+    """J itself and the smaller matrices ``Jᵀ J``, for when residuals are fewer than weights.
+
+    Both are float64, because the solution is a small difference of large terms.
+    """
+
+    jacobian: Array
+    dual: WeightSpace
+
+    @classmethod
+    def of(cls, backend: Backend, jacobian: Array) -> ResidualSpace:
+        jacobian = backend.xp.astype(jacobian, backend.xp.float64, copy=False)
+        return cls(jacobian, WeightSpace(backend, backend.gram(jacobian.mT)))
+
+    def solve(self, damping: Numbers, b: Array) -> tuple[Array, Mask]:
+        # Woodbury's identity: (J Jᵀ + dI)⁻¹ b = (b - J (Jᵀ J + dI)⁻¹ Jᵀ b) / d.
+        backend, xp = self.dual.backend, self.dual.backend.xp
+        wide = xp.astype(b, xp.float64)
+        projected = backend.matmul(self.jacobian.mT, wide[:, :, None])[:, :, 0]
+        z, solved = self.dual.solve(damping, projected)
+        rest = wide - backend.matmul(self.jacobian, z[:, :, None])[:, :, 0]
+        return xp.astype(times(backend, solved / damping, rest), b.dtype), solved
+
+    def determined(self, damping: Numbers) -> Numbers:
+        return self.dual.determined(damping)  # The two matrices share their nonzero eigenvalues.
+
+
+def _add_diagonal(xp: Namespace, matrix: Array, amount: Array, row: Array, column: Array) -> Array:
+    return xp.where(row == column, matrix + amount, matrix)

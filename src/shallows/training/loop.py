@@ -1,0 +1,180 @@
+"""The one training loop: it steps a trainer, keeps the best weights and decides when to stop."""
+
+from __future__ import annotations
+
+import math
+import time
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from shallows.backend import Array
+from shallows.trainers import Trainer
+from shallows.trainers.base import Mask, Numbers, State
+from shallows.trainers.members import choose, dot, pick, put
+from shallows.training.objective import Objective
+from shallows.training.record import StopReason, TrainingRecord
+
+# A run has diverged if its objective grows to so many times its start (or 1, which is what
+# guessing scores on the scaled problem): at any epoch, and at its last.
+_BLOWN_UP = 1e6
+_ENDED_HIGH = 10.0
+
+
+@dataclass(frozen=True)
+class Limits:
+    """When to stop."""
+
+    epochs: int
+    patience: float = math.inf
+    goal: float = 0.0
+    min_gradient: float = 0.0
+    max_time: float = math.inf
+
+
+class Run:
+    """A run in progress. Members that have stopped leave the state, and cost nothing more.
+
+    Parameters
+    ----------
+    trainer : Trainer
+    state : State
+        The trainer's state at epoch 0.
+    objective : Objective
+    validation : Objective or None
+    limits : Limits
+    units : ndarray
+        What each output's part of the loss is multiplied by to be in the user's units.
+
+    Attributes
+    ----------
+    records : list of TrainingRecord
+        Each member's.
+    latest, best : array
+        Every member's latest weights, and its best.
+    """
+
+    def __init__(
+        self,
+        trainer: Trainer[Any],
+        state: State,
+        objective: Objective,
+        validation: Objective | None,
+        limits: Limits,
+        units: Numbers,
+    ) -> None:
+        if not np.isfinite(state.point.value).all():
+            raise ValueError(
+                "The loss is not finite before any step: the data is too large for this network's "
+                "scaling, weights or dtype. Use a new network with scale=True."
+            )
+        self.trainer, self.state, self.limits = trainer, state, limits
+        self.objective, self.validation = objective, validation
+        members = len(state.stalled)
+        loss_name = objective.measures.loss.name
+        self.records = [TrainingRecord(trainer.name, loss_name) for _ in range(members)]
+        self.latest: Array = state.point.weights
+        self.best: Array = state.point.weights
+        self.epoch = 0
+        self.running = np.ones(members, dtype=bool)
+        self._units = units
+        self._started = time.perf_counter()
+        self._yardstick = np.maximum(state.point.value, 1.0)
+        self._best_score = np.full(members, np.inf)
+        self._worse_epochs = np.zeros(members, dtype=int)
+        self._judge()
+
+    def advance(self) -> None:
+        """Run one epoch for every member that has not stopped."""
+        self.state = self.trainer.step(self.objective, self.state)
+        self.epoch += 1
+        self._judge()
+
+    def stop(self, reason: StopReason) -> None:
+        """Stop every member that is still running."""
+        for member in np.flatnonzero(self.running):
+            self.records[member].stop_reason = reason
+        self.running[:] = False
+
+    def _judge(self) -> None:
+        """Record the epoch, keep what is best, and retire the members that have finished."""
+        backend, point, running = self.objective.backend, self.state.point, self.running.copy()
+        self.latest = put(backend, self.latest, running, point.weights)
+        figures = {"loss": point.losses @ self._units}
+        score = point.value
+        if self.validation is not None:
+            losses = self.validation.losses(point.weights)
+            figures["validation_loss"], score = losses @ self._units, losses.sum(axis=1)
+
+        sound = point.value <= _BLOWN_UP * self._yardstick[running]
+        keeps_last = self.trainer.regularises and self.validation is None
+        improved = np.zeros_like(running)
+        improved[running] = sound & (keeps_last | (score < self._best_score[running]))
+        self.best = choose(backend, improved, self.latest, self.best)
+        self._worse_epochs[running] += ~(score <= self._best_score[running])
+        self._worse_epochs[improved] = 0
+        self._best_score[improved] = score[improved[running]]
+
+        seconds = time.perf_counter() - self._started
+        rules = self._rules(sound, figures["loss"], seconds)
+        details = self.trainer.report(self.state)
+        for index, member in enumerate(np.flatnonzero(running)):
+            record = self.records[member]
+            for name, values in figures.items():
+                getattr(record, name).append(float(values[index]))
+            for name, values in details.items():
+                record.details.setdefault(name, []).append(float(values[index]))
+            record.seconds = seconds
+            record.best_epoch = self.epoch if improved[member] else record.best_epoch
+            record.stop_reason = next((why for why, met in rules.items() if met[index]), None)
+            if record.stop_reason and point.value[index] > _ENDED_HIGH * self._yardstick[member]:
+                record.stop_reason = StopReason.DIVERGED
+            self.running[member] = record.stop_reason is None
+        if self.running.any():
+            self.state = pick(backend, self.state, self.running[running])
+
+    def _rules(self, sound: Mask, loss: Numbers, seconds: float) -> dict[StopReason, Mask]:
+        """Say which running members meet each rule for stopping, the most telling rule first."""
+        limits, gradient = self.limits, self.state.point.gradient
+        everyone = np.ones_like(sound)
+        flat = ~everyone
+        if gradient is not None:
+            flat = np.sqrt(dot(self.objective.backend, gradient, gradient)) < limits.min_gradient
+        out_of_patience = StopReason.VALIDATION if self.validation else StopReason.NO_IMPROVEMENT
+        # Units so small that their square underflows must not pass for a perfect fit.
+        at_goal = loss <= limits.goal if limits.goal else self.state.point.loss == 0
+        return {
+            StopReason.DIVERGED: ~sound,
+            StopReason.GOAL: at_goal,
+            out_of_patience: self._worse_epochs[self.running] >= limits.patience,
+            StopReason.MIN_GRADIENT: flat,
+            StopReason.STALLED: self.state.stalled,
+            StopReason.EPOCHS: everyone & (self.epoch >= limits.epochs),
+            StopReason.MAX_TIME: everyone & (seconds >= limits.max_time),
+        }
+
+
+def summarise(summary: TrainingRecord) -> None:
+    """Bring an ensemble's record up to date with its members', leaving out those that diverged."""
+    if not summary.members:
+        return
+    members = [
+        m for m in summary.members if m.stop_reason != StopReason.DIVERGED
+    ] or summary.members
+    last = max(members, key=lambda member: (member.stop_reason is None, member.epochs))
+    if summary.epochs < max(member.epochs for member in summary.members):
+
+        def mean(series: list[list[float]]) -> float:
+            # A member that has stopped stands at the epoch whose weights it keeps.
+            at = [-1 if m.stop_reason is None else m.best_epoch for m in members]
+            return sum(values[epoch] for values, epoch in zip(series, at, strict=True)) / len(at)
+
+        summary.loss.append(mean([member.loss for member in members]))
+        if last.validation_loss:
+            summary.validation_loss.append(mean([member.validation_loss for member in members]))
+        for name in last.details:
+            summary.details.setdefault(name, []).append(mean([m.details[name] for m in members]))
+    summary.best_epoch = max(member.best_epoch for member in members)
+    summary.seconds = max(member.seconds for member in summary.members)
+    summary.stop_reason = last.stop_reason

@@ -1,0 +1,100 @@
+"""What one batch of rows adds to the loss, to its gradient and to the bend of a step."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from shallows.backend import Array, Backend, Namespace
+from shallows.network import Architecture
+from shallows.network.passes import UNITS, Pass, with_row_sums
+from shallows.training.losses import Loss
+from shallows.training.scaled import Batch
+from shallows.transfer import TransferFunction
+
+_PROBE = 0.1
+"""How far along a step its second derivative is sampled."""
+
+
+@dataclass(frozen=True)
+class Measures:
+    """An architecture and its loss. The methods take weights as `Architecture.split` gives them."""
+
+    architecture: Architecture
+    loss: Loss
+
+    def losses(self, backend: Backend, batch: Batch, *arrays: Array) -> tuple[Array, ...]:
+        """Return each output's part of the loss, members by outputs by 1."""
+        return (self._output(backend, batch, arrays)[-1],)
+
+    def gradient(self, backend: Backend, batch: Batch, *arrays: Array) -> tuple[Array, ...]:
+        """Return `losses`, and then the gradient by each of the arrays."""
+        forward, delta, delta_sum, losses = self._output(backend, batch, arrays)
+        return losses, *forward.gradient(delta, delta_sum)
+
+    def bend(self, backend: Backend, batch: Batch, *arrays: Array) -> tuple[Array, ...]:
+        """Return ``Jᵀ r″`` by each array, given the weights and then a direction."""
+        weights, direction = arrays[: len(arrays) // 2], arrays[len(arrays) // 2 :]
+
+        def probe(distance: float) -> Array:
+            moved = [w + distance * d for w, d in zip(weights, direction, strict=True)]
+            return Pass(backend, self.architecture, moved, batch.x).products[-1]
+
+        forward = Pass(backend, self.architecture, weights, batch.x)
+        products = probe(-_PROBE), forward.products[-1], probe(_PROBE)
+        delta, delta_sum = with_row_sums(
+            backend, _bend, *products, weights[-1], *batch[1:], f=self.loss.f, loss=self.loss
+        )
+        return forward.gradient(delta, delta_sum)
+
+    def sensitivities(
+        self, backend: Backend, batch: Batch, arrays: Sequence[Array]
+    ) -> tuple[Pass, list[Array]]:
+        """Return a pass and its sensitivities, whose Jacobian J makes the Gauss-Newton ``J Jᵀ``."""
+        forward = Pass(backend, self.architecture, arrays, batch.x)
+        seeds = backend.fuse(_root)(
+            forward.products[-1][:, :, None, :],
+            arrays[-1][..., None],
+            batch.y[:, None, :],
+            batch.share,
+            forward.unit_vectors(),
+            loss=self.loss,
+        )
+        return forward, forward.sensitivities(seeds)
+
+    def _output(self, backend: Backend, batch: Batch, arrays: Sequence[Array]) -> tuple[Array, ...]:
+        forward = Pass(backend, self.architecture, arrays, batch.x)
+        operands = forward.products[-1], arrays[-1], batch.y, batch.share
+        return forward, *with_row_sums(backend, _score, *operands, f=self.loss.f, loss=self.loss)
+
+
+def _score(
+    xp: Namespace, z: Array, bias: Array, y: Array, share: Array, *, f: TransferFunction, loss: Loss
+) -> tuple[Array, Array]:
+    n = z + bias
+    return share * loss.gradient(xp, n, y, UNITS), share * loss.terms(xp, n, y, UNITS)
+
+
+def _root(
+    xp: Namespace, z: Array, bias: Array, y: Array, share: Array, e: Array, *, loss: Loss
+) -> Array:
+    return xp.sqrt(share) * loss.root(xp, z + bias, y, e, UNITS - 1)
+
+
+def _bend(
+    xp: Namespace,
+    behind: Array,
+    z: Array,
+    ahead: Array,
+    bias: Array,
+    y: Array,
+    share: Array,
+    *,
+    f: TransferFunction,
+    loss: Loss,
+) -> tuple[Array]:
+    # The second difference of the net input, passed through the loss's own curvature.
+    n = z + bias
+    bent = n + ((ahead - z) + (behind - z))
+    change = loss.gradient(xp, bent, y, UNITS) - loss.gradient(xp, n, y, UNITS)
+    return (share * change / _PROBE**2,)

@@ -1,0 +1,167 @@
+"""What a trainer minimises: a sum over blocks of rows, plus a penalty on the weights."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shallows.backend import Array, Backend, Formula, Namespace, Step
+from shallows.network.architecture import join
+from shallows.trainers.base import Curvature, Numbers, Point
+from shallows.trainers.members import dot
+from shallows.training.curvature import ResidualSpace, WeightSpace
+from shallows.training.gauss_newton import gauss_newton, jacobian
+from shallows.training.measures import Measures
+from shallows.training.scaled import Batch, ScaledRows
+
+LARGEST_SYSTEM = 12_000
+"""The most unknowns that a Gauss-Newton system may have: its matrix then takes 1.15 GB."""
+
+
+class Objective:
+    """The `shallows.trainers.base.Objective` of a network on its rows."""
+
+    def __init__(
+        self, measures: Measures, data: ScaledRows, weight_decay: float = 0.0, seed: int = 0
+    ) -> None:
+        self.backend = data.backend
+        self.architecture = measures.architecture
+        self.measures = measures
+        self.data = data
+        self.weight_decay = weight_decay
+        self._seed = seed
+        self._replays: dict[Formula, Step] = {}
+
+    @property
+    def rows(self) -> int:
+        return self.data.count
+
+    def losses(self, weights: Array) -> Numbers:
+        """Return each output's part of the loss, members by outputs."""
+        (losses,) = self.data.total(
+            self.measures.losses, self._size(weights), *self._split(weights)
+        )
+        return self._on_host(losses)
+
+    def evaluate(self, weights: Array) -> Point:
+        measure = self.measures.gradient
+        losses, *arrays = self.data.total(measure, self._size(weights), *self._split(weights))
+        gradient = join(self.backend.xp, arrays)
+        if self.weight_decay:
+            gradient = gradient + 2 * self.weight_decay * weights
+        return self._point(weights, self._on_host(losses), gradient)
+
+    def bend(self, weights: Array, direction: Array) -> Array:
+        arrays = *self._split(weights), *self._split(direction)
+        bend = self.data.total(self.measures.bend, self._size(weights), *arrays)
+        return join(self.backend.xp, bend)
+
+    def system_size(self, members: int) -> int:
+        weights = self.architecture.weight_count
+        size = self._residuals if self._is_dual else weights
+        if members * size * weights > LARGEST_SYSTEM**2:
+            raise ValueError(
+                f"A Gauss-Newton step for {members} x {weights:,} weights and {self._residuals:,} "
+                f"residuals needs a matrix of {members * size * weights:,} numbers; the most that "
+                f"is solved is {LARGEST_SYSTEM:,} by {LARGEST_SYSTEM:,}. Use trainer='adam' or "
+                "'lbfgs', or a smaller network."
+            )
+        return size
+
+    def curvature(self, weights: Array) -> Curvature:
+        backend, arrays = self.backend, self._split(weights)
+        if not self._is_dual:
+            return WeightSpace(backend, gauss_newton(self.measures, self.data, arrays))
+        batches = self.data.batches(self.rows)
+        parts = [jacobian(self.measures, backend, batch, *arrays) for batch in batches]
+        return ResidualSpace.of(backend, backend.xp.concat(parts, axis=2))
+
+    def sweep(
+        self,
+        update: Formula,
+        arrays: Sequence[Array],
+        coefficients: Callable[[NDArray[np.intp]], Sequence[Numbers]],
+        batch_size: int,
+        epoch: int | None,
+    ) -> tuple[Point, tuple[Array, ...]]:
+        backend, xp = self.backend, self.backend.xp
+        if update not in self._replays:
+            step = partial(_step, backend, self.measures, update, self.weight_decay)
+            self._replays[update] = backend.replay(step)
+        parts = [part for array in arrays for part in self._split(array)]
+        state = (xp.zeros_like(parts[-1]), *parts)
+
+        rng = None if epoch is None else np.random.default_rng([self._seed, epoch])
+        steps = 0
+        for batches in self.data.mini_batches(batch_size, rng):
+            count = batches.x.shape[0]
+            values = np.stack(coefficients(np.arange(steps, steps + count)), axis=1)
+            values = xp.astype(backend.asarray(values[..., None, None]), batches.x.dtype)
+            state = self._replays[update](state, (*batches, values))
+            steps += count
+
+        each = len(parts) // len(arrays)
+        weights, *moments = (join(xp, state[i : i + each]) for i in range(1, len(state), each))
+        return self._point(weights, self._on_host(state[0]) / steps), tuple(moments)
+
+    @property
+    def _residuals(self) -> int:
+        return self.rows * self.architecture.sizes[-1]
+
+    @property
+    def _is_dual(self) -> bool:
+        # A small system is quick either way, and is solved more exactly among the weights.
+        weights = self.architecture.weight_count
+        return weights > 100 and self._residuals < weights / math.sqrt(2)
+
+    def _split(self, weights: Array) -> tuple[Array, ...]:
+        return self.architecture.split(self.backend.xp, weights)
+
+    def _size(self, weights: Array) -> int:
+        """Return how many rows' passes fit in the backend's budget."""
+        numbers = 4 * weights.shape[0] * sum(self.architecture.sizes[1:])
+        return max(32, int(self.backend.block_bytes // (8 * numbers)))
+
+    def _on_host(self, losses: Array) -> Numbers:
+        return self.backend.to_numpy(losses)[:, :, 0].astype(np.float64)
+
+    def _point(self, weights: Array, losses: Numbers, gradient: Array | None = None) -> Point:
+        squared_norm = dot(self.backend, weights, weights)
+        value = losses.sum(axis=1) + self.weight_decay * squared_norm
+        return Point(weights, losses, squared_norm, value, gradient)
+
+
+def _step(
+    backend: Backend,
+    measures: Measures,
+    update: Formula,
+    weight_decay: float,
+    state: tuple[Array, ...],
+    items: tuple[Array, ...],
+) -> tuple[Array, ...]:
+    """Take one mini-batch step. The state is the summed losses, the weights, then the moments."""
+    total, *arrays = state
+    *batch, values = items
+    each = 2 * len(measures.architecture.transfers)
+    losses, *gradients = measures.gradient(backend, Batch(*batch), *arrays[:each])
+    coefficients = [values[index, ...] for index in range(values.shape[0])]
+    updated = [
+        backend.fuse(_decayed)(g, *arrays[index::each], *coefficients, by=weight_decay, then=update)
+        for index, g in enumerate(gradients)
+    ]
+    by_kind = (array for kind in zip(*updated, strict=True) for array in kind)
+    return backend.fuse(_add)(total, losses), *by_kind
+
+
+def _decayed(
+    xp: Namespace, gradient: Array, weights: Array, *rest: Array, by: float, then: Formula
+) -> Array:
+    return then(xp, gradient + 2 * by * weights if by else gradient, weights, *rest)
+
+
+def _add(xp: Namespace, a: Array, b: Array) -> Array:
+    return a + b

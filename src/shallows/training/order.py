@@ -1,0 +1,74 @@
+"""Which rows are held out, and the order that rows are visited in.
+
+Both are worked out for one block of row numbers at a time, so that neither needs an array as
+long as the data. Both draw one row from each of many short runs of neighbours, which also keeps
+them even over data that is sorted.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+RowNumbers: TypeAlias = NDArray[np.intp]
+
+
+@dataclass(frozen=True)
+class Split:
+    """One side of a split that holds out `held` of `total` rows, one from each run."""
+
+    total: int
+    held: int
+    seed: int
+    is_held_side: bool
+
+    def keeps(self, rows: RowNumbers) -> NDArray[np.bool_]:
+        """Say which of these rows are on this side."""
+        run = rows * self.held // self.total
+        start = -(-run * self.total // self.held)
+        length = -(-(run + 1) * self.total // self.held) - start
+        chosen = start + _scramble(run, self.seed) % length
+        return np.asarray((rows == chosen) == self.is_held_side)
+
+
+def in_order(total: int, size: int) -> Iterator[RowNumbers]:
+    """Yield the numbers below `total` in blocks of `size`."""
+    for start in range(0, total, size):
+        yield np.arange(start, min(start + size, total))
+
+
+def shuffled(total: int, size: int, rng: np.random.Generator) -> Iterator[RowNumbers]:
+    """Yield the numbers below `total` in a random order, in blocks of at most `size`."""
+    if total <= size:
+        yield rng.permutation(total)
+        return
+    edges = np.arange(size + 1) * total // size
+    starts, lengths = edges[:-1], np.diff(edges)
+    shifts = rng.integers(lengths)
+    for turn in rng.permutation(lengths.max()):
+        yield rng.permutation((starts + (shifts + turn) % lengths)[turn < lengths])
+
+
+def in_whole_batches(blocks: Iterable[RowNumbers], batch_size: int) -> Iterator[RowNumbers]:
+    """Regroup blocks of numbers as batches by rows. The last holds the one short batch, if any."""
+    spare = np.arange(0)
+    for block in blocks:
+        rows = np.concatenate([spare, block])
+        whole = len(rows) - len(rows) % batch_size
+        spare = rows[whole:]
+        if whole:
+            yield rows[:whole].reshape(-1, batch_size)
+    if len(spare):
+        yield spare[None, :]
+
+
+def _scramble(numbers: RowNumbers, seed: int) -> RowNumbers:
+    """Hash each number to an unrelated one, by the output function of SplitMix64."""
+    z = (numbers.astype(np.uint64) + np.uint64(seed)) * np.uint64(0x9E3779B97F4A7C15)
+    z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return np.asarray(z >> np.uint64(33), dtype=np.intp)

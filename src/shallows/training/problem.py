@@ -1,0 +1,106 @@
+"""Setting up a training problem: the rows, the split, the scaling and the objectives."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from shallows.arguments import number_within
+from shallows.backend import Backend
+from shallows.network import Model
+from shallows.network.samples import column_names
+from shallows.trainers import Trainer
+from shallows.training.choice import choose_trainer
+from shallows.training.intake import checked_rows
+from shallows.training.losses import choose_loss
+from shallows.training.measures import Measures
+from shallows.training.objective import Objective
+from shallows.training.order import Split
+from shallows.training.rows import Rows
+from shallows.training.scaled import ScaledRows, weigh
+from shallows.training.scaler import fit_scaling
+
+_HELD_OUT = 0.15
+_FEWEST_HELD_OUT = 5
+"""With fewer validation rows than this, "auto" holds out none."""
+
+
+@dataclass(frozen=True)
+class Problem:
+    """All that a run needs. `model` is the network's, with its scaling fitted if that was due."""
+
+    model: Model
+    trainer: Trainer[Any]
+    objective: Objective
+    validation: Objective | None
+
+
+def pose(
+    model: Model,
+    backend: Backend,
+    x: Any,
+    y: Any,
+    *,
+    trainer: str | Trainer[Any],
+    loss: str,
+    validation: Any,
+    weight_decay: float,
+    sample_weight: Any,
+    seed: int,
+) -> Problem:
+    """Check the arguments of `train` that concern the data, and build the problem from them."""
+    output = model.architecture.transfers[-1]
+    criterion = choose_loss(loss, output, mapped=not model.output_scaling.is_identity)
+    rows = checked_rows(model, backend, criterion, x, y, sample_weight)
+    trainer = choose_trainer(trainer, model, len(rows))
+    is_flat = np.ndim(y) == 1 and not rows.classes
+    model = replace(model, columns=model.columns or column_names(x), flat_output=is_flat)
+
+    held: Rows | None = None
+    if isinstance(validation, tuple | list) and len(validation) == 2:
+        held = checked_rows(model, backend, criterion, *validation, role="validation ")
+    elif isinstance(validation, str) and validation == "auto":
+        if not trainer.regularises and _HELD_OUT * len(rows) >= _FEWEST_HELD_OUT:
+            sides = _split(rows, _HELD_OUT, seed)
+            if all(weigh(side)[1] > 0 for side in sides):
+                rows, held = sides
+    elif isinstance(validation, str | tuple | list | bool):
+        raise ValueError(
+            f"validation must be 'auto', a fraction, a pair (x, y) or None; got {validation!r:.60}."
+        )
+    elif validation is not None and number_within("validation", validation, 0, 1, ends="[)"):
+        rows, held = _split(rows, validation, seed)
+
+    totals = {side: weigh(side) for side in (rows, held) if side is not None}
+    if not all(weight > 0 for _, weight in totals.values()):
+        raise ValueError(
+            "sample_weight is zero on every training row, or on every validation row. "
+            "Some of each must have weight."
+        )
+    if model.awaits_scaling:
+        model = fit_scaling(model, rows, criterion)
+
+    measures = Measures(model.architecture, criterion)
+    terms = model.architecture.sizes[-1] if criterion.averages_outputs else 1
+    training, *others = (ScaledRows(side, model, *total, terms) for side, total in totals.items())
+    return Problem(
+        model,
+        trainer,
+        Objective(measures, training, weight_decay, seed),
+        Objective(measures, others[0]) if others else None,
+    )
+
+
+def _split(rows: Rows, fraction: float, seed: int) -> tuple[Rows, Rows]:
+    """Return the training side and the validation side."""
+    held = max(1, round(fraction * len(rows)))
+    if held >= len(rows):
+        raise ValueError(
+            f"validation={fraction} leaves none of the {len(rows)} rows to train on. "
+            "Use a smaller fraction, or validation=None."
+        )
+    key = int(np.random.SeedSequence(seed).generate_state(1, np.uint64)[0])
+    training, validation = (Split(len(rows), held, key, side) for side in (False, True))
+    return replace(rows, split=training), replace(rows, split=validation)

@@ -1,0 +1,97 @@
+"""The account of a run that `train` returns."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+
+class StopReason(StrEnum):
+    """Why training stopped. Each compares equal to its text, and has a line of `advice`."""
+
+    GOAL = "goal"
+    VALIDATION = "validation"
+    NO_IMPROVEMENT = "no_improvement"
+    MIN_GRADIENT = "min_gradient"
+    STALLED = "stalled"
+    EPOCHS = "epochs"
+    MAX_TIME = "max_time"
+    CALLBACK = "callback"
+    DIVERGED = "diverged"
+
+    @property
+    def advice(self) -> str:
+        """What the reason means, and what to try next."""
+        return _ADVICE[self]
+
+
+_ADVICE = {
+    StopReason.GOAL: "The loss reached the goal.",
+    StopReason.VALIDATION: "The validation loss stopped falling. More patience may get further.",
+    StopReason.NO_IMPROVEMENT: "The objective stopped falling. More patience may get further.",
+    StopReason.MIN_GRADIENT: "The gradient vanished. If the fit is poor, try more units or seeds.",
+    StopReason.STALLED: "No step lowers the loss. If the fit is poor, try more units or seeds.",
+    StopReason.EPOCHS: "The epochs ran out. Train again to go on.",
+    StopReason.MAX_TIME: "The time ran out. Train again to go on.",
+    StopReason.CALLBACK: "The callback asked to stop.",
+    StopReason.DIVERGED: "The loss blew up. Lower the learning rate, or use trainer='lm'.",
+}
+
+
+@dataclass(repr=False)
+class TrainingRecord:
+    """What happened in one call of `train`. Lists have an item an epoch, from 0 (before any step).
+
+    Attributes
+    ----------
+    trainer : str
+        The method's name, whether it was given or chosen.
+    loss_name : str
+    loss : list of float
+        The loss on the training rows, with no weight penalty, in the user's units. After an epoch
+        of mini-batches it is the mean of their losses.
+    validation_loss : list of float
+        The same on the validation rows; empty if there are none.
+    details : dict of str to list of float
+        What else the method reports, such as ``"mu"``.
+    best_epoch : int
+        The epoch whose weights the network kept.
+    stop_reason : StopReason or None
+        None while the run goes on.
+    seconds : float
+    members : list of TrainingRecord
+        For an ensemble, each member's record. The ensemble's own lists are then the members'
+        means, its `best_epoch` their latest, and its `stop_reason` that of the last to stop.
+
+    Examples
+    --------
+    >>> import shallows as sh
+    >>> record = sh.train(sh.Network([1, 1], seed=0), [0, 1, 2], [1, 3, 5], trainer="gd", epochs=3)
+    >>> record.epochs, len(record.loss), record.stop_reason == "epochs"
+    (3, 4, True)
+    """
+
+    trainer: str
+    loss_name: str
+    loss: list[float] = field(default_factory=list)
+    validation_loss: list[float] = field(default_factory=list)
+    details: dict[str, list[float]] = field(default_factory=dict)
+    best_epoch: int = 0
+    stop_reason: StopReason | None = None
+    seconds: float = 0.0
+    members: list[TrainingRecord] = field(default_factory=list)
+
+    @property
+    def epochs(self) -> int:
+        """How many epochs have run."""
+        return len(self.loss) - 1
+
+    def __repr__(self) -> str:
+        best = f"{self.loss_name} {self.loss[self.best_epoch]:.4g}"
+        if self.validation_loss:
+            best += f", validation {self.validation_loss[self.best_epoch]:.4g}"
+        ending = self.stop_reason.advice if self.stop_reason else "Still running."
+        return (
+            f"{self.trainer}: {self.epochs} epochs in {self.seconds:.2f} s; "
+            f"best at epoch {self.best_epoch} with {best}. {ending}"
+        )

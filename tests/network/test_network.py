@@ -1,0 +1,154 @@
+import copy
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import shallows as sh
+
+
+@pytest.fixture
+def trained(rng):
+    x = rng.normal(5, 3, (30, 3))
+    net = sh.Network([3, 4, 5, 2], ["tansig", "softmax", "logsig"], seed=0)
+    sh.train(net, x, 100 * x[:, :2], epochs=2)
+    return net, x
+
+
+def test_outputs_are_the_layers_between_the_two_scalings(trained):
+    net, x = trained
+    first, second, third = net.layers
+    a = np.tanh(
+        (x - net.input_scaling.offset) * net.input_scaling.gain @ first.weights + first.bias
+    )
+    a = np.exp(a @ second.weights + second.bias)
+    a = 1 / (1 + np.exp(-(a / a.sum(axis=1, keepdims=True) @ third.weights + third.bias)))
+    np.testing.assert_allclose(net(x), a / net.output_scaling.gain + net.output_scaling.offset)
+
+
+def test_the_jacobian_is_in_the_users_units(trained):
+    net, x = trained
+    slopes = [(net(x + h) - net(x - h)) / 2e-5 for h in 1e-5 * np.eye(3)]
+    np.testing.assert_allclose(net.jacobian(x), np.stack(slopes, axis=-1), atol=1e-6)
+
+
+def test_blocks_of_rows_give_the_same_results(trained, backend, host, monkeypatch):
+    net, x = trained
+    outputs, slopes = net(x), net.jacobian(x)
+    monkeypatch.setattr(backend, "block_bytes", 2500)
+    for data in x, backend.asarray(x):
+        np.testing.assert_allclose(host(net(data)), outputs)
+        np.testing.assert_allclose(host(net.jacobian(data)), slopes)
+
+
+def test_prediction_returns_the_kind_of_array_it_was_given(trained, backend):
+    net, x = trained
+    on_device = net(backend.asarray(x))
+    assert isinstance(on_device, backend.array_type)
+    assert on_device.device == backend.device
+    assert type(net(x)) is type(net(x.tolist())) is np.ndarray
+
+
+def test_device_data_given_to_a_host_network_suggests_moving_it(trained, backend):
+    if backend.name == "numpy":
+        pytest.skip("NumPy's arrays are on the host")
+    net, x = trained
+    with pytest.raises(TypeError, match=rf'net\.to\("{backend.name}"\)'):
+        net.to("numpy")(backend.asarray(x))
+
+
+def test_shapes_never_broadcast_against_the_targets():
+    net = sh.Network([1, 1], seed=0)
+    assert (net([1, 2, 3]).shape, net(2.0).shape, net([]).shape) == ((3, 1), (1, 1), (0, 1))
+    sh.train(net, [1, 2], [1, 2], epochs=0)
+    assert net([[1], [2], [3]]).shape == (3,)
+    sh.train(net, [1, 2], [[1], [2]], epochs=0)
+    assert net([1, 2, 3]).shape == (3, 1)
+    assert sh.Network([3, 2])([1, 2, 3]).shape == (1, 2)
+
+
+def test_transposed_samples_are_pointed_out(trained):
+    net, x = trained
+    with pytest.raises(ValueError, match=r"shape \(3, 30\).*3 inputs.*pass x\.T"):
+        net(x.T)
+
+
+def test_a_missing_value_spoils_its_own_row_alone(trained):
+    net, x = trained
+    x[1, 2] = np.nan
+    assert np.isnan(net(x)).any(axis=1).tolist() == [row == 1 for row in range(30)]
+
+
+@pytest.mark.parametrize(
+    ("network", "data", "result"),
+    [("float32", "float32", "float32"), ("float32", "float64", "float64"),
+     ("float64", "float32", "float64"), ("float32", "int16", "float64")],
+)  # fmt: skip
+def test_the_result_is_float32_only_if_network_and_data_are(network, data, result):
+    net = sh.Network([2, 3, 1], dtype=network)
+    assert net.layers[0].weights.dtype == network
+    assert net(np.ones((4, 2), data)).dtype == net.jacobian(np.ones(2, data)).dtype == result
+
+
+def test_a_frames_columns_are_remembered(rng):
+    frame = pd.DataFrame({"a": rng.normal(size=9), "b": rng.normal(size=9) > 0})
+    net = sh.Network([2, 1], seed=0)
+    sh.train(net, frame, frame["a"], epochs=1)
+    np.testing.assert_array_equal(net(frame), net(frame.to_numpy(float)))
+    for other in (
+        frame[["b", "a"]],
+        frame.rename(columns={"b": "c"}),
+        frame.rename(columns={"b": 0}),
+    ):
+        with pytest.raises(ValueError, match=r"trained on \['a', 'b'\]"):
+            net(other)
+        with pytest.raises(ValueError, match="trained on"):
+            sh.train(net, other, frame["a"])
+
+
+@pytest.mark.parametrize(
+    "duplicate",
+    [lambda net: net.to(net.backend), copy.deepcopy, lambda net: pickle.loads(pickle.dumps(net))],
+)
+def test_a_copy_predicts_alike_and_is_independent(duplicate, trained):
+    net, x = trained
+    before, twin = net(x), duplicate(net)
+    assert twin.backend.name == net.backend.name
+    assert not twin.layers[0].weights.flags.writeable
+    np.testing.assert_array_equal(twin(x), before)
+    twin.layers[0].bias = np.ones(4)
+    np.testing.assert_array_equal(net(x), before)
+
+
+def test_a_pickle_opens_where_its_backend_is_absent(trained):
+    net, x = trained
+    twin = sh.Network.__new__(sh.Network)
+    twin.__setstate__((net.model, "no_such_gpu"))
+    np.testing.assert_allclose(twin(x), net(x))
+
+
+def test_a_seed_starts_alike_on_every_backend(trained):
+    net, x = trained
+    here, there = sh.Network([3, 4, 1], seed=5), sh.Network([3, 4, 1], seed=5, backend="numpy")
+    np.testing.assert_array_equal(here.layers[0].weights, there.layers[0].weights)
+    np.testing.assert_allclose(net.to("numpy")(x), net(x))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "error", "match"),
+    [
+        ({"sizes": [3]}, ValueError, "inputs to outputs"),
+        ({"sizes": 10}, TypeError, "inputs to outputs"),
+        ({"sizes": [3, 0, 1]}, ValueError, "at least 1"),
+        ({"sizes": [3, 2.5]}, TypeError, "whole number"),
+        ({"transfer": ["tansig"]}, ValueError, "2 layers.*1 functions"),
+        ({"transfer": ["tansig", "softmax"]}, ValueError, "one unit.*logsig"),
+        ({"transfer": ["tansg", "purelin"]}, ValueError, "tansig"),
+        ({"dtype": "float16"}, ValueError, "float32"),
+        ({"seed": -1}, ValueError, "seed"),
+    ],
+)
+def test_a_bad_argument_is_named(arguments, error, match):
+    with pytest.raises(error, match=match):
+        sh.Network(**{"sizes": [3, 2, 1]} | arguments)

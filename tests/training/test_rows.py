@@ -1,0 +1,100 @@
+"""Splits, shuffles, weights and blocks of rows."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import shallows as sh
+from shallows.trainers import Adam
+from shallows.training.order import Split, in_whole_batches, shuffled
+
+
+@given(st.integers(2, 500), st.floats(0, 1), st.integers(0, 2**64 - 1))
+def test_a_split_holds_out_exactly_its_count(total, fraction, seed):
+    held = min(max(1, round(fraction * total)), total - 1)
+    rows = np.arange(total)
+    validation = Split(total, held, seed, True).keeps(rows)
+    assert validation.sum() == held
+    np.testing.assert_array_equal(Split(total, held, seed, False).keeps(rows), ~validation)
+
+
+def test_a_split_does_not_follow_a_period_in_the_rows():
+    held = np.flatnonzero(Split(50_000, 10_000, 7, True).keeps(np.arange(50_000)))
+    np.testing.assert_allclose(np.bincount(held % 5), 2000, rtol=0.1)
+
+
+@given(st.integers(1, 300), st.integers(1, 50), st.integers(1, 20))
+def test_an_epoch_visits_every_row_once_in_whole_batches(total, size, batch):
+    stacks = list(in_whole_batches(shuffled(total, size, np.random.default_rng(0)), batch))
+    assert sorted(np.concatenate([stack.ravel() for stack in stacks])) == list(range(total))
+    assert all(stack.shape[1] == batch for stack in stacks[:-1])
+
+
+def test_each_block_of_a_shuffle_spans_sorted_rows():
+    for block in shuffled(10_000, 100, np.random.default_rng(0)):
+        assert abs(block.mean() - 5000) < 100
+        assert abs(np.corrcoef(block, np.arange(100))[0, 1]) < 0.5
+
+
+@pytest.mark.parametrize("trainer", ["lm", "gdm"])
+def test_small_blocks_give_the_same_run(trainer, backend, rng, monkeypatch):
+    x, weight = rng.normal(size=(300, 2)), rng.uniform(size=300)
+
+    def run():
+        net = sh.Network([2, 3, 2], ["tansig", "softmax"], seed=0)
+        record = sh.train(
+            net, x, x[:, 0] > x[:, 1] ** 2, trainer=trainer, sample_weight=weight, epochs=3
+        )
+        return np.concatenate([record.loss, record.validation_loss, net(x).ravel()])
+
+    whole = run()
+    monkeypatch.setattr(backend, "block_bytes", 20_000)
+    np.testing.assert_allclose(run(), whole, rtol=1e-7)
+
+
+def test_a_weight_counts_as_so_many_copies(rng):
+    x, copies = rng.normal(size=(20, 2)), rng.integers(0, 4, 20)
+    y = np.sin(x[:, 0])
+    weighted, repeated = sh.Network([2, 3, 1], seed=0), sh.Network([2, 3, 1], seed=0)
+    sh.train(weighted, x, y, sample_weight=copies, validation=None, epochs=4)
+    sh.train(repeated, x.repeat(copies, 0), y.repeat(copies), validation=None, epochs=4)
+    np.testing.assert_allclose(weighted(x), repeated(x), atol=1e-8)
+
+
+@pytest.mark.parametrize("trainer", ["lm", Adam(0.02, batch_size=3)])
+def test_weights_balance_the_classes(trainer):
+    net = sh.Network([1, 2], ["softmax"], seed=0)
+    sh.train(net, [7] * 4, [0, 0, 0, 1], sample_weight=[1, 1, 1, 3], trainer=trainer, epochs=20)
+    np.testing.assert_allclose(net([7]), [[0.5, 0.5]], atol=0.05)
+
+
+def test_arrays_of_the_backend_train_as_host_data_does(backend, rng):
+    x, labels = rng.normal(size=(50, 2)).astype("float32"), rng.integers(0, 3, 50)
+    nets = [sh.Network([2, 3], ["softmax"], seed=0) for _ in range(2)]
+    sh.train(nets[0], x.astype(">f4"), np.eye(3, dtype=bool)[labels].tolist(), epochs=2)
+    sh.train(nets[1], backend.asarray(x), backend.asarray(labels), epochs=2)
+    np.testing.assert_allclose(nets[0](x), nets[1](x), atol=1e-12)
+
+
+@pytest.mark.once
+@pytest.mark.parametrize("trainer", ["lm", "gd", Adam(batch_size=256), "predict"])
+def test_ten_times_the_rows_need_no_more_working_memory(trainer, rng):
+    def peak(rows):
+        table = rng.normal(size=(rows, 7))
+        x, y = table[:, :-1], table[:, -1]
+        net = sh.Network([6, 4, 1], seed=0)
+        tracemalloc.start()
+        try:
+            if trainer == "predict":
+                result = net(x).nbytes
+                return tracemalloc.get_traced_memory()[1] - result
+            sh.train(net, x, y, trainer=trainer, epochs=1)
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    peak(40_000)  # Kernels are compiled once.
+    assert peak(400_000) < 1.1 * peak(40_000)

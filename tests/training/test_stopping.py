@@ -1,0 +1,138 @@
+"""When a run stops, and which weights it keeps."""
+
+import numpy as np
+import pytest
+
+import shallows as sh
+from shallows.trainers import BY_NAME, Adam, GradientDescent
+from shallows.training import progress
+from shallows.training.objective import Objective
+
+X = np.linspace(-1, 1, 80)
+Y = np.sin(3 * X)
+
+
+def fresh(trainer="lm", **options):
+    if trainer == "perceptron":
+        return sh.Network([1, 1], ["hardlim"], seed=0, **options)
+    return sh.Network([1, 4, 1], seed=0, **options)
+
+
+def watcher(net, seen):
+    return lambda record: seen.append(net.model.weights)
+
+
+@pytest.mark.parametrize("trainer", BY_NAME)
+def test_patience_counts_epochs_above_the_best_and_keeps_the_best(trainer, monkeypatch):
+    script = iter([3.0, 2.0, 1.0, 2.0, 3.0, 0.0])
+    monkeypatch.setattr(Objective, "losses", lambda self, weights: np.array([[next(script)]]))
+    net, seen = fresh(trainer, scale=False), []
+    x, y = X[::8], (Y[::8] ** 2 > 0.5) * 1.0
+    record = sh.train(
+        net, x, y, trainer=trainer, validation=(x, y), patience=2, callback=watcher(net, seen)
+    )
+    assert record.validation_loss == [3, 2, 1, 2, 3]
+    assert (record.stop_reason, record.best_epoch) == ("validation", 2)
+    np.testing.assert_array_equal(net.model.weights, seen[1])
+
+
+def test_an_equal_validation_loss_does_not_use_up_patience(monkeypatch):
+    script = iter([3.0, 1.0, 1.0, 1.0, 2.0])
+    monkeypatch.setattr(Objective, "losses", lambda self, weights: np.array([[next(script)]]))
+    record = sh.train(fresh(), X, Y, trainer="gd", patience=1)
+    assert (record.epochs, record.best_epoch) == (4, 1)
+
+
+@pytest.mark.parametrize(
+    ("options", "reason", "epochs"),
+    [
+        ({"epochs": 3}, "epochs", 3),
+        ({"epochs": 0}, "epochs", 0),
+        ({"max_time": 0}, "max_time", 0),
+        ({"min_gradient": 1e6}, "min_gradient", 0),
+        ({"callback": lambda record: record.epochs == 2}, "callback", 2),
+    ],
+)
+def test_each_rule_stops_the_run_and_says_so(options, reason, epochs):
+    record = sh.train(fresh(), X, Y, **options)
+    assert (record.stop_reason, record.epochs, record.trainer) == (reason, epochs, "lm")
+    assert len(record.loss) == len(record.validation_loss) == epochs + 1
+    assert record.stop_reason.advice in repr(record)
+
+
+def test_the_goal_is_in_the_users_units():
+    record = sh.train(fresh(), X, 1000 * Y, goal=50)
+    assert record.stop_reason == "goal"
+    assert record.loss[-1] <= 50 < record.loss[-2]
+
+
+def test_without_validation_the_lowest_objective_is_kept():
+    net = fresh()
+    trainer = GradientDescent(learning_rate=0.5, momentum=0.9)
+    record = sh.train(net, X, Y, trainer=trainer, validation=None, patience=2)
+    assert record.stop_reason == "no_improvement"
+    assert record.validation_loss == []
+    assert record.best_epoch == np.argmin(record.loss) < record.epochs
+    assert np.mean((net(X) - Y) ** 2) == pytest.approx(min(record.loss))
+
+
+def test_few_rows_are_not_held_out():
+    assert sh.train(fresh(), X[:33], Y[:33], epochs=0).validation_loss == []
+    assert sh.train(fresh(), X[:34], Y[:34], epochs=0).validation_loss != []
+
+
+def test_a_second_call_holds_out_the_same_rows():
+    net = sh.Network([1, 4, 1])
+    first = sh.train(net, X, Y, epochs=2)
+    second = sh.train(net, X, Y, epochs=0)
+    assert second.validation_loss[0] == first.validation_loss[first.best_epoch]
+    assert sh.train(net, X, Y, epochs=0, seed=1).validation_loss != second.validation_loss
+
+
+@pytest.mark.parametrize(
+    "trainer",
+    [GradientDescent(100.0), GradientDescent(1e300, batch_size=8), Adam(300.0, batch_size=8)],
+)
+def test_divergence_warns_and_keeps_the_best_finite_weights(trainer):
+    net = fresh()
+    with pytest.warns(RuntimeWarning, match="diverged.*learning rate"):
+        record = sh.train(net, X, Y, trainer=trainer, validation=None, epochs=5)
+    assert record.stop_reason == "diverged"
+    assert np.mean((net(X) - Y) ** 2) <= record.loss[0] * (1 + 1e-12)
+
+
+@pytest.mark.parametrize("error", [KeyboardInterrupt, MemoryError])
+def test_an_interruption_keeps_the_best_weights_and_is_raised_again(error):
+    def interrupt(record):
+        if record.epochs == 4:
+            raise error
+
+    net, twin = fresh(), fresh()
+    with pytest.raises(error):
+        sh.train(net, X, Y, callback=interrupt)
+    sh.train(twin, X, Y, epochs=4)
+    np.testing.assert_array_equal(net(X), twin(X))
+
+
+@pytest.mark.parametrize("trainer", ["lm", "gdx", Adam(batch_size=16)])
+def test_a_seed_gives_the_same_bits(trainer):
+    nets = fresh(), fresh()
+    for net in nets:
+        sh.train(net, X, Y, trainer=trainer, epochs=3)
+    np.testing.assert_array_equal(nets[0].model.weights, nets[1].model.weights)
+
+
+@pytest.mark.once
+def test_the_progress_bar_shows_when_asked_or_on_a_long_run_in_a_terminal(capsys, monkeypatch):
+    def shown(**options):
+        sh.train(fresh(), X, Y, epochs=2, **options)
+        return "2/2" in capsys.readouterr().err
+
+    assert shown(progress=True)
+    monkeypatch.setattr(progress, "_QUIET_SECONDS", 0)
+    assert not shown()
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
+    assert shown()
+    assert not shown(progress=False)
+    monkeypatch.setattr(progress, "_QUIET_SECONDS", np.inf)
+    assert not shown()
