@@ -1,10 +1,10 @@
-"""The NumPy backend."""
+"""The NumPy backend: compiled kernels, BLAS and LAPACK, and threads."""
 
-import numpy as np
+from shallows_numpy.backend import NumpyBackend
 
-from shallows.backend import Backend
+__all__ = ["NumpyBackend", "load"]
 
 
-def load() -> Backend:
+def load() -> NumpyBackend:
     """Build the backend; the registry calls this once."""
-    return Backend("numpy", np, np.ndarray)
+    return NumpyBackend()

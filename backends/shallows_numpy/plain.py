@@ -1,0 +1,132 @@
+"""Running formulas on NumPy itself, with accurate sums and small temporaries."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from shallows.backend import Array, Formula
+from shallows.backend.graph import REDUCTIONS, Graph
+from shallows.backend.loops import Shape
+from shallows_numpy import threads
+
+BLOCK = 1 << 15
+"""How many elements are worked on at once."""
+
+
+class _Namespace:
+    """NumPy, but summing in pairs along every axis; NumPy does so only along a contiguous one."""
+
+    def __getattr__(self, name: str) -> Any:
+        setattr(self, name, getattr(np, name))
+        return getattr(np, name)
+
+    def sum(self, x: Array, /, *, axis: Any = None, keepdims: bool = False, **more: Any) -> Array:
+        x = np.asarray(x)
+        if isinstance(axis, int) and x.ndim > 1 and abs(x.strides[axis]) != x.itemsize:
+            x = x.swapaxes(0, axis)
+            while x.dtype.kind == "f" and len(x) > 8:
+                half, odd = divmod(len(x), 2)
+                x, left_over = x[:half] + x[half : 2 * half], x[-1]
+                if odd:
+                    x[-1] += left_over
+            x = x.swapaxes(0, axis)
+        return np.add.reduce(x, axis=axis, keepdims=keepdims, **more)
+
+
+_xp = _Namespace()
+
+
+@np.errstate(all="ignore")
+def run_whole(formula: Formula, settings: dict[str, Any], arrays: tuple[Array, ...]) -> Any:
+    """Call the formula, and see that what it returns are arrays of their own."""
+    result = formula(_xp, *arrays, **settings)
+    outputs: list[Array] = []
+    for output in result if isinstance(result, tuple) else (result,):
+        shared = any(np.may_share_memory(output, other) for other in (*arrays, *outputs))
+        outputs.append(np.array(output, copy=shared or None, order="C"))
+    return tuple(outputs) if isinstance(result, tuple) else outputs[0]
+
+
+def run_in_blocks(graph: Graph, shapes: Sequence[Shape], arrays: tuple[Array, ...]) -> Any:
+    """Evaluate the graph a block at a time, into outputs of the given shapes."""
+    full = np.broadcast_shapes(*(array.shape for array in arrays))
+    inputs = [np.asarray(a)[(None,) * (len(full) - a.ndim) + (...,)] for a in arrays]
+    dtypes = [graph.nodes[node].dtype for node in graph.outputs]
+    outputs = [np.empty(shape, dtype) for shape, dtype in zip(shapes, dtypes, strict=True)]
+
+    # A block holds whole vectors if it can, and after that as much as fits of the last dimensions.
+    axis = None if graph.axis is None else len(full) + graph.axis
+    cuts: list[list[slice]] = [[] for _ in full]
+    room = BLOCK
+    for dimension in sorted(range(len(full)), key=lambda d: (d != axis, -d)):
+        length = min(full[dimension], room)
+        room //= length
+        cuts[dimension] = [slice(i, i + length) for i in range(0, full[dimension], length)]
+    groups = list(
+        itertools.product(*([c] if d == axis else [[s] for s in c] for d, c in enumerate(cuts)))
+    )
+
+    def run_group(index: int) -> None:
+        _run_vectors(graph, inputs, outputs, list(itertools.product(*groups[index])))
+
+    threads.share(run_group, len(groups), threads.worth(math.prod(full)))
+    return tuple(outputs) if graph.returns_tuple else outputs[0]
+
+
+@np.errstate(all="ignore")
+def _run_vectors(
+    graph: Graph, inputs: list[Array], outputs: list[Array], blocks: list[tuple[slice, ...]]
+) -> None:
+    """Evaluate the graph on blocks that follow one another along its axis."""
+    totals: dict[int, Array] = {}
+    for index, node in enumerate(graph.nodes):
+        if node.op in REDUCTIONS and len(blocks) > 1:
+            parts = [_evaluate(graph, index, inputs, block, dict(totals)) for block in blocks]
+            totals[index] = _reduce(graph, index, np.concat(parts, axis=graph.axis))
+    for block in blocks:
+        known = dict(totals)
+        for output, index in zip(outputs, graph.outputs, strict=True):
+            _part(output, block)[...] = _evaluate(graph, index, inputs, block, known)
+
+
+def _evaluate(
+    graph: Graph, index: int, inputs: list[Array], block: tuple[slice, ...], known: dict[int, Array]
+) -> Array:
+    if index in known:
+        return known[index]
+    node = graph.nodes[index]
+    operands = [_evaluate(graph, each, inputs, block, known) for each in node.operands]
+    if node.op == "input":
+        value = _part(inputs[index], block)
+        if graph.axis == -1 and value.shape[-1] < 32:  # NumPy is slow along a short last axis.
+            value = np.asfortranarray(value)
+    elif node.op == "constant":
+        shape = np.broadcast_shapes(*(operand.shape for operand in operands))
+        value = np.broadcast_to(node.dtype.type(node.value), shape)
+    elif node.op == "position":
+        assert graph.axis is not None
+        start, shape = block[graph.axis].start + 1, operands[0].shape
+        steps = np.arange(start, start + shape[graph.axis]).astype(node.dtype)
+        value = np.broadcast_to(steps.reshape(-1, *[1] * (-1 - graph.axis)), shape)
+    elif node.op == "astype":
+        value = operands[0].astype(node.dtype)
+    elif node.op in REDUCTIONS:
+        value = _reduce(graph, index, operands[0])
+    else:
+        value = getattr(np, node.op)(*operands)
+    known[index] = value
+    return value
+
+
+def _reduce(graph: Graph, index: int, values: Array) -> Array:
+    return getattr(_xp, graph.nodes[index].op)(values, axis=graph.axis, keepdims=True)
+
+
+def _part(array: Array, block: tuple[slice, ...]) -> Array:
+    cuts = zip(block, array.shape, strict=True)
+    return array[tuple(cut if size > 1 else slice(None) for cut, size in cuts)]
