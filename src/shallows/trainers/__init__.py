@@ -6,11 +6,19 @@ from typing import Any
 
 from shallows.trainers.adam import Adam
 from shallows.trainers.base import Trainer
+from shallows.trainers.bayesian import BayesianRegularization
 from shallows.trainers.gradient_descent import GradientDescent
 from shallows.trainers.levenberg_marquardt import LevenbergMarquardt
 from shallows.trainers.perceptron import Perceptron
 
-__all__ = ["Adam", "GradientDescent", "LevenbergMarquardt", "Perceptron", "Trainer"]
+__all__ = [
+    "Adam",
+    "BayesianRegularization",
+    "GradientDescent",
+    "LevenbergMarquardt",
+    "Perceptron",
+    "Trainer",
+]
 
 BY_NAME: dict[str, Trainer[Any]] = {
     trainer.name: trainer
@@ -21,6 +29,7 @@ BY_NAME: dict[str, Trainer[Any]] = {
         GradientDescent(momentum=0.9, adaptive=True),
         Adam(),
         LevenbergMarquardt(),
+        BayesianRegularization(),
     )
 }
 
@@ -28,4 +37,5 @@ BY_MATLAB_NAME: dict[str, Trainer[Any]] = {
     "learnp": BY_NAME["perceptron"],
     **{f"train{name}": BY_NAME[name] for name in ("gd", "gdm", "gdx")},
     "trainlm": LevenbergMarquardt(mu_dec=0.1, mu_inc=10),
+    "trainbr": BayesianRegularization(mu_dec=0.1, mu_inc=10),
 }

@@ -70,6 +70,14 @@ class Objective(Protocol):
     def rows(self) -> int:
         """How many rows there are."""
 
+    @property
+    def observations(self) -> float:
+        """How many terms the loss is the mean of."""
+
+    @property
+    def has_noise(self) -> bool:
+        """Whether the loss measures errors of unknown size, rather than being a likelihood."""
+
     def evaluate(self, weights: Array) -> Point:
         """Return the objective and its gradient over all rows."""
 

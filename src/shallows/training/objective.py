@@ -40,6 +40,14 @@ class Objective:
     def rows(self) -> int:
         return self.data.count
 
+    @property
+    def observations(self) -> float:
+        return self._residuals if self.measures.loss.averages_outputs else self.rows
+
+    @property
+    def has_noise(self) -> bool:
+        return self.measures.loss.name != "crossentropy"
+
     def losses(self, weights: Array) -> Numbers:
         """Return each output's part of the loss, members by outputs."""
         (losses,) = self.data.total(
