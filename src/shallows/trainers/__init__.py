@@ -10,13 +10,17 @@ from shallows.trainers.bayesian import BayesianRegularization
 from shallows.trainers.gradient_descent import GradientDescent
 from shallows.trainers.levenberg_marquardt import LevenbergMarquardt
 from shallows.trainers.perceptron import Perceptron
+from shallows.trainers.schedules import Cosine, ExponentialDecay, StepDecay
 
 __all__ = [
     "Adam",
     "BayesianRegularization",
+    "Cosine",
+    "ExponentialDecay",
     "GradientDescent",
     "LevenbergMarquardt",
     "Perceptron",
+    "StepDecay",
     "Trainer",
 ]
 
