@@ -118,7 +118,7 @@ def training(record: TrainingRecord, *, ax: Axes | None = None) -> Axes:
     ax.axvline(record.best_epoch, color="gray", ls=":", label=f"best: epoch {record.best_epoch}")
     if all(loss != 0 for loss in record.loss):  # A perceptron ends at zero, which a log would hide.
         ax.set_yscale("log")
-    stopped = f", stopped by {record.stop_reason}" if record.stop_reason else ""
+    stopped = f" (stop reason: {record.stop_reason})" if record.stop_reason else ""
     ax.set(title=f"{record.trainer}{stopped}", xlabel="epoch", ylabel=record.loss_name)
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     ax.grid(alpha=0.3)

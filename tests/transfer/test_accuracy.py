@@ -131,10 +131,13 @@ def vector_values(name, size, count):
 @pytest.mark.parametrize("name", ["softmax", "log_softmax", "radbasn"])
 @pytest.mark.parametrize(("size", "count"), [(2, 60), (10, 40), (1000, 4)])
 @pytest.mark.parametrize("axis", [0, 1])
-def test_vector_functions_match_mpmath(run, name, dtype, size, count, axis):
+def test_vector_functions_match_mpmath(backend, run, name, dtype, size, count, axis):
     n = np.ascontiguousarray(np.moveaxis(vectors(size, count, dtype), 0, axis))
     got = run(sh.transfer_function(name), n, axis=axis)
-    assert_within(np.moveaxis(got, axis, 0), vector_values(name, size, count), 4)
+    # A backend with no fuse of its own sums as its library does: down a column, one by one.
+    one_by_one = type(backend).fuse is sh.Backend.fuse and axis == 0
+    more = size // 4 if one_by_one else 0
+    assert_within(np.moveaxis(got, axis, 0), vector_values(name, size, count), 4 + more)
 
 
 @pytest.mark.parametrize("name", ["softmax", "log_softmax", "radbasn"])
