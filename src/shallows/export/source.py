@@ -1,0 +1,90 @@
+"""What every export is printed from: a network's model, and its formulas as graphs."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from shallows.backend import Array, Formula, Namespace
+from shallows.backend.graph import REDUCTIONS, Graph, UntraceableError
+from shallows.backend.tracer import trace
+from shallows.network import Network
+from shallows.network.model import Model
+from shallows.network.passes import UNITS
+from shallows.transfer import TransferFunction
+
+
+def model_of(net: Network, dtype: Any = "float64") -> Model:
+    """Return the model of `net` with its weights in `dtype`, checking both as a user gave them."""
+    if not isinstance(net, Network):
+        raise TypeError(
+            f"net must be a Network or an Ensemble; got {type(net).__name__}. "
+            "Of a fitted estimator, pass the network that it holds."
+        )
+    if dtype not in ("float32", "float64", float, np.float32, np.float64):
+        raise ValueError(f"dtype must be 'float32' or 'float64'; got {dtype!r}.")
+    with np.errstate(over="ignore"):
+        weights = net.model.weights.astype(dtype)
+    if not np.isfinite(weights).all():
+        raise ValueError(f"The network has weights that are not finite in {weights.dtype}.")
+    return replace(net.model, weights=weights)
+
+
+def transfer_graph(f: TransferFunction, dtype: str) -> Graph:
+    """Trace `f` as a layer calls it, or say why it cannot be exported."""
+    try:
+        graph = trace(lambda xp, n: xp.astype(f.value(xp, n, UNITS), n.dtype), [dtype], ndim=3)
+        if graph.axis not in (None, UNITS):
+            raise UntraceableError("it works along another axis than the one that it is given")
+        if not per_unit(graph)[graph.outputs[0]]:
+            raise UntraceableError("it does not return one value for each unit")
+        for node in graph.nodes:
+            if node.dtype.name not in ("bool", "float32", "float64"):
+                raise UntraceableError(f"it works in {node.dtype}")
+    except UntraceableError as error:
+        raise ValueError(
+            f"The transfer function {f.name!r} cannot be exported, because its formula cannot be "
+            f"traced: {error}. Write it with arithmetic and the functions of xp, such as xp.where."
+        ) from error
+    return graph
+
+
+def scaling_graph(formula: Formula, dtype: str) -> Graph:
+    """Trace `scale` or `unscale`, whose inputs are values of `dtype`, an offset and a gain."""
+    return trace(formula, [dtype, "float64", "float64"], ndim=2, settings={"dtype": dtype})
+
+
+def per_unit(graph: Graph) -> list[bool]:
+    """For each node, whether it has a value for each unit, rather than one for the layer."""
+    flags: list[bool] = []
+    for node in graph.nodes:
+        inherited = node.op not in REDUCTIONS and any(flags[each] for each in node.operands)
+        flags.append(node.op == "input" or inherited)
+    return flags
+
+
+def rewritten(graph: Graph, substitutes: Mapping[str, Formula]) -> Graph:
+    """Return `graph` with some of its operations spelt out, each by a formula of its operands."""
+
+    def replay(xp: Namespace, *inputs: Array) -> Array:
+        values = list(inputs)
+        for node in graph.nodes[len(inputs) :]:
+            operands = [values[each] for each in node.operands]
+            if node.op in substitutes:
+                values.append(substitutes[node.op](xp, *operands))
+            else:
+                values.append(xp.record(node.op, operands, node.dtype, node.value))
+        return values[graph.outputs[0]]
+
+    dtypes = [node.dtype for node in graph.nodes if node.op == "input"]
+    return replace(trace(replay, dtypes, ndim=3), axis=graph.axis)
+
+
+def summary(model: Model) -> str:
+    """Say in a sentence what was exported."""
+    shape = model.architecture
+    what = f"The mean of {model.members} networks" if model.members > 1 else "A network"
+    return f"{what} of shape {shape}, exported by shallows with the scaling inside."
