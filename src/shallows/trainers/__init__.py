@@ -7,12 +7,16 @@ from typing import Any
 from shallows.trainers.adam import Adam
 from shallows.trainers.base import Trainer
 from shallows.trainers.bayesian import BayesianRegularization
+from shallows.trainers.conjugate_gradient import ScaledConjugateGradient
 from shallows.trainers.gradient_descent import GradientDescent
+from shallows.trainers.lbfgs import LBFGS
 from shallows.trainers.levenberg_marquardt import LevenbergMarquardt
 from shallows.trainers.perceptron import Perceptron
+from shallows.trainers.rprop import Rprop
 from shallows.trainers.schedules import Cosine, ExponentialDecay, StepDecay
 
 __all__ = [
+    "LBFGS",
     "Adam",
     "BayesianRegularization",
     "Cosine",
@@ -20,6 +24,8 @@ __all__ = [
     "GradientDescent",
     "LevenbergMarquardt",
     "Perceptron",
+    "Rprop",
+    "ScaledConjugateGradient",
     "StepDecay",
     "Trainer",
 ]
@@ -32,6 +38,9 @@ BY_NAME: dict[str, Trainer[Any]] = {
         GradientDescent(momentum=0.9),
         GradientDescent(momentum=0.9, adaptive=True),
         Adam(),
+        Rprop(),
+        ScaledConjugateGradient(),
+        LBFGS(),
         LevenbergMarquardt(),
         BayesianRegularization(),
     )
@@ -39,7 +48,7 @@ BY_NAME: dict[str, Trainer[Any]] = {
 
 BY_MATLAB_NAME: dict[str, Trainer[Any]] = {
     "learnp": BY_NAME["perceptron"],
-    **{f"train{name}": BY_NAME[name] for name in ("gd", "gdm", "gdx")},
+    **{f"train{name}": BY_NAME[name] for name in ("gd", "gdm", "gdx", "rp", "scg")},
     "trainlm": LevenbergMarquardt(mu_dec=0.1, mu_inc=10),
     "trainbr": BayesianRegularization(mu_dec=0.1, mu_inc=10),
 }
