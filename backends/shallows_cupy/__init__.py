@@ -25,14 +25,14 @@ def load() -> Backend:
             "hide it; or choose the backend 'numpy'."
         ) from error
 
-    from cuda import pathfinder
+    from shallows_cupy import libraries
 
     for library in ("nvrtc", "cublas", "cusolver"):
         try:
-            pathfinder.load_nvidia_dynamic_lib(library)
-        except RuntimeError as error:
+            libraries.open_library(library)
+        except (OSError, RuntimeError) as error:
             raise BackendError(f"CuPy lacks the CUDA library {library}. {_INSTALL}") from error
 
-    import array_api_compat.cupy as xp
+    from shallows_cupy.backend import CuPyBackend
 
-    return Backend("cupy", xp, cupy.ndarray)
+    return CuPyBackend()

@@ -1,0 +1,69 @@
+"""Cholesky factors and triangular solves, for stacks of matrices, with no wait for the device.
+
+The libraries read a matrix in C order as its transpose. So their lower factor L lies in our upper
+triangle, and their columns of right-hand sides are our rows.
+"""
+
+from __future__ import annotations
+
+import ctypes
+
+import cupy
+import numpy as np
+
+from shallows.backend import Array
+from shallows_cupy.libraries import LEFT, LOWER, NON_UNIT, blas, number, solver
+
+_ORDERS_A_MEMBER = 64
+"""The batched routines win if a stack has a matrix for every so many unknowns."""
+
+
+def factorise(a: Array) -> tuple[Array, Array]:
+    """Return the factors of a stack, and whether each matrix was finite and positive definite."""
+    count, order, _ = a.shape
+    factors, status = a.copy(order="C"), cupy.ndarray((count,), np.int32)
+    handle = solver(cupy.cuda.get_current_stream())
+    if _is_batched(factors):
+        addresses = _addresses(factors)
+        arguments = LOWER, order, addresses.data.ptr, order, status.data.ptr, count
+        handle.call("cusolverDn?potrfBatched", *arguments, dtype=a.dtype)
+    else:
+        size = ctypes.c_int()
+        arguments = LOWER, order, factors.data.ptr, order, ctypes.byref(size)
+        handle.call("cusolverDn?potrf_bufferSize", *arguments, dtype=a.dtype)
+        scratch = cupy.ndarray((size.value,), a.dtype)
+        for member in range(count):
+            handle.call(
+                "cusolverDn?potrf",
+                *(LOWER, order, factors[member].data.ptr, order),
+                *(scratch.data.ptr, size.value, status[member:].data.ptr),
+                dtype=a.dtype,
+            )
+    # The triangle that was not factorised is still a's, so this looks at all of a.
+    finite = cupy.isfinite(factors).all(axis=2).all(axis=1)
+    return factors, finite & (status == 0)
+
+
+def substitute(factors: Array, rows: Array, operation: int) -> None:
+    """Multiply each of `rows`, a stack in C order, by the inverse of L or of its transpose."""
+    count, height, order = rows.shape
+    handle = blas(cupy.cuda.get_current_stream())
+    system = LEFT, LOWER, operation, NON_UNIT, order, height, number(1, rows.dtype)
+    if _is_batched(factors):
+        left, right = _addresses(factors), _addresses(rows)
+        arguments = left.data.ptr, order, right.data.ptr, order
+        handle.call("cublas?trsmBatched_64", *system, *arguments, count, dtype=rows.dtype)
+        return
+    for left, right in zip(factors, rows, strict=True):
+        arguments = left.data.ptr, order, right.data.ptr, order
+        handle.call("cublas?trsm_v2_64", *system, *arguments, dtype=rows.dtype)
+
+
+def _is_batched(factors: Array) -> bool:
+    count, order, _ = factors.shape
+    return bool(count > 1 and count * _ORDERS_A_MEMBER >= order)
+
+
+def _addresses(stack: Array) -> Array:
+    start = stack.data.ptr
+    return cupy.arange(start, start + stack.nbytes, stack.strides[0], dtype=np.int64)

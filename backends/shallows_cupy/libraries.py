@@ -1,0 +1,119 @@
+"""cuBLAS and cuSOLVER, called through handles of our own.
+
+CuPy's handles refuse to work inside a graph capture, and its Cholesky drops the status that tells
+of a failure.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import threading
+from functools import cache
+from typing import Any
+
+import cupy
+from cuda import pathfinder
+
+# The values of cublasOperation_t, cublasFillMode_t, cublasSideMode_t and cublasDiagType_t.
+PLAIN, TRANSPOSED = 0, 1
+LOWER, UPPER = 0, 1
+LEFT, RIGHT = 0, 1
+NON_UNIT = 0
+
+# The arguments after the handle. i: int, l: 64-bit int, p: pointer, x: the address of a number.
+# A ? in a name is S for float32 and D for float64.
+SIGNATURES = {
+    "cublasCreate_v2": "",
+    "cublasDestroy_v2": "",
+    "cublasSetStream_v2": "p",
+    "cublasSetWorkspace_v2": "pl",
+    "cublas?gemmStridedBatched_64": "iilllxpllpllxplll",
+    "cublas?syrk_v2_64": "iillxplxpl",
+    "cublas?trsm_v2_64": "iiiillxplpl",
+    "cublas?trsmBatched_64": "iiiillxplpll",
+    "cusolverDnCreate": "",
+    "cusolverDnDestroy": "",
+    "cusolverDnSetStream": "p",
+    "cusolverDn?potrf_bufferSize": "iipip",
+    "cusolverDn?potrf": "iipipip",
+    "cusolverDn?potrfBatched": "iipipi",
+}
+_ALLOCATION_FAILED = {"cublas": 3, "cusolver": 2}
+
+
+class AllocationError(MemoryError):
+    """A library found no room on the device for its own use."""
+
+
+class Handle:
+    """A library's context on the current device. It serves one thread."""
+
+    def __init__(self, library: str, create: str, destroy: str) -> None:
+        self._library = library
+        self._pointer = ctypes.c_void_p()
+        # The pool may be sitting on memory that the library, which allocates by itself, needs.
+        try:
+            self._check(create, _function(library, create)(ctypes.byref(self._pointer)))
+        except (AllocationError, RuntimeError):
+            cupy.get_default_memory_pool().free_all_blocks()
+            self._check(create, _function(library, create)(ctypes.byref(self._pointer)))
+        self._destroy = _function(library, destroy)
+
+    def __del__(self) -> None:
+        if self._pointer:
+            self._destroy(self._pointer)
+
+    def call(self, name: str, *arguments: Any, dtype: Any = None) -> None:
+        """Call a function of `SIGNATURES`, and raise if it fails."""
+        self._check(name, _function(self._library, name, dtype)(self._pointer, *arguments))
+
+    def _check(self, name: str, status: int) -> None:
+        if status == _ALLOCATION_FAILED[self._library]:
+            raise AllocationError(f"{name} could not allocate its workspace")
+        if status:
+            raise RuntimeError(f"{name} failed with status {status}.")
+
+
+class _Handles(threading.local):
+    def __init__(self) -> None:
+        self.blas = cache(lambda device: Handle("cublas", "cublasCreate_v2", "cublasDestroy_v2"))
+        self.solver = cache(
+            lambda device: Handle("cusolver", "cusolverDnCreate", "cusolverDnDestroy")
+        )
+
+
+_handles = _Handles()
+
+
+def blas(stream: Any) -> Handle:
+    """Return this thread's cuBLAS on the current device, set to work in `stream`."""
+    handle = _handles.blas(cupy.cuda.runtime.getDevice())
+    handle.call("cublasSetStream_v2", stream.ptr)
+    return handle
+
+
+def solver(stream: Any) -> Handle:
+    """Return this thread's cuSOLVER on the current device, set to work in `stream`."""
+    handle = _handles.solver(cupy.cuda.runtime.getDevice())
+    handle.call("cusolverDnSetStream", stream.ptr)
+    return handle
+
+
+@cache
+def number(value: float, dtype: Any) -> Any:
+    """Return `value` in the form that a function takes for an x of its signature."""
+    return ctypes.byref((ctypes.c_float if dtype == "float32" else ctypes.c_double)(value))
+
+
+@cache
+def _function(library: str, name: str, dtype: Any = None) -> Any:
+    kinds = {"i": ctypes.c_int, "l": ctypes.c_int64, "p": ctypes.c_void_p, "x": ctypes.c_void_p}
+    function = getattr(open_library(library), name.replace("?", "S" if dtype == "float32" else "D"))
+    function.argtypes = [kinds[kind] for kind in "p" + SIGNATURES[name]]
+    return function
+
+
+@cache
+def open_library(name: str) -> Any:
+    """Load one of NVIDIA's libraries from wherever CuPy finds it."""
+    return ctypes.CDLL(pathfinder.load_nvidia_dynamic_lib(name).abs_path)

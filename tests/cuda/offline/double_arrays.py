@@ -1,0 +1,190 @@
+"""A stand-in for CuPy's arrays and functions: NumPy's, made as unforgiving as CuPy's."""
+
+import inspect
+import math
+import operator
+from contextlib import suppress
+from functools import cache
+from types import ModuleType, SimpleNamespace
+
+import cupy as real
+import numpy as np
+from double_cuda import Device, MemoryPool, host_traffic, runtime
+
+pool = MemoryPool()
+
+_WAITING = {"nonzero", "flatnonzero", "argwhere", "unique", "bincount", "repeat", "compress"}
+_VIEWING = {"reshape", "transpose", "moveaxis", "broadcast_to", "expand_dims", "squeeze", "flip"}
+
+
+class ndarray:
+    """An array in host memory that acts as one on a device. A new one is full of NaN."""
+
+    __array_ufunc__ = __hash__ = None
+
+    def __init__(self, shape, dtype=float):
+        pool._admit(math.prod(np.atleast_1d(shape).tolist()) * np.dtype(dtype).itemsize)
+        self._host, self.device = np.empty(shape, dtype), Device()
+        self._host.reshape(-1).view(np.uint8)[:] = 1 if self.dtype == bool else 0xFF
+
+    dtype, shape, strides, ndim, size, itemsize, nbytes = (
+        property(operator.attrgetter(f"_host.{name}"))
+        for name in ("dtype", "shape", "strides", "ndim", "size", "itemsize", "nbytes")
+    )
+    T = property(lambda self: _wrap(self._host.T, self.device))
+    mT = property(lambda self: _wrap(self._host.mT, self.device))
+    data = property(lambda self: SimpleNamespace(ptr=self._host.__array_interface__["data"][0]))
+
+    def get(self):
+        host_traffic("waits")
+        return self._host.copy()
+
+    def item(self):
+        return self.get().item()
+
+    def tolist(self):
+        return self.get().tolist()
+
+    def __bool__(self):
+        return bool(self.get())
+
+    def __float__(self):
+        return float(self.get())
+
+    def __int__(self):
+        return int(self.get())
+
+    def __repr__(self):
+        return repr(self._host)
+
+    def __len__(self):
+        return len(self._host)
+
+    def __iter__(self):
+        return (self[index] for index in range(len(self)))
+
+    def __array__(self, dtype=None, copy=None):
+        raise TypeError("Implicit conversion to a NumPy array is not allowed.")
+
+    def __dlpack__(self, **options):
+        raise BufferError("The double shares no memory with other libraries.")
+
+    def __getitem__(self, key):
+        return _wrap(self._host[_index(key)], self.device)
+
+    def __setitem__(self, key, value):
+        self._host[_index(key)] = unwrap(value)
+
+
+def _index(key):
+    parts = list(key) if isinstance(key, tuple) else [key]
+    for place, part in enumerate(parts):
+        if isinstance(part, ndarray | np.ndarray | list):
+            parts[place] = unwrap(asarray(part))
+            if parts[place].dtype == bool:
+                host_traffic("waits")
+    return tuple(parts) if any(part is ... for part in parts) else (*parts, ...)
+
+
+def unwrap(value, anywhere=False):
+    """Return the NumPy array behind a device array, which must be on the current device."""
+    if isinstance(value, ndarray):
+        if not anywhere and value.device.id != runtime.getDevice():
+            raise ValueError(f"The array is on {value.device}, which is not the current device.")
+        return value._host
+    if isinstance(value, np.ndarray):
+        raise TypeError("Unsupported type <class 'numpy.ndarray'>")
+    if isinstance(value, list | tuple):
+        return type(value)(unwrap(item, anywhere) for item in value)
+    return value
+
+
+def _wrap(value, device=None):
+    if isinstance(value, list | tuple):
+        return tuple(_wrap(item, device) for item in value)
+    if not isinstance(value, np.ndarray | np.generic):
+        return value
+    array = object.__new__(ndarray)
+    array._host, array.device = np.asarray(value), device or Device()
+    if array._host.base is None:
+        pool._admit(array.nbytes)
+    return array
+
+
+def _on_device(function, original):
+    """Make a NumPy function take and give device arrays, and only the arguments that CuPy's does."""
+    name = function.__name__
+
+    @cache
+    def check(count, keywords):
+        with suppress(ValueError):  # Compiled functions have no signature to check.
+            if not isinstance(original, real.ufunc):
+                inspect.signature(original).bind(*range(count), **dict.fromkeys(keywords))
+
+    def call(*arguments, **options):
+        check(len(arguments), tuple(options))
+        if name in _WAITING:
+            host_traffic("waits")
+        views = name in _VIEWING
+        hosts = unwrap(arguments, anywhere=views)
+        with np.errstate(all="ignore"):
+            result = function(*hosts, **{key: unwrap(each) for key, each in options.items()})
+        if hosts and result is hosts[0]:
+            return arguments[0]
+        return _wrap(result, arguments[0].device if views else None)
+
+    return call
+
+
+for _name in (
+    *("all", "any", "astype", "copy", "max", "min", "ravel", "reshape", "sum", "swapaxes"),
+    *("transpose", "__abs__", "__neg__", "__pos__", "__invert__", "__matmul__"),
+    *(f"__{each}__" for each in ("eq", "ne", "lt", "le", "gt", "ge")),
+    *(
+        f"__{side}{each}__"
+        for each in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or")
+        for side in ("", "r", "i")
+    ),
+):
+    setattr(ndarray, _name, _on_device(getattr(np.ndarray, _name), getattr(real.ndarray, _name)))
+
+
+def asarray(a, dtype=None):
+    return array(a, dtype, copy=None)
+
+
+def array(obj, dtype=None, copy=True):
+    if isinstance(obj, ndarray):
+        host = np.array(obj._host, dtype, copy=copy or obj.device != Device() or None)
+        return obj if host is obj._host else _wrap(host)
+    host = np.array(obj, dtype)
+    if host.dtype.kind not in "biufc" or host.dtype.char in "gG":
+        raise ValueError(f"Unsupported dtype {host.dtype}")
+    if isinstance(obj, np.ndarray) or host.ndim:
+        host_traffic("uploads")
+    return _wrap(host)
+
+
+def take(a, indices, axis=None):
+    return _wrap(np.take(unwrap(a), unwrap(asarray(indices)), axis, mode="wrap"))
+
+
+def cholesky(a):
+    """Like CuPy's, this returns finite numbers for a matrix that has no factor."""
+    with suppress(np.linalg.LinAlgError):
+        return _wrap(np.linalg.cholesky(unwrap(a)))
+    return _wrap(np.tril(unwrap(a)))
+
+
+def mirror(original, twin, **own):
+    """Return a module that has a name only if CuPy's `original` does, with NumPy behind it."""
+    module = ModuleType(original.__name__)
+    module.__spec__, module.__path__ = original.__spec__, []
+    for name, value in vars(original).items():
+        if name.startswith("_") or isinstance(value, ModuleType) or not hasattr(twin, name):
+            continue
+        shared = value is getattr(twin, name) or not callable(value)
+        with suppress(AttributeError):
+            setattr(module, name, value if shared else _on_device(getattr(twin, name), value))
+    vars(module).update(own)
+    return module

@@ -1,0 +1,141 @@
+"""Stand-ins for cuBLAS and cuSOLVER: their C functions, on column-major matrices at addresses."""
+
+import ctypes
+from functools import partial
+
+import numpy as np
+from double_cuda import streams
+from interpreter import view
+from scipy import linalg
+
+_INVALID_VALUE = 7
+_streams = {}
+
+
+class Library:
+    """Looks like a `ctypes.CDLL`. Arguments pass through ctypes, as their declared types."""
+
+    def __getattr__(self, name):
+        routine = name.removeprefix("cublas").removeprefix("cusolverDn")
+        routine = routine.removesuffix("_64").removesuffix("_v2")
+        if routine[1].islower() and routine[1:] in _ROUTINES:
+            return _Function(partial(_ROUTINES[routine[1:]], {"S": "f", "D": "d"}[routine[0]]))
+        return _Function(_ROUTINES[routine])
+
+
+class _Function:
+    def __init__(self, routine):
+        self.routine = routine
+
+    def __call__(self, *arguments):
+        typed = (
+            ctypes.cast(each, kind).value if kind is ctypes.c_void_p else kind(each).value
+            for kind, each in zip(self.argtypes, arguments, strict=True)
+        )
+        try:
+            self.routine(*typed)
+        except _InvalidValueError:
+            return _INVALID_VALUE
+        return 0
+
+
+class _InvalidValueError(Exception):
+    pass
+
+
+def _matrices(dtype, address, rows, columns, leading, transposed=False, count=1, step=0):
+    """Return a stack of matrices that are `rows` by `columns` once they have been transposed."""
+    if leading < (columns if transposed else rows):
+        raise _InvalidValueError
+    steps = (leading, 1) if transposed else (1, leading)
+    return view(address, dtype, (count, rows, columns), (step, *steps))
+
+
+def _item(dtype, address, index=0):
+    return view(address + index * np.dtype(dtype).itemsize, dtype, (), ())
+
+
+def _create(address):
+    handle = len(_streams) + 1
+    _item(np.int64, address)[...], _streams[handle] = handle, None
+
+
+def _set_stream(handle, stream):
+    _streams[handle] = stream
+
+
+def _queue(handle, work):
+    streams[_streams[handle]]._queue(work)
+
+
+def _gemm(
+    dtype, handle, op_a, op_b, m, n, k, alpha, a, lda, sa, b, ldb, sb, beta, c, ldc, sc, count
+):
+    alpha, beta = _item(dtype, alpha).copy(), _item(dtype, beta).copy()
+    a = _matrices(dtype, a, m, k, lda, op_a, count, sa)
+    b = _matrices(dtype, b, k, n, ldb, op_b, count, sb)
+    c = _matrices(dtype, c, m, n, ldc, False, count, sc)
+    _queue(handle, lambda: np.copyto(c, alpha * (a @ b) + (beta * c if beta else 0)))
+
+
+def _syrk(dtype, handle, upper, op, n, k, alpha, a, lda, beta, c, ldc):
+    alpha, beta = _item(dtype, alpha).copy(), _item(dtype, beta).copy()
+    a, c = _matrices(dtype, a, n, k, lda, op), _matrices(dtype, c, n, n, ldc)
+    half = _triangle(n, upper)
+    _queue(handle, lambda: np.copyto(c, alpha * (a @ a.mT) + (beta * c if beta else 0), where=half))
+
+
+def _trsm(dtype, handle, right, upper, op, unit, m, n, alpha, a, lda, b, ldb):
+    assert not right
+    alpha = _item(dtype, alpha).copy()
+    (a,), (b,) = _matrices(dtype, a, m, m, lda), _matrices(dtype, b, m, n, ldb)
+    trsm = linalg.get_blas_funcs("trsm", dtype=dtype)
+    _queue(handle, lambda: np.copyto(b, trsm(alpha, a, b, lower=not upper, trans_a=op, diag=unit)))
+
+
+def _trsm_batched(dtype, *arguments):
+    *system, a, lda, b, ldb, count = arguments
+    for index in range(count):
+        each_a, each_b = (int(_item(np.int64, addresses, index)) for addresses in (a, b))
+        _trsm(dtype, *system, each_a, lda, each_b, ldb)
+
+
+def _potrf(dtype, handle, upper, n, a, lda, scratch, size, status):
+    """A failure shows in the status alone: the matrix is left holding ordinary numbers."""
+    (a,) = _matrices(dtype, a, n, n, lda)
+    potrf = linalg.get_lapack_funcs("potrf", dtype=dtype)
+
+    def work():
+        factor, _item(np.int32, status)[...] = potrf(a, lower=not upper)
+        np.copyto(a, factor, where=_triangle(n, upper))
+
+    _queue(handle, work)
+
+
+def _potrf_batched(dtype, handle, upper, n, a, lda, statuses, count):
+    for index in range(count):
+        address = int(_item(np.int64, a, index))
+        _potrf(dtype, handle, upper, n, address, lda, None, 0, statuses + 4 * index)
+
+
+def _potrf_size(dtype, handle, upper, n, a, lda, size):
+    _item(np.int32, size)[...] = n
+
+
+def _triangle(order, upper):
+    return np.tri(order, dtype=bool).T if upper else np.tri(order, dtype=bool)
+
+
+_ROUTINES = {
+    "Create": _create,
+    "Destroy": lambda handle: None,
+    "SetStream": _set_stream,
+    "SetWorkspace": lambda handle, address, size: None,
+    "gemmStridedBatched": _gemm,
+    "syrk": _syrk,
+    "trsm": _trsm,
+    "trsmBatched": _trsm_batched,
+    "potrf": _potrf,
+    "potrfBatched": _potrf_batched,
+    "potrf_bufferSize": _potrf_size,
+}

@@ -1,0 +1,58 @@
+"""Doing a kernel's work with NumPy, from its launch arguments. It needs no compiling."""
+
+from types import SimpleNamespace
+
+import numpy as np
+
+from shallows.backend.graph import REDUCTIONS
+
+
+def view(address, dtype, shape, steps):
+    """Return the memory at an address as an array, which does not keep it alive."""
+    dtype = np.dtype(dtype)
+    interface = {
+        "version": 3,
+        "data": (address, False),
+        "typestr": dtype.str,
+        "shape": tuple(shape),
+        "strides": tuple(step * dtype.itemsize for step in steps),
+    }
+    return np.asarray(SimpleNamespace(__array_interface__=interface))
+
+
+def bind(graph, layout, addresses, numbers):
+    """Return a function that does what this launch of the kernel of `graph` and `layout` does."""
+    launch, parts, *numbers = map(int, numbers)
+    if parts > 1 and launch < max(graph.stages):
+        return lambda: None  # The last launch does it all.
+    loops = layout.outer + 1
+    shape, *strides = (numbers[i : i + loops] for i in range(0, len(numbers), loops))
+    shape[layout.outer - layout.across] *= layout.width
+    inputs = len(addresses) - len(graph.outputs)
+    nodes = [graph.nodes[n] for n in (*range(inputs), *graph.outputs)]
+    arrays = [
+        view(address, node.dtype, [n if s else 1 for n, s in zip(shape, steps, strict=True)], steps)
+        for address, node, steps in zip(addresses, nodes, strides, strict=True)
+    ]
+
+    def run():
+        values = arrays[:inputs]
+        for node in graph.nodes[inputs:]:
+            values.append(_evaluate(node, [values[n] for n in node.operands], shape))
+        for array, n in zip(arrays[inputs:], graph.outputs, strict=True):
+            array[...] = values[n]
+
+    return run
+
+
+def _evaluate(node, operands, shape):
+    if node.op == "constant":
+        return node.dtype.type(node.value)
+    if node.op == "position":
+        return np.arange(1, shape[-1] + 1, dtype=node.dtype)
+    if node.op == "astype":
+        return operands[0].astype(node.dtype)
+    if node.op in REDUCTIONS:
+        vectors = np.broadcast_to(operands[0], shape).astype(np.float64, order="C")
+        return getattr(vectors, node.op)(axis=-1, keepdims=True).astype(node.dtype)
+    return getattr(np, node.op)(*operands)

@@ -1,0 +1,149 @@
+"""Kernels against NumPy, on shapes that reach every way of laying out the threads."""
+
+import cupy
+import numpy as np
+import pytest
+
+import shallows as sh
+from shallows.backend import graph
+from shallows_cupy import kernels
+
+DTYPES = ["float32", "float64"]
+
+
+def softmax(xp, n, *, axis):
+    e = xp.exp(n - xp.max(n, axis=axis, keepdims=True))
+    return e / xp.sum(e, axis=axis, keepdims=True)
+
+
+def product_and_totals(xp, a, b, *, axis):
+    product = a * b
+    along = {"axis": axis, "keepdims": True}
+    return product, xp.sum(product, **along) / 2, xp.min(a, **along)
+
+
+def affine(xp, z, gain, bias):
+    return z * gain + bias
+
+
+@pytest.fixture
+def check(backend):
+    """Run a formula as a kernel, on `view` of each array, and compare it with NumPy in long doubles."""
+
+    def check(formula, *hosts, view=lambda array: array, **settings):
+        arrays = [view(cupy.asarray(host)) for host in hosts]
+        assert kernels.prepare(formula, settings, *arrays), "the formula did not become a kernel"
+        results = backend.fuse(formula)(*arrays, **settings)
+        expected = formula(np, *(view(host).astype(np.longdouble) for host in hosts), **settings)
+        if not isinstance(expected, tuple):
+            results, expected = (results,), (expected,)
+        for result, wanted in zip(results, expected, strict=True):
+            assert result.shape == wanted.shape
+            np.testing.assert_allclose(result.get(), wanted, rtol=16 * np.finfo(hosts[0].dtype).eps)
+
+    return check
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize(
+    ("shape", "axis"),
+    [
+        *(((37, length), -1) for length in (1, 2, 3, 10, 33, 64, 1000)),
+        *(((length, 36), 0) for length in (1, 2, 10, 33, 1000)),
+        *(((3, length), -1) for length in (4097, 16384, 40_001, 70_000)),
+        ((10, 1001), 0),
+        ((2001, 7), 0),
+        ((20_000, 3), 0),
+        ((3000, 8), 0),
+        ((3, 10, 44), 1),
+        ((2, 3, 5, 6), 2),
+    ],
+)
+def test_reductions_of_any_length_along_any_axis(check, rng, shape, axis, dtype):
+    a, b = rng.uniform(1, 2, (2, *shape)).astype(dtype)
+    check(softmax, a, axis=axis)
+    check(product_and_totals, a, b, axis=axis)
+
+
+@pytest.mark.parametrize(("shape", "axis"), [((60_000, 10), 1), ((10, 60_000), 0), ((600, 900), 1)])
+def test_arrays_large_enough_for_several_packs_a_thread(check, rng, shape, axis):
+    a = rng.uniform(1, 2, shape).astype("float32")
+    check(softmax, a, axis=axis)
+    check(affine, a, a, a[:, :1])
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize(
+    "view",
+    [lambda a: a[:, 1:-3], lambda a: a[:, :-1], lambda a: a[::-1, ::-2], lambda a: a.T],
+    ids=["unaligned", "odd", "backwards", "transposed"],
+)
+def test_views_are_read_where_they_lie(check, rng, view, dtype):
+    a, b = rng.uniform(1, 2, (2, 12, 72)).astype(dtype)
+    check(affine, a, b, a, view=view)
+    for axis in 0, 1:
+        check(product_and_totals, a, b, view=view, axis=axis)
+
+
+@pytest.mark.parametrize("shape", [(), (5, 1, 1), (6, 1), (8,), (5, 1, 8)])
+def test_operands_broadcast(check, rng, shape):
+    a, b = rng.uniform(1, 2, (5, 6, 8)), np.asarray(rng.uniform(1, 2, shape))
+    check(affine, a, b, b)
+    for axis in -1, -2:
+        check(product_and_totals, a, b, axis=axis)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_every_operation_of_the_graph_has_a_spelling(check, rng, dtype):
+    def everything(xp, a, b):
+        tests = [getattr(xp, op)(xp.floor(4 * a), xp.floor(4 * b)) for op in graph.COMPARISONS]
+        tests += [tests[1] & tests[3], tests[0] | tests[2], ~tests[0]]
+        return (
+            *(getattr(xp, op)(a) for op in graph.UNARY),
+            *(getattr(xp, op)(a, b) for op in graph.BINARY),
+            *(xp.where(test, a, -xp.inf) for test in tests),
+        )
+
+    check(everything, *rng.uniform(0.1, 0.9, (2, 64)).astype(dtype))
+
+
+def test_a_long_float32_sum_does_not_drift(check):
+    ones, tenths = np.ones((1, 1), "float32"), np.full((1, 300_000), 0.1, "float32")
+    check(product_and_totals, tenths, ones, axis=-1)
+
+
+def test_work_goes_to_the_current_stream(rng):
+    n = rng.normal(size=(2000, 200))
+    with cupy.cuda.Stream(non_blocking=True):
+        result = sh.tansig(cupy.asarray(n) * 2).get()
+    np.testing.assert_allclose(result, np.tanh(n * 2), rtol=1e-14)
+
+
+def test_work_stays_on_the_device_of_its_input():
+    if cupy.cuda.runtime.getDeviceCount() < 2:
+        pytest.skip("there is one GPU")
+    second = sh.get_backend("cupy:1")
+    a = second.asarray(np.eye(3)[None])
+    results = [
+        sh.logsig(a),
+        second.fuse(affine)(a, a, a),
+        second.matmul(a, a),
+        second.gram(a),
+        *second.solve_spd(a, a),
+        *second.inverse_root(a),
+    ]
+    assert {result.device.id for result in results} == {1}
+    assert cupy.cuda.runtime.getDevice() == 0
+
+
+def test_indices_past_32_bits(backend):
+    memory = cupy.cuda.runtime.getDeviceProperties(backend.device.id)["totalGlobalMem"]
+    if memory < 40 << 30:
+        pytest.skip("it takes a card of 40 GB")
+    n = cupy.zeros(2**31 + 8, "float32")
+    n[-1] = 1
+    assert sh.poslin(n)[-2:].tolist() == [0, 1]
+    assert sh.compet(n)[-2:].tolist() == [0, 1]
+    assert sh.compet(n.reshape(2, -1))[:, -2:].tolist() == [[1, 0], [0, 1]]
+    del n
+    cupy.get_default_memory_pool().free_all_blocks()
