@@ -1,0 +1,129 @@
+"""The classifier."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import ClassifierMixin
+from sklearn.metrics import accuracy_score
+from sklearn.utils import column_or_1d
+from sklearn.utils.class_weight import compute_sample_weight
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.multiclass import check_classification_targets, is_multilabel, unique_labels
+
+from shallows.backend import Array, backend_of
+from shallows.sklearn.base import MLP
+from shallows.sklearn.data import Samples, device_of, on_host
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class MLPClassifier(ClassifierMixin, MLP):  # type: ignore[misc]
+    """A classifier."""
+
+    class_weight: dict[Any, float] | list[dict[int, float]] | str | None = None
+
+    @available_if(MLP._streams)  # type: ignore[untyped-decorator]
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None, classes: Any = None) -> Self:
+        """Train for one epoch on these rows, going on from the last call. The default is Adam.
+
+        The first call must give `classes`: every label that will ever come.
+        """
+        if classes is None and not hasattr(self, "classes_"):
+            raise ValueError("classes must be passed on the first call to partial_fit.")
+        if self.class_weight == "balanced":
+            raise ValueError(
+                "One batch cannot say what class_weight='balanced' is. Give the weights as a dict."
+            )
+        classes = self.classes_ if classes is None else unique_labels(on_host(classes))
+        return self._partial_fit(X, y, sample_weight, classes=classes)
+
+    def predict(self, X: Any) -> Array:
+        """Return the likeliest class, or 0 or 1 for each label. Text labels are on the host."""
+        labels = self._decided(on_host(self._outputs(X)))
+        labels = labels if self._is_multilabel else self.classes_[labels]
+        device = device_of(X)
+        return device.asarray(labels) if device and labels.dtype.kind in "biuf" else labels
+
+    def predict_proba(self, X: Any) -> Array:
+        """Return the probabilities, samples by `classes_`."""
+        p = self._outputs(X)
+        if p.ndim == 2:
+            return p
+        backend = backend_of(p)
+        assert backend is not None
+        with backend.running():
+            return backend.xp.stack([1 - p, p], axis=1)
+
+    def predict_log_proba(self, X: Any) -> Array:
+        """Return the logarithms of the probabilities."""
+        p = self.predict_proba(X)
+        backend = backend_of(p)
+        assert backend is not None
+        with backend.running():
+            return backend.xp.log(p)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the share of the samples whose labels are all right."""
+        predicted = on_host(self.predict(X))
+        return float(accuracy_score(on_host(y), predicted, sample_weight=on_host(sample_weight)))
+
+    @property
+    def _is_multilabel(self) -> bool:
+        return self.out_activation_ == "logistic" and self.n_outputs_ > 1
+
+    def _coded(self, samples: Samples, *, first: bool, classes: Any = None) -> Samples:
+        y = samples.y
+        if y.shape[1:] == (1,):
+            y = column_or_1d(y, warn=True)
+        check_classification_targets(y)
+        if y.ndim == 2 and not is_multilabel(y):
+            raise ValueError(
+                "y has several columns, which must then hold only 0 and 1. For several outputs of "
+                "many classes each, use MultiOutputClassifier."
+            )
+        found = unique_labels(y)
+        classes = found if classes is None else classes
+        if first:
+            self._set_classes(classes, multilabel=y.ndim == 2)
+        if not np.array_equal(classes, self.classes_) or not np.isin(found, classes).all():
+            raise ValueError(
+                f"y and classes have the labels {np.union1d(found, classes)}, but this network's "
+                f"classes are {self.classes_}, and further training cannot change them."
+            )
+
+        samples = samples._replace(y=y).counted()
+        if self.class_weight is not None:
+            weight = compute_sample_weight(self.class_weight, samples.y)
+            samples = samples._replace(
+                weight=weight * (1 if samples.weight is None else samples.weight)
+            )
+        return samples._replace(
+            y=(samples.y == 1) if y.ndim == 2 else np.searchsorted(classes, samples.y)
+        )
+
+    def _set_classes(self, classes: NDArray[Any], *, multilabel: bool) -> None:
+        if len(classes) < 2:
+            raise ValueError(f"There is only one class, {classes}; a classifier needs two or more.")
+        self.classes_ = classes
+        self.n_outputs_ = len(classes) if multilabel or len(classes) > 2 else 1
+        self.out_activation_ = "logistic" if multilabel or len(classes) == 2 else "softmax"
+
+    def _decided(self, outputs: NDArray[Any]) -> NDArray[np.intp]:
+        if self.out_activation_ == "softmax":
+            return np.asarray(outputs.argmax(axis=1))
+        return (outputs > 0.5).astype(np.intp)
+
+    def _score_outputs(self, y: NDArray[Any], outputs: NDArray[Any], weight: Any) -> float:
+        return float(accuracy_score(y, self._decided(outputs), sample_weight=weight))
+
+    def _loss(self) -> tuple[str, float, float]:
+        terms = self.n_outputs_ if self._is_multilabel else 1
+        return "crossentropy", terms, terms
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags

@@ -1,0 +1,55 @@
+"""The regressor."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import RegressorMixin
+from sklearn.metrics import r2_score
+from sklearn.utils import check_array, column_or_1d
+from sklearn.utils.metaestimators import available_if
+
+from shallows.backend import Array
+from shallows.sklearn.arguments import one_of
+from shallows.sklearn.base import MLP
+from shallows.sklearn.data import Samples, on_host
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class MLPRegressor(RegressorMixin, MLP):  # type: ignore[misc]
+    """A regressor."""
+
+    loss: str = "squared_error"
+
+    @available_if(MLP._streams)  # type: ignore[untyped-decorator]
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Train for one epoch on these rows, going on from the last call. The default is Adam."""
+        return self._partial_fit(X, y, sample_weight)
+
+    def predict(self, X: Any, return_std: bool = False) -> Array:
+        """Return the predictions and, if `return_std`, the standard deviations of their errors."""
+        return self._outputs(X, return_std=True) if return_std else self._outputs(X)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return R², averaged over the outputs."""
+        return self._score_outputs(on_host(y), on_host(self.predict(X)), on_host(sample_weight))
+
+    def _coded(self, samples: Samples, *, first: bool) -> Samples:
+        y = check_array(samples.y, ensure_2d=False, dtype=np.float64, input_name="y")
+        if y.shape[1:] == (1,):
+            y = column_or_1d(y, warn=True)
+        if first:
+            self.n_outputs_, self.out_activation_ = y[0].size, "identity"
+        return samples._replace(y=y).counted()
+
+    def _score_outputs(self, y: NDArray[Any], outputs: NDArray[Any], weight: Any) -> float:
+        return float(r2_score(y, outputs, sample_weight=weight))
+
+    def _loss(self) -> tuple[str, float, float]:
+        one_of("loss", self.loss, ("squared_error", "huber"))
+        if self.loss == "huber":
+            return "huber", self.n_outputs_, 1.0
+        return "mse", self.n_outputs_ / 2, 0.5
