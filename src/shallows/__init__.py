@@ -9,7 +9,7 @@ from shallows.backend import (
     register_backend,
     use_backend,
 )
-from shallows.network import Ensemble, Network, Scaling
+from shallows.network import Ensemble, Network, Scaling, load
 from shallows.training import StopReason, TrainingRecord, train
 from shallows.transfer import (
     TransferFunction,
@@ -56,6 +56,7 @@ __all__ = [
     "hardlim",
     "hardlims",
     "leaky_relu",
+    "load",
     "log_softmax",
     "logsig",
     "netinv",

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import os
 import secrets
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from shallows.arguments import whole_number
 from shallows.backend import Array, Backend, BackendError, get_backend
+from shallows.network import file
 from shallows.network.architecture import Architecture
 from shallows.network.layer import Layer
 from shallows.network.model import Model
+from shallows.network.partitions import is_partitioned, map_rows, worker_backend
 from shallows.network.predictor import Predictor
 from shallows.network.samples import input_rows
 from shallows.network.scaling import Scaling
@@ -140,13 +144,11 @@ class Network:
         Returns
         -------
         array
-            Samples by outputs, or 1-D if the network was trained on 1-D target values. It is on
-            the host if `x` is, and float32 only if both `x` and the network are.
+            Samples by outputs, or 1-D if the network was trained on 1-D target values. It is
+            the kind of array that `x` is, and float32 only if both `x` and the network are.
         """
-        x = input_rows(x, self._model, self._backend)
-        with self._backend.running():
-            y = self._on_device().outputs(x)
-            return y[:, 0] if self._model.flat_output else y
+        y = self._compute(Predictor.outputs, x)
+        return y[:, 0] if self._model.flat_output else y
 
     __call__ = predict
 
@@ -160,9 +162,14 @@ class Network:
         >>> net.jacobian([0.5, 0.5])
         array([[[3., 4.]]])
         """
-        x = input_rows(x, self._model, self._backend)
-        with self._backend.running():
-            return self._on_device().jacobian(x)
+        return self._compute(Predictor.jacobian, x)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the network to one safetensors file, which `load` opens on any backend.
+
+        A file that is already at `path` stays whole until the new one is.
+        """
+        file.write(path, self._model, is_ensemble=self.is_ensemble)
 
     def to(self, backend: str | Backend) -> Self:
         """Return a copy of the network on another backend or device."""
@@ -192,10 +199,22 @@ class Network:
         except BackendError:  # Pickled on a machine with a GPU, opened on one without.
             self._backend = get_backend()
 
-    def _on_device(self) -> Predictor:
-        if self._predictor is None:
-            self._predictor = Predictor(self._model, self._backend)
-        return self._predictor
+    def _compute(self, method: Callable[[Predictor, Array], Array], x: Any) -> Array:
+        x = input_rows(x, self._model, self._backend)
+        if is_partitioned(x):
+            return map_rows(partial(_on_worker, method, self._model, self._backend.name), x)
+        with self._backend.running():
+            if self._predictor is None:
+                self._predictor = Predictor(self._model, self._backend)
+            return method(self._predictor, x)
+
+
+def _on_worker(
+    method: Callable[[Predictor, Array], Array], model: Model, name: str, partition: Array
+) -> Array:
+    backend = worker_backend(partition, name)
+    with backend.running():
+        return method(Predictor(model, backend), partition)
 
 
 def new_model(

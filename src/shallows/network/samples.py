@@ -9,6 +9,7 @@ import numpy as np
 from shallows.backend import Array, Backend
 from shallows.backend.intake import real_array
 from shallows.network.model import Model
+from shallows.network.partitions import in_whole_rows, is_partitioned
 
 
 def column_names(x: Any) -> tuple[str, ...] | None:
@@ -18,7 +19,9 @@ def column_names(x: Any) -> tuple[str, ...] | None:
 
 
 def usable_array(data: Any, name: str, backend: Backend) -> Array:
-    """Return `data` as a NumPy array or one of `backend`, and refuse any other backend's."""
+    """Return `data` as an array of NumPy, Dask or `backend`, and refuse any other backend's."""
+    if is_partitioned(data):
+        return in_whole_rows(data, name)
     array, owner = real_array(data, name)
     if owner is None or isinstance(array, np.ndarray | backend.array_type):
         return array

@@ -122,6 +122,8 @@ class Trainer(ABC, Generic[S]):
     regularises: ClassVar[bool] = False
     """Whether the method sets its own penalty: it needs no validation, and its last weights win."""
     uses_derivatives: ClassVar[bool] = True
+    batch_size: int | None = None
+    """How many rows a step sees; None for all."""
 
     @property
     @abstractmethod

@@ -33,7 +33,6 @@ class FirstOrder(Trainer[FirstOrderState]):
     """A method that is one elementwise formula, with coefficients that change from step to step."""
 
     learning_rate: float | Schedule
-    batch_size: int | None
     moments: ClassVar[int]
     """How many arrays, shaped like the weights, the formula carries from step to step."""
     update: ClassVar[Formula]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -68,7 +68,7 @@ class LevenbergMarquardt(Trainer[DampedState]):
     geodesic: bool | None = None
 
     name = "lm"
-    patience = 20
+    patience: ClassVar[int | None] = 20
     min_gradient = 1e-7
 
     def __post_init__(self) -> None:

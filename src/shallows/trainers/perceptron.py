@@ -36,6 +36,7 @@ class Perceptron(Trainer[State]):
     learning_rate: float = 1.0
 
     name = "perceptron"
+    batch_size = 1
     patience = 50
     min_gradient = 0.0
     uses_derivatives = False

@@ -12,24 +12,33 @@ _AFFORDABLE_EPOCH = 2e10
 """The most operations that "auto" lets an epoch of Levenberg-Marquardt take, over all members."""
 
 
-def choose_trainer(trainer: str | Trainer[Any], model: Model, rows: int) -> Trainer[Any]:
+def choose_trainer(
+    trainer: str | Trainer[Any], model: Model, rows: int, *, partitioned: bool = False
+) -> Trainer[Any]:
     """Return the trainer that was asked for, or one that suits the problem, if it can serve."""
     if isinstance(trainer, str):
-        trainer = _look_up(_suited_to(model, rows) if trainer == "auto" else trainer)
+        trainer = _look_up(_suited_to(model, rows, partitioned) if trainer == "auto" else trainer)
     if not isinstance(trainer, Trainer):
         raise TypeError(
             f"trainer must be a name, or an object such as trainers.Adam(); got {trainer!r}."
+        )
+    if partitioned and trainer.batch_size is not None:
+        raise ValueError(
+            f"{trainer.name!r} steps through mini-batches, which a Dask array cannot serve. Use a "
+            "full-batch trainer such as 'lm', 'br' or 'lbfgs', or arrays that are in memory."
         )
     if trainer.uses_derivatives:
         _require_slopes(model.architecture, trainer.name)
     return trainer
 
 
-def _suited_to(model: Model, rows: int) -> str:
+def _suited_to(model: Model, rows: int, partitioned: bool) -> str:
     architecture = model.architecture
     if len(architecture.transfers) == 1 and not architecture.transfers[0].differentiable:
         return "perceptron"
     weights, residuals = architecture.weight_count, rows * architecture.sizes[-1]
+    if partitioned:  # Workers share the sums over rows, but the system is solved in one place.
+        return "lm" if model.members * weights**3 <= _AFFORDABLE_EPOCH / 10 else "lbfgs"
     order = min(weights, residuals)
     epoch = model.members * order * (weights * min(residuals, max(weights, 2 * rows)) + order**2)
     # Every member's Jacobian also has to be written, which is what counts when rows are few.

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from shallows.backend import Array, Backend, Namespace
 from shallows.network import Architecture
 from shallows.network.passes import product
+from shallows.training.cluster import ScaledPartitions
 from shallows.training.measures import Measures
 from shallows.training.scaled import Batch, ScaledRows
 
@@ -24,7 +25,9 @@ _WRITE_COST = 60
 """About how many operations of a matrix product it takes to write one number and read it back."""
 
 
-def gauss_newton(measures: Measures, rows: ScaledRows, arrays: tuple[Array, ...]) -> Array:
+def gauss_newton(
+    measures: Measures, rows: ScaledRows | ScaledPartitions, arrays: tuple[Array, ...]
+) -> Array:
     """Return the loss's Gauss-Newton matrices, members by weights by weights."""
     backend, architecture = rows.backend, measures.architecture
     by_layers, numbers = _plan(architecture)

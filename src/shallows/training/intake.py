@@ -10,7 +10,9 @@ import numpy as np
 
 from shallows.backend import Array, Backend, Namespace
 from shallows.network import Model
+from shallows.network.partitions import is_partitioned
 from shallows.network.samples import input_rows, usable_array
+from shallows.training.cluster import Partitions
 from shallows.training.losses import CrossEntropy, Loss
 from shallows.training.rows import Block, Rows
 
@@ -24,7 +26,7 @@ def checked_rows(
     weight: Any = None,
     *,
     role: str = "",
-) -> Rows:
+) -> Rows | Partitions:
     """Return `x`, `y` and their weights as `Rows`. Errors put `role` before the arrays' names."""
     x = input_rows(x, model, backend, f"{role}x")
     count, outputs = x.shape[0], model.architecture.sizes[-1]
@@ -55,12 +57,20 @@ def checked_rows(
                 f"sample_weight has shape {tuple(weight.shape)}, but needs one number for each of "
                 f"the {count} rows."
             )
-        weight = backend.asarray(weight[:, None])
+        weight = weight[:, None]
 
-    data = Block(backend.asarray(x), backend.asarray(y), weight)
-    rows = Rows(backend, data, classes=outputs if is_classes else None)
+    rows = _placed(backend, Block(x, y, weight), classes=outputs if is_classes else None)
     rows.survey(partial(_check_values, loss=loss, role=role))
     return rows
+
+
+def _placed(backend: Backend, data: Block, classes: int | None) -> Rows | Partitions:
+    if is_partitioned(data.x):
+        return Partitions.of(backend, data, classes)
+    if any(map(is_partitioned, data)):
+        raise TypeError("y or sample_weight is a Dask array, so x must be one too.")
+    arrays = (backend.asarray(array) for array in data if array is not None)
+    return Rows(backend, Block(*arrays), classes)
 
 
 def _check_values(rows: Rows, loss: Loss, role: str) -> None:

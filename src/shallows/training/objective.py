@@ -13,6 +13,7 @@ from shallows.backend import Array, Backend, Formula, Namespace, Step
 from shallows.network.architecture import join
 from shallows.trainers.base import Curvature, Numbers, Point
 from shallows.trainers.members import dot
+from shallows.training.cluster import ScaledPartitions
 from shallows.training.curvature import ResidualSpace, WeightSpace
 from shallows.training.gauss_newton import gauss_newton, jacobian
 from shallows.training.measures import Measures
@@ -26,7 +27,11 @@ class Objective:
     """The `shallows.trainers.base.Objective` of a network on its rows."""
 
     def __init__(
-        self, measures: Measures, data: ScaledRows, weight_decay: float = 0.0, seed: int = 0
+        self,
+        measures: Measures,
+        data: ScaledRows | ScaledPartitions,
+        weight_decay: float = 0.0,
+        seed: int = 0,
     ) -> None:
         self.backend = data.backend
         self.architecture = measures.architecture
@@ -84,6 +89,7 @@ class Objective:
         backend, arrays = self.backend, self._split(weights)
         if not self._is_dual:
             return WeightSpace(backend, gauss_newton(self.measures, self.data, arrays))
+        assert isinstance(self.data, ScaledRows)
         batches = self.data.batches(self.rows)
         parts = [jacobian(self.measures, backend, batch, *arrays) for batch in batches]
         return ResidualSpace.of(backend, backend.xp.concat(parts, axis=2))
@@ -97,6 +103,7 @@ class Objective:
         epoch: int | None,
     ) -> tuple[Point, tuple[Array, ...]]:
         backend, xp = self.backend, self.backend.xp
+        assert isinstance(self.data, ScaledRows)
         if update not in self._replays:
             step = partial(_step, backend, self.measures, update, self.weight_decay)
             self._replays[update] = backend.replay(step)
@@ -124,7 +131,8 @@ class Objective:
     def _is_dual(self) -> bool:
         # A small system is quick either way, and is solved more exactly among the weights.
         weights = self.architecture.weight_count
-        return weights > 100 and self._residuals < weights / math.sqrt(2)
+        is_smaller = weights > 100 and self._residuals < weights / math.sqrt(2)
+        return is_smaller and isinstance(self.data, ScaledRows)  # It needs all rows in one place.
 
     def _split(self, weights: Array) -> tuple[Array, ...]:
         return self.architecture.split(self.backend.xp, weights)

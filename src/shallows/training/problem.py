@@ -13,6 +13,7 @@ from shallows.network import Model
 from shallows.network.samples import column_names
 from shallows.trainers import Trainer
 from shallows.training.choice import choose_trainer
+from shallows.training.cluster import Partitions, ScaledPartitions
 from shallows.training.intake import checked_rows
 from shallows.training.losses import choose_loss
 from shallows.training.measures import Measures
@@ -54,11 +55,11 @@ def pose(
     output = model.architecture.transfers[-1]
     criterion = choose_loss(loss, output, mapped=not model.output_scaling.is_identity)
     rows = checked_rows(model, backend, criterion, x, y, sample_weight)
-    trainer = choose_trainer(trainer, model, len(rows))
+    trainer = choose_trainer(trainer, model, len(rows), partitioned=isinstance(rows, Partitions))
     is_flat = np.ndim(y) == 1 and not rows.classes
     model = replace(model, columns=model.columns or column_names(x), flat_output=is_flat)
 
-    held: Rows | None = None
+    held: Rows | Partitions | None = None
     if isinstance(validation, tuple | list) and len(validation) == 2:
         held = checked_rows(model, backend, criterion, *validation, role="validation ")
     elif isinstance(validation, str) and validation == "auto":
@@ -84,7 +85,12 @@ def pose(
 
     measures = Measures(model.architecture, criterion)
     terms = model.architecture.sizes[-1] if criterion.averages_outputs else 1
-    training, *others = (ScaledRows(side, model, *total, terms) for side, total in totals.items())
+    training, *others = (
+        ScaledRows(side, model, *total, terms)
+        if isinstance(side, Rows)
+        else ScaledPartitions(side, model, *total, terms)
+        for side, total in totals.items()
+    )
     return Problem(
         model,
         trainer,
@@ -93,7 +99,7 @@ def pose(
     )
 
 
-def _split(rows: Rows, fraction: float, seed: int) -> tuple[Rows, Rows]:
+def _split(rows: Rows | Partitions, fraction: float, seed: int) -> tuple[Rows | Partitions, ...]:
     """Return the training side and the validation side."""
     held = max(1, round(fraction * len(rows)))
     if held >= len(rows):

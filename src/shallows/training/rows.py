@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
 from shallows.backend import Array, Backend
 from shallows.training.order import RowNumbers, Split, in_order
@@ -17,7 +17,14 @@ class Block(NamedTuple):
 
     x: Array
     y: Array
-    weight: Array | None
+    weight: Array | None = None
+
+
+class Surveyed(Protocol):
+    """Rows that are in memory, or in partitions on other machines."""
+
+    def survey(self, job: Callable[[Rows], T]) -> list[T]:
+        """Return what `job` finds in each part of the rows. It must return host data."""
 
 
 @dataclass(frozen=True, eq=False)

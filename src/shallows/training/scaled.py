@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterator
-from functools import reduce
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -13,7 +12,7 @@ from shallows.backend import Array, Backend
 from shallows.network import Model
 from shallows.network.scaling import scale
 from shallows.training.order import in_order, in_whole_batches, shuffled
-from shallows.training.rows import Block, Rows
+from shallows.training.rows import Block, Rows, Surveyed
 
 _BATCHES_A_BLOCK = 32
 """Enough steps to be worth a replay's setting up, even where the rows are wide."""
@@ -31,7 +30,15 @@ Measure: TypeAlias = Callable[..., tuple[Array, ...]]
 """``measure(backend, batch, *arrays)`` returns arrays that add up over batches."""
 
 
-def weigh(rows: Rows) -> tuple[int, float]:
+def add_up(parts: Iterable[tuple[Array, ...]]) -> tuple[Array, ...]:
+    """Add tuples of arrays item by item. An empty tuple stands for a sum over no rows."""
+    total: tuple[Array, ...] = ()
+    for part in parts:
+        total = tuple(map(operator.add, total, part)) if total and part else total or part
+    return total
+
+
+def weigh(rows: Surveyed) -> tuple[int, float]:
     """Return how many rows count, and their total weight."""
     counts, weights = zip(*rows.survey(_weigh_part), strict=True)
     return sum(counts), sum(weights)
@@ -72,8 +79,7 @@ class ScaledRows:
 
     def total(self, measure: Measure, size: int, *arrays: Array) -> tuple[Array, ...]:
         """Add up `measure` over batches of at most `size` rows."""
-        parts = (measure(self.backend, batch, *arrays) for batch in self.batches(size))
-        return reduce(lambda a, b: tuple(map(operator.add, a, b)), parts)
+        return add_up(measure(self.backend, batch, *arrays) for batch in self.batches(size))
 
     def batches(self, size: int) -> Iterator[Batch]:
         """Yield every row in order, in batches of at most `size` that are about equal."""

@@ -13,7 +13,7 @@ from shallows.backend import Array
 from shallows.network import Model, Scaling
 from shallows.trainers.base import Mask, Numbers
 from shallows.training.losses import Huber, Loss
-from shallows.training.rows import Rows
+from shallows.training.rows import Rows, Surveyed
 from shallows.transfer import purelin
 
 _FARTHEST_INPUT = 5.0
@@ -22,7 +22,7 @@ _MARGIN = 0.1
 """The part of a bounded output's range that the targets leave free at each end."""
 
 
-def fit_scaling(model: Model, rows: Rows, loss: Loss) -> Model:
+def fit_scaling(model: Model, rows: Surveyed, loss: Loss) -> Model:
     """Return the model with scaling that suits these rows, and with constant columns cut off."""
     x, y = _Columns(rows, "x"), _Columns(rows, "y")
     mean, deviation = x.moments()
@@ -65,7 +65,7 @@ def _target_scaling(y: _Columns, loss: Loss) -> Scaling:
 class _Columns:
     """Statistics of each column of x or y, over the rows that have any weight."""
 
-    def __init__(self, rows: Rows, name: str) -> None:
+    def __init__(self, rows: Surveyed, name: str) -> None:
         self._rows, self._name = rows, name
         lows, highs = np.stack(rows.survey(partial(_extremes, name=name)), axis=1)
         self.low, self.high = lows.min(axis=0), highs.max(axis=0)
@@ -87,8 +87,8 @@ class _Columns:
 
     def holds_only(self, one: float, other: float) -> Mask:
         """Say which columns hold no values but these two."""
-        job = partial(_count_others, name=self._name, one=one, other=other)
-        return np.asarray(np.sum(self._rows.survey(job), axis=0) == 0)
+        job = partial(_has_others, name=self._name, one=one, other=other)
+        return ~np.array([block for part in self._rows.survey(job) for block in part]).any(axis=0)
 
     def scaling(self, origin: Numbers, spread: Numbers, *, to: float = 0.0) -> Scaling:
         """Return the scaling that takes `origin` to `to`, and makes `spread` one unit."""
@@ -109,7 +109,9 @@ def _values(rows: Rows, name: str) -> Iterator[tuple[Array, Array]]:
 def _extremes(rows: Rows, name: str) -> Numbers:
     """Return the lowest values and the highest."""
     backend, xp = rows.backend, rows.backend.xp
-    low, high = math.inf, -math.inf
+    columns = rows.data.x.shape[1] if name == "x" else rows.classes or rows.data.y.shape[1]
+    low = xp.full(columns, math.inf, dtype=xp.float64, device=backend.device)
+    high = -low
     for values, weight in _values(rows, name):
         low = xp.minimum(xp.min(xp.where(weight > 0, values, math.inf), axis=0), low)
         high = xp.maximum(xp.max(xp.where(weight > 0, values, -math.inf), axis=0), high)
@@ -127,10 +129,9 @@ def _power_sums(rows: Rows, name: str, centre: Numbers, unit: Numbers, limit: fl
     return backend.to_numpy(sums)
 
 
-def _count_others(rows: Rows, name: str, one: float, other: float) -> Numbers:
+def _has_others(rows: Rows, name: str, one: float, other: float) -> list[Mask]:
     xp = rows.backend.xp
-    counts = sum(
-        xp.count_nonzero((values != one) & (values != other) & (weight > 0), axis=0)
+    return [
+        rows.backend.to_numpy(xp.any((values != one) & (values != other) & (weight > 0), axis=0))
         for values, weight in _values(rows, name)
-    )
-    return rows.backend.to_numpy(counts)
+    ]

@@ -7,7 +7,7 @@ from difflib import get_close_matches
 from shallows.transfer import peaks, piecewise, rectifiers, sigmoids, vectors
 from shallows.transfer.function import TransferFunction
 
-_BUILT_IN = {
+BUILT_IN = {
     f.name: f
     for family in (peaks, piecewise, rectifiers, sigmoids, vectors)
     for f in vars(family).values()
@@ -19,7 +19,7 @@ _BUILT_IN = {
     "logistic": sigmoids.logsig,
     "identity": piecewise.purelin,
 }
-_known = dict(_BUILT_IN)
+_known = dict(BUILT_IN)
 
 
 def transfer_function(name: str | TransferFunction) -> TransferFunction:
@@ -61,7 +61,7 @@ def register_transfer(f: TransferFunction) -> TransferFunction:
     """
     if not isinstance(f, TransferFunction):
         raise TypeError(f"Expected a TransferFunction(name, formula, derivative); got {f!r}.")
-    if f.name in _BUILT_IN:
+    if f.name in BUILT_IN:
         raise ValueError(f"{f.name!r} is a built-in transfer function. Give yours another name.")
     _known[f.name] = f
     return f

@@ -1,0 +1,161 @@
+"""The file that a network is saved in: safetensors, with a JSON description in its metadata."""
+
+from __future__ import annotations
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+from numpy.typing import NDArray
+
+from shallows.arguments import whole_number
+from shallows.files import replacing
+from shallows.network.architecture import Architecture
+from shallows.network.model import Model
+from shallows.network.scaling import Scaling
+from shallows.transfer import TransferFunction, transfer_function
+from shallows.transfer.names import BUILT_IN
+
+FORMAT_VERSION = 1
+
+_PROBE = (-2.5, -0.75, 0.25, 0.625, 3.0)
+"""Net inputs whose outputs are stored, to tell a function from another of the same name."""
+
+
+def write(path: str | os.PathLike[str], model: Model, *, is_ensemble: bool) -> None:
+    """Save a model. The file at `path` is replaced only once the new one is whole."""
+    description = {
+        "version": FORMAT_VERSION,
+        "ensemble": is_ensemble,
+        "sizes": model.architecture.sizes,
+        "transfer": [_describe(f) for f in model.architecture.transfers],
+        "columns": model.columns,
+        "flat_output": model.flat_output,
+        "awaits_scaling": model.awaits_scaling,
+        "seed": model.seed,
+    }
+    arrays = {
+        "weights": model.weights,
+        "input_offset": model.input_scaling.offset,
+        "input_gain": model.input_scaling.gain,
+        "output_offset": model.output_scaling.offset,
+        "output_gain": model.output_scaling.gain,
+    }
+    arrays = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
+    with replacing(path) as draft:
+        draft.write_bytes(safetensors.numpy.save(arrays, {"shallows": json.dumps(description)}))
+
+
+def read(path: str | os.PathLike[str]) -> tuple[Model, bool]:
+    """Return the model in a file, and whether it is an ensemble's."""
+    Path(path).open("rb").close()  # Python's errors for a missing file name it.
+    try:
+        with safetensors.safe_open(path, framework="numpy") as file:
+            return _parse(file)
+    except safetensors.SafetensorError as error:
+        raise ValueError(
+            f"{path} is cut short, or was not saved by shallows ({error}). "
+            "For a .mat file, use shallows.matlab.load."
+        ) from error
+    except KeyError as error:
+        raise ValueError(f"Cannot load {path}: its description lacks {error}.") from error
+    except (TypeError, ValueError, OverflowError, RecursionError) as error:
+        raise ValueError(f"Cannot load {path}: {error}") from error
+
+
+def _parse(file: Any) -> tuple[Model, bool]:
+    metadata = file.metadata() or {}
+    if "shallows" not in metadata:
+        raise ValueError("it is a safetensors file, but was not saved by shallows.")
+    description = json.loads(metadata["shallows"])
+    if (version := whole_number("its version", description["version"])) > FORMAT_VERSION:
+        raise ValueError(
+            f"its format is version {version}, newer than the {FORMAT_VERSION} that this shallows "
+            "reads. Upgrade shallows."
+        )
+
+    def field(name: str, kind: Any) -> Any:
+        if not isinstance(description[name], kind):
+            raise ValueError(f"its {name} is {description[name]!r:.60}, which is not valid.")
+        return description[name]
+
+    architecture = Architecture.of(field("sizes", list), map(_find, field("transfer", list)))
+    inputs, outputs = architecture.sizes[0], architecture.sizes[-1]
+    columns = field("columns", list | None)
+    if columns is not None and (len(columns), {*map(type, columns)}) != (inputs, {str}):
+        raise ValueError(f"its columns are not {inputs} names.")
+    members = None if field("ensemble", bool) else 1
+    weights = _array(file, "weights", (members, architecture.weight_count), ("F32", "F64"))
+    input_scaling, output_scaling = (
+        Scaling(_array(file, f"{side}_offset", (size,)), _array(file, f"{side}_gain", (size,)))
+        for side, size in (("input", inputs), ("output", outputs))
+    )
+    model = Model(
+        architecture,
+        weights,
+        input_scaling,
+        output_scaling,
+        seed=whole_number("its seed", description["seed"], least=0),
+        awaits_scaling=field("awaits_scaling", bool),
+        columns=columns and tuple(columns),
+        flat_output=field("flat_output", bool),
+    )
+    return model, description["ensemble"]
+
+
+def _array(
+    file: Any, name: str, shape: tuple[int | None, ...], dtypes: tuple[str, ...] = ("F64",)
+) -> NDArray[Any]:
+    """Read an array, once its header shows it to be right. None in `shape` is any length."""
+    if name not in file.keys():  # noqa: SIM118 (it is no mapping)
+        raise ValueError(f"it has no array called {name}.")
+    header = file.get_slice(name)
+    found = tuple(header.get_shape())
+    fits = len(found) == len(shape) and all(
+        size > 0 and wanted in (size, None) for size, wanted in zip(found, shape, strict=True)
+    )
+    if not fits or header.get_dtype() not in dtypes:
+        raise ValueError(
+            f"its {name} is {header.get_dtype()} of shape {found}, but its description calls for "
+            f"{' or '.join(dtypes)} of shape {shape}."
+        )
+    array: NDArray[Any] = file.get_tensor(name)
+    if not np.isfinite(array).all():
+        raise ValueError(f"its {name} is not all finite.")
+    return array
+
+
+def _describe(f: TransferFunction) -> dict[str, Any]:
+    if f.name in BUILT_IN and f.with_params(**f.info("fpdefaults")) != BUILT_IN[f.name]:
+        raise ValueError(
+            f"Your own function is called {f.name!r}, so it would load as the built-in one. "
+            "Give it another name."
+        )
+    return {"name": f.name, "params": dict(f.params), "probe": _probe(f)}
+
+
+def _find(entry: dict[str, Any]) -> TransferFunction:
+    name = entry["name"]
+    try:
+        f = transfer_function(name)
+    except ValueError:
+        raise ValueError(
+            f"it uses the transfer function {name!r}, which is not built in. Define that as it was "
+            "when the file was saved, and pass it to shallows.register_transfer before loading."
+        ) from None
+    f = f.with_params(**entry["params"])
+    if not np.allclose(_probe(f), entry["probe"], rtol=1e-9, atol=1e-12):
+        raise ValueError(
+            f"the transfer function known as {name!r} gives other values than the one it was "
+            "saved with. Pass the original to shallows.register_transfer."
+        )
+    return f
+
+
+def _probe(f: TransferFunction) -> list[float]:
+    with np.errstate(all="ignore"):
+        values: list[float] = np.nan_to_num(f.value(np, np.array(_PROBE), 0)).tolist()
+    return values
