@@ -1,0 +1,84 @@
+"""The project's checks. Plain `nox` runs all that need no GPU, bar the benchmarks."""
+
+import os
+from pathlib import Path
+
+import nox
+
+nox.options.sessions = [
+    "lint",
+    "types",
+    "package",
+    "tests(numpy)",
+    "tests(array_api_strict)",
+]
+
+ROOT = Path(__file__).parent.resolve()
+PROJECT = nox.project.load_toml(ROOT / "pyproject.toml")
+
+
+def group(*names):
+    return nox.project.dependency_groups(PROJECT, *names)
+
+
+@nox.session
+@nox.parametrize(
+    "backend", [nox.param(name, id=name) for name in ("numpy", "array_api_strict", "cupy")]
+)
+def tests(session, backend):
+    """Run the one suite on a backend. If the backend cannot load, the session fails."""
+
+    def pytest(*arguments):
+        session.run("pytest", *arguments, *session.posargs, env={"SHALLOWS_BACKEND": backend})
+
+    if backend == "numpy":
+        session.install("-e", ".", *group("test"))
+        session.run("python", "-m", "pip", "uninstall", "-qy", "llvmlite")  # If it is reused.
+        pytest()
+        session.install("-e", ".[all]", *group("formats"))
+    elif backend == "array_api_strict":
+        session.install("-e", ".[sklearn,matlab,plot]", "./tests/plugin", *group("test"))
+    else:
+        cuda = os.environ.get("SHALLOWS_CUDA", "cuda13")
+        session.install("-e", f".[sklearn,matlab,plot,{cuda}]", *group("test"))
+    pytest()
+
+
+@nox.session
+def lint(session):
+    """Check the style and the formatting of all code."""
+    session.install("ruff")
+    session.run("ruff", "check")
+    session.run("ruff", "format", "--check")
+
+
+@nox.session
+def types(session):
+    """Check the source's annotations."""
+    session.install("-e", ".[all]", "mypy")
+    session.run("mypy")
+
+
+@nox.session
+def package(session):
+    """Install from a built wheel and from a git URL, and fit a network outside the checkout."""
+    folder = Path(session.create_tmp()).resolve()
+    session.install("build")
+    session.run("python", "-m", "build", "--outdir", folder, silent=True)
+    session.chdir(folder)
+    for source in str(next(folder.glob("*.whl"))), f"git+{ROOT.as_uri()}":
+        session.run("python", "-m", "pip", "uninstall", "-qy", "shallows")
+        session.install(source)
+        session.run("python", "-I", "-m", "shallows")
+        session.run("python", "-I", ROOT / "examples" / "xor.py")
+
+
+@nox.session
+def benchmarks(session):
+    """Reproduce the manual's CPU figures: all, or those named, as in `-- adam transfer`."""
+    session.install("-e", ".[all]", *group("peers"))
+    names = ["transfer", "adam", "levenberg", "latency", "threads", "cluster", "growth"]
+    for name in session.posargs or [*names, "fashion", "accuracy"]:
+        # These two variables pin OpenBLAS to slower kernels.
+        unpinned = {"OPENBLAS_CORETYPE": None, "OPENBLAS_L2_SIZE": None}
+        session.run("python", f"benchmarks/{name}.py", env=unpinned)

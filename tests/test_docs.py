@@ -1,0 +1,67 @@
+"""The manual's examples, the docstrings' and the example programs all run."""
+
+import doctest
+import importlib
+import pkgutil
+import re
+import runpy
+import shutil
+from pathlib import Path
+
+import pytest
+
+import shallows as sh
+from shallows.backend import registry
+from shallows.transfer import names
+
+pytestmark = pytest.mark.once
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+@pytest.fixture(autouse=True)
+def scratch(tmp_path, monkeypatch):
+    """Run in a folder that has the examples, and forget whatever gets registered."""
+    for extra in "sklearn", "matio", "onnx", "matplotlib", "distributed":
+        pytest.importorskip(extra)
+    importlib.import_module("matplotlib").use("agg")
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(names, "_known", dict(names._known))
+    registry.backend_names()
+    monkeypatch.setattr(registry, "_factories", dict(registry._factories))
+    yield
+    importlib.import_module("matplotlib.pyplot").close("all")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_pages_examples_run_and_its_links_lead_somewhere(page):
+    text = page.read_text(encoding="utf-8")
+    namespace = {"__name__": "__main__"}
+    for block in re.finditer(r"^```python\n(.*?)^```", text, flags=re.MULTILINE | re.DOTALL):
+        lines_before = "\n" * text.count("\n", 0, block.start(1))
+        exec(compile(lines_before + block[1], str(page), "exec"), namespace)
+    prose = re.sub(r"```.*?```|`[^`]*`", "", text, flags=re.DOTALL)
+    links = re.findall(r"\]\((?!https?:|#)([^)#]+)", prose)
+    assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def test_docstring_examples_print_what_they_say():
+    modules = pkgutil.walk_packages(sh.__path__, "shallows.")
+    results = [doctest.testmod(importlib.import_module(module.name)) for module in modules]
+    assert sum(result.attempted for result in results) > 50
+    assert sum(result.failed for result in results) == 0
+
+
+def test_the_quick_start_beats_guessing(capsys, monkeypatch):
+    monkeypatch.setattr("sys.argv", ["quickstart.py", "--backend", "numpy"])
+    runpy.run_path("examples/quickstart.py")
+    error, guessing = map(float, re.findall(r"\d+\.\d", capsys.readouterr().out.splitlines()[-1]))
+    assert error < 0.75 * guessing
+
+
+def test_only_the_sigmoid_network_learns_xor(capsys):
+    runpy.run_path("examples/xor.py")
+    learnt = [line.endswith(" 0 wrong") for line in capsys.readouterr().out.splitlines()]
+    assert learnt == [True, False, True]
