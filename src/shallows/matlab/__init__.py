@@ -1,0 +1,78 @@
+"""Opening the shallow networks that MATLAB saved. Needs the extra ``matlab``."""
+
+from __future__ import annotations
+
+import os
+
+from shallows.backend import Backend
+from shallows.matlab.conversion import to_model
+from shallows.matlab.stored import Workspace
+from shallows.network import Network
+
+__all__ = ["list_networks", "load"]
+
+
+def load(
+    path: str | os.PathLike[str], name: str | None = None, backend: str | Backend | None = None
+) -> Network:
+    """Read a trained multilayer perceptron from a MAT file, with all of its processing.
+
+    Parameters
+    ----------
+    path : str or path
+        A MAT file of version 5 to 7.3.
+    name : str, optional
+        Which network, as `list_networks` spells it. Needed only if the file has several.
+    backend : str or Backend, optional
+        See `get_backend`.
+
+    Returns
+    -------
+    Network
+        It takes the original inputs and gives MATLAB's outputs, but samples are rows: MATLAB's
+        ``net(X)`` is ``net(X.T).T`` here. Training carries on from its weights and scaling.
+
+    Raises
+    ------
+    ValueError
+        If the file has no such network, or it is untrained or not a plain multilayer perceptron.
+
+    Examples
+    --------
+    >>> net = load("results.mat", "runs(2).net")  # doctest: +SKIP
+    >>> net([[20.0, 1.5]])  # doctest: +SKIP
+    """
+    workspace = Workspace(path)
+    networks = workspace.networks()
+    if not networks:
+        raise ValueError(
+            f"{path} holds no shallow network. Its variables are {list(workspace.variables)}."
+            + workspace.caveat
+        )
+    if name is None:
+        if len(networks) > 1:
+            raise ValueError(f"{path} holds several networks. Pass name=, one of {list(networks)}.")
+        [name] = networks
+    if name not in networks:
+        raise ValueError(
+            f"{path} has no network called {name!r}. Choose from {list(networks)}."
+            + workspace.caveat
+        )
+    try:
+        model = to_model(networks[name])
+    except ValueError as error:
+        raise ValueError(f"Cannot import {name} from {path}: {error}") from None
+    return Network.from_model(model, backend)
+
+
+def list_networks(path: str | os.PathLike[str]) -> list[str]:
+    """Name every network in a MAT file, at any depth, whether or not `load` can import it.
+
+    A name is what one would type in MATLAB, so its indices count from 1.
+
+    Examples
+    --------
+    >>> list_networks("results.mat")  # doctest: +SKIP
+    ['net', 'results.Network', 'runs(1).net', 'runs(2).net', 'grid{2,1}']
+    """
+    return list(Workspace(path).networks())

@@ -1,0 +1,179 @@
+"""Turning a stored ``network`` into a `Model` that computes the same, or saying why not."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from shallows import transfer
+from shallows.matlab.processing import Numbers, Processing
+from shallows.matlab.stored import Stored
+from shallows.network import Architecture, Model, Scaling
+from shallows.network.architecture import join
+from shallows.transfer import TransferFunction, compet, purelin, radbasn, softmax
+
+_NOT_IN_MATLAB = ("elu", "leaky_relu", "log_softmax", "silu", "softplus")
+_BY_WEIGHT_FUNCTION = {
+    "negdist": "a self-organising, competitive or LVQ network",
+    "dist": "a radial basis network",
+}
+_OUT_OF_THE_RUNNING = 40.0
+"""A unit this far below another gets a share of softmax that is lost in rounding, 4e-18."""
+
+
+class _Layer(NamedTuple):
+    """As in MATLAB, `weights` is units by inputs."""
+
+    weights: Numbers
+    bias: Numbers
+    f: TransferFunction
+
+
+# Constant rows divide by zero on the way, and whatever is not finite at the end is refused.
+@np.errstate(all="ignore")
+def to_model(net: Stored) -> Model:
+    """Return the model of a stored network, or raise a `ValueError` that says what it is."""
+    _require_static_products(net)
+    order = _layer_order(net)
+    layers = [_layer(net, i, source) for i, source in zip(order, [None, *order], strict=False)]
+    if not any(layer.weights.any() or layer.bias.any() for layer in layers):
+        raise ValueError("it is untrained: all of its weights and biases are 0.")
+
+    weights, bias, f = layers[0]
+    inputs = Processing.of(net["inputs"].element(0), weights.shape[1])
+    layers[0] = _Layer(weights @ inputs.matrix, bias + weights @ inputs.residue, f)
+    outputs = Processing.of(net["outputs"].element(order[-1]), len(layers[-1].bias))
+    *layers, last = layers
+    ending, resting = _with_every_output(last, outputs)
+    layers += ending
+
+    arrays = [array[None] for layer in layers for array in (layer.weights.T, layer.bias)]
+    if not all(np.isfinite(array).all() for array in arrays):
+        raise ValueError("its weights or its processing hold NaN or infinity.")
+    sizes = [layers[0].weights.shape[1], *(len(layer.bias) for layer in layers)]
+    offset, gain = outputs.scaling.offset, outputs.scaling.gain
+    return Model(
+        Architecture.of(sizes, [layer.f for layer in layers]),
+        join(np, arrays),
+        inputs.scaling,
+        Scaling(offset - resting / gain, gain),
+    )
+
+
+def _require_static_products(net: Stored) -> None:
+    """Refuse delays, and any way of combining weights and inputs but the matrix product."""
+    connections = [
+        net[f"{kind}Weights"].element(position)
+        for kind in ("input", "layer")
+        for position in np.flatnonzero(net[f"{kind}Connect"].vector()).tolist()
+    ]
+    for connection in connections:
+        if (delays := connection["delays"].vector()).tolist() != [0]:
+            raise ValueError(
+                f"it is a dynamic network (NARX, time-delay or recurrent): {connection.name} has "
+                f"the delays {delays.astype(int).tolist()}. Only static networks can be imported."
+            )
+        if (name := connection["weightFcn"].text()) != "dotprod":
+            raise ValueError(
+                f"it is {_BY_WEIGHT_FUNCTION.get(name, 'not a multilayer perceptron')}: "
+                f"{connection.name}.weightFcn is {name!r}, where 'dotprod' is needed."
+            )
+
+
+def _layer_order(net: Stored) -> list[int]:
+    """Return the layers that the output depends on, from 0, if they are one chain."""
+    from_input, from_layer = net["inputConnect"].matrix(), net["layerConnect"].matrix()
+    count = len(net["layers"].elements())
+    order = np.flatnonzero(net["outputConnect"].vector()).tolist()
+    if not (order and from_input.any()):
+        raise ValueError("it is untrained: it has no input or no output connected.")
+    if len(from_input) != count or from_layer.shape != (count, count) or order[-1] >= count:
+        raise ValueError(f"its connections do not fit its {count} layers.")
+    if from_input.shape[1] > 1 or len(order) > 1:
+        raise ValueError(
+            f"it has {from_input.shape[1]} separate inputs and {len(order)} output layers, where a "
+            "multilayer perceptron has one of each."
+        )
+    while True:
+        sources = np.flatnonzero(from_layer[order[0]]).tolist()
+        if (feeds := len(sources) + bool(from_input[order[0], 0])) != 1:
+            raise ValueError(
+                f"it is a cascade or custom network: layer {order[0] + 1} is fed from {feeds} "
+                "places, where in a multilayer perceptron each layer feeds only the next."
+            )
+        if not sources:
+            return order
+        if sources[0] in order:
+            raise ValueError(f"it is a recurrent network: layer {sources[0] + 1} feeds itself.")
+        order = sources + order
+
+
+def _layer(net: Stored, index: int, source: int | None) -> _Layer:
+    """Read one layer, which is fed by the layer `source`, or by the input if that is None."""
+    layer, count = net["layers"].element(index), len(net["layers"].elements())
+    stored = (
+        net["IW"].element(index) if source is None else net["LW"].element(index + count * source)
+    )
+    weights, units = stored.matrix(), int(layer["size"].number())
+    if not (units and weights.size):
+        raise ValueError(f"it is untrained: {stored.name} is empty. Train it, and save it again.")
+    if (name := layer["netInputFcn"].text()) != "netsum":
+        raise ValueError(f"{layer.name}.netInputFcn is {name!r}, where 'netsum' is needed.")
+
+    has_bias = index in np.flatnonzero(net["biasConnect"].vector())
+    bias = net["b"].element(index).vector() if has_bias else np.zeros(len(weights))
+    fed = weights.shape[1] if source is None else net["layers"].element(source)["size"].number()
+    if weights.shape != (units, fed) or len(bias) != units:
+        raise ValueError(
+            f"{layer.name} has {units} units and {fed:g} inputs, but weights of shape "
+            f"{weights.shape} and {len(bias)} biases."
+        )
+    f = _transfer(layer)
+    if units == 1 and f in (softmax, radbasn):
+        raise ValueError(
+            f"{layer.name} is {f.name} with one unit, which MATLAB makes 1 for every input. "
+            "One probability needs logsig."
+        )
+    return _Layer(weights, bias, f)
+
+
+def _transfer(layer: Stored) -> TransferFunction:
+    name = layer["transferFcn"].text()
+    unknown = f"{layer.name}.transferFcn is {name!r}, an unknown function: it is not MATLAB's."
+    try:
+        f = transfer.transfer_function(name)
+    except ValueError:
+        raise ValueError(
+            f"{unknown} Write it as a TransferFunction, and pass that to register_transfer first."
+        ) from None
+    if f.name != name or name in _NOT_IN_MATLAB:
+        raise ValueError(
+            f"{unknown} The {f.name} of shallows may differ from it. Save the layer as purelin, "
+            "and assign its transfer after loading."
+        )
+    stored = layer["transferParam"].fields() if "transferParam" in layer else {}
+    if extra := [key for key in stored if key not in f.info("fpnames")]:
+        raise ValueError(f"{layer.name}.transferParam has {extra}, which {name} does not take.")
+    return f.with_params(**{key: each.number() for key, each in stored.items()}) if stored else f
+
+
+def _with_every_output(last: _Layer, outputs: Processing) -> tuple[list[_Layer], Numbers]:
+    """Return what stands for `last` with a unit an output, and the value of each added unit."""
+    if outputs.unknown.any():
+        raise ValueError("its output processing removes rows, which MATLAB puts back as NaN.")
+    weights, bias, f = last
+    if outputs.only_picks:
+        wide = _Layer(outputs.matrix.T @ weights, outputs.matrix.T @ bias, f)
+        is_added = outputs.matrix.sum(axis=0) == 0
+        if f in (softmax, compet) or not is_added.any():
+            # An added unit trails the first, whatever the input.
+            wide.weights[is_added] = weights[0]
+            wide.bias[is_added] = bias[0] - _OUT_OF_THE_RUNNING
+            return [wide], np.zeros(len(is_added))
+        if not f.fullderiv and abs(at_zero := f(np.zeros(1))[0]) <= 1:  # Unlike netinv.
+            return [wide], at_zero * is_added
+    zeros = np.zeros(outputs.inverse.shape[0])
+    if f == purelin:
+        return [_Layer(outputs.inverse @ weights, outputs.inverse @ bias, f)], zeros
+    return [last, _Layer(outputs.inverse.toarray(), zeros, purelin)], zeros
