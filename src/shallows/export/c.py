@@ -180,7 +180,6 @@ class _File:
         return assignments(
             graph,
             [Term(each) for each in inputs],
-            position=lambda node: prefix(f"({_TYPES[node.dtype.name]})", Term("(i + 1)")),
             spell=self.spell,
             name=lambda count, per_unit: f"t{count}" + "[i]" * per_unit,
         )
@@ -190,6 +189,8 @@ class _File:
         suffix = "f" * (kind == "float")
         if op == "constant":
             return number(_literal(node.dtype.type(node.value)))
+        if op == "position":
+            return prefix(f"({kind})", Term("(i + 1)"))
         if op == "astype" and kind == "int":
             return infix(terms[0], "!=", Binding.COMPARISON, Term("0"))
         if op == "astype":
@@ -199,7 +200,8 @@ class _File:
         if op == "logical_not":
             return prefix("!", terms[0])
         if op in _OPERATORS:
-            return infix(terms[0], *_OPERATORS[op], terms[1])
+            symbol, binding = _OPERATORS[op]
+            return infix(terms[0], symbol, binding, terms[1])
         inner = [term.within(Binding.COMPARISON) for term in terms]
         if op in _CONNECTIVES:
             return Term(f" {_CONNECTIVES[op]} ".join(inner), Binding.LOGIC)
@@ -217,13 +219,13 @@ class _File:
 
 def _literal(value: Any) -> str:
     """Return the fewest digits that read back as this NumPy scalar."""
-    if value.dtype == bool:
+    if isinstance(value, np.bool):
         return str(int(value))
-    if np.isfinite(value):
-        single = value.dtype == np.float32
-        return f"{np.format_float_scientific(value, trim='0')}f" if single else repr(float(value))
-    macro = "NAN" if np.isnan(value) else "INFINITY"
-    return "-" * int(value < 0) + "(double)" * (value.dtype == np.float64) + macro
+    single = isinstance(value, np.float32)
+    if math.isfinite(value):
+        return repr(float(np.format_float_scientific(value))) + "f" * single
+    macro = {"inf": "INFINITY", "-inf": "-INFINITY", "nan": "NAN"}[str(value)]
+    return macro if single else f"(double){macro}"
 
 
 def _table(name: str, array: NDArray[Any]) -> list[str]:

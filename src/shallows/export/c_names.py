@@ -54,7 +54,8 @@ def check_name(name: str) -> None:
         raise TypeError(f"name must be text, such as 'predict'; got {name!r}.")
     if not (name.isascii() and name.isidentifier()):
         raise ValueError(
-            f"name must be a C identifier: an ASCII letter, then letters, digits or _. Got {name!r}."
+            "name must be a C identifier (ASCII letters, digits and _, not starting with a "
+            f"digit); got {name!r}."
         )
     if name in _TAKEN or _RESERVED.fullmatch(name):
         raise ValueError(

@@ -75,9 +75,8 @@ def number(digits: str) -> Term:
 def assignments(
     graph: Graph,
     inputs: Sequence[Term],
-    position: Callable[[Node], Term],
     spell: Callable[..., Term],
-    name: Callable[[int, bool], str],
+    name: Callable[[int, bool], str] = lambda count, per_unit: f"t{count}",
 ) -> tuple[list[Step], Term]:
     """Return steps for the reductions and for what is used twice, and then the graph's result.
 
@@ -85,7 +84,7 @@ def assignments(
     """
     uses = Counter(graph.outputs)
     for index, node in reversed(list(enumerate(graph.nodes))):
-        if uses[index] and node.op not in ("constant", "position"):  # Those only borrow a shape.
+        if uses[index] and node.op != "constant":  # A constant only borrows its operand's shape.
             uses.update(node.operands)
 
     varies = per_unit(graph)
@@ -94,14 +93,15 @@ def assignments(
     for index, node in list(enumerate(graph.nodes))[len(inputs) :]:
         operands = [terms[each] for each in node.operands]
         reduction = None
-        if node.op == "position":
-            term = position(node) if varies[index] else operands[0]
+        if not uses[index]:
+            term = Term("")
+        elif node.op in (*REDUCTIONS, "position") and not varies[node.operands[0]]:
+            term = operands[0]  # Along an axis of length one, these change nothing.
         elif node.op in REDUCTIONS:
-            term, reduction = operands[0], node.op if varies[node.operands[0]] else None
+            term, reduction = operands[0], node.op
         else:
             term = spell(node, *operands)
-        shared = uses[index] > 1 and node.op not in ("constant", "position")
-        if uses[index] and (reduction or shared):
+        if reduction or (uses[index] > 1 and node.op not in ("constant", "position")):
             step = Step(name(len(steps) + 1, varies[index]), term, node, varies[index], reduction)
             steps.append(step)
             term = Term(step.name)

@@ -22,7 +22,7 @@ def model_of(net: Network, dtype: Any = "float64") -> Model:
     if not isinstance(net, Network):
         raise TypeError(
             f"net must be a Network or an Ensemble; got {type(net).__name__}. "
-            "Of a fitted estimator, pass the network that it holds."
+            "Of a fitted estimator, pass its network_."
         )
     if dtype not in ("float32", "float64", float, np.float32, np.float64):
         raise ValueError(f"dtype must be 'float32' or 'float64'; got {dtype!r}.")

@@ -1,0 +1,207 @@
+"""A network as an ONNX model."""
+
+from __future__ import annotations
+
+import json
+import os
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shallows.backend import Array, Formula, Namespace
+from shallows.backend.graph import Graph, Node
+from shallows.export import identities
+from shallows.export.source import model_of, rewritten, scaling_graph, summary, transfer_graph
+from shallows.files import replacing
+from shallows.network import Network, Scaling
+from shallows.network.model import Model
+from shallows.network.scaling import scale, unscale
+
+_OPSET, _IR_VERSION = 13, 7  # Those of ONNX 1.8.
+
+# The others are spelt as in the graph, but for capitals.
+_OPERATORS = {
+    "negative": "Neg",
+    "subtract": "Sub",
+    "multiply": "Mul",
+    "divide": "Div",
+    "less_equal": "LessOrEqual",
+    "greater_equal": "GreaterOrEqual",
+    "logical_and": "And",
+    "logical_or": "Or",
+    "logical_not": "Not",
+}
+
+
+def _in_float64(identity: Formula) -> Formula:
+    """Use `identity` in float64 alone, and the operation of the same name in float32."""
+    op = identity.__name__
+    return lambda xp, x: identity(xp, x) if x.dtype == xp.float64 else getattr(xp, op)(x)
+
+
+def _nan_or_zero(xp: Namespace, x: Array) -> Array:
+    return xp.sum(xp.where(xp.isnan(x), x, 0.0), axis=-1, keepdims=True)
+
+
+_SUBSTITUTES: dict[str, Formula] = {
+    # ONNX lacks these.
+    "expm1": identities.expm1,
+    "log1p": identities.log1p,
+    "copysign": identities.copysign,
+    # onnxruntime lacks these, or their full accuracy, for some dtypes.
+    "sin": _in_float64(identities.sin),
+    "cos": _in_float64(identities.cos),
+    "tan": _in_float64(identities.tan),
+    "atan": _in_float64(identities.atan),
+    "sinh": _in_float64(identities.sinh),
+    "cosh": _in_float64(identities.cosh),
+    "asinh": _in_float64(identities.asinh),
+    "where": lambda xp, c, x, y: c & x | ~c & y if x.dtype == bool else xp.where(c, x, y),
+    # Its releases differ on whether these pass NaN on.
+    "maximum": lambda xp, x, y: xp.where((x > y) | xp.isnan(x), x, y),
+    "minimum": lambda xp, x, y: xp.where((x < y) | xp.isnan(x), x, y),
+    "max": lambda xp, x: xp.max(x, axis=-1, keepdims=True) + _nan_or_zero(xp, x),
+    "min": lambda xp, x: xp.min(x, axis=-1, keepdims=True) + _nan_or_zero(xp, x),
+}
+
+
+def to_onnx(net: Network, path: str | os.PathLike[str], *, dtype: Any = "float64") -> None:
+    """Write an ONNX model from ``x``, samples by inputs, to ``y``, shaped as ``net(x)`` is.
+
+    Both are in the user's units. The column names, if there are any, are a JSON list under
+    ``columns`` in the model's metadata. This needs the ``onnx`` extra.
+
+    Parameters
+    ----------
+    net : Network or Ensemble
+    path : str or path-like
+        The file to write. If the export fails, a file that is there stays as it was.
+    dtype : {"float64", "float32"}
+        What the model takes, returns and works its layers in. Scaling is always in float64.
+
+    Examples
+    --------
+    >>> import onnx, pathlib, tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = pathlib.Path(folder, "strength.onnx")
+    ...     to_onnx(Network([8, 10, 1]), path)
+    ...     print(onnx.helper.printable_value_info(onnx.load(path).graph.input[0]))
+    %x[DOUBLE, samplesx8]
+    """
+    content = _Builder(model_of(net, dtype)).serialized()
+    with replacing(path) as draft:
+        draft.write_bytes(content)
+
+
+class _Builder:
+    """Collects nodes and constants. Tensors are members (if several) by samples by units."""
+
+    def __init__(self, model: Model) -> None:
+        try:
+            import onnx
+        except ImportError as error:
+            raise ImportError(
+                'to_onnx needs the onnx package, from the extra of that name: pip install ".[onnx]"'
+            ) from error
+        self.onnx = onnx
+        self.model = model
+        self.nodes: list[Any] = []
+        self.constants: list[Any] = []
+
+    def serialized(self) -> bytes:
+        model, helper = self.model, self.onnx.helper
+        self.network()
+        inputs, *_, outputs = model.architecture.sizes
+        element = helper.np_dtype_to_tensor_dtype(model.weights.dtype)
+        x = helper.make_tensor_value_info("x", element, ["samples", inputs])
+        y_shape = ["samples"] if model.flat_output else ["samples", outputs]
+        y = helper.make_tensor_value_info("y", element, y_shape)
+        proto = helper.make_model(
+            helper.make_graph(self.nodes, "network", [x], [y], self.constants),
+            opset_imports=[helper.make_opsetid("", _OPSET)],
+            ir_version=_IR_VERSION,
+            producer_name="shallows",
+            doc_string=summary(model),
+        )
+        if model.columns:
+            helper.set_model_props(proto, {"columns": json.dumps(model.columns)})
+        content: bytes = proto.SerializeToString()
+        return content
+
+    def network(self) -> None:
+        model = self.model
+        arrays = model.architecture.split(np, model.weights)
+        members = slice(None) if model.members > 1 else 0
+        a = self.scaled(scale, "x", model.input_scaling)
+        for f, matrix, bias in zip(
+            model.architecture.transfers, arrays[::2], arrays[1::2], strict=True
+        ):
+            product = self.node("MatMul", a, self.constant(matrix[members]))
+            n = self.node("Add", product, self.operand(bias.mT[members]))
+            a = self.formula(rewritten(transfer_graph(f, model.dtype), _SUBSTITUTES), n)
+        if model.members > 1:
+            a = self.node("ReduceMean", a, axes=[0], keepdims=0)
+        y = self.scaled(unscale, a, model.output_scaling)
+        if model.flat_output:
+            self.node("Squeeze", y, self.indices(1))
+        self.nodes[-1].output[0] = "y"
+
+    def scaled(self, formula: Formula, values: str, scaling: Scaling) -> str:
+        offset, gain = self.operand(scaling.offset), self.operand(scaling.gain)
+        return self.formula(scaling_graph(formula, self.model.dtype), values, offset, gain)
+
+    def formula(self, graph: Graph, *inputs: str) -> str:
+        tensors = list(inputs)
+        for node in graph.nodes[len(inputs) :]:
+            tensors.append(self.operation(node, *(tensors[each] for each in node.operands)))
+        return tensors[graph.outputs[0]]
+
+    def operation(self, node: Node, *operands: str) -> str:
+        match node.op:
+            case "constant" if operands:
+                value = self.constant(np.array(node.value, node.dtype))
+                return self.node("Expand", value, self.node("Shape", *operands))
+            case "constant":
+                return self.operand(np.array(node.value, node.dtype))
+            case "position":
+                return self.node("CumSum", *operands, self.constant(np.array(-1, np.int64)))
+            case "astype":
+                to = self.onnx.helper.np_dtype_to_tensor_dtype(node.dtype)
+                return self.node("Cast", *operands, to=to)
+            case "not_equal":
+                return self.node("Not", self.node("Equal", *operands))
+            case "sum":
+                return self.node("ReduceSum", *operands, self.indices(-1))
+            case "max" | "min":
+                return self.node(f"Reduce{node.op.title()}", *operands, axes=[-1])
+        return self.node(_OPERATORS.get(node.op, node.op.title()), *operands)
+
+    def operand(self, array: NDArray[Any]) -> str:
+        """Return a constant for arithmetic, which keeps its digits through optimisation.
+
+        onnxruntime reads a lone number as a float32, to fold it into a matrix product or to drop
+        it as a 0 or a 1. It leaves alone a column of that number whose length it cannot know.
+        """
+        constant = self.constant(array)
+        if array.size > 1 or array.dtype != np.float64 or array.item() in (0, 1):
+            return constant
+        return self.node("Expand", constant, self.column_shape)
+
+    @cached_property
+    def column_shape(self) -> str:
+        return self.node("Shape", self.node("Gather", "x", self.indices(0), axis=1))
+
+    def indices(self, index: int) -> str:
+        return self.constant(np.array([index], np.int64))
+
+    def constant(self, array: NDArray[Any]) -> str:
+        name = f"constant_{len(self.constants)}"
+        self.constants.append(self.onnx.numpy_helper.from_array(array, name))
+        return name
+
+    def node(self, operator: str, *inputs: str, **attributes: Any) -> str:
+        name = f"{operator.lower()}_{len(self.nodes)}"
+        self.nodes.append(self.onnx.helper.make_node(operator, inputs, [name], name, **attributes))
+        return name
