@@ -39,8 +39,9 @@ def load(
 
     Examples
     --------
-    >>> net = load("results.mat", "runs(2).net")  # doctest: +SKIP
-    >>> net([[20.0, 1.5]])  # doctest: +SKIP
+    >>> net = load("examples/pump.mat")
+    >>> net([[3000, 20]]).round(2)
+    array([[48.8]])
     """
     workspace = Workspace(path)
     networks = workspace.networks()
@@ -68,11 +69,11 @@ def load(
 def list_networks(path: str | os.PathLike[str]) -> list[str]:
     """Name every network in a MAT file, at any depth, whether or not `load` can import it.
 
-    A name is what one would type in MATLAB, so its indices count from 1.
+    A name is what one would type in MATLAB, such as ``runs(2).net`` or ``grid{1,3}``.
 
     Examples
     --------
-    >>> list_networks("results.mat")  # doctest: +SKIP
-    ['net', 'results.Network', 'runs(1).net', 'runs(2).net', 'grid{2,1}']
+    >>> list_networks("examples/pump.mat")
+    ['results.Network']
     """
     return list(Workspace(path).networks())

@@ -44,9 +44,8 @@ def to_model(net: Stored) -> Model:
     inputs = Processing.of(net["inputs"].element(0), weights.shape[1])
     layers[0] = _Layer(weights @ inputs.matrix, bias + weights @ inputs.residue, f)
     outputs = Processing.of(net["outputs"].element(order[-1]), len(layers[-1].bias))
-    *layers, last = layers
-    ending, resting = _with_every_output(last, outputs)
-    layers += ending
+    ending, resting = _with_every_output(layers[-1], outputs)
+    layers = layers[:-1] + ending
 
     arrays = [array[None] for layer in layers for array in (layer.weights.T, layer.bias)]
     if not all(np.isfinite(array).all() for array in arrays):
@@ -112,10 +111,8 @@ def _layer_order(net: Stored) -> list[int]:
 def _layer(net: Stored, index: int, source: int | None) -> _Layer:
     """Read one layer, which is fed by the layer `source`, or by the input if that is None."""
     layer, count = net["layers"].element(index), len(net["layers"].elements())
-    stored = (
-        net["IW"].element(index) if source is None else net["LW"].element(index + count * source)
-    )
-    weights, units = stored.matrix(), int(layer["size"].number())
+    stored = net["IW" if source is None else "LW"].element(index + count * (source or 0))
+    weights, units = stored.matrix(), layer["size"].number()
     if not (units and weights.size):
         raise ValueError(f"it is untrained: {stored.name} is empty. Train it, and save it again.")
     if (name := layer["netInputFcn"].text()) != "netsum":
@@ -126,7 +123,7 @@ def _layer(net: Stored, index: int, source: int | None) -> _Layer:
     fed = weights.shape[1] if source is None else net["layers"].element(source)["size"].number()
     if weights.shape != (units, fed) or len(bias) != units:
         raise ValueError(
-            f"{layer.name} has {units} units and {fed:g} inputs, but weights of shape "
+            f"{layer.name} has {units:g} units and {fed:g} inputs, but weights of shape "
             f"{weights.shape} and {len(bias)} biases."
         )
     f = _transfer(layer)

@@ -51,7 +51,7 @@ class Processing:
     def of(cls, port: Stored, processed_size: int) -> Processing:
         """Read ``net.inputs{i}`` or ``net.outputs{i}``, which meets a layer with so many values."""
         steps = _steps(port)
-        before = [int(port["size"].number()), *(step.matrix.shape[0] for step in steps)]
+        before = [port["size"].number(), *(step.matrix.shape[0] for step in steps)]
         if before != [*(step.matrix.shape[1] for step in steps), processed_size]:
             raise ValueError(f"the size and processing of {port.name} do not fit the weights.")
 
