@@ -14,7 +14,7 @@ from shallows.trainers.base import Curvature, Mask, Numbers, Objective, Point, S
 from shallows.trainers.members import choose, dot, pick, put, times
 
 _LEAST_MU = 1e-20
-_GREATEST_BEND = 0.75
+_GREATEST_BEND = 2.0
 """A step is refused if its acceleration is larger than this, relative to half its velocity."""
 
 
@@ -104,7 +104,7 @@ class LevenbergMarquardt(Trainer[DampedState]):
     ) -> DampedState:
         """Raise each member's damping until a step lowers its objective, or it stalls."""
         backend = objective.backend
-        trying, growth = np.ones_like(state.stalled), 2.0
+        trying, growth = np.ones_like(state.stalled), 3.0
         while trying.any():
             part, lowered = self._try(objective, *pick(backend, (state, curvature), trying), growth)
             state = put(backend, state, trying, part)
