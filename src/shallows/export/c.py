@@ -40,7 +40,6 @@ _OPERATORS = OPERATORS | {
 _CONNECTIVES = {"logical_and": "&&", "logical_or": "||"}
 _EXTREMES = {"maximum": ">", "minimum": "<"}
 _FOLDS = {"sum": ("add", 0.0), "max": ("maximum", -math.inf), "min": ("minimum", math.inf)}
-_INDENT = "    "
 
 
 def to_c(
@@ -253,4 +252,4 @@ def _block(head: str, body: Iterable[str]) -> list[str]:
 
 
 def _indented(lines: Iterable[str]) -> list[str]:
-    return [line and _INDENT + line for line in lines]
+    return [line and f"    {line}" for line in lines]

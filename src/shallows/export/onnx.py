@@ -181,8 +181,8 @@ class _Builder:
     def operand(self, array: NDArray[Any]) -> str:
         """Return a constant for arithmetic, which keeps its digits through optimisation.
 
-        onnxruntime reads a lone number as a float32, to fold it into a matrix product or to drop
-        it as a 0 or a 1. It leaves alone a column of that number whose length it cannot know.
+        onnxruntime's optimiser reads a lone number as a float32, and so drops a factor of 1 + 1e-9.
+        It leaves alone a column of that number whose length it cannot know.
         """
         constant = self.constant(array)
         if array.size > 1 or array.dtype != np.float64 or array.item() in (0, 1):
