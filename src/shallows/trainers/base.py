@@ -72,7 +72,7 @@ class Objective(Protocol):
 
     @property
     def observations(self) -> float:
-        """How many terms the loss is the mean of."""
+        """How many terms the loss is the mean of, those of no weight left out."""
 
     @property
     def has_noise(self) -> bool:

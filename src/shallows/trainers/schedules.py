@@ -17,7 +17,7 @@ class Cosine:
     learning_rate : float
         The highest rate.
     epochs : int
-        The epoch that reaches `final_rate`. Give `train` the same number.
+        The epoch that reaches `final_rate`. By default `train` runs so many.
     warmup : int
         How many of those epochs first climb to the highest rate, in equal steps.
     final_rate : float

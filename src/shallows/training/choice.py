@@ -3,21 +3,31 @@
 from __future__ import annotations
 
 import difflib
+import math
 from typing import Any
 
 from shallows.network import Architecture, Model
-from shallows.trainers import BY_MATLAB_NAME, BY_NAME, Trainer
+from shallows.trainers import BY_MATLAB_NAME, BY_NAME, Adam, Cosine, Trainer
 
 _AFFORDABLE_EPOCH = 2e10
 """The most operations that "auto" lets an epoch of Levenberg-Marquardt take, over all members."""
+_STEPS = 30_000
+"""How many steps Adam is given, if that makes from 10 to 200 epochs."""
+_HIGHEST_RATE = 3e-3
 
 
 def choose_trainer(
-    trainer: str | Trainer[Any], model: Model, rows: int, *, partitioned: bool = False
+    trainer: str | Trainer[Any],
+    model: Model,
+    rows: int,
+    epochs: int | None = None,
+    *,
+    partitioned: bool = False,
 ) -> Trainer[Any]:
     """Return the trainer that was asked for, or one that suits the problem, if it can serve."""
     if isinstance(trainer, str):
-        trainer = _look_up(_suited_to(model, rows, partitioned) if trainer == "auto" else trainer)
+        is_auto = trainer == "auto"
+        trainer = _suited_to(model, rows, epochs, partitioned) if is_auto else _look_up(trainer)
     if not isinstance(trainer, Trainer):
         raise TypeError(
             f"trainer must be a name, or an object such as trainers.Adam(); got {trainer!r}."
@@ -32,18 +42,32 @@ def choose_trainer(
     return trainer
 
 
-def _suited_to(model: Model, rows: int, partitioned: bool) -> str:
+def gauss_newton_cost(architecture: Architecture, rows: int) -> float:
+    """Return about how many operations one member's epoch of Levenberg-Marquardt takes."""
+    weights, residuals = architecture.weight_count, rows * architecture.sizes[-1]
+    order = min(weights, residuals)
+    columns = min(residuals, max(weights, 2 * rows))  # Many outputs are summed layer by layer.
+    # The Jacobian also has to be written, which is what counts when the system is small.
+    return (order + 200) * weights * columns + order**3
+
+
+def annealed_adam(rows: int, epochs: int | None = None) -> tuple[Adam, int]:
+    """Return Adam with a batch size and a schedule for so many rows, and the schedule's epochs."""
+    batch_size = min(max(math.isqrt(rows) // 32 * 16, 32), 512)
+    epochs = epochs or min(max(_STEPS * batch_size // rows, 10), 200)
+    return Adam(Cosine(_HIGHEST_RATE, epochs, warmup=epochs // 20), batch_size), epochs
+
+
+def _suited_to(model: Model, rows: int, epochs: int | None, partitioned: bool) -> Trainer[Any]:
     architecture = model.architecture
     if len(architecture.transfers) == 1 and not architecture.transfers[0].differentiable:
-        return "perceptron"
-    weights, residuals = architecture.weight_count, rows * architecture.sizes[-1]
+        return BY_NAME["perceptron"]
     if partitioned:  # Workers share the sums over rows, but the system is solved in one place.
-        return "lm" if model.members * weights**3 <= _AFFORDABLE_EPOCH / 10 else "lbfgs"
-    order = min(weights, residuals)
-    epoch = model.members * order * (weights * min(residuals, max(weights, 2 * rows)) + order**2)
-    # Every member's Jacobian also has to be written, which is what counts when rows are few.
-    epoch += 200 * model.members * order * weights
-    return "lm" if epoch <= _AFFORDABLE_EPOCH else "adam"
+        solving = model.members * architecture.weight_count**3
+        return BY_NAME["lm" if solving <= _AFFORDABLE_EPOCH / 10 else "lbfgs"]
+    if model.members * gauss_newton_cost(architecture, rows) <= _AFFORDABLE_EPOCH:
+        return BY_NAME["lm"]
+    return annealed_adam(rows, epochs)[0]
 
 
 def _look_up(name: str) -> Trainer[Any]:

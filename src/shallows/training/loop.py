@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import time
 from dataclasses import dataclass
@@ -17,7 +18,8 @@ from shallows.training.objective import Objective
 from shallows.training.record import StopReason, TrainingRecord
 
 # A run has diverged if its objective grows to so many times its start (or 1, which is what
-# guessing scores on the scaled problem): at any epoch, and at its last.
+# guessing scores on the scaled problem): at any epoch, and at its last. A member that starts far
+# above another is measured against that one.
 _BLOWN_UP = 1e6
 _ENDED_HIGH = 10.0
 
@@ -64,7 +66,7 @@ class Run:
         limits: Limits,
         units: Numbers,
     ) -> None:
-        if not np.isfinite(state.point.value).all():
+        if not np.isfinite(state.point.value).any():
             raise ValueError(
                 "The loss is not finite before any step: the data is too large for this network's "
                 "scaling, weights or dtype. Use a new network with scale=True."
@@ -80,7 +82,8 @@ class Run:
         self.running = np.ones(members, dtype=bool)
         self._units = units
         self._started = time.perf_counter()
-        self._yardstick = np.maximum(state.point.value, 1.0)
+        starts = np.maximum(state.point.value, 1.0)
+        self._yardstick = np.fmin(starts, _ENDED_HIGH * np.nanmin(starts))
         self._best_score = np.full(members, np.inf)
         self._worse_epochs = np.zeros(members, dtype=int)
         self._judge()
@@ -96,6 +99,13 @@ class Run:
         for member in np.flatnonzero(self.running):
             self.records[member].stop_reason = reason
         self.running[:] = False
+
+    def stand_ins(self) -> list[int]:
+        """Return whose weights each member gets: its own, or a sound member's if it diverged."""
+        members = range(len(self.records))
+        sound = [m for m in members if self.records[m].stop_reason != StopReason.DIVERGED]
+        spare = itertools.cycle(sound or members)
+        return [member if member in sound else next(spare) for member in members]
 
     def _judge(self) -> None:
         """Record the epoch, keep what is best, and retire the members that have finished."""
@@ -159,22 +169,30 @@ def summarise(summary: TrainingRecord) -> None:
     """Bring an ensemble's record up to date with its members', leaving out those that diverged."""
     if not summary.members:
         return
-    members = [
-        m for m in summary.members if m.stop_reason != StopReason.DIVERGED
-    ] or summary.members
-    last = max(members, key=lambda member: (member.stop_reason is None, member.epochs))
-    if summary.epochs < max(member.epochs for member in summary.members):
+    sound = [m for m in summary.members if m.stop_reason != StopReason.DIVERGED] or summary.members
+    last = max(sound, key=lambda member: (member.stop_reason is None, member.epochs))
+    # One that has only now diverged is taken out of the earlier means too.
+    is_stale = any(
+        m.stop_reason == StopReason.DIVERGED and m.epochs >= summary.epochs for m in summary.members
+    )
+    first = 0 if is_stale else max(summary.epochs, 0)
 
-        def mean(series: list[list[float]]) -> float:
-            # A member that has stopped stands at the epoch whose weights it keeps.
-            at = [-1 if m.stop_reason is None else m.best_epoch for m in members]
-            return sum(values[epoch] for values, epoch in zip(series, at, strict=True)) / len(at)
+    def update(means: list[float], series: list[list[float]]) -> None:
+        means[first:] = [
+            sum(values[_standing(m, epoch)] for m, values in zip(sound, series, strict=True))
+            / len(sound)
+            for epoch in range(first, last.epochs + 1)
+        ]
 
-        summary.loss.append(mean([member.loss for member in members]))
-        if last.validation_loss:
-            summary.validation_loss.append(mean([member.validation_loss for member in members]))
-        for name in last.details:
-            summary.details.setdefault(name, []).append(mean([m.details[name] for m in members]))
-    summary.best_epoch = max(member.best_epoch for member in members)
+    update(summary.loss, [member.loss for member in sound])
+    if last.validation_loss:
+        update(summary.validation_loss, [member.validation_loss for member in sound])
+    for name in last.details:
+        update(summary.details.setdefault(name, []), [member.details[name] for member in sound])
+    summary.best_epoch, summary.stop_reason = last.epochs, last.stop_reason
     summary.seconds = max(member.seconds for member in summary.members)
-    summary.stop_reason = last.stop_reason
+
+
+def _standing(member: TrainingRecord, epoch: int) -> int:
+    """Return the epoch whose weights a member has at this epoch of the ensemble."""
+    return member.best_epoch if member.stop_reason and epoch >= member.epochs else epoch

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -47,7 +47,8 @@ class Objective:
 
     @property
     def observations(self) -> float:
-        return self._residuals if self.measures.loss.averages_outputs else self.rows
+        terms = self.architecture.sizes[-1] if self.measures.loss.averages_outputs else 1
+        return terms * self._rows_with_weight
 
     @property
     def has_noise(self) -> bool:
@@ -123,6 +124,10 @@ class Objective:
         weights, *moments = (join(xp, state[i : i + each]) for i in range(1, len(state), each))
         return self._point(weights, self._on_host(state[0]) / steps), tuple(moments)
 
+    @cached_property
+    def _rows_with_weight(self) -> int:
+        return int(self.data.total(_count_with_weight, self.rows)[0][0, 0])
+
     @property
     def _residuals(self) -> int:
         return self.rows * self.architecture.sizes[-1]
@@ -149,6 +154,11 @@ class Objective:
         squared_norm = dot(self.backend, weights, weights)
         value = losses.sum(axis=1) + self.weight_decay * squared_norm
         return Point(weights, losses, squared_norm, value, gradient)
+
+
+def _count_with_weight(backend: Backend, batch: Batch) -> tuple[Array]:
+    shares = backend.xp.broadcast_to(batch.share, (1, batch.x.shape[-1]))
+    return (backend.xp.count_nonzero(shares, axis=1, keepdims=True),)
 
 
 def _step(

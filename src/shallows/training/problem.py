@@ -36,6 +36,8 @@ class Problem:
     trainer: Trainer[Any]
     objective: Objective
     validation: Objective | None
+    rows: Rows | Partitions
+    """Those that are trained on."""
 
 
 def pose(
@@ -50,12 +52,14 @@ def pose(
     weight_decay: float,
     sample_weight: Any,
     seed: int,
+    epochs: int | None = None,
 ) -> Problem:
     """Check the arguments of `train` that concern the data, and build the problem from them."""
     output = model.architecture.transfers[-1]
     criterion = choose_loss(loss, output, mapped=not model.output_scaling.is_identity)
     rows = checked_rows(model, backend, criterion, x, y, sample_weight)
-    trainer = choose_trainer(trainer, model, len(rows), partitioned=isinstance(rows, Partitions))
+    partitioned = isinstance(rows, Partitions)
+    trainer = choose_trainer(trainer, model, len(rows), epochs, partitioned=partitioned)
     is_flat = np.ndim(y) == 1 and not rows.classes
     model = replace(model, columns=model.columns or column_names(x), flat_output=is_flat)
 
@@ -96,6 +100,7 @@ def pose(
         trainer,
         Objective(measures, training, weight_decay, seed),
         Objective(measures, others[0]) if others else None,
+        rows,
     )
 
 

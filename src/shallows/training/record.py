@@ -60,8 +60,9 @@ class TrainingRecord:
         None while the run goes on.
     seconds : float
     members : list of TrainingRecord
-        For an ensemble, each member's record. The ensemble's own lists are then the members'
-        means, its `best_epoch` their latest, and its `stop_reason` that of the last to stop.
+        For an ensemble, each member's record. The ensemble's own lists are then means over the
+        members that did not diverge, in which one that has stopped stands at its best epoch. So
+        its `best_epoch` is its last, and its `stop_reason` is that of the last to stop.
 
     Examples
     --------
@@ -85,6 +86,12 @@ class TrainingRecord:
     def epochs(self) -> int:
         """How many epochs have run."""
         return len(self.loss) - 1
+
+    @property
+    def effective_parameters(self) -> float | None:
+        """Under Bayesian regularisation, how many of the kept weights the data determine."""
+        counts = self.details.get("effective_parameters")
+        return counts[self.best_epoch] if counts else None
 
     def __repr__(self) -> str:
         best = f"{self.loss_name} {self.loss[self.best_epoch]:.4g}"

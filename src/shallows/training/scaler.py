@@ -45,6 +45,12 @@ def fit_scaling(model: Model, rows: Surveyed, loss: Loss) -> Model:
     )
 
 
+def input_range(rows: Surveyed) -> Numbers:
+    """Return each input's lowest value and its highest, over the rows that have any weight."""
+    x = _Columns(rows, "x")
+    return np.stack([x.low, x.high])
+
+
 def _target_scaling(y: _Columns, loss: Loss) -> Scaling:
     floor, ceiling = loss.f.output
     if math.isfinite(ceiling - floor):

@@ -11,7 +11,7 @@ from typing import Any
 from shallows.arguments import number_within, whole_number
 from shallows.backend import Array
 from shallows.network import Network
-from shallows.trainers import Trainer
+from shallows.trainers import Cosine, Trainer
 from shallows.training.loop import Limits, Run, summarise
 from shallows.training.problem import Problem, pose
 from shallows.training.progress import Progress
@@ -55,7 +55,8 @@ def train(
     loss : {"auto", "mse", "crossentropy", "huber"}
         ``"auto"`` is cross-entropy after ``softmax`` or ``log_softmax``, else mse.
     epochs : int, optional
-        The most passes over the rows. Here and below, None means the trainer's own default.
+        The most passes over the rows. Here and below, None means the trainer's own default;
+        under a `Cosine` schedule that is the schedule's length.
     validation : "auto", float, (x, y) or None
         The fraction of rows to hold out, or other rows to use. ``"auto"`` holds out 15%, but
         none of fewer than 34 rows, and none under Bayesian regularisation.
@@ -97,6 +98,8 @@ def train(
         raise TypeError(f"net must be a Network or an Ensemble; got {type(net).__name__}.")
     if callback is not None and not callable(callback):
         raise TypeError(f"callback must be a function of the record; got {callback!r}.")
+    if epochs is not None:
+        epochs = whole_number("epochs", epochs, least=0)
     net.model = net.model  # A read-only network refuses now, not after the work is done.
     backend = net.backend
     with backend.running():
@@ -111,6 +114,7 @@ def train(
             weight_decay=number_within("weight_decay", weight_decay, ends="[)"),
             sample_weight=sample_weight,
             seed=net.model.seed if seed is None else whole_number("seed", seed, least=0),
+            epochs=epochs,
         )
         limits = _limits(problem, epochs, patience, goal, min_gradient, max_time)
         with closing(Progress(progress, limits.epochs)) as bar:
@@ -131,12 +135,15 @@ def _limits(
     max_time: float | None,
 ) -> Limits:
     trainer = problem.trainer
+    if epochs is None:
+        rate = getattr(trainer, "learning_rate", None)
+        epochs = rate.epochs if isinstance(rate, Cosine) else trainer.epochs
     if patience is None:
         patience = (problem.validation and trainer.patience) or math.inf
     if min_gradient is None:
         min_gradient = trainer.min_gradient
     return Limits(
-        trainer.epochs if epochs is None else whole_number("epochs", epochs, least=0),
+        epochs,
         patience if patience == math.inf else whole_number("patience", patience),
         number_within("goal", goal, ends="[)"),
         number_within("min_gradient", min_gradient, ends="[)"),
@@ -157,7 +164,7 @@ def _drive(
         record = TrainingRecord(record.trainer, record.loss_name, members=run.records)
 
     def keep(weights: Array) -> None:
-        net.model = problem.model.edited(weights=net.backend.to_numpy(weights).copy())
+        net.model = problem.model.edited(weights=net.backend.to_numpy(weights)[run.stand_ins()])
 
     try:
         summarise(record)
@@ -182,9 +189,9 @@ def _drive(
 def _warn_of_divergence(records: list[TrainingRecord]) -> None:
     diverged = sum(record.stop_reason == StopReason.DIVERGED for record in records)
     if diverged:
-        who = "Training" if len(records) == 1 else f"{diverged} of {len(records)} members"
-        warnings.warn(
-            f"{who} diverged; the best finite weights were kept. {StopReason.DIVERGED.advice}",
-            RuntimeWarning,
-            stacklevel=3,
-        )
+        outcome = "Training diverged; the best finite weights were kept."
+        if diverged < len(records):
+            outcome = (
+                f"{diverged} of {len(records)} members diverged, and are now copies of others."
+            )
+        warnings.warn(f"{outcome} {StopReason.DIVERGED.advice}", RuntimeWarning, stacklevel=3)
