@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, fields
 from typing import Any
 
 import numpy as np
@@ -14,8 +14,11 @@ from shallows.trainers import BY_MATLAB_NAME, BY_NAME, Trainer
 from shallows.transfer import TransferFunction
 
 SCIKIT_SOLVERS = ("adam", "sgd", "lbfgs")
-_COUNTS = ("members", "max_iter", "max_fun")
-_INTERVALS = {
+OUR_TRAINERS = BY_NAME | BY_MATLAB_NAME
+
+_COUNTS = ("members", "batch_size", "max_iter", "n_iter_no_change", "max_fun")
+_UNCOUNTED = {"batch_size": "auto", "n_iter_no_change": math.inf}
+_RANGES = {
     "alpha": (math.inf, "[)"),
     "learning_rate_init": (math.inf, "()"),
     "power_t": (math.inf, "[)"),
@@ -61,38 +64,40 @@ class Arguments:
     max_fun: int | None = None
 
 
-def check(arguments: Arguments) -> None:
+def check(args: Arguments) -> None:
     """Refuse a value that is out of range, by the name that the user knows it by."""
-    for name, value in vars(arguments).items():
-        if value is None and getattr(Arguments, name, None) is None:
+    for field in fields(Arguments):
+        name, value = field.name, getattr(args, field.name)
+        if value is None and field.default is None:
             continue
-        unlimited = {"batch_size": "auto", "n_iter_no_change": math.inf}
-        if name in _COUNTS or (name in unlimited and value != unlimited[name]):
-            whole_number(name, value)
-        elif name in _INTERVALS:
-            number_within(name, value, 0, _INTERVALS[name][0], ends=_INTERVALS[name][1])
+        if name in _RANGES:
+            high, ends = _RANGES[name]
+            number_within(name, value, 0, high, ends=ends)
         elif name in _SWITCHES:
-            one_of(name, value, (True, False))
-    one_of("learning_rate", arguments.learning_rate, ("constant", "invscaling", "adaptive"))
-    if not isinstance(arguments.solver, Trainer):
-        one_of("solver", arguments.solver, ("auto", "sgd", *BY_NAME, *BY_MATLAB_NAME))
+            _one_of(name, value, (True, False))
+        elif name in _COUNTS and value != _UNCOUNTED.get(name):
+            whole_number(name, value)
+    _one_of("learning_rate", args.learning_rate, ("constant", "invscaling", "adaptive"))
+    if not isinstance(args.solver, Trainer):
+        _one_of("solver", args.solver, ("auto", "sgd", *OUR_TRAINERS))
 
 
-def one_of(name: str, value: object, options: tuple[object, ...]) -> None:
+def _one_of(name: str, value: object, options: tuple[object, ...]) -> None:
     """Refuse a value that is not among the options."""
     if value not in options:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}; got {value!r}.")
 
 
-def hidden_sizes(arguments: Arguments) -> tuple[int, ...] | None:
+def hidden_sizes(args: Arguments) -> tuple[int, ...] | None:
     """Return the hidden layers' sizes as a tuple, if they were given."""
-    if (sizes := arguments.hidden_layer_sizes) is None:
+    if (sizes := args.hidden_layer_sizes) is None:
         return None
-    sizes = sizes if isinstance(sizes, Iterable) else [sizes]
-    return tuple(whole_number("Each of hidden_layer_sizes", size) for size in sizes)
+    listed = sizes if isinstance(sizes, Iterable) and not isinstance(sizes, str) else [sizes]
+    return tuple(whole_number("Each of hidden_layer_sizes", size) for size in listed)
 
 
-def asks_for_adam(arguments: Arguments) -> bool:
-    """Say whether an argument was given that would go unused without scikit-learn's Adam."""
-    given = arguments.learning_rate_init, arguments.beta_1, arguments.beta_2, arguments.epsilon
-    return any(given) or 0 in given or arguments.batch_size != "auto" or not arguments.shuffle
+def solver_of(args: Arguments) -> str | Trainer[Any]:
+    """Return the solver: "auto" gives way to scikit-learn's default if that was given a setting."""
+    settings = {args.learning_rate_init, args.beta_1, args.beta_2, args.epsilon}
+    is_set = settings != {None} or args.batch_size != "auto" or not args.shuffle
+    return "adam" if args.solver == "auto" and is_set else args.solver

@@ -19,13 +19,14 @@ from shallows.backend import Array, Backend, get_backend
 from shallows.network import Ensemble, Network
 from shallows.sklearn import arguments
 from shallows.sklearn.data import Samples, checked_inputs, checked_samples, device_of, on_host
-from shallows.sklearn.plan import Plan, Task, plan
+from shallows.sklearn.plan import Loss, Plan, Task, plan
 from shallows.sklearn.stream import Stream
-from shallows.trainers import BY_MATLAB_NAME, BY_NAME, Trainer
+from shallows.trainers import Trainer
 from shallows.trainers.first_order import FirstOrder
 from shallows.training import StopReason, TrainingRecord, train
 from shallows.training.problem import _split
 from shallows.training.rows import Block, Rows
+from shallows.transfer import transfer_function
 
 
 class MLP(arguments.Arguments, BaseEstimator, ABC):  # type: ignore[misc]
@@ -36,7 +37,7 @@ class MLP(arguments.Arguments, BaseEstimator, ABC):  # type: ignore[misc]
     out_activation_: str
     loss_curve_: list[float]
     t_: int
-    _stream: Stream | None
+    _stream: Stream
 
     @abstractmethod
     def _coded(self, samples: Samples, *, first: bool) -> Samples:
@@ -47,8 +48,8 @@ class MLP(arguments.Arguments, BaseEstimator, ABC):  # type: ignore[misc]
         """Score the network's outputs against coded targets, as `score` would."""
 
     @abstractmethod
-    def _loss(self) -> tuple[str, float, float]:
-        """Return our loss, and the ratios to it of scikit-learn's objective and of `loss_`."""
+    def _loss(self) -> Loss:
+        """Return the loss to train on."""
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit a new network, or with `warm_start` train the present one further.
@@ -60,34 +61,33 @@ class MLP(arguments.Arguments, BaseEstimator, ABC):  # type: ignore[misc]
         y : array_like
             1-D, or samples by outputs.
         sample_weight : array_like, optional
-            How much each row counts. Small whole numbers are the same as repeating rows.
+            How much each row counts, relative to the others.
         """
+        arguments.check(self)
         first = not (self.warm_start and hasattr(self, "network_"))
         with self._all_or_nothing():
-            samples = self._coded(
-                checked_samples(self, X, y, sample_weight, reset=first), first=first
-            )
-            asks_for_adam = self.solver == "auto" and arguments.asks_for_adam(self)
-            solver = "adam" if asks_for_adam else self.solver
+            samples = checked_samples(self, X, y, sample_weight, reset=first)
+            samples, solver = self._coded(samples, first=first), arguments.solver_of(self)
+            if solver in ("auto", "br", "trainbr"):
+                samples = samples.without_copies()
             chosen = self._prepare(samples, solver, first=first)
             record, scores = self._train(samples, chosen)
-            self._note(record.loss[1:] or record.loss, len(samples.y))
-            self.record_, self._stream = record, None
-            self.validation_scores_ = scores or None
-            self.best_validation_score_ = max(scores, default=None)
+            self._note(record.loss[1:] or record.loss, scores, len(samples.y))
+            self.record_, self._stream = record, Stream()
         if solver in arguments.SCIKIT_SOLVERS and record.stop_reason == StopReason.EPOCHS:
             message = f"{solver} had not converged after {record.epochs} epochs. Raise max_iter."
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
         return self
 
     def _streams(self) -> bool:
-        solver: Any = self.solver
-        trainer = (BY_NAME | BY_MATLAB_NAME).get(solver) if isinstance(solver, str) else solver
+        solver = self.solver
+        trainer = arguments.OUR_TRAINERS.get(solver) if isinstance(solver, str) else solver
         if solver not in ("auto", "sgd") and not isinstance(trainer, FirstOrder):
             raise AttributeError(f"partial_fit needs a solver such as 'adam'; got {solver!r}.")
         return True
 
     def _partial_fit(self, X: Any, y: Any, sample_weight: Any, **coding: Any) -> Self:
+        arguments.check(self)
         if self.early_stopping:
             raise ValueError("partial_fit does not support early_stopping=True. Turn it off.")
         first = not hasattr(self, "network_")
@@ -96,17 +96,20 @@ class MLP(arguments.Arguments, BaseEstimator, ABC):  # type: ignore[misc]
             samples = self._coded(samples, first=first, **coding)
             solver = "adam" if self.solver == "auto" else self.solver
             options = self._prepare(samples, solver, first=first).options
-            stream = Stream.starting(self.network_) if first else self._stream or Stream()
+            stream = Stream.starting(self.network_) if first else self._stream
             self._stream, loss = stream.advanced(
-                self.network_, samples, options["trainer"], self._loss()[0], options["weight_decay"]
+                self.network_,
+                samples,
+                options["trainer"],
+                self._loss().name,
+                options["weight_decay"],
             )
-            self._note([loss], len(samples.y))
+            self._note([loss], [], len(samples.y))
         return self
 
     @contextmanager
     def _all_or_nothing(self) -> Iterator[None]:
-        """Put the attributes back after a failure. So replace them, and never change one in place."""
-        arguments.check(self)
+        """Put the attributes back after a failure. So replace them; never change one in place."""
         before = vars(self).copy()
         try:
             yield
@@ -116,20 +119,13 @@ class MLP(arguments.Arguments, BaseEstimator, ABC):  # type: ignore[misc]
 
     def _prepare(self, samples: Samples, solver: str | Trainer[Any], *, first: bool) -> Plan:
         """Plan the training, and make `network_` a new network or a copy of the present one."""
-        hidden, members = arguments.hidden_sizes(self), self.members
         backend, task = self._backend_for(samples.x), self._task(samples)
         if not first:
-            net = self.network_.to(backend)
-            present = net.sizes[1:-1], net.model.members
-            if hidden not in (None, present[0]) or members not in (None, present[1]):
-                raise ValueError(
-                    f"The fitted network has hidden_layer_sizes={present[0]} and members="
-                    f"{present[1]}, which further training cannot change. Fit a clone."
-                )
-            self.network_ = net
-            return plan(self, task, solver, *present)
+            self._require_same_shape()
+            net = self.network_ = self.network_.to(backend)
+            return plan(self, task, solver, net.sizes[1:-1], net.model.members)
 
-        chosen = plan(self, task, solver, hidden, members)
+        chosen = plan(self, task, solver, arguments.hidden_sizes(self), self.members)
         sizes = [task.inputs, *chosen.hidden, task.outputs]
         transfer = [chosen.transfer] * len(chosen.hidden) + [self.out_activation_]
         seed = int(check_random_state(self.random_state).randint(2**31 - 1))
@@ -142,22 +138,32 @@ class MLP(arguments.Arguments, BaseEstimator, ABC):  # type: ignore[misc]
         self.network_, self.n_layers_, self.loss_curve_, self.t_ = net, len(sizes), [], 0
         return chosen
 
+    def _require_same_shape(self) -> None:
+        model = self.network_.model
+        sizes, transfers = model.architecture.sizes[1:-1], model.architecture.transfers[:-1]
+        if (
+            arguments.hidden_sizes(self) not in (None, sizes)
+            or self.members not in (None, model.members)
+            or (self.activation and set(transfers) - {transfer_function(self.activation)})
+        ):
+            raise ValueError(
+                "Further training cannot change hidden_layer_sizes, activation or members; the "
+                f"fitted network has {sizes}, {[f.name for f in transfers]} and {model.members}. "
+                "Fit a clone."
+            )
+
     def _backend_for(self, x: Array) -> Backend:
         device = device_of(x)
-        if device is None:
-            return get_backend(self.backend)
-        if self.backend is not None and not isinstance(x, get_backend(self.backend).array_type):
+        backend = get_backend(self.backend or device)
+        if device and not isinstance(x, backend.array_type):
             raise TypeError(
                 f"X is an array of the backend {device.name!r}, but backend={self.backend!r}. "
                 "Leave backend out, and the estimator follows X."
             )
-        return device if self.backend is None else get_backend(self.backend)
+        return backend
 
     def _task(self, samples: Samples) -> Task:
         x, y, weight = samples
-        _, factor, shown = self._loss()
-        # The targets' units must not make a solver stop early.
-        size = 1.0 if is_classifier(self) else min(1.0, float(y.var(axis=0).mean()))
         return Task(
             rows=len(y),
             inputs=x.shape[1],
@@ -165,19 +171,14 @@ class MLP(arguments.Arguments, BaseEstimator, ABC):  # type: ignore[misc]
             classifies=is_classifier(self),
             dtype="float32" if on_host(x[:1, :1]).dtype == np.float32 else "float64",
             total_weight=len(y) if weight is None else float(weight.sum()),
-            factor=factor,
-            tol_unit=size / shown,
+            loss=self._loss(),
+            variance=1.0 if is_classifier(self) else float(y.var(axis=0).mean()),
         )
 
     def _train(self, samples: Samples, chosen: Plan) -> tuple[TrainingRecord, list[float]]:
         """Train `network_`. Return the record and, under `early_stopping`, each epoch's score."""
         net, scores = self.network_, []
-        held = None
-        if self.early_stopping and self.validation_fraction:
-            rows = Rows(net.backend, Block(*samples))
-            split = _split(rows, self.validation_fraction, net.model.seed)[1].split
-            assert split is not None
-            held = samples.take(np.flatnonzero(split.keeps(np.arange(len(rows)))))
+        held = self._held_out(samples) if self.early_stopping else None
 
         def watch(record: TrainingRecord) -> bool:
             if held:
@@ -188,7 +189,7 @@ class MLP(arguments.Arguments, BaseEstimator, ABC):  # type: ignore[misc]
             net,
             samples.x,
             samples.y,
-            loss=self._loss()[0],
+            loss=self._loss().name,
             sample_weight=samples.weight,
             progress=bool(self.verbose),
             callback=watch if held or chosen.converged else None,
@@ -196,10 +197,29 @@ class MLP(arguments.Arguments, BaseEstimator, ABC):  # type: ignore[misc]
         )
         return record, scores
 
-    def _note(self, losses: list[float], rows: int) -> None:
-        self.loss_curve_ = self.loss_curve_ + [self._loss()[2] * loss for loss in losses]
+    def _held_out(self, samples: Samples) -> Samples:
+        """Return the rows that `train` will validate on, if that leaves it enough of everything."""
+        net, fraction = self.network_, self.validation_fraction
+        split = _split(Rows(net.backend, Block(*samples)), fraction, net.model.seed)[1].split
+        assert split is not None
+        is_held = split.keeps(np.arange(len(samples.y)))
+        if is_held.sum() < 2:
+            raise ValueError(
+                f"The validation set is too small: {fraction} of {len(is_held)} rows is fewer than "
+                "two. Raise validation_fraction, or turn early_stopping off."
+            )
+        if is_classifier(self) and np.setdiff1d(samples.y[is_held], samples.y[~is_held]).size:
+            message = "early_stopping holds out every row of a class, so it cannot be learned."
+            warnings.warn(message, stacklevel=4)
+        return samples.take(np.flatnonzero(is_held))
+
+    def _note(self, losses: list[float], scores: list[float], rows: int) -> None:
+        """Set the attributes that tell of the epochs just run."""
+        self.loss_curve_ = self.loss_curve_ + [self._loss().reported * loss for loss in losses]
         self.loss_, self.best_loss_ = self.loss_curve_[-1], min(self.loss_curve_)
         self.n_iter_, self.t_ = len(losses), self.t_ + rows * len(losses)
+        self.validation_scores_ = scores or None
+        self.best_validation_score_ = max(scores, default=None)
 
     def _outputs(self, X: Any, **options: Any) -> Array:
         """Run the network where `X` is, if that is a device."""

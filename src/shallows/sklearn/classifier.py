@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -14,14 +15,48 @@ from sklearn.utils.class_weight import compute_sample_weight
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets, is_multilabel, unique_labels
 
-from shallows.backend import Array, backend_of
+from shallows.backend import Array, Namespace, backend_of, get_backend
 from shallows.sklearn.base import MLP
 from shallows.sklearn.data import Samples, device_of, on_host
+from shallows.sklearn.plan import Loss
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class MLPClassifier(ClassifierMixin, MLP):  # type: ignore[misc]
-    """A classifier."""
+    """A multilayer perceptron for classes or labels, which scales its own data and needs no tuning.
+
+    It also takes the arguments of ``sklearn.neural_network.MLPClassifier`` and sets its attributes;
+    the manual's page "Coming from scikit-learn" lists what differs.
+
+    Parameters
+    ----------
+    hidden_layer_sizes : int or sequence of int, optional
+    activation : str or TransferFunction, optional
+        scikit-learn's names, or any of ours.
+    solver : str or Trainer
+        ``"auto"`` chooses whatever is left unset by the data's shape. With ``"adam"``, ``"sgd"`` or
+        ``"lbfgs"``, what is left unset has scikit-learn's default. Our trainers serve too.
+    members : int, optional
+        How many networks to average.
+    backend : str, optional
+        Where to train. By default where `X` is, if that is a device; else see `get_backend`.
+    class_weight : dict, list of dict or "balanced", optional
+        What each class's rows are weighted by, on top of `sample_weight`.
+
+    Attributes
+    ----------
+    network_ : Network or Ensemble
+        It maps inputs in the user's units to probabilities; of two classes, the second's alone.
+    record_ : TrainingRecord
+        The account of the last `fit`.
+
+    Examples
+    --------
+    >>> x = np.arange(40)[:, None]
+    >>> model = MLPClassifier(random_state=0).fit(x, ["cold"] * 20 + ["warm"] * 20)
+    >>> model.predict([[5], [35]]).tolist()
+    ['cold', 'warm']
+    """
 
     class_weight: dict[Any, float] | list[dict[int, float]] | str | None = None
 
@@ -50,20 +85,12 @@ class MLPClassifier(ClassifierMixin, MLP):  # type: ignore[misc]
     def predict_proba(self, X: Any) -> Array:
         """Return the probabilities, samples by `classes_`."""
         p = self._outputs(X)
-        if p.ndim == 2:
-            return p
-        backend = backend_of(p)
-        assert backend is not None
-        with backend.running():
-            return backend.xp.stack([1 - p, p], axis=1)
+        return p if p.ndim == 2 else _apply(lambda xp: xp.stack([1 - p, p], axis=1), p)
 
     def predict_log_proba(self, X: Any) -> Array:
         """Return the logarithms of the probabilities."""
         p = self.predict_proba(X)
-        backend = backend_of(p)
-        assert backend is not None
-        with backend.running():
-            return backend.xp.log(p)
+        return _apply(lambda xp: xp.log(p), p)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the share of the samples whose labels are all right."""
@@ -94,15 +121,10 @@ class MLPClassifier(ClassifierMixin, MLP):  # type: ignore[misc]
                 f"classes are {self.classes_}, and further training cannot change them."
             )
 
-        samples = samples._replace(y=y).counted()
+        weight = samples.weight
         if self.class_weight is not None:
-            weight = compute_sample_weight(self.class_weight, samples.y)
-            samples = samples._replace(
-                weight=weight * (1 if samples.weight is None else samples.weight)
-            )
-        return samples._replace(
-            y=(samples.y == 1) if y.ndim == 2 else np.searchsorted(classes, samples.y)
-        )
+            weight = compute_sample_weight(self.class_weight, y) * (1 if weight is None else weight)
+        return Samples(samples.x, y == 1 if y.ndim == 2 else np.searchsorted(classes, y), weight)
 
     def _set_classes(self, classes: NDArray[Any], *, multilabel: bool) -> None:
         if len(classes) < 2:
@@ -119,11 +141,18 @@ class MLPClassifier(ClassifierMixin, MLP):  # type: ignore[misc]
     def _score_outputs(self, y: NDArray[Any], outputs: NDArray[Any], weight: Any) -> float:
         return float(accuracy_score(y, self._decided(outputs), sample_weight=weight))
 
-    def _loss(self) -> tuple[str, float, float]:
+    def _loss(self) -> Loss:
         terms = self.n_outputs_ if self._is_multilabel else 1
-        return "crossentropy", terms, terms
+        return Loss("crossentropy", terms, terms)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_label = True
         return tags
+
+
+def _apply(work: Callable[[Namespace], Array], beside: Array) -> Array:
+    """Do some array work on the device of the array `beside`."""
+    backend = get_backend(backend_of(beside))
+    with backend.running():
+        return work(backend.xp)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,8 +16,8 @@ from shallows.trainers.base import Numbers
 
 _LARGEST_DENSE_COPY = 2 << 30
 """The most bytes that sparse inputs may take once they are dense."""
-_MOST_REPEATS = 5
-"""Whole weights with a larger mean than this are too large to be taken for counts of rows."""
+_LARGEST_SEARCH = 1_000_000
+"""The most numbers that are searched for copies of rows."""
 
 
 class Samples(NamedTuple):
@@ -32,12 +33,24 @@ class Samples(NamedTuple):
         x = device.take_rows(self.x, rows) if device else self.x[rows]
         return Samples(x, self.y[rows], None if self.weight is None else self.weight[rows])
 
-    def counted(self) -> Samples:
-        """Repeat rows whose weights are counts, since evidence and batches go by rows."""
-        if self.weight is None or (self.weight % 1).any() or self.weight.mean() > _MOST_REPEATS:
+    def without_copies(self) -> Samples:
+        """Merge identical rows into one that has their total weight, and drop weightless rows.
+
+        Bayesian regularisation takes each row for fresh evidence, so it would fit the noise in
+        copies, such as resampling makes. Rows stay as they are if they seem to be separate trials
+        of a few inputs: those recur with other targets, or each comes more than five times.
+        """
+        if math.prod(self.x.shape) > _LARGEST_SEARCH:
             return self
-        rows = np.repeat(np.arange(len(self.y)), self.weight.astype(np.intp))
-        return self.take(rows)._replace(weight=None)
+        weight = np.ones(len(self.y)) if self.weight is None else self.weight
+        _, inputs = np.unique(on_host(self.x), axis=0, return_inverse=True)
+        table = np.column_stack([inputs, self.y])
+        _, firsts, groups = np.unique(table, axis=0, return_index=True, return_inverse=True)
+        if inputs.max() + 1 < 0.95 * len(firsts) or len(table) > 5 * len(firsts):
+            return self
+        totals = np.bincount(firsts[groups], weight).astype(np.float64)
+        rows = np.flatnonzero(totals)
+        return self if len(rows) == len(table) else self.take(rows)._replace(weight=totals[rows])
 
 
 def device_of(data: Any) -> Backend | None:

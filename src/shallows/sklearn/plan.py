@@ -2,18 +2,30 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
 
-from shallows.sklearn.arguments import SCIKIT_SOLVERS, Arguments
+from shallows.sklearn.arguments import OUR_TRAINERS, SCIKIT_SOLVERS, Arguments
 from shallows.sklearn.defaults import Recipe, recipe
 from shallows.sklearn.solvers import SGD, Adam, Plateau
-from shallows.trainers import BY_MATLAB_NAME, BY_NAME, Cosine, Trainer
+from shallows.trainers import Cosine, Trainer
 from shallows.trainers.first_order import FirstOrder, Schedule
 from shallows.training import TrainingRecord
 
 T = TypeVar("T")
+
+
+class Loss(NamedTuple):
+    """One of `train`'s losses, and how scikit-learn's compares with it."""
+
+    name: str
+    minimised: float
+    """What scikit-learn minimises, over this loss. It sums over outputs and halves squares."""
+    reported: float
+    """What it reports as ``loss_``, over this loss."""
 
 
 @dataclass(frozen=True)
@@ -26,10 +38,9 @@ class Task:
     classifies: bool
     dtype: str
     total_weight: float
-    factor: float
-    """scikit-learn's objective over ours, on the scaled problem."""
-    tol_unit: float
-    """What `tol` is multiplied by to be a change in the record's loss."""
+    loss: Loss
+    variance: float
+    """Of the target values; 1 for classes."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +65,9 @@ def plan(
     """Start from scikit-learn's defaults for its solvers, else from ours, and apply the user's."""
     is_scikit = solver in SCIKIT_SOLVERS
     patience = _given(args.n_iter_no_change, 10)
-    plateau = Plateau(_given(args.tol, 1e-4) * task.tol_unit, patience)
+    # Targets in small units must not make a solver stop early.
+    tol = _given(args.tol, 1e-4) * min(task.variance, 1) / task.loss.reported
+    plateau = Plateau(tol, patience)
     if is_scikit:
         trainer = _scikit_solver(args, task, solver, plateau)
         hidden = _given(hidden, (100,))
@@ -72,7 +85,7 @@ def plan(
     if is_scikit or args.alpha is not None:
         # scikit-learn divides its penalty by the weight of one batch.
         batch = task.total_weight * min(1, (trainer.batch_size or task.rows) / task.rows)
-        options["weight_decay"] = _given(args.alpha, 1e-4) / (2 * batch * task.factor)
+        options["weight_decay"] = _given(args.alpha, 1e-4) / (2 * batch * task.loss.minimised)
     if solver == "lbfgs" and args.max_fun:
         options["epochs"] = min(options["epochs"], args.max_fun)
 
@@ -80,14 +93,15 @@ def plan(
     if not isinstance(trainer, FirstOrder):
         options["min_gradient"] = args.tol
         if solver == "auto" and args.tol is None and options["epochs"] > base.epochs:
-            converged = lambda record: record.epochs >= base.epochs and _settled(record)  # noqa: E731
+            converged = partial(_settled, least=base.epochs)
     elif is_scikit or args.tol is not None:
-        converged, options["patience"] = plateau, float("inf")
+        converged, options["patience"] = plateau, math.inf
     transfer = _given(args.activation, base.transfer)
     return Plan(base.hidden, transfer, base.members, base.dtype, options, converged)
 
 
 def _options(args: Arguments, base: Recipe) -> dict[str, Any]:
+    """Return `train`'s options for a recipe. Its schedule is stretched to end at `max_iter`."""
     trainer: Any = base.trainer
     if args.max_iter and isinstance(rate := getattr(trainer, "learning_rate", None), Cosine):
         warmup = rate.warmup * args.max_iter // rate.epochs
@@ -102,8 +116,8 @@ def _options(args: Arguments, base: Recipe) -> dict[str, Any]:
 
 
 def _named(args: Arguments, base: Recipe, solver: str | Trainer[Any]) -> dict[str, Any]:
-    """Return `train`'s defaults for one of our trainers, with the settings of it that were given."""
-    trainer: Any = (BY_NAME | BY_MATLAB_NAME)[solver] if isinstance(solver, str) else solver
+    """Return `train`'s options for one of our trainers, with any settings that it was given."""
+    trainer: Any = OUR_TRAINERS[solver] if isinstance(solver, str) else solver
     given = {
         "learning_rate": args.learning_rate_init,
         "batch_size": None if args.batch_size == "auto" else args.batch_size,
@@ -118,10 +132,14 @@ def _named(args: Arguments, base: Recipe, solver: str | Trainer[Any]) -> dict[st
 
 def _scikit_solver(args: Arguments, task: Task, solver: object, plateau: Plateau) -> Trainer[Any]:
     if solver == "lbfgs":
-        return BY_NAME["lbfgs"]
+        return OUR_TRAINERS["lbfgs"]
     rate = _given(args.learning_rate_init, 1e-3)
     size = 200 if args.batch_size == "auto" else args.batch_size
-    shared: dict[str, Any] = {"batch_size": size, "shuffle": args.shuffle, "factor": task.factor}
+    shared: dict[str, Any] = {
+        "batch_size": size,
+        "shuffle": args.shuffle,
+        "factor": task.loss.minimised,
+    }
     if solver == "adam":
         betas = _given(args.beta_1, 0.9), _given(args.beta_2, 0.999)
         return Adam(rate, betas=betas, epsilon=_given(args.epsilon, 1e-8), **shared)
@@ -140,9 +158,9 @@ def _scikit_solver(args: Arguments, task: Task, solver: object, plateau: Plateau
     )
 
 
-def _settled(record: TrainingRecord) -> bool:
-    """Say whether the last ten epochs lowered the loss by less than 1%."""
-    return record.loss[-1] > 0.99 * record.loss[max(0, record.epochs - 10)]
+def _settled(record: TrainingRecord, least: int) -> bool:
+    """Say whether `least` epochs have run, and the last ten lowered the loss by less than 1%."""
+    return record.epochs >= least and record.loss[-1] > 0.99 * record.loss[-11:][0]
 
 
 def _given(value: T | None, default: T) -> T:

@@ -13,14 +13,46 @@ from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.metaestimators import available_if
 
 from shallows.backend import Array
-from shallows.sklearn.arguments import one_of
 from shallows.sklearn.base import MLP
 from shallows.sklearn.data import Samples, on_host
+from shallows.sklearn.plan import Loss
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class MLPRegressor(RegressorMixin, MLP):  # type: ignore[misc]
-    """A regressor."""
+    """A multilayer perceptron for regression, which scales its own data and needs no tuning.
+
+    It also takes the arguments of ``sklearn.neural_network.MLPRegressor`` and sets its attributes;
+    the manual's page "Coming from scikit-learn" lists what differs.
+
+    Parameters
+    ----------
+    hidden_layer_sizes : int or sequence of int, optional
+    activation : str or TransferFunction, optional
+        scikit-learn's names, or any of ours.
+    solver : str or Trainer
+        ``"auto"`` chooses whatever is left unset by the data's shape. With ``"adam"``, ``"sgd"`` or
+        ``"lbfgs"``, what is left unset has scikit-learn's default. Our trainers serve too.
+    members : int, optional
+        How many networks to average.
+    backend : str, optional
+        Where to train. By default where `X` is, if that is a device; else see `get_backend`.
+    loss : {"squared_error"}
+
+    Attributes
+    ----------
+    network_ : Network or Ensemble
+        It maps inputs to predictions, both in the user's units.
+    record_ : TrainingRecord
+        The account of the last `fit`.
+
+    Examples
+    --------
+    >>> x = np.linspace(0, 6, 60)[:, None]
+    >>> model = MLPRegressor(random_state=0).fit(x, 1000 * np.sin(x[:, 0]))
+    >>> model.predict([[np.pi / 2]]).round(-1)
+    array([1000.])
+    """
 
     loss: str = "squared_error"
 
@@ -43,13 +75,15 @@ class MLPRegressor(RegressorMixin, MLP):  # type: ignore[misc]
             y = column_or_1d(y, warn=True)
         if first:
             self.n_outputs_, self.out_activation_ = y[0].size, "identity"
-        return samples._replace(y=y).counted()
+        return samples._replace(y=y)
 
     def _score_outputs(self, y: NDArray[Any], outputs: NDArray[Any], weight: Any) -> float:
         return float(r2_score(y, outputs, sample_weight=weight))
 
-    def _loss(self) -> tuple[str, float, float]:
-        one_of("loss", self.loss, ("squared_error", "huber"))
-        if self.loss == "huber":
-            return "huber", self.n_outputs_, 1.0
-        return "mse", self.n_outputs_ / 2, 0.5
+    def _loss(self) -> Loss:
+        if self.loss != "squared_error":
+            raise ValueError(
+                f"loss must be 'squared_error'; got {self.loss!r}. For counts, transform the "
+                "target with TransformedTargetRegressor."
+            )
+        return Loss("mse", self.n_outputs_ / 2, 1 / 2)

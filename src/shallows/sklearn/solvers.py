@@ -40,8 +40,12 @@ class _Solver(FirstOrder):
     shuffle: bool
     factor: float
 
+    # The last weights win, or a loop of one-epoch warm starts could stand still for ever.
+    regularises = True
+
     def step(self, objective: Objective, state: FirstOrderState) -> FirstOrderState:
-        return super().step(objective if self.shuffle else _InOrder(objective), state)
+        ordered: Any = objective if self.shuffle else _InOrder(objective)
+        return super().step(ordered, state)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from sklearn.preprocessing import StandardScaler
 
 from shallows.network import Network, Scaling
@@ -27,8 +28,9 @@ class Stream:
     scalers: tuple[StandardScaler, ...] = ()
     """The running statistics of the inputs and, if they are scaled, of the targets."""
     trainer: str | None = None
-    memory: dict[str, Any] = field(default_factory=dict)
-    """The parts of that trainer's state that do not belong to one batch."""
+    moments: tuple[NDArray[Any], ...] = ()
+    counters: dict[str, Any] = field(default_factory=dict)
+    """The rest of that trainer's state that does not belong to one batch."""
 
     @classmethod
     def starting(cls, net: Network) -> Stream:
@@ -62,19 +64,18 @@ class Stream:
             )
             state = trainer.init(problem.objective, backend.asarray(net.model.weights))
             if trainer.name == self.trainer:
-                moments = tuple(map(backend.asarray, self.memory["moments"]))
-                state = replace(state, **self.memory | {"moments": moments})
+                moments = tuple(map(backend.asarray, self.moments))
+                state = replace(state, moments=moments, **self.counters)
             state = trainer.step(problem.objective, state)
-            weights, *held = (
-                backend.to_numpy(a).copy() for a in (state.point.weights, *state.moments)
-            )
+            weights = backend.to_numpy(state.point.weights).copy()
+            moments = tuple(backend.to_numpy(moment).copy() for moment in state.moments)
 
         if not (np.isfinite(weights).all() and np.isfinite(state.point.value).all()):
             raise ValueError("Training diverged on this batch. Lower learning_rate_init.")
         net.model = problem.model.edited(weights=weights)
-        memory = {"moments": held, "steps": state.steps, "boost": state.boost, "epoch": state.epoch}
+        counters = {"steps": state.steps, "boost": state.boost, "epoch": state.epoch}
         losses = state.point.losses @ net.output_scaling.gain**-2
-        return Stream(scalers, trainer.name, memory), float(losses.mean())
+        return Stream(scalers, trainer.name, moments, counters), float(losses.mean())
 
 
 def _rescale(scaler: StandardScaler, values: Any, samples: Samples, deviations: float) -> Scaling:
