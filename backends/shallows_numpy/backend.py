@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cached_property, lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -33,14 +33,15 @@ class NumpyBackend(Backend):
 
     def __init__(self, *, jit: bool = True, features: str | None = None) -> None:
         super().__init__("numpy", np, np.ndarray)
-        self._features = features
-        self._why_plain = None if jit else "jit=False"
+        self._jit, self._features = jit, features
         self._fuse = lru_cache(maxsize=512)(lambda formula: fusion.fuse(formula, self._compiler))
+        self._matmul = products.multiplier(lambda: self._compiler)
 
     def describe(self) -> str:
-        if self._compiler is None:
-            return f"cpu; fused kernels off ({self._why_plain})"
-        return f"cpu; fused kernels on ({self._compiler.vector_bits}-bit vectors)"
+        found = _find_compiler(self._jit, self._features)
+        if isinstance(found, str):
+            return f"cpu; fused kernels off ({found})"
+        return f"cpu; fused kernels on ({found.vector_bits}-bit vectors)"
 
     def to_numpy(self, array: Array) -> NDArray[Any]:
         return np.asarray(array)
@@ -69,20 +70,21 @@ class NumpyBackend(Backend):
             return eager
         return replay.replay(step, eager, self.fuse(_copy), self._compiler)
 
-    @cached_property
-    def _matmul(self) -> products.Product:
-        return products.multiplier(self._compiler)
-
-    @cached_property
+    @property
     def _compiler(self) -> Compiler | None:
-        if self._why_plain is None:
-            try:
-                return Compiler(self._features)
-            except ModuleNotFoundError:
-                self._why_plain = "llvmlite is not installed; the jit extra brings it"
-            except (ImportError, OSError, RuntimeError) as error:
-                self._why_plain = f"llvmlite cannot run here: {error}"
-        return None
+        found = _find_compiler(self._jit, self._features)
+        return found if isinstance(found, Compiler) else None
+
+
+@cache
+def _find_compiler(jit: bool, features: str | None) -> Compiler | str:
+    """Return a compiler, or the reason that there is none."""
+    try:
+        return Compiler(features) if jit else "jit=False"
+    except ModuleNotFoundError:
+        return "llvmlite is not installed; the jit extra brings it"
+    except (ImportError, OSError, RuntimeError) as error:
+        return f"llvmlite cannot run here: {error}"
 
 
 def _copy(xp: Namespace, array: Array) -> Array:

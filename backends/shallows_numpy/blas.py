@@ -22,12 +22,17 @@ _LARGEST = 2**31 - 1
 
 
 @cache
-def address(name: str, dtype: np.dtype[Any]) -> int:
-    """Return the address of a routine such as ``"gemm"``, for this dtype."""
+def _capsules() -> dict[str, object]:
     from scipy.linalg import cython_blas, cython_lapack
 
     threads.blas_libraries.cache_clear()  # There may be one more now.
-    capsule = (cython_blas.__pyx_capi__ | cython_lapack.__pyx_capi__)[PREFIXES[dtype] + name]
+    return {**cython_blas.__pyx_capi__, **cython_lapack.__pyx_capi__}
+
+
+@cache
+def address(name: str, dtype: np.dtype[Any]) -> int:
+    """Return the address of a routine such as ``"gemm"``, for this dtype."""
+    capsule = _capsules()[PREFIXES[dtype] + name]
     get_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)
     get_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
     signature = get_name(("PyCapsule_GetName", ctypes.pythonapi))(capsule)

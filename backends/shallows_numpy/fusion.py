@@ -11,15 +11,14 @@ import numpy as np
 
 from shallows.backend import Array, Formula
 from shallows.backend.graph import Graph, UntraceableError
-from shallows.backend.loops import Loops, plan_loops
+from shallows.backend.loops import plan_loops
 from shallows.backend.tracer import trace
-from shallows_numpy import plain, threads
-from shallows_numpy.kernel import ANY, KINDS, Layout, print_kernel
-from shallows_numpy.native import MOST_ARRAYS, Code, Compiler, Job
-from shallows_numpy.operations import COSTLY
+from shallows_numpy import plain
+from shallows_numpy.kernel import KINDS
+from shallows_numpy.layout import kernel_job
+from shallows_numpy.native import MOST_ARRAYS, Compiler, Job
 
 _MOST_PLANS = 512
-_MOST_TASKS = 256
 
 
 def fuse(formula: Formula, compiler: Compiler | None) -> Callable[..., Any]:
@@ -58,7 +57,7 @@ def _plan(
     except UntraceableError:
         return None, whole
     if compiler and _compiles(graph, arrays):
-        return _job(graph, loops, compiler), graph.returns_tuple
+        return kernel_job(graph, loops, compiler), graph.returns_tuple
     if math.prod(loops.extents) <= plain.BLOCK:
         return None, whole
     return None, partial(plain.run_in_blocks, graph, loops.output_shapes)
@@ -73,48 +72,8 @@ def _trace(
 
 def _compiles(graph: Graph, arrays: tuple[Array, ...]) -> bool:
     return (
-        len(arrays) + len(graph.outputs) <= MOST_ARRAYS
+        len(arrays) + len(graph.outputs) < MOST_ARRAYS
         and all(node.dtype.char in KINDS and node.dtype.isnative for node in graph.nodes)
         and all(isinstance(array, np.ndarray) for array in arrays)
         and not any(step % array.itemsize for array in arrays for step in array.strides)
     )
-
-
-def _job(graph: Graph, loops: Loops, compiler: Compiler) -> Job:
-    extents, strides = list(loops.extents), [list(each) for each in loops.strides]
-    last = len(extents) - 1
-    axis = last if loops.axis is None else loops.axis
-    if axis == last > 0 and extents[axis] == 1:  # Lanes along an axis of one would stand idle.
-        axis -= 1
-        for each in (extents, *strides):
-            each[-2:] = each[-1], each[-2]
-    layout = Layout(
-        tuple(
-            tuple(s if s == 0 or (s == 1 and loop == last) else ANY for loop, s in enumerate(each))
-            for each in strides
-        ),
-        axis,
-    )
-
-    costs = (node.dtype.itemsize * (16 if node.op in COSTLY else 1) for node in graph.nodes)
-    work = math.prod(extents) * (sum(costs) + 16 * len(strides)) / 600
-    free = [loop for loop in range(last + 1) if loops.axis is None or loop != axis]
-    tasks = min(max(1, int(work // threads.TASK_WORK)), _MOST_TASKS) if free else 1
-    split = max(free, key=lambda loop: min(extents[loop], tasks), default=0)
-    grain = 64 if split == last else 1
-    length = grain * math.ceil(extents[split] / tasks / grain)
-    starts = np.arange(0, extents[split], length)
-    rows = np.array([[*extents, *(word for each in strides for word in (0, *each))]] * len(starts))
-    rows[:, split] = np.minimum(length, extents[split] - starts)
-    rows[:, last + 1 :: last + 2] = np.outer(starts, [each[split] for each in strides])
-
-    dtypes = [graph.nodes[output].dtype for output in graph.outputs]
-    outputs = list(zip(loops.output_shapes, dtypes, strict=True))
-    signs = tuple(repr(node.value) for node in graph.nodes)
-    return Job(compiler, _kernel(graph, signs, layout, compiler), rows, outputs, work)
-
-
-@lru_cache(maxsize=512)
-def _kernel(graph: Graph, signs: object, layout: Layout, compiler: Compiler) -> Code:
-    """`signs` is there for the cache: graphs that differ only in the sign of a zero are equal."""
-    return Code(compiler, print_kernel(graph, layout, compiler.vector_bits))

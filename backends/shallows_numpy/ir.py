@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import count
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 FLOATS = ("float", "double")
 BITS = {"i1": 1, "i8": 8, "i32": 32, "i64": 64, "float": 32, "double": 64}
@@ -203,20 +203,18 @@ class Function:
         self.lines.append(f"br label %{after}")
         self._start(after)
 
-    def either(self, condition: Value, *branches: Callable[[], Any]) -> Any:
-        """Take the first of two branches if `condition` holds, else the second."""
+    def either(self, condition: Value, *branches: Callable[[], Value]) -> Value:
+        """Return the value of the first of two branches if `condition` holds, else the second's."""
         labels, join = [self._label(), self._label()], self._label()
         self.lines.append(f"br {condition}, label %{labels[0]}, label %{labels[1]}")
         sources = []
         for label, branch in zip(labels, branches, strict=True):
             self._start(label)
-            if value := branch():
-                sources.append(f"[{value.name}, %{self._block}]")
+            value = branch()
+            sources.append(f"[{value.name}, %{self._block}]")
             self.lines.append(f"br label %{join}")
         self._start(join)
-        return value and self.emit(
-            value.kind, value.lanes, f"phi {value.type} {', '.join(sources)}"
-        )
+        return self.emit(value.kind, value.lanes, f"phi {value.type} {', '.join(sources)}")
 
     def _label(self) -> str:
         return f"b{next(self._numbers)}"

@@ -9,14 +9,17 @@ combined at the end of a pass; otherwise each lane reduces a vector of its own.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import cache
 from itertools import count
-from typing import Any
+from typing import NamedTuple
 
 from shallows.backend.graph import Graph
 from shallows_numpy.ir import Function, Value
+from shallows_numpy.memory import Lanes, print_copy
+from shallows_numpy.native import Code, Compiler
 from shallows_numpy.operations import OPERATIONS, astype, maximum, minimum
 from shallows_numpy.passes import Pass, plan_passes
 
@@ -34,24 +37,41 @@ class Layout:
         For each array and loop: 0, 1, or `ANY` for a stride that is read from the row.
     axis : int
         The loop that the passes run along.
+    staged : tuple of int
+        The arrays that are worked on in scratch memory, a tile of whole vectors at a time. The row
+        then ends with the tile's width and pitch, and the scratch memory follows the outputs.
     """
 
     strides: tuple[tuple[int, ...], ...]
     axis: int
+    staged: tuple[int, ...]
 
 
-def print_kernel(graph: Graph, layout: Layout, vector_bits: int) -> Function:
+def print_kernel(graph: Graph, layout: Layout, compiler: Compiler) -> Function:
     """Return the source of the kernel."""
-    return _Printer(graph, layout, vector_bits).code
+    return _Printer(graph, layout, compiler).code
+
+
+class _View(NamedTuple):
+    """Where an array's elements are, from the current turn of the loops onward."""
+
+    pointer: Value
+    kind: str
+    strides: tuple[Value, ...]
+    known: tuple[int, ...]
+
+    def moved(self, loop: int, index: Value) -> _View:
+        if not self.known[loop]:
+            return self
+        return self._replace(pointer=self.pointer.at(index * self.strides[loop], self.kind))
 
 
 class _Printer:
-    def __init__(self, graph: Graph, layout: Layout, vector_bits: int) -> None:
-        self.graph, self.layout = graph, layout
+    def __init__(self, graph: Graph, layout: Layout, compiler: Compiler) -> None:
+        self.graph, self.layout, self.compiler = graph, layout, compiler
         self.code = Function("task", "ptr", "ptr")
         self.kinds = [KINDS[node.dtype.char] for node in graph.nodes]
-        self.lanes = vector_bits // (64 if "double" in self.kinds else 32)
-        self.masks_are_free = vector_bits == 512
+        self.lanes = compiler.vector_bits // (64 if "double" in self.kinds else 32)
         self.inputs = len(layout.strides) - len(graph.outputs)
         self.last = len(layout.strides[0]) - 1
         self.values: dict[int, Value] = {}
@@ -62,6 +82,8 @@ class _Printer:
         filled = [i for i, moves in enumerate(moving[self.inputs :]) if moves]
         with ExitStack() as nest:
             for loop in range(self.last + 1):
+                if loop == self.last and layout.staged:
+                    nest.enter_context(self._tiles())
                 if loop != layout.axis:
                     nest.enter_context(self._loop(loop))
             for each in plan_passes(graph, moving[: self.inputs], filled):
@@ -72,46 +94,70 @@ class _Printer:
 
     def _read_row(self) -> None:
         arrays, row = self.code.parameters
-        words = (row.at(index) for index in count())
-        self.extents = [next(words).load() for _ in range(self.last + 1)]
-        nodes = [*range(self.inputs), *self.graph.outputs]
-        self.stored = [self.kinds[node].replace("i1", "i8") for node in nodes]
-        self.pointers: list[Value] = []
-        self.strides: list[list[Value]] = []
-        for array, known in enumerate(self.layout.strides):
-            start = arrays.at(array).load("ptr")
-            self.pointers.append(start.at(next(words).load(), self.stored[array]))
-            self.strides.append(
-                [
-                    word.load() if stride == ANY else self.code.constant(stride)
-                    for stride, word in zip(known, words, strict=False)
-                ]
+        words = (row.at(index).load() for index in count())
+        self.extents = [next(words) for _ in range(self.last + 1)]
+        self.views: list[_View] = []
+        for array, node in enumerate([*range(self.inputs), *self.graph.outputs]):
+            kind, known = self.kinds[node].replace("i1", "i8"), self.layout.strides[array]
+            pointer = arrays.at(array).load("ptr").at(next(words), kind)
+            strides = tuple(
+                word if stride == ANY else word.like(stride)
+                for stride, word in zip(known, words, strict=False)
             )
+            self.views.append(_View(pointer, kind, strides, known))
+        if self.layout.staged:
+            self.tile, self.pitch = next(words), next(words)
+            self.scratch = arrays.at(len(self.views)).load("ptr")
 
     @contextmanager
     def _loop(self, loop: int, carried: list[Value] | None = None) -> Iterator[Value]:
-        """Enter a loop: move the pointers, and afterwards forget what was computed inside."""
-        pointers, values = self.pointers, self.values
+        """Enter a loop: move the views, and afterwards forget what was computed inside."""
+        views, values = self.views, self.values
         extent = self.extents[loop]
         with self.code.loop(extent, self.lanes if loop == self.last else 1, carried) as index:
-            self.values = dict(values)
-            self.pointers = [
-                pointer.at(index * self.strides[array][loop], self.stored[array])
-                if self.layout.strides[array][loop]
-                else pointer
-                for array, pointer in enumerate(pointers)
-            ]
+            self.views, self.values = [view.moved(loop, index) for view in views], dict(values)
             if loop == self.last:
-                self.left = extent - index
-                used = self.left.apply("smin", self.lanes).cast("trunc", "i32")
-                self.mask = self.code.vector(range(self.lanes), "i32") < used.splat(self.lanes)
+                self.used = Lanes(extent - index, self.lanes, self.compiler.vector_bits)
             yield index
-        self.pointers, self.values = pointers, values
+        self.views, self.values = views, values
+
+    @contextmanager
+    def _tiles(self) -> Iterator[None]:
+        """Loop over tiles, with the staged arrays copied to scratch memory and back."""
+        axis, staged = self.layout.axis, self.layout.staged
+        length, extent = self.extents[axis], self.extents[-1]
+        with self.code.loop(extent, self.tile) as start:
+            width = self.extents[-1] = (extent - start).apply("smin", self.tile)
+            homes = [view.moved(self.last, start) for view in self.views]
+            self.views = list(homes)
+            for place, array in enumerate(staged):
+                kind = homes[array].kind
+                pointer = self.scratch.at(length * self.pitch * place, "double")
+                strides = (self.pitch,) * self.last + (self.pitch.like(1),)
+                self.views[array] = _View(pointer, kind, strides, (ANY,) * self.last + (1,))
+            for array in staged:
+                if array < self.inputs:
+                    self._copy(homes[array], self.views[array], length, width)
+            yield
+            for array in staged:
+                if array >= self.inputs:
+                    self._copy(self.views[array], homes[array], length, width)
+
+    def _copy(self, source: _View, target: _View, length: Value, width: Value) -> None:
+        by_lanes = [view.known[-1] == 1 for view in (source, target)]
+        copy = _copier(self.compiler, source.kind, transposing=not all(by_lanes))
+        arguments = [
+            word
+            for view, straight in zip((source, target), by_lanes, strict=True)
+            for word in (view.pointer, view.strides[self.layout.axis if straight else -1])
+        ]
+        shape = (length, width) if by_lanes[0] else (width, length)
+        self.code.call(self.code.constant(copy.address).cast("inttoptr", "ptr"), *arguments, *shape)
 
     def _run(self, this: Pass) -> None:
         nodes, along_lanes = self.graph.nodes, self.layout.axis == self.last
-        for index in sorted(this.steady):
-            self._value(index)
+        for node in sorted(this.steady):
+            self._value(node)
         totals = [
             _Total(nodes[i].op, self.kinds[i], self.code, self.lanes) for i in this.reductions
         ]
@@ -127,7 +173,7 @@ class _Printer:
             for node, total in zip(this.reductions, totals, strict=True):
                 term = self._value(nodes[node].operands[0])
                 total.parts = [next(parts) for _ in total.parts]
-                total.add(self.mask.select(term, total.neutral) if along_lanes else term)
+                total.add(self.used.mask.select(term, total.neutral) if along_lanes else term)
             carried[:] = [part for total in totals for part in total.parts]
             for output, result in results.items():
                 self._store(self.inputs + output, result)
@@ -135,8 +181,8 @@ class _Printer:
         for node, total in zip(this.reductions, totals, strict=True):
             self.values[node] = total.result(along_lanes)
 
-    def _value(self, index: int) -> Value:
-        if index not in self.values:
+    def _value(self, wanted: int) -> Value:
+        for index in self.graph.needs(wanted, self.values, leaves=("constant", "position")):
             node, kind = self.graph.nodes[index], self.kinds[index]
             if node.op == "input":
                 value = self._load(index)
@@ -145,54 +191,29 @@ class _Printer:
             elif node.op == "position":
                 value = self.position.cast("sitofp", kind)
             elif node.op == "astype":
-                value = astype(self._value(node.operands[0]), kind)
+                value = astype(self.values[node.operands[0]], kind)
             else:
-                value = OPERATIONS[node.op](*map(self._value, node.operands))
+                value = OPERATIONS[node.op](*(self.values[each] for each in node.operands))
             self.values[index] = value
-        return self.values[index]
+        return self.values[wanted]
 
     def _load(self, array: int) -> Value:
-        pointer, kind = self.pointers[array], self.stored[array]
-        zeros = self.code.constant(0, kind, self.lanes)
-
-        def masked(verb: str, source: Value) -> Value:
-            name = f"llvm.masked.{verb}.{zeros.suffix}.{source.suffix}"
-            return self.code.call(name, source, self._unaligned, self.mask, zeros, like=zeros)
-
-        stride = self.layout.strides[array][-1]
-        if stride == 0:
-            value: Value = pointer.load(kind).splat(self.lanes)
-        elif stride == 1:
-            value = self._access(
-                lambda: pointer.load(kind, self.lanes), lambda: masked("load", pointer)
-            )
+        view = self.views[array]
+        if view.known[-1] == 0:
+            value = view.pointer.load(view.kind).splat(self.lanes)
+        elif view.known[-1] == 1:
+            value = self.used.load(view.pointer, view.kind)
         else:
-            steps = self.strides[array][-1].splat(self.lanes)
-            steps *= self.code.vector(range(self.lanes), "i64")
-            value = masked("gather", pointer.at(steps, kind))
-        return value.differs(0) if kind == "i8" else value
+            value = self.used.gather(view.pointer, view.strides[-1], view.kind)
+        return value.differs(0) if view.kind == "i8" else value
 
     def _store(self, array: int, value: Value) -> None:
-        pointer = self.pointers[array]
-        value = value.cast("zext", self.stored[array])
-
-        def masked() -> None:
-            name = f"llvm.masked.store.{value.suffix}.p0"
-            self.code.call(name, value, pointer, self._unaligned, self.mask)
-
-        if self.layout.strides[array][-1] == 0:
-            pointer.store(value.lane(0))
+        view = self.views[array]
+        value = value.cast("zext", view.kind)
+        if view.known[-1] == 0:
+            view.pointer.store(value.lane(0))
         else:
-            self._access(lambda: pointer.store(value), masked)
-
-    def _access(self, whole: Callable[[], Any], masked: Callable[[], Any]) -> Any:
-        if self.masks_are_free:
-            return masked()
-        return self.code.either(self.left >= self.lanes, whole, masked)
-
-    @property
-    def _unaligned(self) -> Value:
-        return self.code.constant(1, "i32")
+            self.used.store(view.pointer, value)
 
 
 class _Total:
@@ -225,3 +246,8 @@ class _Total:
             partners = [lane ^ 1 << bit for lane in range(total.lanes)]
             total = self.combine(total, total.shuffle(partners))
         return astype(total, self.kind)
+
+
+@cache
+def _copier(compiler: Compiler, kind: str, *, transposing: bool) -> Code:
+    return Code(compiler, print_copy(kind, compiler.vector_bits, transposing=transposing))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import os
 import threading
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -21,15 +20,6 @@ MOST_ARRAYS = 64
 recorder: ContextVar[Callable[[Job, Any], list[Any]] | None] = ContextVar("recorder", default=None)
 """While a step is being recorded, the function that takes its jobs in place of running them."""
 
-# LLVM is not safe under threads, and a child must not inherit it in the middle of a compilation.
-_llvm_lock = threading.RLock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_llvm_lock.acquire,
-        after_in_parent=_llvm_lock.release,
-        after_in_child=_llvm_lock.release,
-    )
-
 
 class Compiler:
     """Turns LLVM's language into machine code. Raises `ImportError` without llvmlite.
@@ -41,7 +31,7 @@ class Compiler:
     """
 
     def __init__(self, features: str | None = None) -> None:
-        with _llvm_lock:
+        with threads.llvm_lock:
             import llvmlite.binding as llvm
 
             llvm.initialize_native_target()
@@ -64,7 +54,7 @@ class Code:
 
     def __init__(self, compiler: Compiler, source: Function) -> None:
         llvm = compiler.llvm
-        with _llvm_lock:
+        with threads.llvm_lock:
             with (
                 llvm.create_context() as context,
                 llvm.parse_assembly(str(source), context) as module,
@@ -78,7 +68,7 @@ class Code:
             self.address: int = engine.get_function_address(source.name)
         self._engine = engine
 
-    def __del__(self, lock: threading.RLock = _llvm_lock) -> None:
+    def __del__(self, lock: threading.RLock = threads.llvm_lock) -> None:
         with lock:
             self.__dict__.clear()
 
@@ -100,6 +90,8 @@ class Job:
         The arrays to allocate. They follow the inputs in `arrays`.
     work : float
         An estimate of its time, in nanoseconds.
+    scratch : int
+        The bytes of working memory that a task needs. They follow the outputs in `arrays`.
     """
 
     def __init__(
@@ -109,8 +101,11 @@ class Job:
         rows: NDArray[np.int64],
         outputs: list[tuple[tuple[int, ...], np.dtype[Any]]],
         work: float,
+        scratch: int = 0,
     ) -> None:
-        self.task, self.rows, self.outputs, self.work = task, rows, outputs, work
+        self.task, self.rows, self.outputs = task, rows, outputs
+        self.work, self.scratch = work, scratch
+        # The launcher's five fields end with the first row to run, and how many.
         self._header = np.array([task.address, rows.ctypes.data, rows.shape[1], 0, len(rows)])
         self._address = ctypes.c_void_p(self._header.ctypes.data)
         self._launch = _launcher(compiler)
@@ -120,21 +115,28 @@ class Job:
             return record(self, inputs)
         outputs = [np.empty(shape, dtype) for shape, dtype in self.outputs]
         arrays = (*inputs, *outputs)
-        if self.work < 2 * threads.WAKING_WORK:
+        if self.work < 2 * threads.WAKING_WORK and not self.scratch:
             self._launch(self._address, arrays)
             return outputs
 
         team = threads.worth(self.work)
-        pieces = min(len(self.rows), 4 * team)
+        pieces = min(len(self.rows), 4 * team - 3)
 
         def run_piece(piece: int) -> None:
             header = self._header.copy()
             first, stop = (len(self.rows) * end // pieces for end in (piece, piece + 1))
             header[3:] = first, stop - first
-            self._launch(header.ctypes.data, arrays)
+            self._launch(header.ctypes.data, (*arrays, aligned_bytes(self.scratch)))
 
         threads.share(run_piece, pieces, team)
         return outputs
+
+
+def aligned_bytes(size: int) -> NDArray[np.uint8]:
+    """Return new memory that starts on a cache line."""
+    memory = np.empty(size + 64, np.uint8)
+    start = -memory.ctypes.data % 64
+    return memory[start : start + size]
 
 
 @cache

@@ -6,6 +6,7 @@ import math
 import operator
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -16,10 +17,10 @@ _LN2 = {
     "float": (0.693359375, -2.1219444005469057e-4),
     "double": (0.6931471803691238, 1.9082149292705877e-10),
 }
-# How many terms of each Taylor series bring its remainder under a tenth of a unit in the last place.
+# How many terms of each Taylor series bring its remainder well under the rounding error.
 _EXP_TERMS = {"float": 7, "double": 13}
 _LOG_TERMS = {"float": 4, "double": 10}
-_FORMATS = {"float": np.finfo(np.float32), "double": np.finfo(np.float64)}
+_FORMATS: dict[str, np.finfo[Any]] = {"float": np.finfo(np.float32), "double": np.finfo(np.float64)}
 
 
 def exp(x: Value) -> Value:
@@ -95,10 +96,12 @@ def _split_exponential(x: Value) -> tuple[Value, Value]:
 
 
 def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
-    total = x.like(coefficients[-1])
-    for coefficient in reversed(coefficients[:-1]):
-        total = total.fma(x, coefficient)
-    return total
+    """Estrin's scheme, whose steps wait on one another less than Horner's do."""
+    terms = [x.like(coefficient) for coefficient in coefficients]
+    while len(terms) > 1:
+        pairs = [high.fma(x, low) for low, high in zip(terms[::2], terms[1::2], strict=False)]
+        terms, x = pairs + terms[2 * len(pairs) :], x * x
+    return terms[0]
 
 
 def _power_of_two(k: Value, like: Value) -> Value:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -13,6 +13,8 @@ from shallows.backend import Array, Formula
 from shallows.backend.graph import REDUCTIONS, Graph
 from shallows.backend.loops import Shape
 from shallows_numpy import threads
+
+Block: TypeAlias = tuple[slice, ...]
 
 BLOCK = 1 << 15
 """How many elements are worked on at once."""
@@ -36,6 +38,10 @@ class _Namespace:
                     x[-1] += left_over
             x = x.swapaxes(0, axis)
         return np.add.reduce(x, axis=axis, keepdims=keepdims, **more)
+
+    def mean(self, x: Array, /, *, axis: Any = None, keepdims: bool = False) -> Array:
+        total = self.sum(x, axis=axis, keepdims=keepdims)
+        return total / (x.size // max(total.size, 1))
 
 
 _xp = _Namespace()
@@ -67,9 +73,9 @@ def run_in_blocks(graph: Graph, shapes: Sequence[Shape], arrays: tuple[Array, ..
         length = min(full[dimension], room)
         room //= length
         cuts[dimension] = [slice(i, i + length) for i in range(0, full[dimension], length)]
-    groups = list(
-        itertools.product(*([c] if d == axis else [[s] for s in c] for d, c in enumerate(cuts)))
-    )
+    # The blocks that one thread takes together differ only along the axis.
+    choices = ([each] if d == axis else [[cut] for cut in each] for d, each in enumerate(cuts))
+    groups = list(itertools.product(*choices))
 
     def run_group(index: int) -> None:
         _run_vectors(graph, inputs, outputs, list(itertools.product(*groups[index])))
@@ -80,7 +86,7 @@ def run_in_blocks(graph: Graph, shapes: Sequence[Shape], arrays: tuple[Array, ..
 
 @np.errstate(all="ignore")
 def _run_vectors(
-    graph: Graph, inputs: list[Array], outputs: list[Array], blocks: list[tuple[slice, ...]]
+    graph: Graph, inputs: list[Array], outputs: list[Array], blocks: list[Block]
 ) -> None:
     """Evaluate the graph on blocks that follow one another along its axis."""
     totals: dict[int, Array] = {}
@@ -95,38 +101,37 @@ def _run_vectors(
 
 
 def _evaluate(
-    graph: Graph, index: int, inputs: list[Array], block: tuple[slice, ...], known: dict[int, Array]
+    graph: Graph, wanted: int, inputs: list[Array], block: Block, known: dict[int, Array]
 ) -> Array:
-    if index in known:
-        return known[index]
-    node = graph.nodes[index]
-    operands = [_evaluate(graph, each, inputs, block, known) for each in node.operands]
-    if node.op == "input":
-        value = _part(inputs[index], block)
-        if graph.axis == -1 and value.shape[-1] < 32:  # NumPy is slow along a short last axis.
-            value = np.asfortranarray(value)
-    elif node.op == "constant":
-        shape = np.broadcast_shapes(*(operand.shape for operand in operands))
-        value = np.broadcast_to(node.dtype.type(node.value), shape)
-    elif node.op == "position":
-        assert graph.axis is not None
-        start, shape = block[graph.axis].start + 1, operands[0].shape
-        steps = np.arange(start, start + shape[graph.axis]).astype(node.dtype)
-        value = np.broadcast_to(steps.reshape(-1, *[1] * (-1 - graph.axis)), shape)
-    elif node.op == "astype":
-        value = operands[0].astype(node.dtype)
-    elif node.op in REDUCTIONS:
-        value = _reduce(graph, index, operands[0])
-    else:
-        value = getattr(np, node.op)(*operands)
-    known[index] = value
-    return value
+    for index in graph.needs(wanted, known):
+        node = graph.nodes[index]
+        operands = [known[each] for each in node.operands]
+        if node.op == "input":
+            value = _part(inputs[index], block)
+            if graph.axis == -1 and value.shape[-1] < 32:  # NumPy is slow along a short last axis.
+                value = np.asfortranarray(value)
+        elif node.op == "constant":
+            value = node.dtype.type(node.value)
+            value = np.broadcast_to(value, operands[0].shape) if operands else value
+        elif node.op == "position":
+            assert graph.axis is not None
+            start, shape = block[graph.axis].start + 1, operands[0].shape
+            steps = np.arange(start, start + shape[graph.axis]).astype(node.dtype)
+            value = np.broadcast_to(steps.reshape(-1, *[1] * (-1 - graph.axis)), shape)
+        elif node.op == "astype":
+            value = operands[0].astype(node.dtype)
+        elif node.op in REDUCTIONS:
+            value = _reduce(graph, index, operands[0])
+        else:
+            value = getattr(np, node.op)(*operands)
+        known[index] = value
+    return known[wanted]
 
 
 def _reduce(graph: Graph, index: int, values: Array) -> Array:
     return getattr(_xp, graph.nodes[index].op)(values, axis=graph.axis, keepdims=True)
 
 
-def _part(array: Array, block: tuple[slice, ...]) -> Array:
+def _part(array: Array, block: Block) -> Array:
     cuts = zip(block, array.shape, strict=True)
     return array[tuple(cut if size > 1 else slice(None) for cut, size in cuts)]

@@ -38,7 +38,7 @@ class _Place(NamedTuple):
     column: int
 
 
-def multiplier(compiler: Compiler | None) -> Product:
+def multiplier(find_compiler: Callable[[], Compiler | None]) -> Product:
     """Return a `matmul` that plans once for each layout."""
     plans: dict[object, Product] = {}
 
@@ -60,7 +60,7 @@ def multiplier(compiler: Compiler | None) -> Product:
             return lambda a, b: matmul(a.copy(), b)
         if not blas.storage(b):
             return lambda a, b: matmul(a, b.copy())
-        return _plan(a, b, compiler)
+        return _plan(a, b, find_compiler())
 
     return matmul
 
@@ -149,7 +149,7 @@ def _table(
                 rows[:, 4 + place] = matrices @ np.array(between, np.int64) + offset
             else:
                 home = 4 + _ARGUMENTS + place
-                kind = {str: "S1", int: np.intc, float: dtype}[type(argument)]
+                kind: Any = {str: "S1", int: np.intc, float: dtype}[type(argument)]
                 rows[:, home : home + 1].view(kind)[:, 0] = argument
                 rows[:, 4 + place] = starts + 8 * home
     return table

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import math
 import os
 from collections.abc import Callable
 from functools import cache
@@ -14,7 +15,7 @@ from shallows.backend import Array, Step
 from shallows.backend.graph import UntraceableError
 from shallows_numpy import threads
 from shallows_numpy.ir import Function
-from shallows_numpy.native import MOST_ARRAYS, Code, Compiler, Job, recorder
+from shallows_numpy.native import MOST_ARRAYS, Code, Compiler, Job, aligned_bytes, recorder
 
 _MOST_RECORDINGS = 4
 _WORK_BETWEEN_INTERRUPTS = 20_000_000
@@ -50,7 +51,7 @@ def replay(step: Step, eager: Step, copy: Callable[[Array], Array], compiler: Co
     return run
 
 
-class _Unread(np.ndarray):  # type: ignore[type-arg]
+class _Unread(np.ndarray):
     """An array of a step that is being recorded: it gives views, but not its values."""
 
     def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
@@ -117,28 +118,30 @@ class _Recording:
         steps = len(sequences[0])
         team = min(self._widest, threads.worth(steps * self._shared_work))
         at_once = max(1, int(_WORK_BETWEEN_INTERRUPTS // self._work))
-        with threads.serial_blas:
-            for first in range(0, steps, at_once):
+        for first in range(0, steps, at_once):
+            with threads.serial_blas:
                 self._run_steps(first, min(first + at_once, steps), team)
         return tuple(buffer.copy() for buffer in self._states[steps % 2])
 
     def _run_steps(self, first: int, stop: int, team: int) -> None:
         count = len(self._tasks)
-        progress = np.full(2, first * count)
-        tables = [table.ctypes.data for table in (self._tasks, self._places, progress)]
-        threads.share(lambda _: self._repeat(*tables, count, stop * count), team, team)
+        tables = (self._tasks, self._places, np.full(2, first * count))
+
+        def join_in(_: int) -> None:
+            self._repeat(*(table.ctypes.data for table in tables), count, stop * count)
+
+        threads.share(join_in, team, team)
 
     def _record(self, job: Job, inputs: tuple[Array, ...]) -> list[Array]:
+        if job.scratch:
+            raise UntraceableError("the step needs memory for each thread")
         outputs = [self._allocate(shape, dtype) for shape, dtype in job.outputs]
         self._jobs.append((job, [self._locate(array) for array in (*inputs, *outputs)]))
         return outputs
 
     def _allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-        """Add a buffer that starts on a cache line."""
-        size = int(np.prod(shape)) * dtype.itemsize
-        memory = np.empty(size + 64, np.uint8)
-        start = -memory.ctypes.data % 64
-        return self._adopt(memory[start : start + size].view(dtype).reshape(shape))
+        memory = aligned_bytes(math.prod(shape) * dtype.itemsize)
+        return self._adopt(memory.view(dtype).reshape(shape))
 
     def _adopt(self, buffer: Array) -> Array:
         self._buffers.append(buffer)
@@ -164,7 +167,7 @@ class _Recording:
             tasks += [(job.task.address, row.ctypes.data, *shared) for row in job.rows]
         self._tasks = np.array(tasks)
         jobs = [job for job, _ in self._jobs]
-        self._work = sum(job.work + _CALL_WORK for job in jobs)
+        self._work = 1 + sum(job.work + _CALL_WORK for job in jobs)
         wide = [job for job in jobs if len(job.rows) > 1 and job.work > 2 * threads.TASK_WORK]
         self._shared_work = sum(job.work for job in wide)
         self._widest = max((len(job.rows) for job in wide), default=1)

@@ -12,6 +12,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 # Work is estimated in nanoseconds on a fast core.
@@ -25,7 +26,11 @@ _VARIABLES = ("OMP_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 
 def allowed() -> int:
     """Return the number of threads that BLAS has been given, by variables or threadpoolctl."""
-    return serial_blas.allowed()
+    # Apple's Accelerate cannot be asked.
+    variables = (os.environ.get(name, "") for name in _VARIABLES)
+    limits = serial_blas.settings() or [int(value) for value in variables if value.isdecimal()]
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return max(1, min([cores or 1, *limits]))
 
 
 def worth(work: float) -> int:
@@ -64,62 +69,66 @@ def _pool() -> ThreadPoolExecutor:
 
 
 @cache
-def blas_libraries() -> list[Any]:
-    """Return the controls of the BLAS libraries that were loaded when this was first called."""
+def blas_libraries() -> tuple[list[Any], list[Any]]:
+    """Return the controls of the BLAS libraries now loaded: those SciPy may use, and the rest."""
     from threadpoolctl import ThreadpoolController
 
-    return list(ThreadpoolController().select(user_api="blas").lib_controllers)
+    found = ThreadpoolController().select(user_api="blas").lib_controllers
+    bundled = [
+        each for each in found if {"scipy", "scipy.libs"} & {*Path(each.filepath).parts[-3:]}
+    ]
+    return bundled or found, [each for each in found if bundled and each not in bundled]
 
 
 class _SerialBlas:
-    """Holds BLAS to one thread while any thread is inside, and then puts its settings back."""
+    """Holds SciPy's BLAS to one thread while any thread is inside, and then puts it back."""
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
+        self._door, self._lock = threading.Lock(), threading.Lock()
+        self._emptied = threading.Condition(self._lock)
         self._inside = 0
-        self._saved: list[tuple[Any, int]] = []
+        self._held: dict[Any, int] = {}
 
     def __enter__(self) -> None:
-        with self._lock:
-            if not self._inside:
-                self._saved = self._settings()
-                for library, threads in self._saved:
-                    if threads > 1:
-                        library.set_num_threads(1)
+        with self._door, self._lock:
+            for library in blas_libraries()[0]:
+                if (threads := library.get_num_threads() or 1) > 1:
+                    self._held[library] = threads
+                    library.set_num_threads(1)
             self._inside += 1
 
     def __exit__(self, *error: object) -> None:
         with self._lock:
             self._inside -= 1
             if not self._inside:
-                self._restore()
+                for library, threads in self._held.items():
+                    library.set_num_threads(threads)
+                self._held.clear()
+                self._emptied.notify()
 
-    def allowed(self) -> int:
+    def settings(self) -> list[int]:
+        """Return each library's number of threads, as its user set it."""
         with self._lock:
-            limits = [threads for _, threads in (self._saved if self._inside else self._settings())]
-        if not limits:  # Apple's Accelerate cannot be asked.
-            values = (os.environ.get(name, "") for name in _VARIABLES)
-            limits = [int(value) for value in values if value.isdecimal()]
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        return max(1, min([cores or 1, *limits]))
+            ours, others = blas_libraries()
+            return [self._held.get(each) or each.get_num_threads() or 1 for each in ours + others]
 
-    def after_fork(self) -> None:
-        """Forget the threads that the child does not have."""
-        if self._inside or self._lock.locked():
-            self._restore()
-        self._lock, self._inside = threading.Lock(), 0
+    def close(self) -> None:
+        """Let no thread in, and wait for those inside to leave."""
+        self._door.acquire()
+        self._lock.acquire()
+        self._emptied.wait_for(lambda: not self._inside)
 
-    def _settings(self) -> list[tuple[Any, int]]:
-        return [(library, library.get_num_threads() or 1) for library in blas_libraries()]
-
-    def _restore(self) -> None:
-        for library, threads in self._saved:
-            if threads > 1:
-                library.set_num_threads(threads)
+    def reopen(self) -> None:
+        self._lock.release()
+        self._door.release()
 
 
 serial_blas = _SerialBlas()
+llvm_lock = threading.RLock()
 
+# A fork in the middle of a compilation would leave the child a locked LLVM, and one in the middle
+# of a product can hang OpenBLAS. The last to be registered is the first to run.
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pool.cache_clear)
-    os.register_at_fork(after_in_child=serial_blas.after_fork)
+    for stop, go in (llvm_lock.acquire, llvm_lock.release), (serial_blas.close, serial_blas.reopen):
+        os.register_at_fork(before=stop, after_in_parent=go, after_in_child=go)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -71,3 +72,15 @@ class Graph:
             ready = max((stages[operand] for operand in node.operands), default=0)
             stages.append(ready + (node.op in REDUCTIONS))
         return tuple(stages)
+
+    def needs(self, index: int, known: Collection[int], leaves: Collection[str] = ()) -> list[int]:
+        """List in order what must be computed to get a node, given the `known` ones.
+
+        The operands of the operations named in `leaves` are left out.
+        """
+        needed, waiting = set(), [index]
+        while waiting:
+            if (place := waiting.pop()) not in known and place not in needed:
+                needed.add(place)
+                waiting += () if self.nodes[place].op in leaves else self.nodes[place].operands
+        return sorted(needed)

@@ -1,0 +1,97 @@
+"""Loading and storing vectors at the ragged end of a loop, and copying tiles of a matrix."""
+
+from __future__ import annotations
+
+from shallows_numpy.ir import BITS, Function, Value
+
+_BYTES_AHEAD = 1024
+_ROWS_AHEAD = 8
+
+
+class Lanes:
+    """The lanes of a vector that are in use, when so many elements are `left` to do."""
+
+    def __init__(self, left: Value, count: int, vector_bits: int) -> None:
+        self.code, self.count = left.code, count
+        used = left.apply("smin", count).cast("trunc", "i32")
+        self.mask = self.code.vector(range(count), "i32") < used.splat(count)
+        # Only AVX-512 masks at no cost. Elsewhere it pays to ask whether every lane is in use.
+        self._all = None if vector_bits == 512 else left >= count
+        self._alignment = self.code.constant(1, "i32")
+
+    def load(self, pointer: Value, kind: str) -> Value:
+        # The processor does not look far enough ahead on its own when a loop's body is long.
+        prefetch(pointer.at(_BYTES_AHEAD, "i8"))
+        if self._all is None:
+            return self._read("load", pointer, kind)
+        whole, part = (
+            lambda: pointer.load(kind, self.count),
+            lambda: self._read("load", pointer, kind),
+        )
+        return self.code.either(self._all, whole, part)
+
+    def gather(self, pointer: Value, stride: Value, kind: str) -> Value:
+        offsets = stride.splat(self.count) * self.code.vector(range(self.count), "i64")
+        return self._read("gather", pointer.at(offsets, kind), kind)
+
+    def store(self, pointer: Value, value: Value) -> None:
+        name, masked = f"llvm.masked.store.{value.suffix}.p0", (self._alignment, self.mask)
+        if self._all is None:
+            self.code.call(name, value, pointer, *masked)
+            return
+        with self.code.when(self._all):
+            pointer.store(value)
+        with self.code.when(self._all ^ 1):
+            self.code.call(name, value, pointer, *masked)
+
+    def _read(self, verb: str, source: Value, kind: str) -> Value:
+        zeros = self.code.constant(0, kind, self.count)
+        name = f"llvm.masked.{verb}.{zeros.suffix}.{source.suffix}"
+        return self.code.call(name, source, self._alignment, self.mask, zeros, like=zeros)
+
+
+def prefetch(pointer: Value) -> None:
+    """Ask for memory that will be needed soon. It is no fault if there is none at `pointer`."""
+    reading, every_cache, data = (pointer.code.constant(flag, "i32") for flag in (0, 3, 1))
+    pointer.code.call("llvm.prefetch.p0", pointer, reading, every_cache, data)
+
+
+def print_copy(kind: str, vector_bits: int, *, transposing: bool) -> Function:
+    """Write ``copy(source, stride, target, stride, rows, columns)``, of the source's shape."""
+    code = Function("copy", "ptr", "i64", "ptr", "i64", "i64", "i64")
+    source, source_stride, target, target_stride, rows, columns = code.parameters
+    width = vector_bits // BITS[kind]
+    with code.loop(rows, width if transposing else 1) as row, code.loop(columns, width) as column:
+        across = Lanes(columns - column, width, vector_bits)
+
+        def start(matrix: Value, stride: Value, row: Value, column: Value) -> Value:
+            return matrix.at(row * stride + column, kind)
+
+        if not transposing:
+            prefetch(start(source, source_stride, row + _ROWS_AHEAD, column))
+            prefetch(start(target, target_stride, row + _ROWS_AHEAD, column))
+            vector = across.load(start(source, source_stride, row, column), kind)
+            across.store(start(target, target_stride, row, column), vector)
+        else:
+            # Rows past the end stand in for the last one, whose true value is stored after them.
+            sources = [(row + i).apply("smin", rows - 1) for i in range(width)]
+            square = [across.load(start(source, source_stride, i, column), kind) for i in sources]
+            down = Lanes(rows - row, width, vector_bits)
+            for i, vector in reversed(list(enumerate(_transposed(square)))):
+                place = (column + i).apply("smin", columns - 1)
+                down.store(start(target, target_stride, place, row), vector)
+    return code
+
+
+def _transposed(square: list[Value]) -> list[Value]:
+    """Interleave the top half with the bottom, as many times as the width can be halved."""
+    width = len(square)
+    half = width // 2
+    zipped = [lane + second for lane in range(width) for second in (0, width)]
+    for _ in range(half.bit_length()):
+        square = [
+            top.shuffle(order, bottom)
+            for top, bottom in zip(square[:half], square[half:], strict=True)
+            for order in (zipped[:width], zipped[width:])
+        ]
+    return square

@@ -1,0 +1,233 @@
+"""The NumPy backend in its process: threads, forks, interrupts, recordings and imports."""
+
+import os
+import subprocess
+import sys
+import textwrap
+import threading
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import scipy.linalg
+from threadpoolctl import threadpool_info, threadpool_limits
+
+import shallows as sh
+from shallows.trainers import Adam
+from shallows_numpy import NumpyBackend, threads
+
+pytestmark = pytest.mark.once
+
+
+@pytest.fixture(params=[True, False], ids=["jit", "plain"])
+def either(request):
+    return NumpyBackend(jit=request.param)
+
+
+@pytest.fixture
+def compiled():
+    pytest.importorskip("llvmlite")
+    return NumpyBackend()
+
+
+@pytest.fixture
+def three_threads(monkeypatch):
+    """Split work three ways, however many cores there are."""
+    monkeypatch.setattr(threads, "allowed", lambda: 3)
+
+
+def run_python(program, **variables):
+    command = [sys.executable, "-c", textwrap.dedent(program)]
+    done = subprocess.run(
+        command, capture_output=True, text=True, timeout=100, env=os.environ | variables
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout.strip()
+
+
+def squash(xp, x):
+    return xp.tanh(x)
+
+
+def whole_numbers(rng, *shape):
+    return rng.integers(-4, 5, shape).astype(float)
+
+
+@pytest.mark.usefixtures("three_threads")
+@pytest.mark.parametrize("members", [1, 2, 5])
+@pytest.mark.parametrize(
+    ("m", "k", "n"), [(333, 400, 90), (90, 400, 333), (999, 900, 1), (1, 900, 999)]
+)
+def test_products_that_threads_share_are_whole(either, rng, members, m, k, n):
+    a, b = whole_numbers(rng, members, m, k), whole_numbers(rng, k, n)
+    np.testing.assert_array_equal(either.matmul(a, b), a @ b)
+    if m < 999:
+        for each in a, a.mT.copy().mT:
+            np.testing.assert_array_equal(either.gram(each), a @ a.mT)
+
+
+@pytest.mark.usefixtures("three_threads")
+def test_members_that_threads_share_are_each_solved(either, rng):
+    a = either.gram(rng.normal(size=(4, 220, 400)))
+    b = rng.normal(size=(4, 220, 1))
+    x, _ = either.solve_spd(a, b)
+    np.testing.assert_allclose(
+        x, [scipy.linalg.solve(*pair) for pair in zip(a, b, strict=True)], atol=1e-12
+    )
+
+
+def test_views_are_multiplied_without_being_copied(either):
+    a = np.ones((2, 300, 1000))[:, :, :500].mT
+    b = np.ones((300, 4))
+    either.matmul(a, b)
+    tracemalloc.start()
+    either.matmul(a, b)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < a.nbytes / 10
+
+
+def test_the_number_of_threads_does_not_change_a_formula(either, monkeypatch, rng):
+    n = rng.normal(size=(300, 4000))
+    softmax = either.fuse(lambda xp, n: sh.softmax.value(xp, n, 0))
+    results = []
+    for count in 1, 3:
+        monkeypatch.setattr(threads, "allowed", lambda count=count: count)
+        results.append(softmax(n))
+    np.testing.assert_array_equal(*results)
+
+
+def test_tasks_run_at_once_and_their_errors_come_back():
+    both_started = threading.Barrier(2, timeout=30)
+
+    def task(index):
+        both_started.wait()
+        if threading.current_thread().name.startswith("shallows"):
+            raise MemoryError
+
+    with pytest.raises(MemoryError):
+        threads.share(task, count=2, threads=2)
+
+
+def test_threadpoolctl_limits_the_threads():
+    if not threadpool_info():
+        pytest.skip("threadpoolctl does not know this BLAS")
+    with threadpool_limits(2):
+        assert threads.allowed() == min(2, len(os.sched_getaffinity(0)))
+        assert threads.worth(threads.TASK_WORK) == 1
+    with threadpool_limits(1):
+        assert threads.allowed() == 1
+
+
+def test_many_python_threads_get_their_own_results_and_leave_blas_as_it_was(either, rng):
+    a = whole_numbers(rng, 1, 200, 200)
+
+    def work(index):
+        shifted = either.fuse(lambda xp, x: x + index)(np.broadcast_to(a, (20, 200, 200)))[:1]
+        return either.matmul(shifted, a), either.gram(shifted)
+
+    with threadpool_limits(2), ThreadPoolExecutor(4) as pool:
+        before = threadpool_info()
+        results = list(pool.map(work, range(12)))
+        assert threadpool_info() == before
+    for index, (product, gram) in enumerate(results):
+        np.testing.assert_array_equal(product, (a + index) @ a)
+        np.testing.assert_array_equal(gram, (a + index) @ (a + index).mT)
+
+
+@pytest.mark.usefixtures("three_threads")
+@pytest.mark.parametrize("size", [4, 250])
+def test_a_step_is_recorded_once_and_repeated_exactly(compiled, rng, size):
+    calls = []
+
+    def step(state, items):
+        calls.append(None)
+        return (compiled.fuse(squash)(compiled.matmul(*state, *items)),)
+
+    run = compiled.replay(step)
+    state, x = (rng.normal(size=(size, size)),), rng.normal(size=(9, size, size))
+    result = run(run(state, (x[:5],)), (x[5:].copy(),))
+    assert len(calls) == 1
+    for item in x:
+        state = step(state, (item,))
+    np.testing.assert_array_equal(result, state)
+
+
+def test_python_threads_may_share_one_run(compiled):
+    run = compiled.replay(lambda s, i: (compiled.fuse(lambda xp, a, b: a + b)(*s, *i),))
+    ones = np.ones((20_000, 1))
+    with ThreadPoolExecutor(4) as pool:
+        totals = pool.map(lambda start: run((np.full(1, start),), (ones,))[0][0], np.arange(12.0))
+    assert list(totals) == list(range(20_000, 20_012))
+
+
+@pytest.mark.parametrize("output", ["purelin", "softmax"])
+def test_the_mini_batch_step_of_training_is_recorded(compiled, monkeypatch, rng, output):
+    def no_eager_steps(self, step):
+        return lambda state, sequences: pytest.fail("the step ran eagerly")
+
+    monkeypatch.setattr(sh.Backend, "replay", no_eager_steps)
+    x = rng.normal(size=(100, 3))
+    net = sh.Network([3, 5, 2], ["tansig", output], seed=0, backend=compiled)
+    y = x[:, :2] if output == "purelin" else (x[:, 0] > 0).astype(int)
+    record = sh.train(net, x, y, trainer=Adam(0.01, batch_size=16), epochs=5, validation=None)
+    assert record.loss[-1] < record.loss[0]
+
+
+@pytest.mark.usefixtures("compiled")
+def test_ctrl_c_stops_a_replay_that_would_take_hours():
+    program = """
+        import _thread, threading, numpy as np, shallows as sh
+        backend = sh.get_backend("numpy")
+        run = backend.replay(lambda state, items: (backend.matmul(*state, *items),))
+        eye = np.eye(50)
+        run((eye,), (eye[None],))
+        try:
+            threading.Timer(0.2, _thread.interrupt_main).start()
+            run((eye,), (np.broadcast_to(eye, (10**10, 50, 50)),))
+        except KeyboardInterrupt:
+            print(run((2 * eye,), (eye[None],))[0].trace())
+    """
+    assert run_python(program) == "100.0"
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork here")
+def test_a_child_forked_from_a_busy_process_compiles_and_uses_threads():
+    program = """
+        import itertools, os, signal, threading, numpy as np, shallows as sh
+        from shallows_numpy import threads
+        backend, a = sh.get_backend("numpy"), np.ones((16, 200, 200))
+
+        def work(shift):
+            shifted = backend.fuse(lambda xp, x: x + shift)(a)
+            return (backend.matmul(shifted[:2], a[0]) == 200 * (1 + shift)).all()
+
+        def keep_busy():
+            for shift in itertools.takewhile(lambda _: busy, itertools.count()):
+                work(shift)
+
+        work(0)
+        allowed, busy = threads.allowed(), True
+        threading.Thread(target=keep_busy).start()
+        for child in range(6):
+            if not os.fork():
+                signal.alarm(30)
+                right = work(-child) and threads.allowed() == allowed
+                os._exit(0 if right and threading.active_count() >= min(allowed, 2) else 1)
+            print(os.wait()[1], end="")
+        busy = False
+    """
+    assert run_python(program, OPENBLAS_NUM_THREADS="2") == "000000"
+
+
+def test_a_transfer_function_needs_neither_scipy_nor_llvmlite_nor_more_threads_than_allowed():
+    program = """
+        import sys, threading
+        sys.modules["llvmlite"] = None
+        import numpy as np, shallows as sh
+        assert (sh.logsig(np.zeros(1_000_000)) == 0.5).all()
+        print("scipy" in sys.modules, threading.active_count(), sh.get_backend("numpy").describe())
+    """
+    report = run_python(program, OPENBLAS_NUM_THREADS="1", OMP_NUM_THREADS="1")
+    assert report.startswith("False 1 cpu; fused kernels off (llvmlite is not installed")
