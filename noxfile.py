@@ -1,6 +1,8 @@
 """The project's checks. Plain `nox` runs all that need no GPU, bar the benchmarks."""
 
 import os
+import shutil
+import sys
 from pathlib import Path
 
 import nox
@@ -42,6 +44,26 @@ def tests(session, backend):
         cuda = os.environ.get("SHALLOWS_CUDA", "cuda13")
         session.install("-e", f".[sklearn,matlab,plot,{cuda}]", *group("test"))
     pytest()
+
+
+@nox.session
+def cuda_offline(session):
+    """Check the CuPy backend with no GPU: on a double of CuPy, under g++, and with NVRTC."""
+    if sys.platform != "linux" or not shutil.which("g++"):
+        (session.error if os.environ.get("CI") else session.skip)("It needs Linux and g++.")
+    compiler = "cupy-cuda13x>=14.2", "cuda-toolkit[nvrtc]==13.0.*"
+    session.install("-e", ".[sklearn,matlab,plot]", "pytest-xdist", *compiler, *group("test"))
+    kernels = Path(session.create_tmp(), "kernels")
+    shutil.rmtree(kernels, ignore_errors=True)
+
+    def pytest(*arguments):
+        variables = {"PYTHONPATH": str(ROOT / "tests/cuda/offline"), "OPENBLAS_NUM_THREADS": "1"}
+        session.run("pytest", "-p", "double", f"--kernels={kernels}", *arguments, env=variables)
+
+    pytest("-n2")
+    tests = "backend", "cuda", "transfer", "training/test_derivatives.py"
+    pytest("--shim", *(f"tests/{each}" for each in tests))
+    pytest("-n2", "tests/cuda/offline/checks.py")
 
 
 @nox.session

@@ -9,7 +9,6 @@ from typing import Any, TypeVar, cast
 
 import array_api_compat.cupy
 import cupy
-import numpy as np
 from numpy.typing import NDArray
 
 from shallows.backend import Array, Backend, Formula, Namespace, Step

@@ -29,8 +29,8 @@ def factorise(a: Array) -> tuple[Array, Array]:
         handle.call("cusolverDn?potrfBatched", *arguments, dtype=a.dtype)
     else:
         size = ctypes.c_int()
-        arguments = LOWER, order, factors.data.ptr, order, ctypes.byref(size)
-        handle.call("cusolverDn?potrf_bufferSize", *arguments, dtype=a.dtype)
+        question = LOWER, order, factors.data.ptr, order, ctypes.byref(size)
+        handle.call("cusolverDn?potrf_bufferSize", *question, dtype=a.dtype)
         scratch = cupy.ndarray((size.value,), a.dtype)
         for member in range(count):
             handle.call(

@@ -17,7 +17,7 @@ class Launch(NamedTuple):
     scratch memory that no other stream uses; elsewhere it is None.
     """
 
-    result: Array | tuple[Array, ...]
+    result: Any
     enqueue: Callable[[Any, Array | None], None]
 
 

@@ -46,6 +46,8 @@ template <bool ACROSS> struct Team {
         live = vector < vectors;
     }
 
+    __device__ bool leads() const { return live && rank == 0; }
+
     // Leave every member with the combination of all the members' values.
     template <class T, T combine(T, T), int N>
     __device__ void reduce(Pack<T, N>& value, double* shared) const {
@@ -69,7 +71,7 @@ template <bool ACROSS> struct Team {
     // Hand this part's result to the next launch.
     template <class T, int N>
     __device__ void keep(const Pack<T, N>& value, double* partials, int reduction) const {
-        if (live && rank == 0) EACH(w, N) partials[slot(reduction * N + w) + part] = value.at[w];
+        if (leads()) EACH(w, N) partials[slot(reduction * N + w) + part] = value.at[w];
     }
 
     // Take this member's share of the results that an earlier launch kept.

@@ -95,7 +95,7 @@ class _Printer:
             yield from self.stage(stage)
         for array, n in self.outputs.items():
             if not self.stored_along(array):
-                yield f"if (team.live && team.rank == 0 && team.part == 0) store(v{n}, array{array});"
+                yield f"if (team.leads() && team.part == 0) store(v{n}, array{array});"
 
     def locate(self) -> Iterator[str]:
         """Move every pointer to the start of this team's vector."""

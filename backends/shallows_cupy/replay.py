@@ -114,7 +114,7 @@ class _Recording:
     def _spread(self, streams: Sequence[Any]) -> None:
         """Queue each launch behind the last one that it needs, or else on the idlest stream."""
         last = [-1] * len(streams)
-        done = []
+        done: list[Any] = []
         for place, (launch, needs) in enumerate(
             zip(self._tape.launches, self._tape.needs, strict=True)
         ):

@@ -28,7 +28,7 @@ def affine(xp, z, gain, bias):
 
 @pytest.fixture
 def check(backend):
-    """Run a formula as a kernel, on `view` of each array, and compare it with NumPy in long doubles."""
+    """Compare a formula's kernel, on `view` of each array, with NumPy in long doubles."""
 
     def check(formula, *hosts, view=lambda array: array, **settings):
         arrays = [view(cupy.asarray(host)) for host in hosts]

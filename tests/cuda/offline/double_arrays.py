@@ -13,6 +13,7 @@ from double_cuda import Device, MemoryPool, host_traffic, runtime
 
 pool = MemoryPool()
 
+_HOST = np.empty(0).__dlpack_device__()
 _WAITING = {"nonzero", "flatnonzero", "argwhere", "unique", "bincount", "repeat", "compress"}
 _VIEWING = {"reshape", "transpose", "moveaxis", "broadcast_to", "expand_dims", "squeeze", "flip"}
 
@@ -66,8 +67,10 @@ class ndarray:
     def __array__(self, dtype=None, copy=None):
         raise TypeError("Implicit conversion to a NumPy array is not allowed.")
 
-    def __dlpack__(self, **options):
-        raise BufferError("The double shares no memory with other libraries.")
+    def __dlpack__(self, *, dl_device=None, **options):
+        if dl_device != _HOST:
+            raise BufferError("Only a copy can go to another library.")
+        return self.get().__dlpack__(**options)
 
     def __getitem__(self, key):
         return _wrap(self._host[_index(key)], self.device)
@@ -112,7 +115,7 @@ def _wrap(value, device=None):
 
 
 def _on_device(function, original):
-    """Make a NumPy function take and give device arrays, and only the arguments that CuPy's does."""
+    """Make a NumPy function work on device arrays, with only the arguments that CuPy's takes."""
     name = function.__name__
 
     @cache

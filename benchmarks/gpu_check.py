@@ -1,0 +1,90 @@
+"""Test and time the CuPy backend on a GPU, from a bare checkout, in under eight minutes.
+
+    python benchmarks/gpu_check.py --out DIR [--only PART ...]
+
+Each part runs in a process of its own, and a failure or a missing peer stops nothing else. DIR gets
+all output in log.txt, and the tables, which are also printed last, in report.md.
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import time
+from importlib.util import find_spec
+from pathlib import Path
+from tempfile import TemporaryFile
+
+ROOT = Path(__file__).resolve().parents[1]
+SECONDS = 470
+PYTEST = ["-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider"]
+REPLAY = "tests/cuda/test_replay.py"
+WORKERS = [f"-n{min(os.cpu_count(), 8)}"] if find_spec("xdist") else []
+TRAINING = "benchmarks/gpu_training.py"
+
+# Each part's heading, its arguments to Python, and the most seconds that it may take.
+PARTS = {
+    "suite": ("The suite", [*PYTEST, *WORKERS, f"--ignore={REPLAY}"], 260),
+    "replay": ("Replay against the eager step", [*PYTEST, REPLAY], 40),
+    "transfer": ("Transfer functions", ["benchmarks/gpu_transfer.py"], 50),
+    "adam": ("An Adam step", [TRAINING, "adam"], 100),
+    "members": ("An Adam step of an ensemble", [TRAINING, "members"], 30),
+    "lm": ("A Levenberg-Marquardt epoch", [TRAINING, "lm"], 60),
+    "cpu": ("An epoch, against the NumPy backend", [TRAINING, "cpu"], 60),
+}
+
+
+def run(arguments, seconds, log):
+    """Run Python in the checkout. Return whether it succeeded, and what it printed."""
+    path = [ROOT / "src", ROOT / "backends", *filter(None, [os.environ.get("PYTHONPATH")])]
+    variables = {"PYTHONPATH": os.pathsep.join(map(str, path)), "SHALLOWS_BACKEND": "cupy"}
+    with TemporaryFile("w+", encoding="utf-8") as output:
+        process = subprocess.Popen(
+            [sys.executable, "-u", "-Xutf8", *arguments],
+            cwd=ROOT,
+            env=os.environ | variables,
+            stdout=output,
+            stderr=log,
+        )
+        try:
+            process.wait(seconds)
+        except subprocess.TimeoutExpired:
+            print(f"{arguments} is out of time", file=log, flush=True)
+            process.kill()
+        succeeded = process.wait() == 0
+        output.seek(0)
+        printed = output.read().strip()
+    print(printed, file=log, flush=True)
+    return succeeded, printed
+
+
+def main():
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--out", type=Path, required=True, help="the folder for the results")
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS, help="the parts to run")
+    options = parser.parse_args()
+    options.out.mkdir(parents=True, exist_ok=True)
+    deadline = time.monotonic() + SECONDS
+
+    with (options.out / "log.txt").open("w", encoding="utf-8") as log:
+        _, backends = run(["-m", "shallows"], 60, log)
+        report, verdicts = [f"```\n{backends}\n```"], {}
+        for name in options.only:
+            heading, arguments, seconds = PARTS[name]
+            started = time.monotonic()
+            succeeded, printed = run(arguments, min(seconds, deadline - started), log)
+            verdicts[name] = "ok" if succeeded else "FAILED: see log.txt"
+            print(f"{name}: {verdicts[name]}, in {time.monotonic() - started:.0f} s", flush=True)
+            shown = printed.rpartition("\n")[-1] if "pytest" in arguments else printed
+            report.append(f"### {heading}\n\n{shown}")
+            (options.out / "report.md").write_text("\n\n".join(report) + "\n", encoding="utf-8")
+
+    rows = [("Part", "Result"), ("---", "---"), *verdicts.items()]
+    print("", *report, "\n".join(f"| {part} | {result} |" for part, result in rows), sep="\n\n")
+    sys.exit(set(verdicts.values()) != {"ok"})
+
+
+if __name__ == "__main__":
+    main()

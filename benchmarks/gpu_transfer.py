@@ -1,0 +1,65 @@
+"""Transfer functions on a GPU, against a bare copy, PyTorch and CuPy's own.
+
+python benchmarks/gpu_transfer.py
+"""
+
+from contextlib import suppress
+from functools import partial
+
+import cupy
+from cupyx.scipy import special
+from timing import Timing, race, ratio_table
+
+import shallows as sh
+
+SIZE = 1 << 26  # Far more than any card's cache holds.
+CALLS = 10
+IN_CUPY = {"logsig": special.expit, "tansig": cupy.tanh, "softmax": special.softmax}
+IN_TORCH = {"logsig": "sigmoid", "tansig": "tanh", "softmax": "softmax"}
+
+
+def rivals(name, n, **axis):
+    found = {
+        "shallows": partial(sh.transfer_function(name), n, **axis),
+        "copy": n.copy,
+        "CuPy": partial(IN_CUPY[name], n, **axis),
+    }
+    with suppress(ImportError):
+        import torch
+
+        if torch.cuda.is_available():
+            function = getattr(torch, IN_TORCH[name])
+            found["PyTorch"] = partial(function, torch.from_dlpack(n), *axis.values())
+    return found
+
+
+def burst(call):
+    for _ in range(CALLS):
+        call()
+    cupy.cuda.runtime.deviceSynchronize()
+
+
+def cases():
+    yield "logsig", "logsig", (SIZE,), {}
+    yield "tansig", "tansig", (SIZE,), {}
+    for length in 10, 1024:
+        others = SIZE // length // 8 * 8
+        yield f"softmax, rows of {length}", "softmax", (others, length), {"axis": 1}
+        yield f"softmax, columns of {length}", "softmax", (length, others), {"axis": 0}
+
+
+def main():
+    races, rng = {}, cupy.random.default_rng(0)
+    for dtype in "float32", "float64":
+        for label, name, shape, axis in cases():
+            found = rivals(name, 3 * rng.standard_normal(shape, dtype=dtype), **axis)
+            bursts = {rival: partial(burst, call) for rival, call in found.items()}
+            races[f"{label}, {dtype}"] = {
+                rival: Timing(timing.best / CALLS, timing.median / CALLS, timing.first)
+                for rival, timing in race(bursts, least_seconds=0.002).items()
+            }
+    print(ratio_table(races))
+
+
+if __name__ == "__main__":
+    main()
