@@ -181,7 +181,7 @@ def adam():
 
 def members():
     sizes, batch_size = ADAM[0]
-    data = start(sizes, STEPS * batch_size, "float32"), Adam(batch_size=batch_size)
+    data = *start(sizes, STEPS * batch_size, "float32"), Adam(batch_size=batch_size)
     rivals = {"shallows": ours(*data), "64 members": ours(*data, members=64)}
     yield label(sizes, batch_size), measure(rivals, STEPS)
 
@@ -203,7 +203,7 @@ def cpu():
         ([8, 32, 32, 1], 16_384, "adam", 64),
         ([784, 256, 128, 10], 16_384, "adam", None),
     ]:
-        data = start(sizes, rows, "float64" if trainer == "lm" else "float32"), trainer
+        data = *start(sizes, rows, "float64" if trainer == "lm" else "float32"), trainer
         rivals = {"shallows": ours(*data, "cupy", members), "NumPy": ours(*data, "numpy", members)}
         details = f", {members} members" if members else ""
         yield f"`{trainer}`, {label(sizes, rows)}{details}", measure(rivals)
