@@ -15,6 +15,7 @@ from shallows.arguments import whole_number
 from shallows.files import replacing
 from shallows.network.architecture import Architecture
 from shallows.network.model import Model
+from shallows.network.posterior import Posterior
 from shallows.network.scaling import Scaling
 from shallows.transfer import TransferFunction, transfer_function
 from shallows.transfer.names import BUILT_IN
@@ -36,6 +37,7 @@ def write(path: str | os.PathLike[str], model: Model, *, is_ensemble: bool) -> N
         "flat_output": model.flat_output,
         "awaits_scaling": model.awaits_scaling,
         "seed": model.seed,
+        "posterior": model.posterior is not None,
     }
     arrays = {
         "weights": model.weights,
@@ -44,6 +46,8 @@ def write(path: str | os.PathLike[str], model: Model, *, is_ensemble: bool) -> N
         "output_offset": model.output_scaling.offset,
         "output_gain": model.output_scaling.gain,
     }
+    if model.posterior is not None:
+        arrays |= {f"posterior_{name}": array for name, array in vars(model.posterior).items()}
     arrays = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
     with replacing(path) as draft:
         draft.write_bytes(safetensors.numpy.save(arrays, {"shallows": json.dumps(description)}))
@@ -102,8 +106,26 @@ def _parse(file: Any) -> tuple[Model, bool]:
         awaits_scaling=field("awaits_scaling", bool),
         columns=columns and tuple(columns),
         flat_output=field("flat_output", bool),
+        posterior=_posterior(file, architecture, weights) if field("posterior", bool) else None,
     )
     return model, description["ensemble"]
+
+
+def _posterior(file: Any, architecture: Architecture, weights: NDArray[Any]) -> Posterior:
+    (members, count), sizes = weights.shape, architecture.sizes
+    root = _array(file, "posterior_root", (members, None, None), (f"F{8 * weights.itemsize}",))
+    order = root.shape[1]
+    if root.shape[2] != order or not (order == count or order <= sizes[-2] + 1):
+        raise ValueError(
+            f"its posterior_root has shape {root.shape}, but its matrices must be square, of order "
+            f"{count} or at most {sizes[-2] + 1}."
+        )
+    noise = _array(file, "posterior_noise", (members, sizes[-1]))
+    low, high = (_array(file, f"posterior_{end}", (sizes[0],)) for end in ("low", "high"))
+    target_variance = _array(file, "posterior_target_variance", (sizes[-1],))
+    if (noise < 0).any() or (target_variance < 0).any() or (low > high).any():
+        raise ValueError("its posterior has a negative variance or range.")
+    return Posterior(noise, root, low, high, target_variance)
 
 
 def _array(

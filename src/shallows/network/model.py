@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shallows.network.architecture import Architecture
+from shallows.network.posterior import Posterior
 from shallows.network.scaling import Scaling
 
 
@@ -30,6 +31,8 @@ class Model:
         The names of the inputs, if it was trained on a data frame.
     flat_output : bool
         Whether predictions are 1-D, as the targets were.
+    posterior : Posterior, optional
+        What error bars come from, if training has fitted one to these very weights.
     """
 
     architecture: Architecture
@@ -40,6 +43,7 @@ class Model:
     awaits_scaling: bool = False
     columns: tuple[str, ...] | None = None
     flat_output: bool = False
+    posterior: Posterior | None = None
 
     def __post_init__(self) -> None:
         sizes = self.architecture.sizes
@@ -65,9 +69,10 @@ class Model:
         return self.weights.dtype.name
 
     def edited(self, **changes: Any) -> Model:
-        """Return this model with other weights, functions or scaling."""
-        return replace(self, **changes)
+        """Return this model with other weights, functions or scaling, and so no posterior."""
+        return replace(self, posterior=None, **changes)
 
     def member(self, index: int) -> Model:
         """Return one member on its own."""
-        return replace(self, weights=self.weights[index : index + 1])
+        posterior = self.posterior and self.posterior.member(index)
+        return replace(self, weights=self.weights[index : index + 1], posterior=posterior)

@@ -133,22 +133,33 @@ class Network:
     def output_scaling(self, scaling: Scaling) -> None:
         self.model = self._model.edited(output_scaling=scaling, awaits_scaling=False)
 
-    def predict(self, x: Any) -> Array:
+    def predict(self, x: Any, return_std: bool = False) -> Array:
         """Return the outputs for `x`, in the user's units. ``net(x)`` is the same.
 
         Parameters
         ----------
         x : array_like
             Samples by inputs. A 1-D `x` is samples if the network has one input, else one sample.
+        return_std : bool
+            Whether to give error bars too. They need a network that `train` has fitted to values,
+            not classes.
 
         Returns
         -------
-        array
+        mean : array
             Samples by outputs, or 1-D if the network was trained on 1-D target values. It is
             the kind of array that `x` is, and float32 only if both `x` and the network are.
+        std : array
+            With `return_std`, the standard deviation of a new measurement about `mean`: from the
+            noise, the uncertainty in the weights, and the spread of an ensemble's members.
         """
-        y = self._compute(Predictor.outputs, x)
-        return y[:, 0] if self._model.flat_output else y
+
+        def compute(method: Callable[[Predictor, Array], Array]) -> Array:
+            y = self._compute(method, x)
+            return y[:, 0] if self._model.flat_output else y
+
+        mean = compute(Predictor.outputs)
+        return (mean, compute(Predictor.deviations)) if return_std else mean
 
     __call__ = predict
 

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 
 from shallows.backend import Array, Backend, Namespace
 from shallows.network.model import Model
 from shallows.network.passes import Pass
+from shallows.network.posterior import Uncertainty
 from shallows.network.scaling import scale, unscale
 
 
@@ -29,6 +31,11 @@ class Predictor:
     def outputs(self, x: Array) -> Array:
         """Return the members' mean output, samples by outputs."""
         return self.in_blocks(self._outputs, x, self._numbers_a_row)
+
+    def deviations(self, x: Array) -> Array:
+        """Return the standard deviation of new targets about `outputs`, in the same shape."""
+        numbers = self._numbers_a_row + self._uncertainty.numbers_a_row
+        return self.in_blocks(self._deviations, x, numbers)
 
     def jacobian(self, x: Array) -> Array:
         """Return the derivatives of `outputs`, samples by outputs by inputs."""
@@ -68,6 +75,23 @@ class Predictor:
     def _outputs(self, x: Array, dtype: str) -> Array:
         mean = self._mean(self.forward(x).output())
         return self.backend.fuse(unscale)(mean.mT, *self._output, dtype=dtype)
+
+    def _deviations(self, x: Array, dtype: str) -> Array:
+        xp = self.backend.xp
+        variance = self._uncertainty.variance(self.forward(x))
+        return xp.astype(xp.sqrt(variance).mT / xp.abs(self._output[1]), getattr(xp, dtype))
+
+    @cached_property
+    def _uncertainty(self) -> Uncertainty:
+        model = self.model
+        if model.posterior is None:
+            raise ValueError(
+                "This network has no error bars. They come from a finished run of train, by a "
+                "gradient method on 'mse' or 'huber', and assigning to the network discards them. "
+                "To fit them to the present weights, call train(net, x, y, epochs=0). "
+                "A classifier has none: its probabilities are its uncertainty."
+            )
+        return Uncertainty(model.posterior, self.backend, model.architecture.weight_count)
 
     def _jacobian(self, x: Array, dtype: str) -> Array:
         xp = self.backend.xp

@@ -107,7 +107,7 @@ class ScaledPartitions:
         self.backend = rows.backend
         self.count = count
         self._rows = rows
-        unweighted = replace(model, weights=model.weights[:0])  # Only its scaling need travel.
+        unweighted = model.edited(weights=model.weights[:0])  # Only its scaling need travel.
         self._scale = partial(ScaledRows, model=unweighted, count=count, weight=weight, terms=terms)
 
     def total(self, measure: Measure, size: int, *arrays: Array) -> tuple[Array, ...]:

@@ -6,12 +6,14 @@ import math
 import warnings
 from collections.abc import Callable
 from contextlib import closing
+from dataclasses import replace
 from typing import Any
 
 from shallows.arguments import number_within, whole_number
 from shallows.backend import Array
 from shallows.network import Network
 from shallows.trainers import Cosine, Trainer
+from shallows.training.laplace import fit_posterior
 from shallows.training.loop import Limits, Run, summarise
 from shallows.training.problem import Problem, pose
 from shallows.training.progress import Progress
@@ -40,7 +42,8 @@ def train(
     """Train a network in place, and keep its best weights however the run ends.
 
     Unlike MATLAB's, it takes samples as rows, holds out no test rows, and minimises the loss on
-    scaled targets, so that their units do not matter.
+    scaled targets, so that their units do not matter. At the end it fits the error bars that
+    `Network.predict` gives.
 
     Parameters
     ----------
@@ -122,6 +125,8 @@ def train(
             units = problem.model.output_scaling.gain**-2
             run = Run(problem.trainer, state, problem.objective, problem.validation, limits, units)
             record = _drive(net, problem, run, bar, callback)
+        records = [run.records[member] for member in run.stand_ins()]
+        net.model = replace(net.model, posterior=fit_posterior(problem, net.model, records))
     _warn_of_divergence(run.records)
     return record
 
