@@ -17,7 +17,7 @@ from itertools import count
 from typing import NamedTuple
 
 from shallows.backend.graph import Graph
-from shallows_numpy.ir import Function, Value
+from shallows_numpy.ir import BITS, Function, Value
 from shallows_numpy.memory import Lanes, print_copy
 from shallows_numpy.native import Code, Compiler
 from shallows_numpy.operations import OPERATIONS, astype, maximum, minimum
@@ -71,7 +71,8 @@ class _Printer:
         self.graph, self.layout, self.compiler = graph, layout, compiler
         self.code = Function("task", "ptr", "ptr")
         self.kinds = [KINDS[node.dtype.char] for node in graph.nodes]
-        self.lanes = compiler.vector_bits // (64 if "double" in self.kinds else 32)
+        self.widest = "double" if "double" in self.kinds else "float"
+        self.lanes = compiler.vector_bits // BITS[self.widest]
         self.inputs = len(layout.strides) - len(graph.outputs)
         self.last = len(layout.strides[0]) - 1
         self.values: dict[int, Value] = {}
@@ -132,7 +133,7 @@ class _Printer:
             self.views = list(homes)
             for place, array in enumerate(staged):
                 kind = homes[array].kind
-                pointer = self.scratch.at(length * self.pitch * place, "double")
+                pointer = self.scratch.at(length * self.pitch * place, self.widest)
                 strides = (self.pitch,) * self.last + (self.pitch.like(1),)
                 self.views[array] = _View(pointer, kind, strides, (ANY,) * self.last + (1,))
             for array in staged:

@@ -18,7 +18,7 @@ _MOST_TASKS = 256
 _LEAST_STAGED = 1 << 15
 _SHORT, _LONG = 24, 4096
 _CONFLICTING_STRIDE = 512
-_TILE, _NARROWEST_TILE = 1024, 128
+_TILE_WIDTH, _LEAST_TILE, _MOST_TILE = 128, 1 << 10, 1 << 17
 
 
 def kernel_job(graph: Graph, loops: Loops, compiler: Compiler) -> Job:
@@ -55,11 +55,12 @@ def kernel_job(graph: Graph, loops: Loops, compiler: Compiler) -> Job:
     signs = tuple(repr(node.value) for node in graph.nodes)
     kernel = _kernel(graph, signs, Layout(known, axis, staged), compiler)
 
-    tile = max(_TILE // extents[axis] // 16 * 16, _NARROWEST_TILE)
+    tile = np.clip(_TILE_WIDTH, _LEAST_TILE // extents[axis], _MOST_TILE // extents[axis])
+    tile = max(16, tile // 16 * 16)
     pitch = tile + 16
     row = [*extents, *(word for each in strides for word in (0, *each)), tile, pitch]
 
-    costs = (node.dtype.itemsize * (16 if node.op in COSTLY else 1) for node in graph.nodes)
+    costs = (node.dtype.itemsize * (28 if node.op in COSTLY else 1) for node in graph.nodes)
     work = math.prod(extents) * (sum(costs) + 16 * len(strides)) / 600
     free = [loop for loop in range(last + 1) if loops.axis is None or loop != axis]
     tasks = min(max(1, int(work // threads.TASK_WORK)), _MOST_TASKS) if free else 1
@@ -72,7 +73,8 @@ def kernel_job(graph: Graph, loops: Loops, compiler: Compiler) -> Job:
     rows[:, last + 1 : -2 : last + 2] = np.outer(starts, [each[split] for each in strides])
 
     outputs = list(zip(loops.output_shapes, dtypes, strict=True))
-    return Job(compiler, kernel, rows, outputs, work, 8 * len(staged) * extents[axis] * pitch)
+    widest = max(node.dtype.itemsize for node in graph.nodes)
+    return Job(compiler, kernel, rows, outputs, work, widest * len(staged) * extents[axis] * pitch)
 
 
 def _is_stageable(graph: Graph, loops: Loops) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import math
 import os
+import time
 from collections.abc import Callable
 from functools import cache
 from typing import Any, NoReturn
@@ -81,6 +82,7 @@ class _Recording:
         compiler: Compiler,
     ) -> None:
         self._repeat = _repeater(compiler)
+        self._alone_until = 0.0
         self._buffers: list[Array] = []
         self._jobs: list[tuple[Job, list[tuple[int, int]]]] = []
         before = tuple(self._allocate(array.shape, array.dtype) for array in state)
@@ -120,17 +122,25 @@ class _Recording:
         at_once = max(1, int(_WORK_BETWEEN_INTERRUPTS // self._work))
         for first in range(0, steps, at_once):
             with threads.serial_blas:
-                self._run_steps(first, min(first + at_once, steps), team)
+                alone = time.perf_counter() < self._alone_until
+                self._run_steps(first, min(first + at_once, steps), 1 if alone else team)
         return tuple(buffer.copy() for buffer in self._states[steps % 2])
 
     def _run_steps(self, first: int, stop: int, team: int) -> None:
         count = len(self._tasks)
         tables = (self._tasks, self._places, np.full(2, first * count))
+        began, on_a_core = time.perf_counter(), []
 
         def join_in(_: int) -> None:
+            start = time.thread_time()
             self._repeat(*(table.ctypes.data for table in tables), count, stop * count)
+            on_a_core.append(time.thread_time() - start)
 
         threads.share(join_in, team, team)
+        # Threads that must wait for cores do worse than one alone. The results are the same.
+        now = time.perf_counter()
+        if team > 1 and sum(on_a_core) < 0.75 * team * (now - began):
+            self._alone_until = now + 8 * (now - began)
 
     def _record(self, job: Job, inputs: tuple[Array, ...]) -> list[Array]:
         if job.scratch:
