@@ -140,6 +140,11 @@ def test_max_fun_and_tol_stop_lbfgs(curve):
     assert model.set_params(max_fun=None, tol=0.1).fit(*curve).record_.stop_reason == "min_gradient"
 
 
+def test_a_short_last_batch_does_not_make_the_loss_curve_jump(curve):
+    model = MLPRegressor(**SMALL, batch_size=119, max_iter=20).fit(*curve)
+    assert model.loss_ == pytest.approx(np.mean((model.predict(curve[0]) - curve[1]) ** 2) / 2)
+
+
 def test_small_units_do_not_stop_a_solver_early(curve):
     x, y = curve
     model = MLPRegressor(**SMALL, learning_rate_init=0.03)
@@ -187,7 +192,7 @@ def test_max_iter_stretches_a_recipes_schedule(curve, monkeypatch):
     monkeypatch.setattr("shallows.sklearn.plan.recipe", lambda *shape, **options: short)
     losses = MLPRegressor(max_iter=20, random_state=0).fit(*curve).loss_curve_
     assert losses[-1] < 0.8 * losses[3]
-    assert MLPRegressor(max_iter=20, tol=1, n_iter_no_change=2).fit(*curve).n_iter_ == 4
+    assert MLPRegressor(max_iter=20, tol=1e9, n_iter_no_change=2).fit(*curve).n_iter_ == 4
 
 
 @pytest.mark.parametrize(

@@ -74,7 +74,7 @@ def test_several_columns_of_many_classes_are_refused(clusters):
 
 def test_a_data_frames_columns_are_remembered_by_the_network_too(curve):
     frame = pytest.importorskip("pandas").DataFrame(curve[0], columns=["load", "gap"])
-    model = MLPRegressor(**QUICK).fit(frame, curve[1])
+    model = MLPRegressor(**QUICK).fit(frame, curve[1]).partial_fit(frame, curve[1])
     assert model.feature_names_in_.tolist() == ["load", "gap"]
     for predict in model.predict, model.network_:
         with pytest.raises(ValueError, match="order"):
@@ -94,6 +94,12 @@ def test_weights_set_the_odds(options, weight):
     x, y = np.ones((40, 1)), ["no", "no", "no", "yes"] * 10
     model = MLPClassifier(solver="lbfgs", random_state=0, **options).fit(x, y, weight)
     np.testing.assert_allclose(model.predict_proba([[1]]), 0.5, atol=1e-3)
+
+
+@pytest.mark.parametrize("weights", [{"oak": -1}, {"oak": 0, "ash": 0, "elm": 0}])
+def test_class_weights_that_make_no_sense_are_refused(clusters, weights):
+    with pytest.raises(ValueError, match="class_weight must"):
+        MLPClassifier(class_weight=weights).fit(*clusters)
 
 
 def test_copies_of_rows_are_not_taken_for_fresh_evidence(curve):

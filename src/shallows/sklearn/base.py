@@ -36,6 +36,7 @@ class MLP(arguments.Arguments, BaseEstimator, ABC):  # type: ignore[misc]
     n_outputs_: int
     out_activation_: str
     loss_curve_: list[float]
+    best_loss_: float
     t_: int
     _stream: Stream
 
@@ -109,7 +110,7 @@ class MLP(arguments.Arguments, BaseEstimator, ABC):  # type: ignore[misc]
 
     @contextmanager
     def _all_or_nothing(self) -> Iterator[None]:
-        """Put the attributes back after a failure. So replace them; never change one in place."""
+        """Put the attributes back after a failure, which undoes no change made in place."""
         before = vars(self).copy()
         try:
             yield
@@ -135,7 +136,8 @@ class MLP(arguments.Arguments, BaseEstimator, ABC):  # type: ignore[misc]
         else:
             net = Ensemble(sizes, transfer, members=chosen.members, **shared)
         net.model = net.model.edited(columns=tuple(getattr(self, "feature_names_in_", ())) or None)
-        self.network_, self.n_layers_, self.loss_curve_, self.t_ = net, len(sizes), [], 0
+        self.network_, self.n_layers_ = net, len(sizes)
+        self.loss_curve_, self.best_loss_, self.t_ = [], np.inf, 0
         return chosen
 
     def _require_same_shape(self) -> None:
@@ -214,21 +216,22 @@ class MLP(arguments.Arguments, BaseEstimator, ABC):  # type: ignore[misc]
         return samples.take(np.flatnonzero(is_held))
 
     def _note(self, losses: list[float], scores: list[float], rows: int) -> None:
-        """Set the attributes that tell of the epochs just run."""
-        self.loss_curve_ = self.loss_curve_ + [self._loss().reported * loss for loss in losses]
-        self.loss_, self.best_loss_ = self.loss_curve_[-1], min(self.loss_curve_)
+        """Set the attributes that tell of the epochs just run. Nothing may fail after this."""
+        losses = [self._loss().reported * loss for loss in losses]
+        self.loss_curve_ += losses
+        self.loss_, self.best_loss_ = losses[-1], min(self.best_loss_, *losses)
         self.n_iter_, self.t_ = len(losses), self.t_ + rows * len(losses)
         self.validation_scores_ = scores or None
         self.best_validation_score_ = max(scores, default=None)
 
-    def _outputs(self, X: Any, **options: Any) -> Array:
+    def _outputs(self, X: Any, return_std: bool = False) -> Array:
         """Run the network where `X` is, if that is a device."""
         check_is_fitted(self)
         x, net = checked_inputs(self, X), self.network_
         device = device_of(x)
         if device and (device.name, device.device) != (net.backend.name, net.backend.device):
             net = net.to(device)
-        return net.predict(x, **options)
+        return net.predict(x, return_std=return_std)
 
     @property
     def coefs_(self) -> tuple[NDArray[Any], ...]:

@@ -17,7 +17,7 @@ from sklearn.utils.multiclass import check_classification_targets, is_multilabel
 
 from shallows.backend import Array, Namespace, backend_of, get_backend
 from shallows.sklearn.base import MLP
-from shallows.sklearn.data import Samples, device_of, on_host
+from shallows.sklearn.data import Samples, checked_weights, device_of, on_host
 from shallows.sklearn.plan import Loss
 
 
@@ -124,6 +124,7 @@ class MLPClassifier(ClassifierMixin, MLP):  # type: ignore[misc]
         weight = samples.weight
         if self.class_weight is not None:
             weight = compute_sample_weight(self.class_weight, y) * (1 if weight is None else weight)
+            weight = checked_weights(weight, len(y), "class_weight")
         return Samples(samples.x, y == 1 if y.ndim == 2 else np.searchsorted(classes, y), weight)
 
     def _set_classes(self, classes: NDArray[Any], *, multilabel: bool) -> None:

@@ -88,23 +88,26 @@ def checked_inputs(estimator: Any, x: Any, *, reset: bool = False) -> Array:
 
 def checked_samples(estimator: Any, x: Any, y: Any, weight: Any, *, reset: bool) -> Samples:
     """Check what `fit` was given. `y` is left in its own dtype."""
-    y = validate_data(estimator, y=on_host(y), reset=reset, multi_output=True)
+    if y is None:
+        raise ValueError("Fitting requires y to be passed, but the target y is None.")
+    y = check_array(on_host(y), accept_sparse="csr", ensure_2d=False, dtype=None, input_name="y")
     y = y.toarray() if issparse(y) else y
     x = checked_inputs(estimator, x, reset=reset)
     check_consistent_length(x, y)
-    if weight is None:
-        return Samples(x, y, None)
+    return Samples(x, y, None if weight is None else checked_weights(weight, len(y)))
 
-    weight = np.full(len(y), weight) if np.isscalar(weight) else on_host(weight)
-    weight = check_array(weight, ensure_2d=False, dtype=np.float64, input_name="sample_weight")
-    if weight.shape != (len(y),):
+
+def checked_weights(weight: Any, rows: int, name: str = "sample_weight") -> Numbers:
+    """Return a weight for each row, on the host."""
+    weight = np.full(rows, weight) if np.isscalar(weight) else on_host(weight)
+    weights: Numbers = check_array(weight, ensure_2d=False, dtype=np.float64, input_name=name)
+    if weights.shape != (rows,):
         raise ValueError(
-            f"sample_weight has shape {weight.shape}, but needs one number for each of the "
-            f"{len(y)} rows."
+            f"{name} has shape {weights.shape}, but needs one number for each of the {rows} rows."
         )
-    if weight.min() < 0 or not weight.any():
+    if weights.min() < 0 or not weights.any():
         raise ValueError(
-            "sample_weight must be 0 or more, and not all zero; "
-            f"it runs from {weight.min():g} to {weight.max():g}."
+            f"{name} must be 0 or more, and not all zero; "
+            f"it runs from {weights.min():g} to {weights.max():g}."
         )
-    return Samples(x, y, weight)
+    return weights

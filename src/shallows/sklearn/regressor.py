@@ -63,7 +63,7 @@ class MLPRegressor(RegressorMixin, MLP):  # type: ignore[misc]
 
     def predict(self, X: Any, return_std: bool = False) -> Array:
         """Return the predictions and, if `return_std`, the standard deviations of their errors."""
-        return self._outputs(X, return_std=True) if return_std else self._outputs(X)
+        return self._outputs(X, return_std)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return R², averaged over the outputs."""

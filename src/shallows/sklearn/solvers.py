@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -45,7 +45,11 @@ class _Solver(FirstOrder):
 
     def step(self, objective: Objective, state: FirstOrderState) -> FirstOrderState:
         ordered: Any = objective if self.shuffle else _InOrder(objective)
-        return super().step(ordered, state)
+        state = super().step(ordered, state)
+        if state.point.gradient is None and objective.rows % (self.batch_size or 1):
+            # A short last batch makes the mean of the batches' losses too noisy to stop by.
+            return replace(state, point=objective.evaluate(state.point.weights))
+        return state
 
 
 @dataclass(frozen=True, kw_only=True)
