@@ -20,9 +20,9 @@ from shallows.training.gauss_newton import gauss_newton
 from shallows.training.losses import SquaredError
 from shallows.training.measures import Measures
 from shallows.training.objective import Objective
-from shallows.training.problem import Problem
+from shallows.training.problem import Problem, scaled
 from shallows.training.record import TrainingRecord
-from shallows.training.scaled import Batch
+from shallows.training.scaled import Batch, weigh
 from shallows.training.scaler import input_range
 
 LARGEST_POSTERIOR = 4_000_000
@@ -37,51 +37,44 @@ def fit_posterior(
 ) -> Posterior | None:
     """Return the posterior about a trained model's weights, given each member's record.
 
-    Classifiers, the perceptron rule and weights that overflow have none.
+    Classifiers, the perceptron rule and weights that overflow have none. Whatever the loss was, a
+    standard deviation is a matter of squared errors.
     """
-    objective, architecture = problem.objective, model.architecture
+    objective, weight_count = problem.objective, model.architecture.weight_count
     if not (objective.has_noise and problem.trainer.uses_derivatives):
         return None
-    backend, xp = objective.backend, objective.backend.xp
-    weights, outputs = backend.asarray(model.weights), architecture.sizes[-1]
-    arrays = architecture.split(xp, weights)
-    # Whatever the loss was, a standard deviation is a matter of squared errors.
-    measures = Measures(architecture, SquaredError(architecture.transfers[-1]))
-
+    backend, count = objective.backend, objective.observations
     order = _order(problem, model, max(record.epochs for record in records))
-    is_whole = order == architecture.weight_count
-    numbers = 4 * model.members * sum(architecture.sizes[1:])
-    size = max(backend.block_bytes // (8 * numbers), 32, order * (not is_whole))
-    summarise = partial(_sums, architecture, 0 if is_whole else order)
-    *moments, matrix = objective.data.total(summarise, size, *arrays)
-    errors, mean, square = (outputs * backend.to_numpy(m).astype(np.float64) for m in moments)
-    if is_whole:
-        matrix = gauss_newton(measures, objective.data, arrays) / 2
-    matrix = objective.observations * xp.astype(matrix, xp.float64)
-    if not (np.isfinite(errors).all() and xp.all(xp.isfinite(matrix))):
+    is_whole = order == weight_count
+    errors, target_variance, matrix = _survey(objective, model, 1 if is_whole else order)
+    matrix = count * (_whole_matrix(problem, model) if is_whole else matrix)
+    if not all(np.isfinite(a).all() for a in (errors, target_variance, backend.to_numpy(matrix))):
         return None
 
-    rounding = float(np.finfo(model.dtype).eps)
-    errors = np.maximum(errors, rounding**2)
+    def free(determined: Numbers) -> Numbers:
+        """Return the share of the observations that fitting has not used up."""
+        return np.maximum(count - determined, 0.5) / count
+
+    least = float(np.finfo(model.dtype).eps) ** 2
+    errors = np.maximum(errors, least)
     known = np.array([record.effective_parameters or 0.0 for record in records])
     # The prior has the variance of the weights that the data determine; failing a count, of all.
-    squared_norm = np.maximum(np.sum(model.weights.astype(np.float64) ** 2, axis=1), rounding**2)
-    prior = squared_norm / np.where(known > 0, known, architecture.weight_count)
-    unexplained = errors.mean(axis=1) / _free_share(known, objective.observations)
-    root, determined = _factorise(WeightSpace(backend, matrix), unexplained / prior, rounding)
-
-    determined = np.maximum(known, determined * (1 if is_whole else outputs))
-    free = _free_share(determined, objective.observations)[:, None]
-    noise = errors / free
-    if problem.validation is not None:
-        # Those errors hold the weights' uncertainty too, which prediction adds again.
-        held_out = outputs * Objective(measures, problem.validation.data).losses(weights)
-        noise = np.fmax(noise, np.nan_to_num(held_out, posinf=0) / (2 - free))
-    low, high = model.input_scaling.apply(input_range(problem.rows))
-    target_variance = np.maximum(square - mean**2, 0)
-    return Posterior(
-        noise, root.astype(model.dtype), np.fmin(low, high), np.fmax(low, high), target_variance
+    squared_norm = np.maximum(np.sum(model.weights.astype(np.float64) ** 2, axis=1), least)
+    prior = squared_norm / np.where(known > 0, known, weight_count)
+    root, covered = _factorise(
+        WeightSpace(backend, matrix), errors.mean(axis=1) / free(known) / prior
     )
+    covered *= 1 if is_whole else errors.shape[1]
+
+    # The error to expect on new rows, by generalised cross-validation or on the held-out ones.
+    # What the weights' uncertainty does not account for is noise.
+    expected = errors / free(np.maximum(known, covered))[:, None] ** 2
+    if problem.validation is not None:
+        held_out = _survey(problem.validation, model, 1)[0]
+        expected = np.maximum(expected, np.nan_to_num(held_out))
+    noise = expected * free(covered)[:, None]
+    low, high = np.sort(model.input_scaling.apply(input_range(problem.rows)), axis=0)
+    return Posterior(noise, root.astype(model.dtype), low, high, target_variance)
 
 
 def _order(problem: Problem, model: Model, epochs: int) -> int:
@@ -99,28 +92,45 @@ def _order(problem: Problem, model: Model, epochs: int) -> int:
     return max(1, min(most, int(math.sqrt(budget / (rows + most)))))
 
 
+def _survey(objective: Objective, model: Model, order: int) -> tuple[Numbers, Numbers, Array]:
+    """Return the mean squared errors, the targets' variances and the last layer's matrix."""
+    backend, architecture = objective.backend, model.architecture
+    arrays = architecture.split(backend.xp, backend.asarray(model.weights))
+    numbers = 4 * model.members * sum(architecture.sizes[1:])
+    size = max(backend.block_bytes // (8 * numbers), 32, order)
+    *sums, matrix = objective.data.total(partial(_sums, architecture, order), size, *arrays)
+    errors, mean, square = (architecture.sizes[-1] * backend.to_numpy(each) for each in sums)
+    return errors, np.maximum(square - mean**2, 0), matrix
+
+
 def _sums(
     architecture: Architecture, order: int, backend: Backend, batch: Batch, *arrays: Array
 ) -> tuple[Array, ...]:
-    """Sum the squared errors, the targets, their squares, and products of `order` last inputs."""
     xp = backend.xp
     forward = Pass(backend, architecture, arrays, batch.x)
-    y = xp.astype(batch.y, xp.float64)
-    terms = (forward.output() - batch.y) ** 2, y, y**2
-    slopes = xp.sqrt(batch.share) * last_inputs(forward, max(order, 1))
-    return *(xp.sum(batch.share * term, axis=-1) for term in terms), backend.gram(slopes)
+    output, y, share, inputs = (
+        xp.astype(each, xp.float64, copy=False)
+        for each in (forward.output(), batch.y, batch.share, last_inputs(forward, order))
+    )
+    sums = (xp.sum(share * term, axis=-1) for term in ((output - y) ** 2, y, y**2))
+    return *sums, backend.gram(xp.sqrt(share) * inputs)
 
 
-def _free_share(determined: Numbers, observations: float) -> Numbers:
-    """Return the share of the observations that is left to measure the noise by."""
-    return np.maximum(observations - determined, 0.5) / observations
+def _whole_matrix(problem: Problem, model: Model) -> Array:
+    """Return the mean of ``J Jᵀ`` in float64: float32 would lose the directions that matter."""
+    backend, architecture = problem.objective.backend, model.architecture
+    wide = model.edited(weights=model.weights.astype(np.float64))
+    data = scaled(problem.rows, wide, *weigh(problem.rows), architecture.sizes[-1])
+    measures = Measures(architecture, SquaredError(architecture.transfers[-1]))
+    arrays = architecture.split(backend.xp, backend.asarray(wide.weights))
+    return gauss_newton(measures, data, arrays) / 2
 
 
-def _factorise(curvature: WeightSpace, damping: Numbers, rounding: float) -> tuple[Array, Numbers]:
+def _factorise(curvature: WeightSpace, damping: Numbers) -> tuple[Array, Numbers]:
     """Return the inverse roots of the damped matrices, and how many weights each determines."""
     backend = curvature.backend
     diagonal = backend.to_numpy(backend.xp.linalg.diagonal(curvature.matrix))
-    used = np.maximum(damping, rounding * diagonal.mean(axis=1))
+    used = np.maximum(damping, np.finfo(float).eps * diagonal.mean(axis=1))
     while True:
         root, solved = map(backend.to_numpy, backend.inverse_root(curvature.damped(used)))
         if solved.all():

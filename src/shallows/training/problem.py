@@ -89,12 +89,7 @@ def pose(
 
     measures = Measures(model.architecture, criterion)
     terms = model.architecture.sizes[-1] if criterion.averages_outputs else 1
-    training, *others = (
-        ScaledRows(side, model, *total, terms)
-        if isinstance(side, Rows)
-        else ScaledPartitions(side, model, *total, terms)
-        for side, total in totals.items()
-    )
+    training, *others = (scaled(side, model, *total, terms) for side, total in totals.items())
     return Problem(
         model,
         trainer,
@@ -102,6 +97,15 @@ def pose(
         Objective(measures, others[0]) if others else None,
         rows,
     )
+
+
+def scaled(
+    rows: Rows | Partitions, model: Model, count: int, weight: float, terms: int
+) -> ScaledRows | ScaledPartitions:
+    """Return `ScaledRows`, or what stands in for them if the rows are partitions."""
+    if isinstance(rows, Rows):
+        return ScaledRows(rows, model, count, weight, terms)
+    return ScaledPartitions(rows, model, count, weight, terms)
 
 
 def _split(rows: Rows | Partitions, fraction: float, seed: int) -> tuple[Rows | Partitions, ...]:
