@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from shallows.backend import Array, Backend, Formula, Namespace, Step
 from shallows_numpy import blas, fusion, products, replay, symmetric
-from shallows_numpy.native import Compiler
+from shallows_numpy.compiler import Compiler
 
 
 class NumpyBackend(Backend):

@@ -14,9 +14,10 @@ from shallows.backend.graph import Graph, UntraceableError
 from shallows.backend.loops import plan_loops
 from shallows.backend.tracer import trace
 from shallows_numpy import plain
+from shallows_numpy.compiler import Compiler
+from shallows_numpy.job import MOST_ARRAYS, Job
 from shallows_numpy.kernel import KINDS
 from shallows_numpy.layout import kernel_job
-from shallows_numpy.native import MOST_ARRAYS, Compiler, Job
 
 _MOST_PLANS = 512
 

@@ -96,12 +96,11 @@ class Value:
         )
 
     def lane(self, index: Value | int) -> Value:
-        place = f"i64 {index}" if isinstance(index, int) else index
-        return self.code.emit(self.kind, 0, f"extractelement {self}, {place}")
+        return self.code.emit(self.kind, 0, f"extractelement {self}, {self._word(index)}")
 
     def at(self, index: Value | int, kind: str = "i64") -> Value:
         """Move this pointer on by `index` elements; a vector of them gives a vector of pointers."""
-        step = self.code.constant(index) if isinstance(index, int) else index
+        step = self._word(index)
         return self.code.emit("ptr", step.lanes, f"getelementptr {kind}, {self}, {step}")
 
     def load(self, kind: str = "i64", lanes: int = 0) -> Value:
@@ -109,6 +108,26 @@ class Value:
 
     def store(self, value: Value) -> None:
         self.code.lines.append(f"store {value}, {self}, align 1")
+
+    def observe(self) -> Value:
+        """Load a word that other threads write, and see all that they wrote before it."""
+        return self.code.emit("i64", 0, f"load atomic i64, {self} acquire, align 8")
+
+    def publish(self, word: Value | int) -> None:
+        """Store a word for other threads to `observe`."""
+        self.code.lines.append(f"store atomic {self._word(word)}, {self} release, align 8")
+
+    def increment(self) -> None:
+        self.code.emit("i64", 0, f"atomicrmw add {self}, i64 1 release")
+
+    def swap(self, old: Value | int, new: Value | int) -> Value:
+        """Store a word if the one there is `old`, all at once. Return whether it was."""
+        words = f"{self._word(old)}, {self._word(new)}"
+        pair = self.code.emit("{i64, i1}", 0, f"cmpxchg {self}, {words} acquire monotonic")
+        return self.code.emit("i1", 0, f"extractvalue {pair}, 1")
+
+    def _word(self, word: Value | int) -> Value:
+        return self.code.constant(word) if isinstance(word, int) else word
 
 
 class Function:
@@ -140,6 +159,9 @@ class Function:
 
     def vector(self, numbers: Sequence[int], kind: str) -> Value:
         return Value(self, kind, len(numbers), f"<{', '.join(f'{kind} {n}' for n in numbers)}>")
+
+    def address(self, number: int) -> Value:
+        return self.constant(number).cast("inttoptr", "ptr")
 
     def stack(self, words: int) -> Value:
         return self.emit("ptr", 0, f"alloca [{words} x i64]")

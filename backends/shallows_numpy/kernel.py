@@ -1,9 +1,8 @@
 """Printing an expression graph as a nest of vector loops.
 
-A kernel is ``task(arrays, row)``. `arrays` holds the addresses of the inputs and then the outputs.
-`row` holds each loop's extent, and then for each array its offset and its stride in each loop, in
-elements. The lanes of a vector lie along the last loop. If the reductions do too, lanes are
-combined at the end of a pass; otherwise each lane reduces a vector of its own.
+A kernel is the task of a `Job`. Its row holds each loop's extent, and then for each array its offset
+and its stride in each loop, in elements. Lanes lie along the last loop. If the reductions do too,
+the lanes are combined at the end of a pass; otherwise each lane reduces a vector of its own.
 """
 
 from __future__ import annotations
@@ -17,9 +16,9 @@ from itertools import count
 from typing import NamedTuple
 
 from shallows.backend.graph import Graph
+from shallows_numpy.compiler import Code, Compiler
 from shallows_numpy.ir import BITS, Function, Value
 from shallows_numpy.memory import Lanes, print_copy
-from shallows_numpy.native import Code, Compiler
 from shallows_numpy.operations import OPERATIONS, astype, maximum, minimum
 from shallows_numpy.passes import Pass, plan_passes
 
@@ -39,7 +38,7 @@ class Layout:
         The loop that the passes run along.
     staged : tuple of int
         The arrays that are worked on in scratch memory, a tile of whole vectors at a time. The row
-        then ends with the tile's width and pitch, and the scratch memory follows the outputs.
+        then ends with the tile's width and pitch, and the bytes of scratch memory for a thread.
     """
 
     strides: tuple[tuple[int, ...], ...]
@@ -69,7 +68,7 @@ class _View(NamedTuple):
 class _Printer:
     def __init__(self, graph: Graph, layout: Layout, compiler: Compiler) -> None:
         self.graph, self.layout, self.compiler = graph, layout, compiler
-        self.code = Function("task", "ptr", "ptr")
+        self.code = Function("task", "ptr", "ptr", "i64")
         self.kinds = [KINDS[node.dtype.char] for node in graph.nodes]
         self.widest = "double" if "double" in self.kinds else "float"
         self.lanes = compiler.vector_bits // BITS[self.widest]
@@ -94,7 +93,7 @@ class _Printer:
                     self._store(self.inputs + output, self._value(node))
 
     def _read_row(self) -> None:
-        arrays, row = self.code.parameters
+        arrays, row, seat = self.code.parameters
         words = (row.at(index).load() for index in count())
         self.extents = [next(words) for _ in range(self.last + 1)]
         self.views: list[_View] = []
@@ -108,7 +107,7 @@ class _Printer:
             self.views.append(_View(pointer, kind, strides, known))
         if self.layout.staged:
             self.tile, self.pitch = next(words), next(words)
-            self.scratch = arrays.at(len(self.views)).load("ptr")
+            self.scratch = arrays.at(len(self.views)).load("ptr").at(seat * next(words), "i8")
 
     @contextmanager
     def _loop(self, loop: int, carried: list[Value] | None = None) -> Iterator[Value]:
@@ -153,7 +152,7 @@ class _Printer:
             for word in (view.pointer, view.strides[self.layout.axis if straight else -1])
         ]
         shape = (length, width) if by_lanes[0] else (width, length)
-        self.code.call(self.code.constant(copy.address).cast("inttoptr", "ptr"), *arguments, *shape)
+        self.code.call(self.code.address(copy.address), *arguments, *shape)
 
     def _run(self, this: Pass) -> None:
         nodes, along_lanes = self.graph.nodes, self.layout.axis == self.last

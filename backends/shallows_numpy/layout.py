@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
@@ -10,44 +11,25 @@ import numpy as np
 from shallows.backend.graph import Graph
 from shallows.backend.loops import Loops
 from shallows_numpy import threads
+from shallows_numpy.compiler import Code, Compiler
+from shallows_numpy.job import Job
 from shallows_numpy.kernel import ANY, Layout, print_kernel
-from shallows_numpy.native import Code, Compiler, Job
 from shallows_numpy.operations import COSTLY
 
 _MOST_TASKS = 256
+# Vectors are staged in calls of at least this many elements, if they are no longer than `_LONG`.
 _LEAST_STAGED = 1 << 15
 _SHORT, _LONG = 24, 4096
-_CONFLICTING_STRIDE = 512
+_WIDE = 512
+# A tile is this many vectors wide, as far as the bounds on its elements allow.
 _TILE_WIDTH, _LEAST_TILE, _MOST_TILE = 128, 1 << 10, 1 << 17
 
 
 def kernel_job(graph: Graph, loops: Loops, compiler: Compiler) -> Job:
     """Return the job that runs these loops, compiling a kernel if none has their layout."""
-    extents, strides = list(loops.extents), [list(each) for each in loops.strides]
-    last = len(extents) - 1
+    loops, staged = _arrange(graph, loops)
+    extents, strides, last = loops.extents, loops.strides, len(loops.extents) - 1
     axis = last if loops.axis is None else loops.axis
-    dtypes = [graph.nodes[node].dtype for node in graph.outputs]
-
-    # Lanes along a short axis would stand idle, so they go across the vectors instead.
-    stageable = _is_stageable(graph, loops)
-    turned = axis == last > 0 and (
-        extents[axis] == 1 or (stageable and extents[axis] <= _SHORT <= extents[axis - 1])
-    )
-    if turned:
-        axis -= 1
-        for each in (extents, *strides):
-            each[-2:] = each[-1], each[-2]
-    # The rows of a long vector with a wide stride evict one another from the caches.
-    evicting = extents[axis] > _SHORT and extents[last] >= _CONFLICTING_STRIDE and axis != last
-    staged = tuple(
-        array
-        for array, each in enumerate(strides)
-        if stageable
-        and (turned or evicting)
-        and each[axis]
-        and each[last]
-        and 1 in (each[axis], each[last])
-    )
     known = tuple(
         tuple(s if s == 0 or (s == 1 and loop == last) else ANY for loop, s in enumerate(each))
         for each in strides
@@ -55,14 +37,15 @@ def kernel_job(graph: Graph, loops: Loops, compiler: Compiler) -> Job:
     signs = tuple(repr(node.value) for node in graph.nodes)
     kernel = _kernel(graph, signs, Layout(known, axis, staged), compiler)
 
-    tile = np.clip(_TILE_WIDTH, _LEAST_TILE // extents[axis], _MOST_TILE // extents[axis])
-    tile = max(16, tile // 16 * 16)
-    pitch = tile + 16
-    row = [*extents, *(word for each in strides for word in (0, *each)), tile, pitch]
+    tile = min(max(_TILE_WIDTH, _LEAST_TILE // extents[axis]), _MOST_TILE // extents[axis])
+    tile -= tile % 16
+    pitch = tile + 16  # Rows a power of two apart would evict one another.
+    scratch = len(staged) * extents[axis] * pitch * max(node.dtype.itemsize for node in graph.nodes)
+    row = [*extents, *(word for each in strides for word in (0, *each)), tile, pitch, scratch]
 
     costs = (node.dtype.itemsize * (28 if node.op in COSTLY else 1) for node in graph.nodes)
-    work = math.prod(extents) * (sum(costs) + 16 * len(strides)) / 600
-    free = [loop for loop in range(last + 1) if loops.axis is None or loop != axis]
+    work = math.prod(extents) * (sum(costs) + 16 * len(strides) + 40 * len(staged)) / 600
+    free = [loop for loop in range(last + 1) if loop != loops.axis]
     tasks = min(max(1, int(work // threads.TASK_WORK)), _MOST_TASKS) if free else 1
     split = max(free, key=lambda loop: min(extents[loop], tasks), default=0)
     grain = 1 if split != last else tile if staged else 64
@@ -70,11 +53,29 @@ def kernel_job(graph: Graph, loops: Loops, compiler: Compiler) -> Job:
     starts = np.arange(0, extents[split], length)
     rows = np.tile(row, (len(starts), 1))
     rows[:, split] = np.minimum(length, extents[split] - starts)
-    rows[:, last + 1 : -2 : last + 2] = np.outer(starts, [each[split] for each in strides])
+    rows[:, last + 1 : -3 : last + 2] = np.outer(starts, [each[split] for each in strides])
 
-    outputs = list(zip(loops.output_shapes, dtypes, strict=True))
-    widest = max(node.dtype.itemsize for node in graph.nodes)
-    return Job(compiler, kernel, rows, outputs, work, widest * len(staged) * extents[axis] * pitch)
+    dtypes = [graph.nodes[node].dtype for node in graph.outputs]
+    return Job(kernel, rows, list(zip(loops.output_shapes, dtypes, strict=True)), work, scratch)
+
+
+def _arrange(graph: Graph, loops: Loops) -> tuple[Loops, tuple[int, ...]]:
+    """Put last the loop that lanes should lie along, and choose the arrays to stage."""
+    if loops.axis is None:
+        return loops, ()
+    axis, last = loops.axis, len(loops.extents) - 1
+    length, stageable = loops.extents[axis], _is_stageable(graph, loops)
+    if axis < last:  # The rows of long vectors, if far apart, evict one another between passes.
+        stageable &= length > _SHORT and loops.extents[last] >= _WIDE
+    elif axis > 0 and (length == 1 or (stageable and length <= _SHORT <= loops.extents[-2])):
+        # Lanes along a short axis would stand idle, so they go across the vectors instead.
+        extents, *strides = ((*x[:-2], x[-1], x[-2]) for x in (loops.extents, *loops.strides))
+        axis -= 1
+        loops = replace(loops, extents=extents, axis=axis, strides=tuple(strides))
+    else:
+        return loops, ()
+    steps = [(each[axis], each[last]) for each in loops.strides if stageable]
+    return loops, tuple(array for array, pair in enumerate(steps) if 1 in pair and 0 not in pair)
 
 
 def _is_stageable(graph: Graph, loops: Loops) -> bool:

@@ -17,8 +17,9 @@ from numpy.typing import NDArray
 
 from shallows.backend import Array
 from shallows_numpy import blas, threads
+from shallows_numpy.compiler import Code, Compiler
 from shallows_numpy.ir import Function
-from shallows_numpy.native import Code, Compiler, Job
+from shallows_numpy.job import Job
 
 Product: TypeAlias = Callable[[Array, Array], Array]
 
@@ -87,7 +88,7 @@ def _plan(a: Array, b: Array, compiler: Compiler | None) -> Product:
         rows = _table(blas.address(name, dtype), calls, stack, strides, dtype)
         if compiler is None:
             return partial(_run_in_python, rows, shape, work)
-        return Job(compiler, _caller(compiler), rows, [(shape, dtype)], work).run
+        return Job(_caller(compiler), rows, [(shape, dtype)], work).run
 
     if small:
         whole = split(1)
@@ -174,8 +175,8 @@ def _run_in_python(
 @cache
 def _caller(compiler: Compiler) -> Code:
     """Compile the task that makes one row's call. A routine ignores arguments past its own."""
-    code = Function("task", "ptr", "ptr")
-    arrays, row = code.parameters
+    code = Function("task", "ptr", "ptr", "i64")
+    arrays, row, _ = code.parameters
     arguments = code.stack(_ARGUMENTS)
     arguments.store(row.at(4).load("i64", _ARGUMENTS))
     for array in range(3):

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import math
-import os
-import time
 from collections.abc import Callable
 from functools import cache
 from typing import Any, NoReturn
@@ -14,9 +12,10 @@ import numpy as np
 
 from shallows.backend import Array, Step
 from shallows.backend.graph import UntraceableError
-from shallows_numpy import threads
+from shallows_numpy import crew, threads
+from shallows_numpy.compiler import Code, Compiler
 from shallows_numpy.ir import Function
-from shallows_numpy.native import MOST_ARRAYS, Code, Compiler, Job, aligned_bytes, recorder
+from shallows_numpy.job import MOST_ARRAYS, Job, aligned_bytes, recorder
 
 _MOST_RECORDINGS = 4
 _WORK_BETWEEN_INTERRUPTS = 20_000_000
@@ -66,9 +65,9 @@ class _Unread(np.ndarray):
 
 
 class _Recording:
-    """A step's tasks, and the memory that they work in.
+    """A step's jobs, and the memory that they work in.
 
-    Each array that a task uses lies in a buffer: an array of the state, an item, or an earlier
+    Each array that a job uses lies in a buffer: an array of the state, an item, or an earlier
     output. At step i a buffer starts at ``start + i * advance + i % 2 * flip``. So items move along
     their sequences, and each array of the state changes places with the output that succeeds it.
     """
@@ -81,10 +80,9 @@ class _Recording:
         copy: Callable[[Array], Array],
         compiler: Compiler,
     ) -> None:
-        self._repeat = _repeater(compiler)
-        self._alone_until = 0.0
+        self._compiler, self._repeat = compiler, _repeater(compiler)
         self._buffers: list[Array] = []
-        self._jobs: list[tuple[Job, list[tuple[int, int]]]] = []
+        self._jobs: list[tuple[Job, Array]] = []
         before = tuple(self._allocate(array.shape, array.dtype) for array in state)
         items = tuple(self._adopt(sequence[0, ...]) for sequence in sequences)
         self._items = slice(len(state), len(self._buffers))
@@ -111,42 +109,37 @@ class _Recording:
             [self._buffers[i].reshape(a.shape) for i, a in zip(successors, state, strict=True)],
         ]
         self._buffers[self._items] = [None] * len(items)
-        self._tabulate()
+
+        jobs = [job for job, _ in self._jobs]
+        self._table = np.array(
+            [
+                (job.header.ctypes.data, job.widest, at.ctypes.data, len(at))
+                for job, at in self._jobs
+            ]
+        )
+        self._work = 1 + sum(job.work + _CALL_WORK for job in jobs)
+        self._widest = max((job.widest for job in jobs), default=1)
+        self._scratch_each = max((job.scratch for job in jobs), default=0)
+        self._scratch = aligned_bytes(0)
 
     def run(self, state: tuple[Array, ...], sequences: tuple[Array, ...]) -> tuple[Array, ...]:
         for buffer, array in zip(self._states[0], state, strict=True):
             buffer[...] = array
         self._places[self._items, :2] = [(s.ctypes.data, s.strides[0]) for s in sequences]
-        steps = len(sequences[0])
-        team = min(self._widest, threads.worth(steps * self._shared_work))
+        steps, team = len(sequences[0]), min(self._widest, threads.allowed())
+        if len(self._scratch) < team * self._scratch_each:
+            self._scratch = aligned_bytes(team * self._scratch_each)
+        addresses = [array.ctypes.data for array in (self._table, self._places, self._scratch)]
         at_once = max(1, int(_WORK_BETWEEN_INTERRUPTS // self._work))
-        for first in range(0, steps, at_once):
+        for first in range(0, steps if self._jobs else 0, at_once):
+            crew.gather(self._compiler, team)
             with threads.serial_blas:
-                alone = time.perf_counter() < self._alone_until
-                self._run_steps(first, min(first + at_once, steps), 1 if alone else team)
+                self._repeat(*addresses, len(self._jobs), first, min(at_once, steps - first), team)
         return tuple(buffer.copy() for buffer in self._states[steps % 2])
 
-    def _run_steps(self, first: int, stop: int, team: int) -> None:
-        count = len(self._tasks)
-        tables = (self._tasks, self._places, np.full(2, first * count))
-        began, on_a_core = time.perf_counter(), []
-
-        def join_in(_: int) -> None:
-            start = time.thread_time()
-            self._repeat(*(table.ctypes.data for table in tables), count, stop * count)
-            on_a_core.append(time.thread_time() - start)
-
-        threads.share(join_in, team, team)
-        # Threads that must wait for cores do worse than one alone. The results are the same.
-        now = time.perf_counter()
-        if team > 1 and sum(on_a_core) < 0.75 * team * (now - began):
-            self._alone_until = now + 8 * (now - began)
-
     def _record(self, job: Job, inputs: tuple[Array, ...]) -> list[Array]:
-        if job.scratch:
-            raise UntraceableError("the step needs memory for each thread")
         outputs = [self._allocate(shape, dtype) for shape, dtype in job.outputs]
-        self._jobs.append((job, [self._locate(array) for array in (*inputs, *outputs)]))
+        self._jobs.append((job, np.array([self._locate(array) for array in (*inputs, *outputs)])))
         return outputs
 
     def _allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
@@ -168,52 +161,24 @@ class _Recording:
             raise UntraceableError("the step uses an array that was not recorded")
         return holders[0], array.ctypes.data - self._buffers[holders[0]].ctypes.data
 
-    def _tabulate(self) -> None:
-        """List each task's code and row, how many tasks must finish first, and its arrays."""
-        self._operands = [np.array(operands) for _, operands in self._jobs]
-        tasks: list[tuple[int, ...]] = []
-        for (job, _), operands in zip(self._jobs, self._operands, strict=True):
-            shared = (len(tasks), operands.ctypes.data, len(operands))
-            tasks += [(job.task.address, row.ctypes.data, *shared) for row in job.rows]
-        self._tasks = np.array(tasks)
-        jobs = [job for job, _ in self._jobs]
-        self._work = 1 + sum(job.work + _CALL_WORK for job in jobs)
-        wide = [job for job in jobs if len(job.rows) > 1 and job.work > 2 * threads.TASK_WORK]
-        self._shared_work = sum(job.work for job in wide)
-        self._widest = max((len(job.rows) for job in wide), default=1)
-
 
 @cache
 def _repeater(compiler: Compiler) -> Callable[..., None]:
-    """Compile the loop that any number of threads run together.
+    """Compile the loop over steps and jobs.
 
-    `progress` counts the tasks taken and the tasks finished, over all steps. A thread takes the
-    next task only once it can start, so a thread that loses its core seldom holds up the rest.
+    A row of the table holds a job's header, its widest team, and where and how many its arrays'
+    buffers and offsets are. A row of `places` holds a buffer's start, advance and flip.
     """
-    code = Function("repeat", "ptr", "ptr", "ptr", "i64", "i64")
-    tasks, places, progress, count, stop = code.parameters
-    taken, finished = progress, progress.at(1)
+    code = Function("repeat", *["ptr"] * 3, *["i64"] * 4)
+    table, places, scratch, jobs, first, steps, team = code.parameters
     arrays = code.stack(MOST_ARRAYS)
-    give_way = "SwitchToThread" if os.name == "nt" else "sched_yield"
-
-    with code.repeat() as leave_if:
-        ticket = code.emit("i64", 0, f"load atomic i64, {taken} acquire, align 8")
-        leave_if(ticket >= stop)
-        step = ticket / count
-        task = tasks.at((ticket - step * count) * 5)
-        done = code.emit("i64", 0, f"load atomic i64, {finished} acquire, align 8")
-        ready = done >= step * count + task.at(2).load()
-        with code.when(ready ^ 1):
-            code.call(give_way)
-        with code.when(ready):
-            swap = code.emit("", 0, f"cmpxchg {taken}, {ticket}, {ticket + 1} acquire monotonic")
-            with code.when(code.emit("i1", 0, f"extractvalue {{i64, i1}} {swap.name}, 1")):
-                with code.loop(task.at(4).load()) as index:
-                    operand = task.at(3).load("ptr").at(index * 2)
-                    place = places.at(operand.load() * 3)
-                    start, advance, flip = (place.at(field).load() for field in range(3))
-                    moved = start + step * advance + (step & 1) * flip
-                    arrays.at(index).store(moved + operand.at(1).load())
-                code.call(task.load("ptr"), arrays, task.at(1).load("ptr"))
-                code.emit("i64", 0, f"atomicrmw add {finished}, i64 1 release")
-    return Code(compiler, code).function(*[ctypes.c_void_p] * 3, *[ctypes.c_int64] * 2)
+    with code.loop(steps) as turn, code.loop(jobs) as job:
+        step, row = first + turn, table.at(job * 4)
+        operands, count = row.at(2).load("ptr"), row.at(3).load()
+        with code.loop(count) as index:
+            buffer, offset = (operands.at(index * 2 + field).load() for field in range(2))
+            start, advance, flip = (places.at(buffer * 3 + field).load() for field in range(3))
+            arrays.at(index).store(start + step * advance + (step & 1) * flip + offset)
+        arrays.at(count).store(scratch)
+        crew.run_together(row.load("ptr"), arrays, team.apply("smin", row.at(1).load()))
+    return Code(compiler, code).function(*[ctypes.c_void_p] * 3, *[ctypes.c_int64] * 4)

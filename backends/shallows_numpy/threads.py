@@ -1,7 +1,7 @@
 """How many threads to use, and sharing tasks among them.
 
 The BLAS libraries' own threads spin while they wait, which is ruinous when cores are shared. So
-BLAS runs on one thread, and products are split like any other work, among threads that sleep.
+BLAS runs on one thread, and products are split like any other work, among threads that give way.
 """
 
 from __future__ import annotations
@@ -9,8 +9,7 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -18,8 +17,7 @@ from typing import Any
 # Work is estimated in nanoseconds on a fast core.
 TASK_WORK = 10_000
 """The least work that is worth making a task of."""
-WAKING_WORK = 100_000
-"""The least work that is worth waking a thread for."""
+_WAKING_WORK = 100_000
 
 _VARIABLES = ("OMP_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 
@@ -29,13 +27,12 @@ def allowed() -> int:
     # Apple's Accelerate cannot be asked.
     variables = (os.environ.get(name, "") for name in _VARIABLES)
     limits = serial_blas.settings() or [int(value) for value in variables if value.isdecimal()]
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return max(1, min([cores or 1, *limits]))
+    return max(1, min([_cores(), *limits]))
 
 
 def worth(work: float) -> int:
-    """Return the number of threads to use for this much work."""
-    return 1 if work < 2 * WAKING_WORK else min(allowed(), int(work // WAKING_WORK))
+    """Return the number of threads to `share` this much work among."""
+    return 1 if work < 2 * _WAKING_WORK else min(allowed(), int(work // _WAKING_WORK))
 
 
 def share(task: Callable[[int], object], count: int, threads: int) -> None:
@@ -50,11 +47,9 @@ def share(task: Callable[[int], object], count: int, threads: int) -> None:
                 return
             task(index)
 
-    helpers = []
+    helpers: list[Future[None]] = []
     try:
-        with suppress(RuntimeError):  # No thread starts once the interpreter is shutting down.
-            for _ in range(min(threads, count) - 1):
-                helpers.append(_pool().submit(work))
+        helpers += [start(work) for _ in range(min(threads, count) - 1)]
         work()
     finally:
         waiting.clear()
@@ -63,9 +58,21 @@ def share(task: Callable[[int], object], count: int, threads: int) -> None:
                 helper.result()
 
 
+def start(function: Callable[..., None], *arguments: object) -> Future[None]:
+    """Have a helper call `function` if one comes free, which may be never."""
+    try:
+        return _pool().submit(function, *arguments)
+    except RuntimeError:  # No thread starts once the interpreter is shutting down.
+        return Future()
+
+
 @cache
 def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="shallows")
+    return ThreadPoolExecutor(max(1, _cores() - 1), thread_name_prefix="shallows")
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @cache

@@ -1,0 +1,121 @@
+"""Sharing a job's tasks among threads, in machine code.
+
+Waking a thread takes as long as many a job. So a helper lingers for a moment after its last task,
+giving way to any thread that wants its core, and watches a board where one job at a time is on
+offer. Nobody waits for a helper to arrive: the job's owner takes whatever tasks are left.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import os
+from collections.abc import Callable
+from concurrent.futures import Future
+from functools import cache
+
+import numpy as np
+
+from shallows_numpy import threads
+from shallows_numpy.compiler import Code, Compiler
+from shallows_numpy.ir import Function, Value
+
+LARGEST_TEAM = 256
+_LINGER_NANOSECONDS = 400_000
+_GIVE_WAY, _CLOCK = (
+    ("SwitchToThread", "_timespec64_get") if os.name == "nt" else ("sched_yield", "timespec_get")
+)
+# The words of the board. The offer packs the first task left, the end of them, and the team's size.
+_OWNED, _OFFER, _FINISHED, _HEADER, _ARRAYS, _SEATS = range(6)
+_FIELD = 24
+
+_board = np.zeros(_SEATS + LARGEST_TEAM, np.int64)
+_helpers: dict[int, Future[None]] = {}
+
+
+def gather(compiler: Compiler, team: int) -> None:
+    """See that the helpers of a team of this size are on their way."""
+    for seat in range(1, team):
+        if seat not in _helpers or _helpers[seat].done():
+            _helpers[seat] = threads.start(_helper(compiler), seat)
+
+
+def run_alone(header: Value, arrays: Value) -> None:
+    """Write the code that runs a job's tasks in turn."""
+    with header.code.loop(header.at(3).load()) as index:
+        _run_task(header, arrays, index, index.like(0))
+
+
+def run_together(header: Value, arrays: Value, team: Value) -> None:
+    """Write the code that offers a job's tasks to the team, unless another job is on offer."""
+    code = header.code
+    board, count = code.address(_board.ctypes.data), header.at(3).load()
+    owned = code.either(team > 1, lambda: board.at(_OWNED).swap(0, 1), lambda: team > 1)
+    with code.when(owned ^ 1):
+        run_alone(header, arrays)
+    with code.when(owned):
+        board.at(_HEADER).store(header)
+        board.at(_ARRAYS).store(arrays)
+        board.at(_FINISHED).publish(0)
+        board.at(_OFFER).publish(((team << _FIELD) + count) << _FIELD)
+        with code.repeat() as leave_if:
+            leave_if(_try_a_task(board, code.constant(0)) ^ 1)
+        with code.repeat() as leave_if:
+            leave_if(board.at(_FINISHED).observe().equals(count))
+            code.call(_GIVE_WAY)
+        board.at(_OWNED).publish(0)
+
+
+@cache
+def _helper(compiler: Compiler) -> Callable[[int], None]:
+    """Compile the function that takes tasks from one seat, until none has come for a while."""
+    code = Function("help", "i64")
+    (seat,), board = code.parameters, code.address(_board.ctypes.data)
+    clock, last_busy = code.stack(2), code.stack(1)
+
+    def now() -> Value:
+        code.call(_CLOCK, clock, code.constant(1, "i32"))
+        return clock.load() * 10**9 + clock.at(1).load("i32").cast("zext", "i64")
+
+    last_busy.store(now())
+    taken = board.at(_SEATS).at(seat)  # Two callers of `gather` may each send a helper to it.
+    with code.when(taken.swap(0, 1)):
+        with code.repeat() as leave_if:
+            busy = _try_a_task(board, seat)
+            with code.when(busy):
+                last_busy.store(now())
+            with code.when(busy ^ 1):
+                code.call(_GIVE_WAY)
+                idle = now() - last_busy.load()
+                leave_if((idle < 0) | (idle > _LINGER_NANOSECONDS))
+        taken.publish(0)
+    return Code(compiler, code).function(ctypes.c_int64)
+
+
+def _try_a_task(board: Value, seat: Value) -> Value:
+    """Run a task, unless another thread gets it first. Return whether there was one.
+
+    The owner takes the first and helpers the last, so that each tends to keep its part of the data.
+    """
+    offer = board.at(_OFFER).observe()
+    first, end = offer & (2**_FIELD - 1), (offer >> _FIELD) & (2**_FIELD - 1)
+    on_offer, is_owner = (first < end) & (seat < offer >> 2 * _FIELD), seat.equals(0)
+    rest = is_owner.select(offer + 1, offer - 2**_FIELD)
+    with board.code.when(on_offer), board.code.when(board.at(_OFFER).swap(offer, rest)):
+        header, arrays = board.at(_HEADER).load("ptr"), board.at(_ARRAYS).load("ptr")
+        _run_task(header, arrays, is_owner.select(first, end - 1), seat)
+        board.at(_FINISHED).increment()
+    return on_offer
+
+
+def _run_task(header: Value, arrays: Value, index: Value, seat: Value) -> None:
+    row = header.at(1).load("ptr").at(index * header.at(2).load())
+    header.code.call(header.load("ptr"), arrays, row, seat)
+
+
+def _forget() -> None:
+    _board[:] = 0
+    _helpers.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget)
