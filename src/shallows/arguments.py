@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import math
 from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
 
 
 def whole_number(name: str, value: object, least: int = 1) -> int:
@@ -27,3 +30,10 @@ def number_within(
     ):
         raise ValueError(f"{name} must be in {ends[0]}{low:g}, {high:g}{ends[1]}; got {value}.")
     return number
+
+
+def float_dtype(dtype: Any) -> str:
+    """Return the name of `dtype`, or say that it is not one that networks work in."""
+    if dtype not in ("float32", "float64", float, np.float32, np.float64):
+        raise ValueError(f"dtype must be 'float32' or 'float64'; got {dtype!r}.")
+    return str(np.dtype(dtype))

@@ -81,7 +81,9 @@ def test_mini_batches_step_once_each_and_record_their_mean_loss():
     steps = adam_path(lambda w: 2 * a * (a @ w - Y[3]), [0.05] * 6, decay=0.1)
     got, record = path(Adam(0.05, 4, (0.8, 0.95)), 2, x, y, weight_decay=0.1)
     np.testing.assert_allclose(got, steps[2::3], rtol=1e-10)
-    assert record.loss[2] == pytest.approx(np.mean((steps[2:5] @ a - Y[3]) ** 2))
+    assert record.loss[2] == pytest.approx(
+        np.average((steps[2:5] @ a - Y[3]) ** 2, weights=[4, 4, 2])
+    )
 
 
 def test_two_calls_of_plain_descent_are_one_longer_call():

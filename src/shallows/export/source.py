@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from shallows.arguments import float_dtype
 from shallows.backend import Array, Formula, Namespace
 from shallows.backend.graph import REDUCTIONS, Graph, UntraceableError
 from shallows.backend.tracer import trace
@@ -24,10 +25,8 @@ def model_of(net: Network, dtype: Any = "float64") -> Model:
             f"net must be a Network or an Ensemble; got {type(net).__name__}. "
             "Of a fitted estimator, pass its network_."
         )
-    if dtype not in ("float32", "float64", float, np.float32, np.float64):
-        raise ValueError(f"dtype must be 'float32' or 'float64'; got {dtype!r}.")
     with np.errstate(over="ignore"):
-        weights = net.model.weights.astype(dtype)
+        weights = net.model.weights.astype(float_dtype(dtype))
     if not np.isfinite(weights).all():
         raise ValueError(f"The network has weights that are not finite in {weights.dtype}.")
     return replace(net.model, weights=weights)

@@ -8,9 +8,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, ClassVar, Self
 
-import numpy as np
-
-from shallows.arguments import whole_number
+from shallows.arguments import float_dtype, whole_number
 from shallows.backend import Array, Backend, BackendError, get_backend
 from shallows.network import file
 from shallows.network.architecture import Architecture
@@ -232,8 +230,7 @@ def new_model(
     architecture: Architecture, members: int, scale: bool, dtype: Any, seed: int | None
 ) -> Model:
     """Return an untrained model, checking the arguments as the user gave them."""
-    if dtype not in ("float32", "float64", float, np.float32, np.float64):
-        raise ValueError(f"dtype must be 'float32' or 'float64'; got {dtype!r}.")
+    dtype = float_dtype(dtype)
     seed = secrets.randbits(32) if seed is None else whole_number("seed", seed, least=0)
     return Model(
         architecture,

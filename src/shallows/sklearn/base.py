@@ -24,8 +24,7 @@ from shallows.sklearn.stream import Stream
 from shallows.trainers import Trainer
 from shallows.trainers.first_order import FirstOrder
 from shallows.training import StopReason, TrainingRecord, train
-from shallows.training.problem import _split
-from shallows.training.rows import Block, Rows
+from shallows.training.order import Split
 from shallows.transfer import transfer_function
 
 
@@ -202,8 +201,7 @@ class MLP(arguments.Arguments, BaseEstimator, ABC):  # type: ignore[misc]
     def _held_out(self, samples: Samples) -> Samples:
         """Return the rows that `train` will validate on, if that leaves it enough of everything."""
         net, fraction = self.network_, self.validation_fraction
-        split = _split(Rows(net.backend, Block(*samples)), fraction, net.model.seed)[1].split
-        assert split is not None
+        _, split = Split.sides(len(samples.y), fraction, net.model.seed)
         is_held = split.keeps(np.arange(len(samples.y)))
         if is_held.sum() < 2:
             raise ValueError(

@@ -7,32 +7,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from shallows import trainers
 from shallows.backend import Array, Namespace
-from shallows.trainers.base import Numbers, Objective
-from shallows.trainers.first_order import FirstOrder, FirstOrderState, Schedule
+from shallows.trainers.base import Numbers
+from shallows.trainers.first_order import FirstOrder, Schedule
 from shallows.training import TrainingRecord
 
 _LEAST_ADAPTIVE_RATE = 1e-6
-
-
-class _InOrder:
-    """An objective whose batches are not shuffled."""
-
-    def __init__(self, objective: Objective) -> None:
-        self._objective = objective
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._objective, name)
-
-    def sweep(self, update: Any, arrays: Any, coefficients: Any, size: int, _: int) -> Any:
-        return self._objective.sweep(update, arrays, coefficients, size, None)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,14 +28,6 @@ class _Solver(FirstOrder):
 
     # The last weights win, or a loop of one-epoch warm starts could stand still for ever.
     regularises = True
-
-    def step(self, objective: Objective, state: FirstOrderState) -> FirstOrderState:
-        ordered: Any = objective if self.shuffle else _InOrder(objective)
-        state = super().step(ordered, state)
-        if state.point.gradient is None and objective.rows % (self.batch_size or 1):
-            # A short last batch makes the mean of the batches' losses too noisy to stop by.
-            return replace(state, point=objective.evaluate(state.point.weights))
-        return state
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -103,7 +103,7 @@ class Objective(Protocol):
         `arrays` are the weights and then the trainer's moments, all members by weights. A step is
         ``update(xp, gradient, *arrays, *coefficients)``, which returns the next `arrays`.
         ``coefficients(steps)`` gives arrays of steps by members (or 1), for steps counted from 0.
-        Returns the last weights, with the mean of the batches' losses, and the last moments.
+        Returns the last weights, with the rows' mean loss as each was met, and the last moments.
         """
 
 

@@ -33,6 +33,7 @@ class FirstOrder(Trainer[FirstOrderState]):
     """A method that is one elementwise formula, with coefficients that change from step to step."""
 
     learning_rate: float | Schedule
+    shuffle: bool = True
     moments: ClassVar[int]
     """How many arrays, shaped like the weights, the formula carries from step to step."""
     update: ClassVar[Formula]
@@ -68,7 +69,8 @@ class FirstOrder(Trainer[FirstOrderState]):
 
         batch_size = self.batch_size or objective.rows
         if batch_size < objective.rows:
-            point, moments = objective.sweep(update, arrays, coefficients, batch_size, state.epoch)
+            order = state.epoch if self.shuffle else None
+            point, moments = objective.sweep(update, arrays, coefficients, batch_size, order)
         else:
             columns = (
                 backend.xp.astype(backend.asarray(each.T), point.weights.dtype)

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
-from shallows.backend import Array, Backend, Formula, Namespace, Step
+from shallows.backend import Array, Backend, Formula
 from shallows.network.architecture import join
 from shallows.trainers.base import Curvature, Numbers, Point
 from shallows.trainers.members import dot
@@ -18,6 +18,7 @@ from shallows.training.curvature import ResidualSpace, WeightSpace
 from shallows.training.gauss_newton import gauss_newton, jacobian
 from shallows.training.measures import Measures
 from shallows.training.scaled import Batch, ScaledRows
+from shallows.training.sweep import Sweep
 
 LARGEST_SYSTEM = 12_000
 """The most unknowns that a Gauss-Newton system may have: its matrix then takes 1.15 GB."""
@@ -39,7 +40,7 @@ class Objective:
         self.data = data
         self.weight_decay = weight_decay
         self._seed = seed
-        self._replays: dict[Formula, Step] = {}
+        self._sweeps: dict[Formula, Sweep] = {}
 
     @property
     def rows(self) -> int:
@@ -103,26 +104,13 @@ class Objective:
         batch_size: int,
         epoch: int | None,
     ) -> tuple[Point, tuple[Array, ...]]:
-        backend, xp = self.backend, self.backend.xp
         assert isinstance(self.data, ScaledRows)
-        if update not in self._replays:
-            step = partial(_step, backend, self.measures, update, self.weight_decay)
-            self._replays[update] = backend.replay(step)
-        parts = [part for array in arrays for part in self._split(array)]
-        state = (xp.zeros_like(parts[-1]), *parts)
-
+        if update not in self._sweeps:
+            self._sweeps[update] = Sweep(self.backend, self.measures, update, self.weight_decay)
         rng = None if epoch is None else np.random.default_rng([self._seed, epoch])
-        steps = 0
-        for batches in self.data.mini_batches(batch_size, rng):
-            count = batches.x.shape[0]
-            values = np.stack(coefficients(np.arange(steps, steps + count)), axis=1)
-            values = xp.astype(backend.asarray(values[..., None, None]), batches.x.dtype)
-            state = self._replays[update](state, (*batches, values))
-            steps += count
-
-        each = len(parts) // len(arrays)
-        weights, *moments = (join(xp, state[i : i + each]) for i in range(1, len(state), each))
-        return self._point(weights, self._on_host(state[0]) / steps), tuple(moments)
+        stacks = self.data.mini_batches(batch_size, rng)
+        losses, (weights, *moments) = self._sweeps[update](arrays, stacks, coefficients)
+        return self._point(weights, self._on_host(losses) / self.rows), tuple(moments)
 
     @cached_property
     def _rows_with_weight(self) -> int:
@@ -159,35 +147,3 @@ class Objective:
 def _count_with_weight(backend: Backend, batch: Batch) -> tuple[Array]:
     shares = backend.xp.broadcast_to(batch.share, (1, batch.x.shape[-1]))
     return (backend.xp.count_nonzero(shares, axis=1, keepdims=True),)
-
-
-def _step(
-    backend: Backend,
-    measures: Measures,
-    update: Formula,
-    weight_decay: float,
-    state: tuple[Array, ...],
-    items: tuple[Array, ...],
-) -> tuple[Array, ...]:
-    """Take one mini-batch step. The state is the summed losses, the weights, then the moments."""
-    total, *arrays = state
-    *batch, values = items
-    each = 2 * len(measures.architecture.transfers)
-    losses, *gradients = measures.gradient(backend, Batch(*batch), *arrays[:each])
-    coefficients = [values[index, ...] for index in range(values.shape[0])]
-    updated = [
-        backend.fuse(_decayed)(g, *arrays[index::each], *coefficients, by=weight_decay, then=update)
-        for index, g in enumerate(gradients)
-    ]
-    by_kind = (array for kind in zip(*updated, strict=True) for array in kind)
-    return backend.fuse(_add)(total, losses), *by_kind
-
-
-def _decayed(
-    xp: Namespace, gradient: Array, weights: Array, *rest: Array, by: float, then: Formula
-) -> Array:
-    return then(xp, gradient + 2 * by * weights if by else gradient, weights, *rest)
-
-
-def _add(xp: Namespace, a: Array, b: Array) -> Array:
-    return a + b

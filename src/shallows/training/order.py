@@ -26,6 +26,18 @@ class Split:
     seed: int
     is_held_side: bool
 
+    @classmethod
+    def sides(cls, total: int, fraction: float, seed: int) -> tuple[Split, Split]:
+        """Return the training side and the validation side, for holding out this `fraction`."""
+        held = max(1, round(fraction * total))
+        if held >= total:
+            raise ValueError(
+                f"Holding out {fraction} for validation leaves none of the {total} rows to train "
+                "on. Hold out less, or nothing."
+            )
+        key = int(np.random.SeedSequence(seed).generate_state(1, np.uint64)[0])
+        return cls(total, held, key, is_held_side=False), cls(total, held, key, is_held_side=True)
+
     def keeps(self, rows: RowNumbers) -> NDArray[np.bool_]:
         """Say which of these rows are on this side."""
         run = rows * self.held // self.total

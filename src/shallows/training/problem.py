@@ -110,12 +110,4 @@ def scaled(
 
 def _split(rows: Rows | Partitions, fraction: float, seed: int) -> tuple[Rows | Partitions, ...]:
     """Return the training side and the validation side."""
-    held = max(1, round(fraction * len(rows)))
-    if held >= len(rows):
-        raise ValueError(
-            f"validation={fraction} leaves none of the {len(rows)} rows to train on. "
-            "Use a smaller fraction, or validation=None."
-        )
-    key = int(np.random.SeedSequence(seed).generate_state(1, np.uint64)[0])
-    training, validation = (Split(len(rows), held, key, side) for side in (False, True))
-    return replace(rows, split=training), replace(rows, split=validation)
+    return tuple(replace(rows, split=side) for side in Split.sides(len(rows), fraction, seed))

@@ -1,0 +1,83 @@
+"""An epoch of mini-batch steps, in a form that a backend can replay without Python."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shallows.backend import Array, Backend, Formula, Namespace
+from shallows.network.architecture import join
+from shallows.trainers.base import Numbers
+from shallows.training.measures import Measures
+from shallows.training.scaled import Batch
+
+
+class Sweep:
+    """Applies one trainer's `update` after each batch, as `Objective.sweep` describes.
+
+    Within an epoch each layer's arrays are kept apart, so that a step has nothing to join.
+    """
+
+    def __init__(
+        self, backend: Backend, measures: Measures, update: Formula, weight_decay: float
+    ) -> None:
+        self._backend = backend
+        self._architecture = measures.architecture
+        self._run = backend.replay(partial(_step, backend, measures, update, weight_decay))
+
+    def __call__(
+        self,
+        arrays: Sequence[Array],
+        stacks: Iterable[Batch],
+        coefficients: Callable[[NDArray[np.intp]], Sequence[Numbers]],
+    ) -> tuple[Array, list[Array]]:
+        """Return the batches' losses, each times its rows and summed, and the last `arrays`."""
+        backend, xp = self._backend, self._backend.xp
+        parts = [part for array in arrays for part in self._architecture.split(xp, array)]
+        total = zeros = xp.zeros_like(parts[-1])
+        steps = 0
+        for stack in stacks:
+            count, _, rows = stack.x.shape
+            values = np.stack(coefficients(np.arange(steps, steps + count)), axis=1)
+            values = xp.astype(backend.asarray(values[..., None, None]), stack.x.dtype)
+            losses, *parts = self._run((zeros, *parts), (*stack, values))
+            total, steps = total + rows * losses, steps + count
+        each = len(parts) // len(arrays)
+        return total, [
+            join(xp, parts[start : start + each]) for start in range(0, len(parts), each)
+        ]
+
+
+def _step(
+    backend: Backend,
+    measures: Measures,
+    update: Formula,
+    weight_decay: float,
+    state: tuple[Array, ...],
+    items: tuple[Array, ...],
+) -> tuple[Array, ...]:
+    """Take one mini-batch step. The state is the summed losses, the weights, then the moments."""
+    total, *arrays = state
+    *batch, values = items
+    each = 2 * len(measures.architecture.transfers)
+    losses, *gradients = measures.gradient(backend, Batch(*batch), *arrays[:each])
+    coefficients = [values[index, ...] for index in range(values.shape[0])]
+    updated = [
+        backend.fuse(_decayed)(g, *arrays[index::each], *coefficients, by=weight_decay, then=update)
+        for index, g in enumerate(gradients)
+    ]
+    by_kind = (array for kind in zip(*updated, strict=True) for array in kind)
+    return backend.fuse(_add)(total, losses), *by_kind
+
+
+def _decayed(
+    xp: Namespace, gradient: Array, weights: Array, *rest: Array, by: float, then: Formula
+) -> Array:
+    return then(xp, gradient + 2 * by * weights if by else gradient, weights, *rest)
+
+
+def _add(xp: Namespace, a: Array, b: Array) -> Array:
+    return a + b
