@@ -142,7 +142,7 @@ def test_max_fun_and_tol_stop_lbfgs(curve):
 
 def test_a_short_last_batch_does_not_make_the_loss_curve_jump(curve):
     model = MLPRegressor(**SMALL, batch_size=119, max_iter=20).fit(*curve)
-    assert model.loss_ == pytest.approx(np.mean((model.predict(curve[0]) - curve[1]) ** 2) / 2)
+    assert (np.diff(model.loss_curve_) < 0).all()
 
 
 def test_small_units_do_not_stop_a_solver_early(curve):
