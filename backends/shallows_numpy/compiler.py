@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from shallows_numpy import threads
@@ -27,8 +28,11 @@ class Compiler:
             llvm.initialize_native_target()
             llvm.initialize_native_asmprinter()
             self.llvm = llvm
-            self.processor = llvm.get_host_cpu_name() if features is None else ""
-            self.features = llvm.get_host_cpu_features().flatten() if features is None else features
+            self.processor, self.features = "", features or ""
+            if features is None:
+                self.processor = llvm.get_host_cpu_name()
+                with suppress(RuntimeError):  # Where LLVM has no list, the name implies one.
+                    self.features = llvm.get_host_cpu_features().flatten()
             self.machine = self.new_machine()
             llvm.check_jit_execution()
         enabled = self.features.split(",")

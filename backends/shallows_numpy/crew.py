@@ -98,7 +98,8 @@ def _try_a_task(board: Value, seat: Value) -> Value:
     """
     offer = board.at(_OFFER).observe()
     first, end = offer & (2**_FIELD - 1), (offer >> _FIELD) & (2**_FIELD - 1)
-    on_offer, is_owner = (first < end) & (seat < offer >> 2 * _FIELD), seat.equals(0)
+    on_offer: Value = (first < end) & (seat < offer >> 2 * _FIELD)
+    is_owner = seat.equals(0)
     rest = is_owner.select(offer + 1, offer - 2**_FIELD)
     with board.code.when(on_offer), board.code.when(board.at(_OFFER).swap(offer, rest)):
         header, arrays = board.at(_HEADER).load("ptr"), board.at(_ARRAYS).load("ptr")

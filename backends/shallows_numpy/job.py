@@ -6,7 +6,8 @@ import ctypes
 from collections.abc import Callable
 from contextvars import ContextVar
 from functools import cache
-from typing import Any
+from itertools import starmap
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,9 +16,12 @@ from shallows_numpy import crew, threads
 from shallows_numpy.compiler import Code, Compiler
 from shallows_numpy.ir import Function
 
+Plan: TypeAlias = Callable[[tuple[Any, ...]], Any]
+"""A function from a call's arrays to its result, for arrays of one layout."""
+
 MOST_ARRAYS = 64
 
-recorder: ContextVar[Callable[[Job, Any], list[Any]] | None] = ContextVar("recorder", default=None)
+recorder: ContextVar[Callable[[Job, Any], Any] | None] = ContextVar("recorder", default=None)
 """While a step is being recorded, the function that takes its jobs in place of running them."""
 
 
@@ -48,31 +52,35 @@ class Job:
         outputs: list[tuple[tuple[int, ...], np.dtype[Any]]],
         work: float,
         scratch: int = 0,
+        returns_tuple: bool = False,
     ) -> None:
         self.outputs, self.work, self.scratch = outputs, work, scratch
         self.widest = max(1, min(len(rows), int(work // threads.TASK_WORK), crew.LARGEST_TEAM))
         self.header = np.array([task.address, rows.ctypes.data, rows.shape[1], len(rows)])
-        self._task, self._rows = task, rows
+        self._task, self._rows, self._returns_tuple = task, rows, returns_tuple
         self._address = ctypes.c_void_p(self.header.ctypes.data)
         self._launch = _launcher(task.compiler, together=False)
-        self._shared = self.widest > 1 and work >= 4 * threads.TASK_WORK
+        self._is_small = not scratch and (self.widest == 1 or work < 4 * threads.TASK_WORK)
 
-    def run(self, inputs: tuple[NDArray[Any], ...]) -> list[NDArray[Any]]:
+    def run(self, inputs: tuple[NDArray[Any], ...]) -> Any:
         """Allocate the outputs, and fill them."""
         if record := recorder.get():
-            return record(self, inputs)
-        outputs = [np.empty(shape, dtype) for shape, dtype in self.outputs]
-        arrays = (*inputs, *outputs)
-        team = min(self.widest, threads.allowed()) if self._shared else 1
+            outputs = record(self, inputs)
+        else:
+            outputs = tuple(starmap(np.empty, self.outputs))
+            if self._is_small:
+                self._launch(self._address, inputs + outputs)
+            else:
+                self._run_together(inputs + outputs)
+        return outputs if self._returns_tuple else outputs[0]
+
+    def _run_together(self, arrays: tuple[NDArray[Any], ...]) -> None:
+        compiler, team = self._task.compiler, min(self.widest, threads.allowed())
+        launch = _launcher(compiler, together=True)
         if self.scratch:
             arrays += (aligned_bytes(team * self.scratch),)
-        if team == 1:
-            self._launch(self._address, arrays)
-        else:
-            launch = _launcher(self._task.compiler, together=True)
-            crew.gather(self._task.compiler, team)
-            launch(self._address, arrays, team)
-        return outputs
+        crew.gather(compiler, team)
+        launch(self._address, arrays, team)
 
 
 def aligned_bytes(size: int) -> NDArray[np.uint8]:

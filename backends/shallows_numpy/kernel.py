@@ -1,6 +1,6 @@
 """Printing an expression graph as a nest of vector loops.
 
-A kernel is the task of a `Job`. Its row holds each loop's extent, and then for each array its offset
+A kernel is the task of a `Job`. Its row holds each loop's extent, then for each array its offset
 and its stride in each loop, in elements. Lanes lie along the last loop. If the reductions do too,
 the lanes are combined at the end of a pass; otherwise each lane reduces a vector of its own.
 """

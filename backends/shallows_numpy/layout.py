@@ -56,7 +56,8 @@ def kernel_job(graph: Graph, loops: Loops, compiler: Compiler) -> Job:
     rows[:, last + 1 : -3 : last + 2] = np.outer(starts, [each[split] for each in strides])
 
     dtypes = [graph.nodes[node].dtype for node in graph.outputs]
-    return Job(kernel, rows, list(zip(loops.output_shapes, dtypes, strict=True)), work, scratch)
+    outputs = list(zip(loops.output_shapes, dtypes, strict=True))
+    return Job(kernel, rows, outputs, work, scratch, graph.returns_tuple)
 
 
 def _arrange(graph: Graph, loops: Loops) -> tuple[Loops, tuple[int, ...]]:

@@ -10,7 +10,8 @@ import itertools
 import math
 from collections.abc import Callable
 from functools import cache, lru_cache, partial
-from typing import Any, NamedTuple, TypeAlias
+from operator import attrgetter
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,16 +20,15 @@ from shallows.backend import Array
 from shallows_numpy import blas, threads
 from shallows_numpy.compiler import Code, Compiler
 from shallows_numpy.ir import Function
-from shallows_numpy.job import Job
-
-Product: TypeAlias = Callable[[Array, Array], Array]
+from shallows_numpy.job import Job, Plan
 
 _ARGUMENTS = 13
 _MOST_PLANS = 512
 _MOST_MATRICES = 1024
 # Up to this many multiplications, OpenBLAS keeps to one thread unasked.
 _SMALL = {"gemm": 1 << 18, "gemv": 1 << 13}
-_numpy_matmul: Product = np.errstate(all="ignore")(lambda a, b: a @ b)
+_form = attrgetter("shape", "strides", "dtype", "flags.aligned")
+_numpy_matmul: Plan = np.errstate(all="ignore")(lambda pair: np.matmul(*pair))
 
 
 class _Place(NamedTuple):
@@ -39,34 +39,32 @@ class _Place(NamedTuple):
     column: int
 
 
-def multiplier(find_compiler: Callable[[], Compiler | None]) -> Product:
+def multiplier(find_compiler: Callable[[], Compiler | None]) -> Callable[[Array, Array], Array]:
     """Return a `matmul` that plans once for each layout."""
-    plans: dict[object, Product] = {}
+    plans: dict[object, Plan] = {}
 
     def matmul(a: Array, b: Array) -> Array:
-        if not (a.flags.aligned and b.flags.aligned):
-            a, b = a.copy(), b.copy()
-        key = (a.shape, a.strides, a.dtype, b.shape, b.strides, b.dtype)
+        key = (_form(a), _form(b))
         plan = plans.get(key)
         if plan is None:
             if len(plans) >= _MOST_PLANS:
                 plans.clear()
             plan = plans[key] = choose(a, b)
-        return plan(a, b)
+        return plan((a, b))
 
-    def choose(a: Array, b: Array) -> Product:
+    def choose(a: Array, b: Array) -> Plan:
         if not blas.serves(a, b) or a.shape[-1] != b.shape[-2]:
             return _numpy_matmul
         if not blas.storage(a):
-            return lambda a, b: matmul(a.copy(), b)
+            return lambda pair: matmul(pair[0].copy(), pair[1])
         if not blas.storage(b):
-            return lambda a, b: matmul(a, b.copy())
+            return lambda pair: matmul(pair[0], pair[1].copy())
         return _plan(a, b, find_compiler())
 
     return matmul
 
 
-def _plan(a: Array, b: Array, compiler: Compiler | None) -> Product:
+def _plan(a: Array, b: Array, compiler: Compiler | None) -> Plan:
     (m, k), n, dtype = a.shape[-2:], b.shape[-1], a.dtype
     stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     shape, matrices = (*stack, m, n), math.prod(stack)
@@ -80,7 +78,7 @@ def _plan(a: Array, b: Array, compiler: Compiler | None) -> Product:
     storages = [blas.storage(a), blas.storage(b)]
 
     @lru_cache(maxsize=4)
-    def split(pieces: int) -> Callable[[tuple[Array, Array]], list[Array]]:
+    def split(pieces: int) -> Plan:
         length = 16 * math.ceil(max(m, n) / pieces / 16)
         cuts = [(start, min(length, max(m, n) - start)) for start in range(0, max(m, n), length)]
         parts = [(cut, (0, n)) if m >= n else ((0, m), cut) for cut in cuts]
@@ -91,14 +89,13 @@ def _plan(a: Array, b: Array, compiler: Compiler | None) -> Product:
         return Job(_caller(compiler), rows, [(shape, dtype)], work).run
 
     if small:
-        whole = split(1)
-        return lambda a, b: whole((a, b))[0]
+        return split(1)
     most_pieces = int(work / matrices // (2 * threads.TASK_WORK))
 
-    def large(a: Array, b: Array) -> Array:
+    def large(pair: tuple[Array, ...]) -> Array:
         run = split(max(1, min(most_pieces, threads.allowed() // matrices)))
         with threads.serial_blas:
-            return run((a, b))[0]
+            return run(pair)
 
     return large
 
@@ -157,8 +154,8 @@ def _table(
 
 
 def _run_in_python(
-    rows: NDArray[np.int64], shape: tuple[int, ...], work: float, inputs: tuple[Array, Array]
-) -> list[Array]:
+    rows: NDArray[np.int64], shape: tuple[int, ...], work: float, inputs: tuple[Array, ...]
+) -> Array:
     product = np.empty(shape, inputs[0].dtype)
     starts = [array.ctypes.data for array in (*inputs, product)]
 
@@ -169,7 +166,7 @@ def _run_in_python(
         blas.function(row[0], _ARGUMENTS)(*row[4 : 4 + _ARGUMENTS])
 
     threads.share(call, len(rows), threads.worth(work))
-    return [product]
+    return product
 
 
 @cache

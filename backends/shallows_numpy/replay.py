@@ -137,8 +137,8 @@ class _Recording:
                 self._repeat(*addresses, len(self._jobs), first, min(at_once, steps - first), team)
         return tuple(buffer.copy() for buffer in self._states[steps % 2])
 
-    def _record(self, job: Job, inputs: tuple[Array, ...]) -> list[Array]:
-        outputs = [self._allocate(shape, dtype) for shape, dtype in job.outputs]
+    def _record(self, job: Job, inputs: tuple[Array, ...]) -> tuple[Array, ...]:
+        outputs = tuple(self._allocate(shape, dtype) for shape, dtype in job.outputs)
         self._jobs.append((job, np.array([self._locate(array) for array in (*inputs, *outputs)])))
         return outputs
 

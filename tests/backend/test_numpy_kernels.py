@@ -26,8 +26,9 @@ PLAIN = NumpyBackend(jit=False)
 def compiled(request):
     """A backend for this processor, a narrower one, and the baseline: on x86, that has no FMA."""
     llvm = pytest.importorskip("llvmlite.binding")
-    if request.param and not llvm.get_host_cpu_features().get("avx2"):
-        pytest.skip(f"this {platform.machine()} processor has no AVX2")
+    on_x86 = platform.machine() in ("x86_64", "AMD64")
+    if request.param and not (on_x86 and llvm.get_host_cpu_features()["avx2"]):
+        pytest.skip("this processor has no AVX2")
     return NumpyBackend(features=request.param)
 
 
@@ -174,6 +175,14 @@ def test_blocks_suit_any_shape_strides_and_axis(formula, call):
 def test_vectors_that_are_worked_on_in_tiles_come_back_in_place(compiled, rng, shape, axis, dtype):
     z, bias = rng.normal(size=(2, *shape)).astype(dtype)
     assert_as_numpy(compiled, layer, z, bias, axis)
+
+
+@pytest.mark.parametrize("axis", [0, 1, 2])
+def test_a_large_array_in_fortran_order_is_answered_in_kind(either, rng, axis):
+    n = np.asfortranarray(rng.normal(size=(30, 40, 50)))
+    result = either.fuse(lambda xp, n: n - xp.max(n, axis=axis, keepdims=True))(n)
+    assert result.flags.f_contiguous
+    np.testing.assert_array_equal(result, n - n.max(axis=axis, keepdims=True))
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

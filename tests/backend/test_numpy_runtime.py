@@ -114,7 +114,7 @@ def test_threadpoolctl_limits_the_threads():
     if not threadpool_info():
         pytest.skip("threadpoolctl does not know this BLAS")
     with threadpool_limits(2):
-        assert threads.allowed() == min(2, len(os.sched_getaffinity(0)))
+        assert threads.allowed() == min(2, threads._cores())
         assert threads.worth(threads.TASK_WORK) == 1
     with threadpool_limits(1):
         assert threads.allowed() == 1
