@@ -1,4 +1,13 @@
-"""The NumPy backend: compiled kernels, BLAS and LAPACK, and threads."""
+"""The NumPy backend: compiled kernels, BLAS and LAPACK, and threads.
+
+A formula is traced to a graph (`fusion`), fitted to the call's arrays (`layout`), printed as vector
+loops (`kernel`) and compiled (`compiler`); without llvmlite it runs on NumPy itself (`plain`).
+Kernels and matrix `products` both become a `job`, which threads can share (`crew`) and which a
+`replay` can repeat.
+"""
+
+import ctypes
+import sys
 
 from shallows_numpy.backend import NumpyBackend
 
@@ -7,4 +16,17 @@ __all__ = ["NumpyBackend", "load"]
 
 def load() -> NumpyBackend:
     """Build the backend; the registry calls this once."""
+    if sys.platform == "linux":
+        _keep_freed_memory()
     return NumpyBackend()
+
+
+def _keep_freed_memory() -> None:
+    """Free one large block, untouched, so that glibc keeps smaller ones for reuse.
+
+    It keeps up to twice the largest block under 32 MB that it has seen freed. Otherwise every pass
+    over the data gives its pages back and faults them in again, which can double the time of a fit.
+    """
+    libc = ctypes.CDLL(None)
+    libc.malloc.restype = ctypes.c_void_p
+    libc.free(ctypes.c_void_p(libc.malloc(ctypes.c_size_t(31 << 20))))

@@ -18,7 +18,7 @@ from shallows_numpy.ir import Function
 from shallows_numpy.job import MOST_ARRAYS, Job, aligned_bytes, recorder
 
 _MOST_RECORDINGS = 4
-_WORK_BETWEEN_INTERRUPTS = 20_000_000
+_WORK_BETWEEN_INTERRUPTS = 5_000_000
 _CALL_WORK = 200
 
 
