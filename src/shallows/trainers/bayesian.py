@@ -8,12 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shallows.arguments import number_within
 from shallows.backend import Array
-from shallows.trainers.base import Numbers, Objective, Point
+from shallows.trainers.base import Numbers, Objective
 from shallows.trainers.levenberg_marquardt import DampedState, LevenbergMarquardt, penalised
 
-_GREATEST_RISE = 2.0
+_GREATEST_RISE = 1.5
 """How fast the penalty may grow. Any faster, and signal that is not fitted yet passes for noise."""
 
 
@@ -38,18 +37,13 @@ class BayesianRegularization(LevenbergMarquardt):
     place of SSE, and beta is 1. The record's `details` hold ``"effective_parameters"``,
     ``"alpha"`` and ``"beta"``.
 
-    By default it starts from a prior of unit variance on the weights, and alpha / beta at most
-    doubles in an epoch. Given `mu_dec` or `mu_inc`, or named ``"trainbr"``, it starts from
-    ``alpha = 0`` and has no such limit, as in Foresee and Hagan (1997). That can shrink the
-    weights to nothing before they have found the signal.
+    Given `mu_dec` or `mu_inc`, or named ``"trainbr"``, it starts from ``alpha = 0`` and does just
+    that, as in Foresee and Hagan (1997). Hidden layers then often fit noise, or shrink to nothing
+    before they have found the signal. So by default the penalty starts from the size of the
+    weights, and grows by at most half in an epoch. With hidden layers, alpha is also made 1.25 to
+    3 times larger, the more so the noisier the targets, and is kept small for a handful of rows.
 
-    Parameters
-    ----------
-    mu, mu_dec, mu_inc, mu_max, geodesic
-        As for `LevenbergMarquardt`.
-    strength : float
-        What alpha is multiplied by. The evidence treats the network as linear in its weights, and
-        so regularises hidden layers too little; on noisy data, 1.5 or 2 often predicts better.
+    The parameters are `LevenbergMarquardt`'s.
 
     Examples
     --------
@@ -62,55 +56,63 @@ class BayesianRegularization(LevenbergMarquardt):
     """
 
     mu: float = 5e-3
-    strength: float = 1.0
 
     name = "br"
     patience = None
     regularises = True
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        number_within("strength", self.strength)
-
     def init(self, objective: Objective, weights: Array) -> BayesianState:
         state = super().init(objective, weights)
-        ones, count = np.ones_like(state.mu), objective.observations
-        determined = ones * min(objective.architecture.weight_count, count)
+        ones, point = np.ones_like(state.mu), state.point
+        determined = ones * min(objective.architecture.weight_count, objective.observations)
         first = BayesianState(**vars(state), determined=determined, alpha=0 * ones, beta=ones)
         if self.follows_matlab:
             return first
-        # The noise is taken to be all that is unexplained, up to the scaled targets' variance.
-        beta = 0.5 / np.clip(state.point.loss, 1e-30, 1) if objective.has_noise else ones
-        return _with_prior(objective, first, ones / 2, beta)
+        # The prior has at least unit variance, and the noise at most that of scaled targets.
+        alpha = determined / (2 * np.maximum(point.squared_norm, determined))
+        beta = 0.5 / np.clip(point.loss, 1e-30, 1) if objective.has_noise else ones
+        return _with_prior(objective, first, alpha, beta)
 
     def step(self, objective: Objective, state: DampedState) -> DampedState:
         curvature = objective.curvature(state.point.weights)
         state = self.descend(objective, state, curvature)
         assert isinstance(state, BayesianState)
 
-        decay = state.penalty + objective.weight_decay
-        determined = curvature.determined(2 * decay)
-        # Where rounding hides it, the last figure stands.
-        determined = np.where(determined >= 0, determined, state.determined)
-        alpha, beta = self._reestimate(objective, state.point, determined)
-        beta = np.where((beta > 0) & np.isfinite(beta), beta, state.beta)
-        alpha = np.where((alpha > 0) & np.isfinite(alpha), alpha, state.alpha)
+        determined = curvature.determined(2 * (state.penalty + objective.weight_decay))
+        alpha, beta = determined / (2 * state.point.squared_norm), state.beta
+        if objective.has_noise:
+            beta = (1 - determined / objective.observations) / (2 * state.point.loss)
+        if not self.follows_matlab and len(objective.architecture.transfers) > 1:
+            alpha = _for_hidden_layers(objective, alpha, _usable(beta, state.beta))
+        alpha, beta = _usable(alpha, state.alpha), _usable(beta, state.beta)
         if not self.follows_matlab:
             alpha = np.minimum(alpha, _GREATEST_RISE * beta * state.alpha / state.beta)
-        return _with_prior(objective, replace(state, determined=determined), alpha, beta)
+        state = replace(state, determined=_usable(determined, state.determined))
+        return _with_prior(objective, state, alpha, beta)
 
     def report(self, state: DampedState) -> dict[str, NDArray[Any]]:
         assert isinstance(state, BayesianState)
         estimates = {"alpha": state.alpha, "beta": state.beta}
         return super().report(state) | estimates | {"effective_parameters": state.determined}
 
-    def _reestimate(
-        self, objective: Objective, point: Point, determined: Numbers
-    ) -> tuple[Numbers, Numbers]:
-        alpha = self.strength * determined / (2 * point.squared_norm)
-        if not objective.has_noise:
-            return alpha, np.ones_like(alpha)
-        return alpha, (1 - determined / objective.observations) / (2 * point.loss)
+
+def _for_hidden_layers(objective: Objective, alpha: Numbers, beta: Numbers) -> Numbers:
+    """Correct the evidence's alpha, which is exact only for a model that is linear in its weights.
+
+    Hidden units also turn to face the noise, which γ does not count. And all their weights at zero
+    is a trap, which a handful of rows, such as XOR's, would always be explained by.
+    """
+    if objective.has_noise:
+        noise = np.minimum(0.5 / beta, 1)
+        factor, handful = 1.5 * (1 + noise), 10
+    else:
+        factor, handful = np.array(1.25), 30
+    return np.minimum(factor * alpha, (objective.observations / handful) ** 3)
+
+
+def _usable(estimate: Numbers, last: Numbers) -> Numbers:
+    """Let the last estimate stand where rounding, or a perfect fit, leaves no new one."""
+    return np.where((estimate > 0) & np.isfinite(estimate), estimate, last)
 
 
 def _with_prior(

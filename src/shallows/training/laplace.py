@@ -61,6 +61,8 @@ def fit_posterior(
     # The prior has the variance of the weights that the data determine; failing a count, of all.
     squared_norm = np.maximum(np.sum(model.weights.astype(np.float64) ** 2, axis=1), least)
     prior = squared_norm / np.where(known > 0, known, weight_count)
+    if len(model.architecture.transfers) > 1:  # A hidden unit is not linear any further than this.
+        prior = np.minimum(prior, max(1, target_variance.max()))
     root, covered = _factorise(
         WeightSpace(backend, matrix), errors.mean(axis=1) / free(known) / prior
     )
