@@ -112,7 +112,8 @@ class Pass:
             self.backend.fuse(product)(a[:, :, None, None, :], delta[:, None, ...])
             for a, delta in zip(self.inputs_with_ones(), deltas, strict=True)
         ]
-        return xp.concat([xp.reshape(j, (members, -1, quantities * rows)) for j in parts], axis=1)
+        flat = [xp.reshape(j, (members, j.shape[1] * j.shape[2], quantities * rows)) for j in parts]
+        return xp.concat(flat, axis=1)
 
     def _through(self, layer: int, g: Array) -> Array:
         z, bias, f = self.products[layer], self.biases[layer], self.transfers[layer]
