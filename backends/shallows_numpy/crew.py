@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import ctypes
 import os
+import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from functools import cache
@@ -21,11 +22,12 @@ from shallows_numpy.ir import Function, Value
 
 LARGEST_TEAM = 256
 _LINGER_NANOSECONDS = 400_000
+_REST_NANOSECONDS = 30_000_000
 _GIVE_WAY, _CLOCK = (
     ("SwitchToThread", "_timespec64_get") if os.name == "nt" else ("sched_yield", "timespec_get")
 )
 # The words of the board. The offer packs the first task left, the end of them, and the team's size.
-_OWNED, _OFFER, _FINISHED, _HEADER, _ARRAYS, _SEATS = range(6)
+_OWNED, _OFFER, _FINISHED, _HEADER, _ARRAYS, _CROWDED_AT, _SEATS = range(7)
 _FIELD = 24
 
 _board = np.zeros(_SEATS + LARGEST_TEAM, np.int64)
@@ -33,7 +35,9 @@ _helpers: dict[int, Future[None]] = {}
 
 
 def gather(compiler: Compiler, team: int) -> None:
-    """See that the helpers of a team of this size are on their way."""
+    """See that the helpers of a team of this size are on their way, unless cores are scarce."""
+    if 0 <= time.time_ns() - _board[_CROWDED_AT] < _REST_NANOSECONDS:
+        return
     for seat in range(1, team):
         if seat not in _helpers or _helpers[seat].done():
             _helpers[seat] = threads.start(_helper(compiler), seat)
@@ -86,6 +90,8 @@ def _helper(compiler: Compiler) -> Callable[[int], None]:
             with code.when(busy ^ 1):
                 code.call(_GIVE_WAY)
                 idle = now() - last_busy.load()
+                with code.when(idle > 2 * _LINGER_NANOSECONDS):  # Another thread had this core.
+                    board.at(_CROWDED_AT).publish(now())
                 leave_if((idle < 0) | (idle > _LINGER_NANOSECONDS))
         taken.publish(0)
     return Code(compiler, code).function(ctypes.c_int64)
