@@ -81,6 +81,9 @@ class Objective(Protocol):
     def evaluate(self, weights: Array) -> Point:
         """Return the objective and its gradient over all rows."""
 
+    def misfit(self, point: Point) -> Numbers:
+        """Return the loss as a measure of noise: without what outliers add to Huber's loss."""
+
     def curvature(self, weights: Array) -> Curvature:
         """Return the Gauss-Newton matrices of the loss."""
 

@@ -12,8 +12,9 @@ from shallows.backend import Array
 from shallows.trainers.base import Numbers, Objective
 from shallows.trainers.levenberg_marquardt import DampedState, LevenbergMarquardt, penalised
 
-_GREATEST_RISE = 1.5
-"""How fast the penalty may grow. Any faster, and signal that is not fitted yet passes for noise."""
+_PENALTY_CHANGE = (0.5, 1.5)
+"""The limits in one epoch: a faster fall fits the noise, and a faster rise loses the signal."""
+_FIRST_ALPHA = (0.005, 0.5)
 
 
 @dataclass(frozen=True)
@@ -31,17 +32,17 @@ class BayesianRegularization(LevenbergMarquardt):
     """Levenberg-Marquardt with the weight decay that the data's evidence favours.
 
     It minimises ``beta * SSE + alpha * sum(weights**2)`` on the scaled problem, and needs no
-    validation rows. With γ the number of weights that the data determine, each step is followed
-    by ``alpha = γ / (2 sum(weights**2))`` and, for N errors, ``beta = (N - γ) / (2 SSE)``
-    (MacKay, 1992). For cross-entropy, which MATLAB's ``trainbr`` lacks, the summed loss takes the
-    place of SSE, and beta is 1. The record's `details` hold ``"effective_parameters"``,
-    ``"alpha"`` and ``"beta"``.
+    validation rows. With γ the number of weights that the data determine, each step is followed by
+    ``alpha = γ / (2 sum(weights**2))`` and, for N errors, ``beta = (N - γ) / (2 SSE)`` (MacKay,
+    1992). For cross-entropy, which MATLAB's ``trainbr`` lacks, the summed loss takes the place of
+    SSE, and beta is 1; Huber's loss does too, but its outliers count in beta as errors of size 1.
+    The record's `details` hold ``"effective_parameters"``, ``"alpha"`` and ``"beta"``.
 
     Given `mu_dec` or `mu_inc`, or named ``"trainbr"``, it starts from ``alpha = 0`` and does just
     that, as in Foresee and Hagan (1997). Hidden layers then often fit noise, or shrink to nothing
-    before they have found the signal. So by default the penalty starts from the size of the
-    weights, and grows by at most half in an epoch. With hidden layers, alpha is also made 1.25 to
-    3 times larger, the more so the noisier the targets, and is kept small for a handful of rows.
+    before they have found the signal. So by default the penalty starts small but not at zero, and
+    moves by at most half in an epoch. With hidden layers, alpha is also made 1.25 to 3 times
+    larger, the more so the noisier the targets, and is kept small for a handful of rows.
 
     The parameters are `LevenbergMarquardt`'s.
 
@@ -68,8 +69,8 @@ class BayesianRegularization(LevenbergMarquardt):
         first = BayesianState(**vars(state), determined=determined, alpha=0 * ones, beta=ones)
         if self.follows_matlab:
             return first
-        # The prior has at least unit variance, and the noise at most that of scaled targets.
-        alpha = determined / (2 * np.maximum(point.squared_norm, determined))
+        alpha = np.clip(determined / (2 * point.squared_norm), *_FIRST_ALPHA)
+        # A random start's errors are no measure of noise beyond the scaled targets' own variance.
         beta = 0.5 / np.clip(point.loss, 1e-30, 1) if objective.has_noise else ones
         return _with_prior(objective, first, alpha, beta)
 
@@ -81,12 +82,13 @@ class BayesianRegularization(LevenbergMarquardt):
         determined = curvature.determined(2 * (state.penalty + objective.weight_decay))
         alpha, beta = determined / (2 * state.point.squared_norm), state.beta
         if objective.has_noise:
-            beta = (1 - determined / objective.observations) / (2 * state.point.loss)
+            beta = (1 - determined / objective.observations) / (2 * objective.misfit(state.point))
         if not self.follows_matlab and len(objective.architecture.transfers) > 1:
             alpha = _for_hidden_layers(objective, alpha, _usable(beta, state.beta))
         alpha, beta = _usable(alpha, state.alpha), _usable(beta, state.beta)
         if not self.follows_matlab:
-            alpha = np.minimum(alpha, _GREATEST_RISE * beta * state.alpha / state.beta)
+            steady = beta * state.alpha / state.beta
+            alpha = steady * np.clip(alpha / steady, *_PENALTY_CHANGE)
         state = replace(state, determined=_usable(determined, state.determined))
         return _with_prior(objective, state, alpha, beta)
 
@@ -104,10 +106,10 @@ def _for_hidden_layers(objective: Objective, alpha: Numbers, beta: Numbers) -> N
     """
     if objective.has_noise:
         noise = np.minimum(0.5 / beta, 1)
-        factor, handful = 1.5 * (1 + noise), 10
+        factor, handful = 1.5 * (1 + noise), 12
     else:
         factor, handful = np.array(1.25), 30
-    return np.minimum(factor * alpha, (objective.observations / handful) ** 3)
+    return np.minimum(factor * alpha, (objective.observations / handful) ** 4)
 
 
 def _usable(estimate: Numbers, last: Numbers) -> Numbers:

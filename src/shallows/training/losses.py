@@ -71,6 +71,13 @@ class Huber(Loss):
         return self.f.pullback(xp, n, e / xp.sqrt(xp.maximum(size, 1.0)), axis)
 
 
+class CappedHuber(Huber):
+    """Huber's terms without their linear part, to measure the noise by rather than to minimise."""
+
+    def terms(self, xp: Namespace, n: Array, y: Array, axis: int) -> Array:
+        return xp.minimum(super().terms(xp, n, y, axis), 0.5)
+
+
 class CrossEntropy(Loss):
     """Cross-entropy over classes that exclude each other."""
 

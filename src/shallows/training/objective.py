@@ -16,6 +16,7 @@ from shallows.trainers.members import dot
 from shallows.training.cluster import ScaledPartitions
 from shallows.training.curvature import ResidualSpace, WeightSpace
 from shallows.training.gauss_newton import gauss_newton, jacobian
+from shallows.training.losses import CappedHuber, Huber
 from shallows.training.measures import Measures
 from shallows.training.scaled import Batch, ScaledRows
 from shallows.training.sweep import Sweep
@@ -69,6 +70,13 @@ class Objective:
         if self.weight_decay:
             gradient = gradient + 2 * self.weight_decay * weights
         return self._point(weights, self._on_host(losses), gradient)
+
+    def misfit(self, point: Point) -> Numbers:
+        loss = self.measures.loss
+        if not isinstance(loss, Huber):
+            return point.loss
+        capped = Objective(Measures(self.architecture, CappedHuber(loss.f)), self.data)
+        return np.asarray(capped.losses(point.weights).sum(axis=1))
 
     def bend(self, weights: Array, direction: Array) -> Array:
         arrays = *self._split(weights), *self._split(direction)
