@@ -221,6 +221,14 @@ def test_network_from_before_there_was_processing(configure, save, sim, x):
 
 
 @once
+@pytest.mark.parametrize("steps", [[], ["removeconstantrows", "mapminmax"]])
+def test_struct_that_does_not_state_the_sizes_of_its_data(configure, check, steps):
+    stored = configure(inputs=steps, outputs=steps)
+    del stored["inputs"][0]["size"], stored["outputs"][-1]["size"]
+    check(stored, version=None)
+
+
+@once
 def test_layers_and_outputs_that_nothing_uses_are_left_out(configure, save, sim, x):
     stored = configure(hidden=[3, 2])
     stored["outputConnect"] = np.array([[False, True, False]])

@@ -51,8 +51,9 @@ class Processing:
     def of(cls, port: Stored, processed_size: int) -> Processing:
         """Read ``net.inputs{i}`` or ``net.outputs{i}``, which meets a layer with so many values."""
         steps = _steps(port)
-        before = [port["size"].number(), *(step.matrix.shape[0] for step in steps)]
-        if before != [*(step.matrix.shape[1] for step in steps), processed_size]:
+        taken = [*(step.matrix.shape[1] for step in steps), processed_size]
+        original = port["size"].number() if "size" in port else taken[0]
+        if taken != [original, *(step.matrix.shape[0] for step in steps)]:
             raise ValueError(f"the size and processing of {port.name} do not fit the weights.")
 
         offset = np.zeros(processed_size)
@@ -85,10 +86,10 @@ class Processing:
 
 
 def _steps(port: Stored) -> list[_Step]:
+    if "size" in port and "processFcns" not in port and "processSettings" not in port:
+        return []  # Networks from before 2007 have no processing, nor a field for it.
     steps = []
-    # Networks from before 2007 have no processing, nor a field for it.
-    functions = port["processFcns"].elements() if "processFcns" in port else []
-    for index, function in enumerate(functions):
+    for index, function in enumerate(port["processFcns"].cells()):
         name = function.text()
         if name not in _READERS:
             raise ValueError(

@@ -69,6 +69,12 @@ class Stored:
             elements.append(Stored(value, f"{self.name}{before}{subscripts}{after}"))
         return elements
 
+    def cells(self) -> list[Stored]:
+        """Return `elements`, where it would be wrong to take other content for none."""
+        if not (elements := self.elements()) and getattr(self.value, "size", 0):
+            raise ValueError(f"{self.name} should be a cell array, but is not.")
+        return elements
+
     def element(self, position: int) -> Stored:
         """Return one of `elements`, counting from 0."""
         elements = self.elements()
