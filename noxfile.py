@@ -61,7 +61,12 @@ def cuda_offline(session):
         session.run("pytest", "-p", "double", f"--kernels={kernels}", *arguments, env=variables)
 
     pytest("-n2")
-    tests = "backend", "cuda", "transfer", "training/test_derivatives.py"
+    tests = (
+        "backend/test_fuse.py",
+        "cuda/test_kernels.py",
+        "transfer",
+        "training/test_derivatives.py",
+    )
     pytest("--shim", *(f"tests/{each}" for each in tests))
     pytest("-n2", "tests/cuda/offline/checks.py")
 

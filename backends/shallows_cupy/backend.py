@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial, wraps
@@ -14,9 +15,11 @@ from numpy.typing import NDArray
 from shallows.backend import Array, Backend, Formula, Namespace, Step
 from shallows_cupy import cholesky, kernels, products
 from shallows_cupy.launch import Launch, Sealed
-from shallows_cupy.libraries import PLAIN, TRANSPOSED, AllocationError
+from shallows_cupy.libraries import PLAIN, TRANSPOSED
 from shallows_cupy.replay import Replay
 
+_NO_ROOM = "ALLOC_FAILED|CUDA_ERROR_OUT_OF_MEMORY|cudaErrorMemoryAllocation"
+"""How the libraries, the driver and the runtime say that they are out of memory."""
 _LEAST_SYRK = 1024
 """With fewer rows, syrk leaves most of the card idle, and a full product is faster."""
 
@@ -56,7 +59,9 @@ class CuPyBackend(Backend):
         try:
             with cupy.cuda.Device(self.device.id), super().running():
                 yield
-        except (cupy.cuda.memory.OutOfMemoryError, AllocationError) as error:
+        except (cupy.cuda.memory.OutOfMemoryError, RuntimeError) as error:
+            if isinstance(error, RuntimeError) and not re.search(_NO_ROOM, str(error)):
+                raise
             raise MemoryError(
                 f"GPU {self.device.id} is out of memory ({error}). Pass fewer rows at a time, or "
                 "use a smaller batch_size, fewer members or units, dtype='float32', or 'adam' "

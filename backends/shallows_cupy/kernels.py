@@ -18,6 +18,8 @@ from shallows_cupy import printer
 from shallows_cupy.launch import Launch
 from shallows_cupy.layout import PACK_BYTES, arrange
 
+_NULL = np.int64(0)
+
 
 class _Plan(NamedTuple):
     kernel: Any
@@ -39,7 +41,7 @@ def prepare(formula: Formula, settings: Mapping[str, Any], *arrays: Array) -> La
     if plan is None:
         return None
     outputs = tuple([cupy.ndarray(shape, dtype) for shape, dtype in plan.outputs])
-    partials = cupy.ndarray((plan.partials,), np.float64) if plan.partials else None
+    partials = cupy.ndarray((plan.partials,), np.float64) if plan.partials else _NULL
 
     def enqueue(stream: Any, workspace: Array | None) -> None:
         for numbers in plan.launches:

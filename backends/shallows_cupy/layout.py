@@ -15,10 +15,13 @@ from shallows.backend.graph import Graph
 from shallows.backend.loops import Loops
 
 PACK_BYTES = 16
+TILE_VECTORS = 128
 _SECTOR_BYTES = 32  # The least that the memory system moves.
 _WARP = 32
 _THREADS, _MOST_THREADS = 256, 512
 _ITEMS, _MOST_ITEMS = 4, 8
+_SHORT = 16  # The longest vector that a thread takes whole, in elements.
+_LARGE = 1 << 19  # Fewer elements than this cannot fill a card.
 _BLOCKS = 1024  # Enough to fill any card. Being fixed, it adds sums up alike on all of them.
 
 
@@ -36,6 +39,8 @@ class Layout:
         The elements in a pack, and the packs that a thread holds at a time.
     resident : bool
         Whether a thread holds its whole share at once, and so reads it only once.
+    tiled : bool
+        Whether each thread has a short vector to itself, and writes it by way of shared memory.
     moving, packed : tuple of bool
         For each input and then each output: whether it changes along a vector, and whether its
         packs are contiguous and aligned.
@@ -46,6 +51,7 @@ class Layout:
     width: int
     items: int
     resident: bool
+    tiled: bool
     moving: tuple[bool, ...]
     packed: tuple[bool, ...]
 
@@ -78,9 +84,13 @@ def arrange(graph: Graph, loops: Loops, addresses: Sequence[int]) -> tuple[Layou
     """Lay out the threads for `loops`, given where the inputs start."""
     inner = len(loops.extents) - 1
     axis = inner if loops.axis is None else loops.axis
-    across = axis != inner
+    across, reduces = axis != inner, any(graph.stages)
+    large = math.prod(loops.extents) >= _LARGE
+    short = large and reduces and 1 < loops.extents[axis] <= _SHORT
+
     sizes = [graph.nodes[node].dtype.itemsize for node in (*range(len(addresses)), *graph.outputs)]
-    width = math.gcd(loops.extents[inner], PACK_BYTES // max(4, *sizes))
+    pack_bytes = PACK_BYTES // 2 if short and across else PACK_BYTES  # Registers are few.
+    width = math.gcd(loops.extents[inner], pack_bytes // max(4, *sizes))
     starts = [*addresses, *[0] * len(graph.outputs)]
     packed = tuple(
         width == 1
@@ -91,24 +101,27 @@ def arrange(graph: Graph, loops: Loops, addresses: Sequence[int]) -> tuple[Layou
     order = [*(loop for loop in range(inner + 1) if loop != axis), axis]
     extents = tuple(loops.extents[loop] // (width if loop == inner else 1) for loop in order)
     strides = tuple(tuple(steps[loop] for loop in order) for steps in loops.strides)
+    moving = tuple(steps[-1] != 0 for steps in strides)
     vectors, length = math.prod(extents[:-1]), extents[-1]
-    reduces = any(graph.stages)
-    items, team, teams = _share(vectors, length, width * max(sizes), across, reduces)
+    if short:
+        items, team, teams = _power_of_two(length), 1, TILE_VECTORS
+    else:
+        items, team, teams = _share(vectors, length, width * max(sizes), across, reduces, large)
+    tiled = short and not across and moving[len(addresses) :] == (True,)
 
     groups = -(-vectors // teams)
     parts = -(-length // (items * team))
     resident = parts == 1 or not reduces
     if not resident:
         parts = max(1, min(parts // 2, _BLOCKS // groups))
-    moving = tuple(steps[-1] != 0 for steps in strides)
     return (
-        Layout(inner, across, width, items, resident, moving, packed),
+        Layout(inner, across, width, items, resident, tiled, moving, packed),
         Grid(groups * parts, (teams, team) if across else (team, teams), parts, extents, strides),
     )
 
 
 def _share(
-    vectors: int, length: int, pack_bytes: int, across: bool, reduces: bool
+    vectors: int, length: int, pack_bytes: int, across: bool, reduces: bool, large: bool
 ) -> tuple[int, int, int]:
     """Choose the packs to a thread, the threads to a team and the teams to a block."""
     neighbours = max(1, _SECTOR_BYTES // pack_bytes)
@@ -117,8 +130,7 @@ def _share(
     smallest_team = 1 if across else min(neighbours, _power_of_two(length))
 
     # A small job is over soonest with a thread for each pack; a large one needs loads in flight.
-    small = vectors * length <= _BLOCKS * _THREADS // 2
-    items = 1 if small else _ITEMS
+    items = _ITEMS if large else 1
     if reduces and length > items * largest_team:
         items = _MOST_ITEMS if _ITEMS < length / largest_team <= _MOST_ITEMS else _ITEMS
     team = min(max(_power_of_two(length / items), smallest_team), largest_team)

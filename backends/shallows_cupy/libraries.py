@@ -38,11 +38,7 @@ SIGNATURES = {
     "cusolverDn?potrf": "iipipip",
     "cusolverDn?potrfBatched": "iipipi",
 }
-_ALLOCATION_FAILED = {"cublas": 3, "cusolver": 2}
-
-
-class AllocationError(MemoryError):
-    """A library found no room on the device for its own use."""
+_ALLOC_FAILED = {"cublas": 3, "cusolver": 2}
 
 
 class Handle:
@@ -51,13 +47,8 @@ class Handle:
     def __init__(self, library: str, create: str, destroy: str) -> None:
         self._library = library
         self._pointer = ctypes.c_void_p()
-        # The pool may be sitting on memory that the library, which allocates by itself, needs.
-        try:
-            self._check(create, _function(library, create)(ctypes.byref(self._pointer)))
-        except (AllocationError, RuntimeError):
-            cupy.get_default_memory_pool().free_all_blocks()
-            self._check(create, _function(library, create)(ctypes.byref(self._pointer)))
         self._destroy = _function(library, destroy)
+        self._check(create, _function(library, create)(ctypes.byref(self._pointer)))
 
     def __del__(self) -> None:
         if self._pointer:
@@ -68,10 +59,9 @@ class Handle:
         self._check(name, _function(self._library, name, dtype)(self._pointer, *arguments))
 
     def _check(self, name: str, status: int) -> None:
-        if status == _ALLOCATION_FAILED[self._library]:
-            raise AllocationError(f"{name} could not allocate its workspace")
         if status:
-            raise RuntimeError(f"{name} failed with status {status}.")
+            known = "ALLOC_FAILED" if status == _ALLOC_FAILED[self._library] else status
+            raise RuntimeError(f"{name} failed with status {known}")
 
 
 class _Handles(threading.local):

@@ -5,8 +5,8 @@ typedef long long Index;
 #define INF __int_as_float(0x7f800000)
 #define NOT_A_NUMBER __int_as_float(0x7fc00000)
 #define EACH(i, count) _Pragma("unroll") for (int i = 0; i < (count); ++i)
+#define LOOP _Pragma("unroll 1") for
 
-constexpr int WARP = 32;
 constexpr int MOST_THREADS = 512;
 
 // Unlike fmax and fmin, these pass NaN on.
@@ -46,26 +46,45 @@ template <bool ACROSS> struct Team {
         live = vector < vectors;
     }
 
+    __device__ int thread() const { return threadIdx.y * blockDim.x + threadIdx.x; }
     __device__ bool leads() const { return live && rank == 0; }
+
+    // How far the vector goes on from `first`, as far as one trip along it needs to know.
+    __device__ int ahead(Index first, Index length) const {
+        return length - first < 1 << 30 ? length - first : 1 << 30;
+    }
 
     // Leave every member with the combination of all the members' values.
     template <class T, T combine(T, T), int N>
     __device__ void reduce(Pack<T, N>& value, double* shared) const {
         const int spacing = ACROSS ? blockDim.x : 1, span = spacing * size;
-        for (int offset = spacing; offset < span && offset < WARP; offset *= 2)
-            EACH(w, N) value.at[w] = combine(value.at[w], __shfl_xor_sync(~0u, value.at[w], offset));
+        LOOP (int lanes = spacing; lanes < span && lanes < warpSize; lanes *= 2)
+            EACH(w, N) value.at[w] = combine(value.at[w], __shfl_xor_sync(~0u, value.at[w], lanes));
 
-        const int step = spacing > WARP ? spacing : WARP;
+        const int step = spacing > warpSize ? spacing : warpSize;
         if (span <= step) return;
-        const int thread = threadIdx.y * blockDim.x + threadIdx.x;
-        const int first = (thread & -span) + (thread & (step - 1));
-        T* values = reinterpret_cast<T*>(shared);
-        EACH(w, N) values[w * MOST_THREADS + thread] = value.at[w];
+        const int first = (thread() & -span) + (thread() & (step - 1));
+        auto& values = *reinterpret_cast<T(*)[N][MOST_THREADS]>(shared);
+        EACH(w, N) values[w][thread()] = value.at[w];
         __syncthreads();
-        EACH(w, N) value.at[w] = values[w * MOST_THREADS + first];
-        for (int other = first + step; other < first + span; other += step)
-            EACH(w, N) value.at[w] = combine(value.at[w], values[w * MOST_THREADS + other]);
+        if (thread() == first) {
+            LOOP (int other = first + step; other < first + span; other += step)
+                EACH(w, N) value.at[w] = combine(value.at[w], values[w][other]);
+            EACH(w, N) values[w][first] = value.at[w];
+        }
         __syncthreads();
+        EACH(w, N) value.at[w] = values[w][first];
+        __syncthreads();
+    }
+
+    // Write out the short vectors that the block's threads have left in `tile`, one each. A warp
+    // then fills whole sectors of memory, rather than a little of many.
+    template <class P> __device__ void flush(const P* tile, void* array, Index length) const {
+        const Index first = vector - threadIdx.y;
+        const int count = (vectors - first < blockDim.y ? vectors - first : blockDim.y) * length;
+        __syncthreads();
+        LOOP (int at = threadIdx.y; at < count; at += blockDim.y)
+            static_cast<P*>(array)[first * length + at] = tile[at];
     }
 
     // Hand this part's result to the next launch.
@@ -77,8 +96,10 @@ template <bool ACROSS> struct Team {
     // Take this member's share of the results that an earlier launch kept.
     template <class T, T combine(T, T), int N>
     __device__ void resume(Pack<T, N>& value, const double* partials, int reduction) const {
-        for (unsigned each = rank; live && each < parts; each += size)
-            EACH(w, N) value.at[w] = combine(value.at[w], T(partials[slot(reduction * N + w) + each]));
+        LOOP (unsigned each = rank; live && each < parts; each += size)
+            EACH(w, N) {
+                value.at[w] = combine(value.at[w], partials[slot(reduction * N + w) + each]);
+            }
     }
 
     __device__ Index slot(int row) const { return (row * vectors + vector) * parts; }

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from importlib.resources import files
 
 from shallows.backend.graph import REDUCTIONS, Graph, Node
-from shallows_cupy.layout import Layout
+from shallows_cupy.layout import TILE_VECTORS, Layout
 
 NAME = "formula"
 PRELUDE = files(__package__).joinpath("prelude.cuh").read_text()
@@ -87,6 +87,11 @@ class _Printer:
         yield f"constexpr int KEPT = {kept}, STEP = {step};"
         if self.reductions:
             yield "__shared__ double shared[KEPT * MOST_THREADS];"
+        tiled = [array for array in self.outputs if layout.tiled and self.stored_along(array)]
+        for array in tiled:
+            pack = f"Pack<{self.type(self.outputs[array])}, WIDTH>"
+            yield f"__shared__ {pack} tile{array}[{TILE_VECTORS} * ITEMS];"
+            yield f"void* const whole{array} = array{array};"
         yield from self.locate()
         for n, moving in enumerate(self.moving):
             width, items = ("WIDTH", "[ITEMS]") if moving else ("KEPT", "")
@@ -96,12 +101,15 @@ class _Printer:
         for array, n in self.outputs.items():
             if not self.stored_along(array):
                 yield f"if (team.leads() && team.part == 0) store(v{n}, array{array});"
+        for array in tiled:
+            yield f"team.flush(tile{array}, whole{array}, extent{layout.outer});"
 
     def locate(self) -> Iterator[str]:
         """Move every pointer to the start of this team's vector."""
         outer, across = self.layout.outer, self.layout.across
         vectors = " * ".join(f"extent{loop}" for loop in range(outer)) or "1"
-        yield f"const Team<{str(across).lower()}> team({vectors}, parts);"
+        parts = "1" if self.layout.resident and self.reductions else "parts"
+        yield f"const Team<{str(across).lower()}> team({vectors}, {parts});"
         yield f"const Index length = team.live ? extent{outer} : 0;"
         yield "const Index start = Index(team.part) * ITEMS * team.size + team.rank;"
         if outer:
@@ -159,16 +167,17 @@ class _Printer:
         item = [
             *(f"Pack<{self.type(n)}, WIDTH> out{array};" for array, n in outputs.items()),
             *_block("EACH(w, WIDTH)", work),
-            *(f"store(out{array}, {self.address(array)});" for array in outputs),
+            *map(self.store, outputs),
         ]
-        # All the loads go out before any is waited for.
-        each_item = "EACH(i, ITEMS) if (const Index at = first + i * team.size; at < length)"
-        loads = [self.load(n) for n in needed if n < self.inputs]
-        trip = [*(_block(each_item, loads) if loads else []), *_block(each_item, item)]
+        trip = [
+            "const int ahead = team.ahead(first, length);",
+            *(f"EACH(i, ITEMS) {self.load(n)}" for n in needed if n < self.inputs),
+            *_block("EACH(i, ITEMS) if (i * team.size < ahead)", item),
+        ]
         if self.layout.resident:
             return _block("if (const Index first = start; first < length)", trip)
         onward = "first += parts * ITEMS * team.size"
-        return _block(f"for (Index first = start; first < length; {onward})", trip)
+        return _block(f"LOOP (Index first = start; first < length; {onward})", trip)
 
     def missing(self, wanted: list[int]) -> list[int]:
         """Return the moving nodes that `wanted` need and the thread does not hold, in order."""
@@ -181,10 +190,19 @@ class _Printer:
         return sorted(needed)
 
     def load(self, n: int) -> str:
-        pack, address = (f"v{n}[i]", self.address(n)) if self.moving[n] else (f"v{n}", f"array{n}")
+        pack, address = f"v{n}", f"array{n}"
+        if self.moving[n]:
+            # Past the end it reads its first pack again. With no branch between them, all the
+            # loads go out before any is waited for.
+            pack, address = f"v{n}[i]", self.address(n, "(i * team.size < ahead ? i : 0)")
         if self.layout.packed[n]:
             return f"load({pack}, {address});"
         return f"gather({pack}, {address}, stride{n}_{self.layout.outer - self.layout.across});"
+
+    def store(self, array: int) -> str:
+        if self.layout.tiled:
+            return f"tile{array}[threadIdx.y * length + i] = out{array};"
+        return f"store(out{array}, {self.address(array, 'i')});"
 
     def compute(self, n: int) -> str:
         node = self.nodes[n]
@@ -192,7 +210,7 @@ class _Printer:
         if node.op == "constant":
             value = _literal(node)
         elif node.op == "position":
-            value = "at * STEP + w % STEP + 1"
+            value = "(first + i * team.size) * STEP + w % STEP + 1"
         elif node.op in _SPELLINGS:
             value = _SPELLINGS[node.op].format(*operands)
         else:
@@ -206,8 +224,11 @@ class _Printer:
     def element(self, n: int) -> str:
         return f"v{n}[i].at[w]" if self.moving[n] else f"v{n}.at[w % KEPT]"
 
-    def address(self, array: int) -> str:
-        return f"array{array} + at * STEP * stride{array}_{self.layout.outer}"
+    def address(self, array: int, item: str) -> str:
+        layout = self.layout
+        dense = layout.packed[array] and layout.width > 1 and not layout.across
+        step = "STEP" if dense else f"(STEP * stride{array}_{layout.outer})"
+        return f"array{array} + first * {step} + {item} * team.size * {step}"
 
     def stored_along(self, array: int) -> bool:
         return self.layout.moving[array] or self.moving[self.outputs[array]]

@@ -50,10 +50,10 @@ def check(backend):
     [
         *(((37, length), -1) for length in (1, 2, 3, 10, 33, 64, 1000)),
         *(((length, 36), 0) for length in (1, 2, 10, 33, 1000)),
-        *(((3, length), -1) for length in (4097, 16384, 40_001, 70_000)),
+        *(((3, length), -1) for length in (4097, 8001, 16384, 40_000)),
         ((10, 1001), 0),
         ((2001, 7), 0),
-        ((20_000, 3), 0),
+        ((9000, 3), 0),
         ((3000, 8), 0),
         ((3, 10, 44), 1),
         ((2, 3, 5, 6), 2),
@@ -65,7 +65,9 @@ def test_reductions_of_any_length_along_any_axis(check, rng, shape, axis, dtype)
     check(product_and_totals, a, b, axis=axis)
 
 
-@pytest.mark.parametrize(("shape", "axis"), [((60_000, 10), 1), ((10, 60_000), 0), ((600, 900), 1)])
+@pytest.mark.parametrize(
+    ("shape", "axis"), [((53_001, 10), 1), ((10, 60_000), 0), ((600, 900), 1), ((175_001, 3), 1)]
+)
 def test_arrays_large_enough_for_several_packs_a_thread(check, rng, shape, axis):
     a = rng.uniform(1, 2, shape).astype("float32")
     check(softmax, a, axis=axis)

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import shallows as sh
+from shallows_cupy import libraries
 
 
 @pytest.fixture
@@ -35,3 +36,12 @@ def test_a_transfer_function_says_so_too(fill_device):
     fill_device()
     with pytest.raises(MemoryError, match="fewer rows"):
         sh.logsig(n)
+
+
+@pytest.mark.parametrize(("status", "error"), [(3, MemoryError), (7, RuntimeError)])
+def test_only_a_librarys_failure_to_allocate_is_a_memory_error(backend, monkeypatch, status, error):
+    a = cupy.ones((300, 300))
+    backend.matmul(a, a)
+    monkeypatch.setattr(libraries, "_function", lambda *name: lambda *arguments: status)
+    with pytest.raises(error, match="cublas"), backend.running():
+        backend.matmul(a, a)

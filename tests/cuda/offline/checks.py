@@ -144,8 +144,8 @@ def test_the_real_cupy_without_a_gpu_says_what_to_check():
     [
         (
             "prelude.cuh",
-            "= value.at[w];\n        __syncthreads();",
-            "= value.at[w];",
+            "__syncthreads();\n        if (thread() == first)",
+            "if (thread() == first)",
             ["--shim", "tests/cuda/test_kernels.py", "-k", "several_packs and shape2"],
             "depends on the order of threads",
         ),

@@ -47,7 +47,7 @@ class RawKernel:
             inputs = count - len(self._graph.outputs)
             writes = [
                 interpreter.view(array.ctypes.data, array.dtype, [array.size], [1])
-                for array in (*buffers[inputs:], _NO_PARTIALS if partials is None else partials)
+                for array in (*buffers[inputs:], partials if partials.ndim else _NO_PARTIALS)
             ]
             work = partial(shim.run, self._source, grid, block, addresses[:inputs], writes, numbers)
         else:

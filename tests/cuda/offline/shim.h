@@ -13,6 +13,7 @@
 #define __launch_bounds__(...)
 
 static struct { unsigned x, y; } threadIdx, blockIdx, blockDim;
+constexpr int warpSize = 32;
 
 namespace shim {
 

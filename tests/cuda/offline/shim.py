@@ -52,7 +52,7 @@ def run(source, grid, block, reads, writes, numbers):
         padded = [np.pad(target, _MARGIN, constant_values=0xA5) for target in targets]
         words = np.array([*reads, *(each.ctypes.data + _MARGIN for each in padded), *numbers])
         words = words.ctypes.data_as(ctypes.c_void_p)
-        met = launch(kernel, words, *grid, *block, "team.reduce" in source, backwards)
+        met = launch(kernel, words, *grid, *block, "__shared__" in source, backwards)
         assert met, "some threads left others waiting"
         for each in padded:
             assert {*each[:_MARGIN], *each[-_MARGIN:]} == {0xA5}, "a kernel wrote out of bounds"
