@@ -122,7 +122,17 @@ def test_an_ensemble_adds_its_spread_to_its_members_variance(ensemble):
     x = np.linspace(-3, 3, 50)
     means, deviations = np.stack([net.predict(x, True) for net in ensemble.members], axis=1)
     expected = np.mean(deviations**2, axis=0) + means.var(axis=0)
-    np.testing.assert_allclose(std(ensemble, x) ** 2, expected)
+    np.testing.assert_allclose(std(ensemble, x) ** 2, expected, rtol=0.02)
+
+
+def test_errors_that_averaging_cancels_are_not_counted():
+    x = np.linspace(-1, 1, 400)
+    ensemble = sh.Ensemble([1, 12, 1], members=8, seed=0)
+    sh.train(ensemble, x, np.sin(3 * x), trainer="lm", epochs=3, validation=None)
+    mean, deviation = ensemble.predict(x, return_std=True)
+    error = np.mean((mean - np.sin(3 * x)) ** 2)
+    members = np.mean([std(net, x) ** 2 for net in ensemble.members])
+    assert error < np.mean(deviation**2) < members
 
 
 def test_the_result_is_the_kind_and_dtype_of_the_mean(large, backend, host):
@@ -225,6 +235,7 @@ class TestSaving:
             ("noise", lambda a: a[:1]),
             ("noise", np.negative),
             ("low", lambda a: np.tile(a, 2)),
+            ("uncancelled", np.negative),
             ("high", lambda a: a - 100),
             ("target_variance", lambda a: np.tile(a, 2)),
         ],

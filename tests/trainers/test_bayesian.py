@@ -98,7 +98,7 @@ def test_pure_noise_gets_a_nearly_constant_fit(rows, inputs, rng):
 def test_more_weights_than_rows_do_not_fit_the_noise(dtype, rng):
     x = np.linspace(-1, 1, 40)
     y = np.sin(3 * x) + rng.normal(0, 0.1, 40)
-    net, record = fitted([1, 40, 1], x, y, dtype=dtype, epochs=100)
+    net, record = fitted([1, 40, 1], x, y, dtype=dtype, epochs=200)
     assert rmse(net(GRID), np.sin(3 * GRID)) < 0.06
     assert 3 < record.effective_parameters < 12
     noise = np.sqrt(0.5 / record.details["beta"][-1]) / net.output_scaling.gain[0]

@@ -122,10 +122,13 @@ def _posterior(file: Any, architecture: Architecture, weights: NDArray[Any]) -> 
         )
     noise = _array(file, "posterior_noise", (members, sizes[-1]))
     low, high = (_array(file, f"posterior_{end}", (sizes[0],)) for end in ("low", "high"))
-    target_variance = _array(file, "posterior_target_variance", (sizes[-1],))
-    if (noise < 0).any() or (target_variance < 0).any() or (low > high).any():
+    variance, uncancelled = (
+        _array(file, f"posterior_{name}", (sizes[-1],))
+        for name in ("target_variance", "uncancelled")
+    )
+    if any((array < 0).any() for array in (noise, variance, uncancelled)) or (low > high).any():
         raise ValueError("its posterior has a negative variance or range.")
-    return Posterior(noise, root, low, high, target_variance)
+    return Posterior(noise, root, low, high, variance, uncancelled)
 
 
 def _array(

@@ -27,6 +27,8 @@ class Posterior:
         The range of each input in training.
     target_variance : ndarray
         Each output's.
+    uncancelled : ndarray
+        For each output, the share of the members' variance that averaging them leaves.
     """
 
     noise: NDArray[np.float64]
@@ -34,11 +36,12 @@ class Posterior:
     low: NDArray[np.float64]
     high: NDArray[np.float64]
     target_variance: NDArray[np.float64]
+    uncancelled: NDArray[np.float64]
 
     def member(self, index: int) -> Posterior:
         """Return one member's."""
-        one = slice(index, index + 1)
-        return replace(self, noise=self.noise[one], root=self.root[one])
+        one, whole = slice(index, index + 1), np.ones_like(self.uncancelled)
+        return replace(self, noise=self.noise[one], root=self.root[one], uncancelled=whole)
 
 
 class Uncertainty:
@@ -50,13 +53,14 @@ class Uncertainty:
         half_range = posterior.high / 2 - posterior.low / 2
         self._root = backend.asarray(posterior.root)
         self._noise = backend.asarray(posterior.noise[:, :, None])
-        self._middle, self._half_range, self._unit, self._target_variance = (
+        self._middle, self._half_range, self._unit, self._target_variance, self._uncancelled = (
             backend.asarray(array[:, None])
             for array in (
                 posterior.low / 2 + posterior.high / 2,
                 half_range,
                 np.where(half_range > 0, half_range, 1.0),
                 posterior.target_variance,
+                posterior.uncancelled,
             )
         )
         members, outputs = posterior.noise.shape
@@ -66,7 +70,8 @@ class Uncertainty:
         """Return the variance of new targets about the members' mean, outputs by rows."""
         xp = self.backend.xp
         own = xp.mean(self._noise * (1 + self._leverage(forward)), axis=0)
-        variance = own + xp.var(xp.astype(forward.output(), xp.float64), axis=0)
+        spread = xp.var(xp.astype(forward.output(), xp.float64), axis=0)
+        variance = self._uncancelled * (own + spread)
         if len(forward.transfers) == 1:
             return variance
         # Saturated hidden units have no slope, so the leverage levels off away from the data.

@@ -109,7 +109,7 @@ def _for_hidden_layers(objective: Objective, alpha: Numbers, beta: Numbers) -> N
         factor, handful = 1.5 * (1 + noise), 12
     else:
         factor, handful = np.array(1.25), 30
-    return np.minimum(factor * alpha, (objective.observations / handful) ** 4)
+    return np.asarray(np.minimum(factor * alpha, (objective.observations / handful) ** 4))
 
 
 def _usable(estimate: Numbers, last: Numbers) -> Numbers:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -32,13 +33,24 @@ _ALWAYS_AFFORDABLE = 3e8
 """So many operations a member take milliseconds, and are allowed however short the run was."""
 
 
+class _Survey(NamedTuple):
+    """Means over rows. Whatever the loss was, a standard deviation is a matter of squares."""
+
+    errors: Numbers
+    """The squared errors, members by outputs."""
+    spread: Numbers
+    """The variance between the members, for each output."""
+    target_variance: Numbers
+    matrix: Array
+    """The products of the last layer's inputs."""
+
+
 def fit_posterior(
     problem: Problem, model: Model, records: Sequence[TrainingRecord]
 ) -> Posterior | None:
     """Return the posterior about a trained model's weights, given each member's record.
 
-    Classifiers, the perceptron rule and weights that overflow have none. Whatever the loss was, a
-    standard deviation is a matter of squared errors.
+    Classifiers, the perceptron rule and weights that overflow have none.
     """
     objective, weight_count = problem.objective, model.architecture.weight_count
     if not (objective.has_noise and problem.trainer.uses_derivatives):
@@ -46,7 +58,7 @@ def fit_posterior(
     backend, count = objective.backend, objective.observations
     order = _order(problem, model, max(record.epochs for record in records))
     is_whole = order == weight_count
-    errors, target_variance, matrix = _survey(objective, model, 1 if is_whole else order)
+    errors, spread, target_variance, matrix = _survey(objective, model, 1 if is_whole else order)
     matrix = count * (_whole_matrix(problem, model) if is_whole else matrix)
     if not all(np.isfinite(a).all() for a in (errors, target_variance, backend.to_numpy(matrix))):
         return None
@@ -55,28 +67,36 @@ def fit_posterior(
         """Return the share of the observations that fitting has not used up."""
         return np.maximum(count - determined, 0.5) / count
 
-    least = float(np.finfo(model.dtype).eps) ** 2
-    errors = np.maximum(errors, least)
+    errors = np.maximum(errors, np.finfo(model.dtype).eps ** 2)
     known = np.array([record.effective_parameters or 0.0 for record in records])
-    # The prior has the variance of the weights that the data determine; failing a count, of all.
-    squared_norm = np.maximum(np.sum(model.weights.astype(np.float64) ** 2, axis=1), least)
-    prior = squared_norm / np.where(known > 0, known, weight_count)
-    if len(model.architecture.transfers) > 1:  # A hidden unit is not linear any further than this.
-        prior = np.minimum(prior, max(1, target_variance.max()))
-    root, covered = _factorise(
-        WeightSpace(backend, matrix), errors.mean(axis=1) / free(known) / prior
-    )
+    at_most = np.where(known > 0, known, weight_count)
+    damping = errors.mean(axis=1) / free(known) / _prior(model, at_most, target_variance)
+    root, covered = _factorise(WeightSpace(backend, matrix), damping)
     covered *= 1 if is_whole else errors.shape[1]
 
     # The error to expect on new rows, by generalised cross-validation or on the held-out ones.
     # What the weights' uncertainty does not account for is noise.
     expected = errors / free(np.maximum(known, covered))[:, None] ** 2
     if problem.validation is not None:
-        held_out = _survey(problem.validation, model, 1)[0]
+        held_out = _survey(problem.validation, model, 1).errors
         expected = np.maximum(expected, np.nan_to_num(held_out))
     noise = expected * free(covered)[:, None]
+
+    # The mean's squared error is the members' less their spread, where their mixture has the sum.
+    # The training rows show that fairly only if they far outnumber the parameters.
+    cancelled = 2 * spread / (errors.mean(axis=0) + spread)
+    uncancelled = 1 - np.minimum(cancelled, 1) * max(0, 1 - 3 * at_most.mean() / count)
     low, high = np.sort(model.input_scaling.apply(input_range(problem.rows)), axis=0)
-    return Posterior(noise, root.astype(model.dtype), low, high, target_variance)
+    return Posterior(noise, root.astype(model.dtype), low, high, target_variance, uncancelled)
+
+
+def _prior(model: Model, determined: Numbers, target_variance: Numbers) -> Numbers:
+    """Return each member's prior variance: that of the weights that the data determine."""
+    squared_norm = np.sum(model.weights.astype(np.float64) ** 2, axis=1)
+    is_linear = len(model.architecture.transfers) == 1
+    # A hidden unit cannot be taken for linear any further than about 1.
+    most = math.inf if is_linear else max(1, target_variance.max())
+    return np.asarray(np.clip(squared_norm / determined, np.finfo(float).eps, most))
 
 
 def _order(problem: Problem, model: Model, epochs: int) -> int:
@@ -94,15 +114,16 @@ def _order(problem: Problem, model: Model, epochs: int) -> int:
     return max(1, min(most, int(math.sqrt(budget / (rows + most)))))
 
 
-def _survey(objective: Objective, model: Model, order: int) -> tuple[Numbers, Numbers, Array]:
-    """Return the mean squared errors, the targets' variances and the last layer's matrix."""
+def _survey(objective: Objective, model: Model, order: int) -> _Survey:
     backend, architecture = objective.backend, model.architecture
     arrays = architecture.split(backend.xp, backend.asarray(model.weights))
     numbers = 4 * model.members * sum(architecture.sizes[1:])
     size = max(backend.block_bytes // (8 * numbers), 32, order)
     *sums, matrix = objective.data.total(partial(_sums, architecture, order), size, *arrays)
-    errors, mean, square = (architecture.sizes[-1] * backend.to_numpy(each) for each in sums)
-    return errors, np.maximum(square - mean**2, 0), matrix
+    errors, spread, mean, square = (
+        architecture.sizes[-1] * backend.to_numpy(each) for each in sums
+    )
+    return _Survey(errors, spread, np.maximum(square - mean**2, 0), matrix)
 
 
 def _sums(
@@ -114,7 +135,8 @@ def _sums(
         xp.astype(each, xp.float64, copy=False)
         for each in (forward.output(), batch.y, batch.share, last_inputs(forward, order))
     )
-    sums = (xp.sum(share * term, axis=-1) for term in ((output - y) ** 2, y, y**2))
+    terms = (output - y) ** 2, xp.var(output, axis=0), y, y**2
+    sums = (xp.sum(share * term, axis=-1) for term in terms)
     return *sums, backend.gram(xp.sqrt(share) * inputs)
 
 

@@ -94,7 +94,8 @@ class _Columns:
     def holds_only(self, one: float, other: float) -> Mask:
         """Say which columns hold no values but these two."""
         job = partial(_has_others, name=self._name, one=one, other=other)
-        return ~np.array([block for part in self._rows.survey(job) for block in part]).any(axis=0)
+        blocks = [block for part in self._rows.survey(job) for block in part]
+        return np.asarray(~np.any(blocks, axis=0))
 
     def scaling(self, origin: Numbers, spread: Numbers, *, to: float = 0.0) -> Scaling:
         """Return the scaling that takes `origin` to `to`, and makes `spread` one unit."""
