@@ -96,6 +96,22 @@ def test_weights_set_the_odds(options, weight):
     np.testing.assert_allclose(model.predict_proba([[1]]), 0.5, atol=1e-3)
 
 
+@pytest.mark.parametrize("weights", [[1, 3], [1, 3, 0.5], [2e-3, 0, 1e-3]])
+def test_class_weights_set_the_odds_of_the_default_solver_through_warm_starts(weights):
+    y = np.arange(60) % len(weights)
+    model = MLPClassifier(2, class_weight=dict(enumerate(weights)), warm_start=True, random_state=0)
+    for max_iter in 20, 1:
+        p = model.set_params(max_iter=max_iter).fit(np.ones((60, 1)), y).predict_proba([[1]])
+        np.testing.assert_allclose(p[0], np.divide(weights, sum(weights)), atol=0.03)
+
+
+def test_weighting_a_rare_class_does_not_fit_its_noise(rng):
+    x = rng.normal(size=(3200, 3))
+    y = x[:, 0] + rng.normal(size=3200) > 1.8
+    model = MLPClassifier(members=2, class_weight="balanced", random_state=0).fit(x[:200], y[:200])
+    assert model.predict(x[200:][y[200:]]).mean() > 0.7  # The true odds give about 0.8.
+
+
 @pytest.mark.parametrize("weights", [{"oak": -1}, {"oak": 0, "ash": 0, "elm": 0}])
 def test_class_weights_that_make_no_sense_are_refused(clusters, weights):
     with pytest.raises(ValueError, match="class_weight must"):

@@ -18,7 +18,9 @@ from sklearn.utils.multiclass import check_classification_targets, is_multilabel
 from shallows.backend import Array, Namespace, backend_of, get_backend
 from shallows.sklearn.base import MLP
 from shallows.sklearn.data import Samples, checked_weights, device_of, on_host
-from shallows.sklearn.plan import Loss
+from shallows.sklearn.plan import Loss, Plan
+from shallows.trainers import BayesianRegularization
+from shallows.training import TrainingRecord
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -133,6 +135,28 @@ class MLPClassifier(ClassifierMixin, MLP):  # type: ignore[misc]
         self.classes_ = classes
         self.n_outputs_ = len(classes) if multilabel or len(classes) > 2 else 1
         self.out_activation_ = "logistic" if multilabel or len(classes) == 2 else "softmax"
+
+    def _train(self, samples: Samples, chosen: Plan) -> tuple[TrainingRecord, list[float]]:
+        """Under Bayesian regularisation, put each class's mean weight into the odds afterwards.
+
+        That is what the weight does to the best probabilities. Left in the loss, it would pass for
+        more evidence than the class has, and the noise in a rare class would be fitted.
+        """
+        _, y, weight = samples
+        is_bayesian = isinstance(chosen.options["trainer"], BayesianRegularization)
+        if weight is None or self._is_multilabel or not is_bayesian:
+            return super()._train(samples, chosen)
+
+        totals, rows = (np.bincount(y, each, len(self.classes_)) for each in (weight, weight > 0))
+        means = totals / np.maximum(rows, 1)
+        means[rows == 0] = means[rows > 0].min()
+        shift = np.log(means / means[0])[-self.n_outputs_ :]
+        last = self.network_.layers[-1]
+        if self.loss_curve_:  # A warm start has the shift in it already.
+            last.bias = last.bias - shift
+        result = super()._train(samples._replace(weight=weight / means[y]), chosen)
+        last.bias = last.bias + shift
+        return result
 
     def _decided(self, outputs: NDArray[Any]) -> NDArray[np.intp]:
         if self.out_activation_ == "softmax":
