@@ -71,7 +71,8 @@ class Stored:
 
     def cells(self) -> list[Stored]:
         """Return `elements`, where it would be wrong to take other content for none."""
-        if not (elements := self.elements()) and getattr(self.value, "size", 0):
+        is_empty = isinstance(self.value, MatlabCanonicalEmpty) or np.size(self.value) == 0
+        if not ((elements := self.elements()) or is_empty):
             raise ValueError(f"{self.name} should be a cell array, but is not.")
         return elements
 
