@@ -72,6 +72,12 @@ def test_several_columns_of_many_classes_are_refused(clusters):
         MLPClassifier().fit(x, np.column_stack([y, y]))
 
 
+def test_labels_that_occur_together_must_be_coded_as_0_and_1(rng):
+    x = rng.normal(size=(20, 2))
+    with pytest.raises(ValueError, match="only 0 and 1"):
+        MLPClassifier().fit(x, np.where(x > 0, 2, 1))
+
+
 def test_a_data_frames_columns_are_remembered_by_the_network_too(curve):
     frame = pytest.importorskip("pandas").DataFrame(curve[0], columns=["load", "gap"])
     model = MLPRegressor(**QUICK).fit(frame, curve[1]).partial_fit(frame, curve[1])

@@ -108,6 +108,12 @@ def test_a_warm_start_refuses_another_shape(curve, change):
         model.set_params(**change).fit(*curve)
 
 
+def test_a_stream_refuses_another_number_of_outputs(curve):
+    x, y = curve
+    with pytest.raises(ValueError, match="y has 2 outputs, but this network has 1"):
+        MLPRegressor().partial_fit(x, y).partial_fit(x, np.column_stack([y, y]))
+
+
 def test_a_warm_start_refuses_other_classes(clusters):
     x, y = clusters
     model = MLPClassifier(3, max_iter=1, warm_start=True).fit(x, y)

@@ -13,7 +13,7 @@ from sklearn.metrics import accuracy_score
 from sklearn.utils import column_or_1d
 from sklearn.utils.class_weight import compute_sample_weight
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.multiclass import check_classification_targets, is_multilabel, unique_labels
+from sklearn.utils.multiclass import check_classification_targets, unique_labels
 
 from shallows.backend import Array, Namespace, backend_of, get_backend
 from shallows.sklearn.base import MLP
@@ -108,7 +108,7 @@ class MLPClassifier(ClassifierMixin, MLP):  # type: ignore[misc]
         if y.shape[1:] == (1,):
             y = column_or_1d(y, warn=True)
         check_classification_targets(y)
-        if y.ndim == 2 and not is_multilabel(y):
+        if y.ndim == 2 and not np.isin(y, (0, 1)).all():
             raise ValueError(
                 "y has several columns, which must then hold only 0 and 1. For several outputs of "
                 "many classes each, use MultiOutputClassifier."

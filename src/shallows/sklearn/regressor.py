@@ -75,6 +75,11 @@ class MLPRegressor(RegressorMixin, MLP):  # type: ignore[misc]
             y = column_or_1d(y, warn=True)
         if first:
             self.n_outputs_, self.out_activation_ = y[0].size, "identity"
+        if y[0].size != self.n_outputs_:
+            raise ValueError(
+                f"y has {y[0].size} outputs, but this network has {self.n_outputs_}, and further "
+                "training cannot change that. Fit a clone."
+            )
         return samples._replace(y=y)
 
     def _score_outputs(self, y: NDArray[Any], outputs: NDArray[Any], weight: Any) -> float:
