@@ -46,6 +46,10 @@ class NumpyBackend(Backend):
     def to_numpy(self, array: Array) -> NDArray[Any]:
         return np.asarray(array)
 
+    def take_rows(self, array: Array, rows: NDArray[np.intp]) -> Array:
+        # take is the quicker, but first copies the whole of an array that is not contiguous.
+        return array.take(rows, axis=0) if array.flags.c_contiguous else array[rows]
+
     def fuse(self, formula: Formula) -> Callable[..., Any]:
         try:
             return self._fuse(formula)

@@ -66,4 +66,26 @@ def test_sigmoids_start_as_nguyen_and_widrow_say(f, half_range):
 def test_rectifiers_start_as_he_says(f):
     layer = sh.Network([200, 100, 1], [f, "purelin"], seed=0).layers[0]
     assert layer.weights.var() == pytest.approx(2 / 200, rel=0.05)
-    assert not layer.bias.any()
+
+
+def test_the_first_rectifiers_bend_all_over_the_inputs():
+    layer = sh.Network([1, 400, 1], ["poslin", "purelin"], seed=0).layers[0]
+    counts, _ = np.histogram(-layer.bias / layer.weights[0], bins=4, range=(-1, 1))
+    np.testing.assert_allclose(counts, 100, rtol=0.25)
+
+
+def test_a_softmax_assigned_to_a_trained_output_gives_probabilities():
+    net = sh.Network([1, 2], seed=0)
+    sh.train(net, [0, 1, 2], [[1, 0], [0, 1], [0, 1]])
+    net.layers[0].transfer = "softmax"
+    assert net(5).sum() == pytest.approx(1)
+
+
+def test_assigning_during_training_raises():
+    def assign(record):
+        net.layers[0].bias = [0]
+
+    net = sh.Network([1, 1], seed=0)
+    with pytest.raises(ValueError, match="being trained"):
+        sh.train(net, [0, 1, 2], [0, 1, 3], callback=assign)
+    assign(None)

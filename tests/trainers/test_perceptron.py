@@ -43,3 +43,10 @@ def test_it_separates_several_classes_with_compet():
     net = sh.Network([2, 4], ["compet"], seed=0)
     sh.train(net, X, [2, 0, 3, 1])
     assert net(X).argmax(axis=1).tolist() == [2, 0, 3, 1]
+
+
+def test_by_default_it_ends_with_every_separable_row_right():
+    x = np.random.default_rng(8).normal(size=(40, 2))
+    net = sh.Network([2, 1], ["hardlim"], seed=8)
+    sh.train(net, x, x.sum(axis=1) > 0)
+    np.testing.assert_array_equal(net(x), x.sum(axis=1) > 0)

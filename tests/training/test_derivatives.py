@@ -131,7 +131,7 @@ def test_few_residuals_give_the_same_step_from_the_smaller_system(backend, host,
 
     matrix = gauss_newton_by_differences(net, net.model.weights[0], x, y, "mse", np.full(8, 1 / 8))
     inverse = np.linalg.inv(matrix + 0.01 * np.eye(158))
-    assert objective.system_size(1) == 16
+    assert curvature.dual.matrix.shape == (1, 16, 16)
     assert solved.all()
     np.testing.assert_allclose(host(step)[0], inverse @ b[0], atol=1e-5)
     assert curvature.determined(np.array([0.01])) == pytest.approx(np.trace(matrix @ inverse))

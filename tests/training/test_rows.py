@@ -12,17 +12,30 @@ from shallows.trainers import Adam
 from shallows.training.order import Split, in_whole_batches, shuffled
 
 
-@given(st.integers(2, 500), st.floats(0, 1), st.integers(0, 2**64 - 1))
-def test_a_split_holds_out_exactly_its_count(total, fraction, seed):
-    held = min(max(1, round(fraction * total)), total - 1)
-    rows = np.arange(total)
-    validation = Split(total, held, seed, True).keeps(rows)
-    assert validation.sum() == held
-    np.testing.assert_array_equal(Split(total, held, seed, False).keeps(rows), ~validation)
+@given(st.integers(10, 500), st.floats(0.001, 0.9), st.integers(0, 2**64 - 1))
+def test_a_split_holds_out_its_share_and_leaves_rows_on_both_sides(total, fraction, seed):
+    training, held = (side.keeps(np.arange(total)) for side in Split.sides(total, fraction, seed))
+    assert abs(held.sum() - fraction * total) < 1.5
+    assert 0 < held.sum() < total
+    np.testing.assert_array_equal(training, ~held)
+
+
+def test_rows_keep_their_side_when_more_are_appended():
+    before, after = (Split.sides(total, 0.15, 0)[1].keeps(np.arange(200)) for total in (200, 777))
+    np.testing.assert_array_equal(before, after)
+
+
+def test_a_rare_class_is_never_held_out_whole():
+    labels = np.repeat([0, 1, 2], [20, 19, 1])
+    for seed in range(12):
+        net = sh.Network([3, 3], ["softmax"], seed=seed)
+        record = sh.train(net, np.eye(3)[labels], labels, epochs=4)
+        assert record.validation_loss
+        assert net([0, 0, 1]).argmax() == 2
 
 
 def test_a_split_does_not_follow_a_period_in_the_rows():
-    held = np.flatnonzero(Split(50_000, 10_000, 7, True).keeps(np.arange(50_000)))
+    held = np.flatnonzero(Split.sides(50_000, 0.2, 7)[1].keeps(np.arange(50_000)))
     np.testing.assert_allclose(np.bincount(held % 5), 2000, rtol=0.1)
 
 

@@ -122,3 +122,10 @@ def test_huber_loss_ignores_gross_outliers():
     net = sh.Network([1, 1], seed=0)
     sh.train(net, X, y, loss="huber", validation=None)
     np.testing.assert_allclose(net([-1, 1]), [-2, 2], atol=1)
+
+
+@pytest.mark.parametrize("output", ["tansig", "radbas", "poslin"])
+def test_a_constant_target_is_predicted_through_any_output(output):
+    net = sh.Network([1, 3, 1], ["tansig", output], seed=0)
+    sh.train(net, X, np.full_like(X, 5), trainer="gd", epochs=2)
+    np.testing.assert_allclose(net([-7, 0.3]), 5)

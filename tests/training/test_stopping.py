@@ -136,3 +136,17 @@ def test_the_progress_bar_shows_when_asked_or_on_a_long_run_in_a_terminal(capsys
     assert not shown(progress=False)
     monkeypatch.setattr(progress, "_QUIET_SECONDS", np.inf)
     assert not shown()
+
+
+def test_matlabs_names_have_matlabs_patience(rng):
+    record = sh.train(sh.Network([1, 20, 1], seed=0), X, rng.normal(size=80), trainer="trainlm")
+    assert (record.stop_reason, record.epochs - record.best_epoch) == ("validation", 6)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_rows_too_few_to_hold_out_are_regularised_instead(seed):
+    rng = np.random.default_rng(seed)
+    x, net = np.linspace(-1, 1, 20), sh.Network([1, 10, 1], seed=seed)
+    record = sh.train(net, x, np.sin(3 * x) + rng.normal(0, 0.1, 20), epochs=60)
+    assert record.trainer == "br"
+    np.testing.assert_allclose(net(X), Y, atol=0.25)

@@ -34,7 +34,7 @@ class Backend:
     xp : module
         A namespace that follows the array API standard, with its ``linalg`` extension.
     array_type : type
-        The class of its arrays.
+        The class of its arrays, which must allow assigning to a slice.
     device : optional
         Where new arrays go; by default, wherever `xp` puts them.
 
@@ -80,6 +80,10 @@ class Backend:
         moved = copy.copy(self)
         moved.device = device
         return moved
+
+    def block_rows(self, numbers: int) -> int:
+        """Return how many rows fit in `block_bytes`, if each needs so many `numbers`."""
+        return max(1, self.block_bytes // (8 * numbers))
 
     def running(self) -> AbstractContextManager[object]:
         """Return the context that every public call does its array work in. It may be nested.

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from shallows.backend.contract import Array, Backend
@@ -27,15 +29,27 @@ def real_array(data: object, name: str) -> tuple[Array, Backend | None]:
         raise TypeError(f"{name} is a masked array. Fill or drop its masked values first.")
     if hasattr(data, "toarray"):
         raise TypeError(f"{name} is sparse, but must be dense: pass {name}.toarray().")
+    if hasattr(type(data), "__dask_graph__"):
+        raise TypeError(f"{name} is backed by Dask. Use {name}.map_blocks, or {name}.compute().")
     try:
-        array = np.asarray(data)
+        array = np.asarray(_without_objects(data))
     except ValueError as error:
         raise ValueError(f"{name} must have rows of one length. {error}") from error
-    if array.dtype == object:  # Frames with mixed or nullable columns, and huge integers.
-        for item in array.flat:
+    if array.dtype == object:
+        for place, item in enumerate(array.flat):
             if item is None or isinstance(item, str | bytes) or not hasattr(item, "__float__"):
-                raise TypeError(f"{name} must hold real numbers, but it holds {item!r}.")
+                at = [int(index) for index in np.unravel_index(place, array.shape)]
+                raise TypeError(f"{name} must hold real numbers, but has {item!r} at {at}.")
         array = array.astype(np.float64)
     if array.dtype.kind not in "biuf":
         raise TypeError(f"{name} must hold real numbers, but its dtype is {array.dtype}.")
     return array, backend
+
+
+def _without_objects(data: Any) -> Any:
+    """Unbox a pandas frame that mixes numbers with booleans or missing values."""
+    if hasattr(data, "iloc") and data.ndim == 2:
+        boxes = data.iloc[:0].to_numpy().dtype == object
+        if boxes and all(dtype.kind in "biuf" for dtype in data.dtypes):
+            return data.to_numpy(np.float64, na_value=np.nan)
+    return data

@@ -52,7 +52,8 @@ class Ensemble(Network):
     @property
     def members(self) -> tuple[Network, ...]:
         """Each member as it is now, as a read-only `Network`."""
-        return tuple(
-            Network.from_model(self._model.member(index), self._backend, read_only=True)
-            for index in range(self._model.members)
-        )
+        models = map(self._model.member, range(self._model.members))
+        members = tuple(Network.from_model(model, self._backend) for model in models)
+        for member in members:
+            member._why_fixed = "it is a member of an ensemble"
+        return members

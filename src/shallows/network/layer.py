@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shallows.backend.intake import real_array
+from shallows.network.scaling import Scaling
 from shallows.transfer import TransferFunction, transfer_function
 
 if TYPE_CHECKING:
@@ -69,6 +70,9 @@ class Layer:
         transfers = list(model.architecture.transfers)
         transfers[self._index] = transfer_function(f)
         architecture = replace(model.architecture, transfers=tuple(transfers))
+        if self._index == len(transfers) - 1 and transfers[-1].fullderiv:
+            # Shares of a whole have no units, so the scaling of earlier targets must go.
+            model = model.edited(output_scaling=Scaling.identity(architecture.sizes[-1]))
         self._network.model = model.edited(architecture=architecture)
 
     def _views(self, weights: NDArray[Any]) -> dict[str, NDArray[Any]]:

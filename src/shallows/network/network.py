@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 import secrets
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, ClassVar, Self
 
@@ -53,7 +54,7 @@ class Network:
     """
 
     is_ensemble: ClassVar[bool] = False
-    _read_only = False
+    _why_fixed: str | None = None
     _predictor: Predictor | None = None
 
     def __init__(
@@ -70,13 +71,10 @@ class Network:
         self._model = new_model(Architecture.of(sizes, transfer), 1, scale, dtype, seed)
 
     @classmethod
-    def from_model(
-        cls, model: Model, backend: str | Backend | None = None, *, read_only: bool = False
-    ) -> Self:
+    def from_model(cls, model: Model, backend: str | Backend | None = None) -> Self:
         """Wrap a `Model`, such as one that was read from a file."""
         network = cls.__new__(cls)
         network._backend, network._model = get_backend(backend), model
-        network._read_only = read_only
         return network
 
     @property
@@ -91,12 +89,24 @@ class Network:
 
     @model.setter
     def model(self, model: Model) -> None:
-        if self._read_only:
-            raise ValueError(
-                "This network is a member of an ensemble, and cannot change on its own. "
-                "Change the ensemble, or a copy: member.to(member.backend)."
-            )
+        self.require_changeable()
         self._model, self._predictor = model, None
+
+    def require_changeable(self) -> None:
+        """Raise `ValueError` if a change to this network would be lost."""
+        if self._why_fixed:
+            raise ValueError(
+                f"This network is fixed: {self._why_fixed}. Change a copy: net.to(net.backend)."
+            )
+
+    @contextmanager
+    def fixed(self, why: str) -> Iterator[None]:
+        """Refuse changes inside this block, for the reason given."""
+        self._why_fixed = why
+        try:
+            yield
+        finally:
+            self._why_fixed = None
 
     @property
     def sizes(self) -> tuple[int, ...]:
@@ -230,6 +240,8 @@ def new_model(
     architecture: Architecture, members: int, scale: bool, dtype: Any, seed: int | None
 ) -> Model:
     """Return an untrained model, checking the arguments as the user gave them."""
+    if scale not in (True, False):
+        raise TypeError(f"scale must be True or False; got {scale!r}.")
     dtype = float_dtype(dtype)
     seed = secrets.randbits(32) if seed is None else whole_number("seed", seed, least=0)
     return Model(

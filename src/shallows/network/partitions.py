@@ -24,6 +24,8 @@ def in_whole_rows(data: Any, name: str) -> Array:
             f"{name} is a {type(data).__name__} backed by Dask, but must be a Dask array. "
             f"For a data frame, pass {name}.to_dask_array(lengths=True)."
         )
+    if isinstance(data._meta, np.ma.MaskedArray):
+        raise TypeError(f"{name} is a masked array. Fill or drop its masked values first.")
     if data.dtype.kind not in "biuf":
         raise TypeError(f"{name} must hold real numbers, but its dtype is {data.dtype}.")
     if math.isnan(data.size):

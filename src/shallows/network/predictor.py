@@ -61,7 +61,7 @@ class Predictor:
             result = compute(backend.asarray(rows), dtype)
             return backend.to_numpy(result) if on_host else result
 
-        count, size = x.shape[0], max(1, backend.block_bytes // (8 * numbers))
+        count, size = x.shape[0], backend.block_rows(numbers)
         if count <= size:
             return block(x)
         first = block(x[:size, :])

@@ -34,6 +34,8 @@ def usable_array(data: Any, name: str, backend: Backend) -> Array:
 def input_rows(x: Any, model: Model, backend: Backend, name: str = "x") -> Array:
     """Return `x` as samples by inputs, without copying or moving it."""
     names = tuple(getattr(x, "columns", ()))
+    if model.columns and len(model.columns) > 1 and getattr(x, "ndim", 0) == 1:
+        names = tuple(getattr(x, "index", ()))  # One row of a frame.
     if model.columns and names != model.columns and any(isinstance(each, str) for each in names):
         raise ValueError(
             f"{name} has the columns {list(names)}, but the network was trained on "

@@ -14,6 +14,7 @@ from shallows.trainers.base import Numbers
 from shallows.trainers.first_order import FirstOrder, Schedule
 
 _EPSILON = 1e-8
+_NEGLIGIBLE = 1e-33
 
 
 def _update(
@@ -29,6 +30,8 @@ def _update(
 ) -> tuple[Array, Array, Array]:
     m = m + forget_m * (gradient - m)
     v = v + forget_v * (gradient * gradient - v)
+    # A dead unit's moments would decay into subnormal numbers, which many processors are slow at.
+    m, v = xp.where(xp.abs(m) < _NEGLIGIBLE, 0.0, m), xp.where(v < _NEGLIGIBLE, 0.0, v)
     return weights - rate * m / (xp.sqrt(v) + epsilon), m, v
 
 

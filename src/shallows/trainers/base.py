@@ -90,8 +90,8 @@ class Objective(Protocol):
     def bend(self, weights: Array, direction: Array) -> Array:
         """Return ``Jᵀ r″``, with r″ the residuals' second derivative along `direction`."""
 
-    def system_size(self, members: int) -> int:
-        """Return the order of the system that `curvature` solves, and refuse one too large."""
+    def require_solvable(self, members: int) -> None:
+        """Raise `ValueError` if the matrices of `curvature` would be too large."""
 
     def sweep(
         self,
@@ -120,7 +120,7 @@ class Trainer(ABC, Generic[S]):
     """
 
     epochs: ClassVar[int] = 1000
-    patience: ClassVar[int | None] = 6
+    patience: ClassVar[int | None] = 100
     min_gradient: ClassVar[float] = 1e-5
     regularises: ClassVar[bool] = False
     """Whether the method sets its own penalty: it needs no validation, and its last weights win."""

@@ -57,7 +57,6 @@ class ScaledConjugateGradient(Trainer[ConjugateState]):
     lambda_: float = 5e-7
 
     name = "scg"
-    patience = 100
     min_gradient = 1e-6
 
     def __post_init__(self) -> None:

@@ -48,7 +48,6 @@ class LBFGS(Trainer[LBFGSState]):
     memory: int = 10
 
     name = "lbfgs"
-    patience = 100
     min_gradient = 1e-6
 
     def __post_init__(self) -> None:

@@ -83,9 +83,13 @@ class LevenbergMarquardt(Trainer[DampedState]):
         """Whether mu moves by MATLAB's fixed factors."""
         return self.mu_dec is not None or self.mu_inc is not None
 
+    @property
+    def _curves(self) -> bool:
+        return not self.follows_matlab if self.geodesic is None else self.geodesic
+
     def init(self, objective: Objective, weights: Array) -> DampedState:
         members = weights.shape[0]
-        objective.system_size(members)
+        objective.require_solvable(members)
         return DampedState(
             objective.evaluate(weights),
             stalled=np.zeros(members, dtype=bool),
@@ -122,7 +126,7 @@ class LevenbergMarquardt(Trainer[DampedState]):
         velocity, sound = curvature.solve(damping, -point.gradient)
         speed = dot(backend, velocity, velocity)
         step = velocity
-        if not self.follows_matlab if self.geodesic is None else self.geodesic:
+        if self._curves:
             acceleration, _ = curvature.solve(damping, -objective.bend(point.weights, velocity))
             sound &= 4 * dot(backend, acceleration, acceleration) <= _GREATEST_BEND**2 * speed
             step = velocity + acceleration / 2

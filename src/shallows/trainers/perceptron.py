@@ -37,7 +37,6 @@ class Perceptron(Trainer[State]):
 
     name = "perceptron"
     batch_size = 1
-    patience = 50
     min_gradient = 0.0
     uses_derivatives = False
 

@@ -69,7 +69,6 @@ class Rprop(Trainer[RpropState]):
     deltamax: float = 50.0
 
     name = "rp"
-    patience = 100
 
     def __post_init__(self) -> None:
         number_within("delta0", self.delta0, 0, number_within("deltamax", self.deltamax), ends="(]")

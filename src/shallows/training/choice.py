@@ -11,6 +11,8 @@ from shallows.trainers import BY_MATLAB_NAME, BY_NAME, Adam, Cosine, Trainer
 
 _AFFORDABLE_EPOCH = 2e10
 """The most operations that "auto" lets an epoch of Levenberg-Marquardt take, over all members."""
+_ENOUGH_TO_JUDGE_NOISE = 10
+"""Fewer rows than this, such as a truth table's, are taken to be exact."""
 _STEPS = 30_000
 """How many steps Adam is given, if that makes from 10 to 200 epochs."""
 _HIGHEST_RATE = 3e-3
@@ -23,11 +25,18 @@ def choose_trainer(
     epochs: int | None = None,
     *,
     partitioned: bool = False,
+    unguarded: bool = False,
 ) -> Trainer[Any]:
-    """Return the trainer that was asked for, or one that suits the problem, if it can serve."""
-    if isinstance(trainer, str):
-        is_auto = trainer == "auto"
-        trainer = _suited_to(model, rows, epochs, partitioned) if is_auto else _look_up(trainer)
+    """Return the trainer that was asked for, or one that suits the problem, if it can serve.
+
+    A problem is `unguarded` if nothing else will keep the network from fitting its noise.
+    """
+    if isinstance(trainer, str) and trainer == "auto":
+        trainer = _suited_to(model, rows, epochs, partitioned)
+        if trainer.name == "lm" and unguarded and rows >= _ENOUGH_TO_JUDGE_NOISE:
+            trainer = BY_NAME["br"]
+    elif isinstance(trainer, str):
+        trainer = _look_up(trainer)
     if not isinstance(trainer, Trainer):
         raise TypeError(
             f"trainer must be a name, or an object such as trainers.Adam(); got {trainer!r}."

@@ -33,7 +33,7 @@ def gauss_newton(
     by_layers, numbers = _plan(architecture)
     # A short batch would spend longer adding its matrix to the total than computing it.
     least = min(2 * architecture.weight_count, 2048)
-    size = max(backend.block_bytes // (8 * numbers * arrays[0].shape[0]), least)
+    size = max(backend.block_rows(numbers * arrays[0].shape[0]), least)
     if not by_layers:
         return rows.total(partial(_gram, measures), size, *arrays)[0]
     blocks = rows.total(partial(_layer_products, measures), size, *arrays)

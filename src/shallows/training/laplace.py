@@ -24,7 +24,7 @@ from shallows.training.objective import Objective
 from shallows.training.problem import Problem, scaled
 from shallows.training.record import TrainingRecord
 from shallows.training.scaled import Batch, weigh
-from shallows.training.scaler import input_range
+from shallows.training.scaler import value_range
 
 LARGEST_POSTERIOR = 4_000_000
 """The most numbers in the members' matrices together: 32 MB in float64."""
@@ -86,7 +86,7 @@ def fit_posterior(
     # The training rows show that fairly only if they far outnumber the parameters.
     cancelled = 2 * spread / (errors.mean(axis=0) + spread)
     uncancelled = 1 - np.minimum(cancelled, 1) * max(0, 1 - 3 * at_most.mean() / count)
-    low, high = np.sort(model.input_scaling.apply(input_range(problem.rows)), axis=0)
+    low, high = np.sort(model.input_scaling.apply(value_range(problem.rows, "x")), axis=0)
     return Posterior(noise, root.astype(model.dtype), low, high, target_variance, uncancelled)
 
 
@@ -118,7 +118,7 @@ def _survey(objective: Objective, model: Model, order: int) -> _Survey:
     backend, architecture = objective.backend, model.architecture
     arrays = architecture.split(backend.xp, backend.asarray(model.weights))
     numbers = 4 * model.members * sum(architecture.sizes[1:])
-    size = max(backend.block_bytes // (8 * numbers), 32, order)
+    size = max(backend.block_rows(numbers), 32, order)
     *sums, matrix = objective.data.total(partial(_sums, architecture, order), size, *arrays)
     errors, spread, mean, square = (
         architecture.sizes[-1] * backend.to_numpy(each) for each in sums

@@ -20,7 +20,7 @@ from shallows.training.record import StopReason, TrainingRecord
 # A run has diverged if its objective grows to so many times its start (or 1, which is what
 # guessing scores on the scaled problem): at any epoch, and at its last. A member that starts far
 # above another is measured against that one.
-_BLOWN_UP = 1e6
+_BLOWN_UP = 1e12
 _ENDED_HIGH = 10.0
 
 
@@ -109,40 +109,47 @@ class Run:
 
     def _judge(self) -> None:
         """Record the epoch, keep what is best, and retire the members that have finished."""
-        backend, point, running = self.objective.backend, self.state.point, self.running.copy()
-        self.latest = put(backend, self.latest, running, point.weights)
+        point, members = self.state.point, np.flatnonzero(self.running)
         figures = {"loss": point.losses @ self._units}
         score = point.value
         if self.validation is not None:
             losses = self.validation.losses(point.weights)
             figures["validation_loss"], score = losses @ self._units, losses.sum(axis=1)
-
-        sound = point.value <= _BLOWN_UP * self._yardstick[running]
-        keeps_last = self.trainer.regularises and self.validation is None
-        improved = np.zeros_like(running)
-        improved[running] = sound & (keeps_last | (score < self._best_score[running]))
-        self.best = choose(backend, improved, self.latest, self.best)
-        self._worse_epochs[running] += ~(score <= self._best_score[running])
-        self._worse_epochs[improved] = 0
-        self._best_score[improved] = score[improved[running]]
+        sound = point.value <= _BLOWN_UP * self._yardstick[members]
+        self._keep_best(score, sound)
 
         seconds = time.perf_counter() - self._started
         rules = self._rules(sound, figures["loss"], seconds)
         details = self.trainer.report(self.state)
-        for index, member in enumerate(np.flatnonzero(running)):
+        for index, member in enumerate(members):
             record = self.records[member]
             for name, values in figures.items():
                 getattr(record, name).append(float(values[index]))
             for name, values in details.items():
                 record.details.setdefault(name, []).append(float(values[index]))
             record.seconds = seconds
-            record.best_epoch = self.epoch if improved[member] else record.best_epoch
             record.stop_reason = next((why for why, met in rules.items() if met[index]), None)
             if record.stop_reason and point.value[index] > _ENDED_HIGH * self._yardstick[member]:
                 record.stop_reason = StopReason.DIVERGED
             self.running[member] = record.stop_reason is None
         if self.running.any():
-            self.state = pick(backend, self.state, self.running[running])
+            self.state = pick(self.objective.backend, self.state, self.running[members])
+
+    def _keep_best(self, score: Numbers, sound: Mask) -> None:
+        """Take in the running members' weights, given their scores and which have not blown up."""
+        backend, members = self.objective.backend, np.flatnonzero(self.running)
+        keeps_last = self.trainer.regularises and self.validation is None
+        is_better = sound & (keeps_last | (score < self._best_score[members]))
+        better = members[is_better]
+        self._worse_epochs[members] += ~(score <= self._best_score[members])
+        self._worse_epochs[better], self._best_score[better] = 0, score[is_better]
+
+        improved = np.zeros_like(self.running)
+        improved[better] = True
+        self.latest = put(backend, self.latest, self.running, self.state.point.weights)
+        self.best = choose(backend, improved, self.latest, self.best)
+        for member in better:
+            self.records[member].best_epoch = self.epoch
 
     def _rules(self, sound: Mask, loss: Numbers, seconds: float) -> dict[StopReason, Mask]:
         """Say which running members meet each rule for stopping, the most telling rule first."""

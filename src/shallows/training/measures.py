@@ -23,6 +23,11 @@ class Measures:
     architecture: Architecture
     loss: Loss
 
+    @property
+    def terms(self) -> int:
+        """How many terms a row's loss is the mean of."""
+        return self.architecture.sizes[-1] if self.loss.averages_outputs else 1
+
     def losses(self, backend: Backend, batch: Batch, *arrays: Array) -> tuple[Array, ...]:
         """Return each output's part of the loss, members by outputs by 1."""
         return (self._output(backend, batch, arrays)[-1],)

@@ -49,8 +49,7 @@ class Objective:
 
     @property
     def observations(self) -> float:
-        terms = self.architecture.sizes[-1] if self.measures.loss.averages_outputs else 1
-        return terms * self._rows_with_weight
+        return self.measures.terms * self._rows_with_weight
 
     @property
     def has_noise(self) -> bool:
@@ -83,7 +82,7 @@ class Objective:
         bend = self.data.total(self.measures.bend, self._size(weights), *arrays)
         return join(self.backend.xp, bend)
 
-    def system_size(self, members: int) -> int:
+    def require_solvable(self, members: int) -> None:
         weights = self.architecture.weight_count
         size = self._residuals if self._is_dual else weights
         if members * size * weights > LARGEST_SYSTEM**2:
@@ -93,7 +92,6 @@ class Objective:
                 f"is solved is {LARGEST_SYSTEM:,} by {LARGEST_SYSTEM:,}. Use trainer='adam' or "
                 "'lbfgs', or a smaller network."
             )
-        return size
 
     def curvature(self, weights: Array) -> Curvature:
         backend, arrays = self.backend, self._split(weights)
@@ -141,7 +139,7 @@ class Objective:
     def _size(self, weights: Array) -> int:
         """Return how many rows' passes fit in the backend's budget."""
         numbers = 4 * weights.shape[0] * sum(self.architecture.sizes[1:])
-        return max(32, int(self.backend.block_bytes // (8 * numbers)))
+        return max(32, self.backend.block_rows(numbers))
 
     def _on_host(self, losses: Array) -> Numbers:
         return self.backend.to_numpy(losses)[:, :, 0].astype(np.float64)

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import TypeAlias
 
 import numpy as np
@@ -19,31 +20,33 @@ RowNumbers: TypeAlias = NDArray[np.intp]
 
 @dataclass(frozen=True)
 class Split:
-    """One side of a split that holds out `held` of `total` rows, one from each run."""
+    """One side of a split that holds out one row from each run of `length` rows.
 
-    total: int
-    held: int
+    Runs do not depend on how many rows there are, so a row keeps its side when more are appended.
+    """
+
+    length: Fraction
     seed: int
     is_held_side: bool
 
     @classmethod
     def sides(cls, total: int, fraction: float, seed: int) -> tuple[Split, Split]:
         """Return the training side and the validation side, for holding out this `fraction`."""
-        held = max(1, round(fraction * total))
-        if held >= total:
+        length = min(1 / Fraction(float(fraction)), Fraction(total)).limit_denominator(1000)
+        if total * (1 - 1 / length) < 1:
             raise ValueError(
                 f"Holding out {fraction} for validation leaves none of the {total} rows to train "
                 "on. Hold out less, or nothing."
             )
         key = int(np.random.SeedSequence(seed).generate_state(1, np.uint64)[0])
-        return cls(total, held, key, is_held_side=False), cls(total, held, key, is_held_side=True)
+        return cls(length, key, is_held_side=False), cls(length, key, is_held_side=True)
 
     def keeps(self, rows: RowNumbers) -> NDArray[np.bool_]:
         """Say which of these rows are on this side."""
-        run = rows * self.held // self.total
-        start = -(-run * self.total // self.held)
-        length = -(-(run + 1) * self.total // self.held) - start
-        chosen = start + _scramble(run, self.seed) % length
+        span, runs = self.length.as_integer_ratio()
+        run = rows * runs // span
+        start, stop = (-(-edge * span // runs) for edge in (run, run + 1))
+        chosen = start + _scramble(run, self.seed) % (stop - start)
         return np.asarray((rows == chosen) == self.is_held_side)
 
 

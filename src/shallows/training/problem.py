@@ -3,29 +3,25 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from shallows.arguments import number_within
 from shallows.backend import Backend
 from shallows.network import Model
 from shallows.network.samples import column_names
 from shallows.trainers import Trainer
 from shallows.training.choice import choose_trainer
 from shallows.training.cluster import Partitions, ScaledPartitions
+from shallows.training.holdout import ENOUGH_TO_SPLIT, hold_out, is_auto
 from shallows.training.intake import checked_rows
 from shallows.training.losses import choose_loss
 from shallows.training.measures import Measures
 from shallows.training.objective import Objective
-from shallows.training.order import Split
 from shallows.training.rows import Rows
 from shallows.training.scaled import ScaledRows, weigh
 from shallows.training.scaler import fit_scaling
-
-_HELD_OUT = 0.15
-_FEWEST_HELD_OUT = 5
-"""With fewer validation rows than this, "auto" holds out none."""
 
 
 @dataclass(frozen=True)
@@ -58,27 +54,17 @@ def pose(
     output = model.architecture.transfers[-1]
     criterion = choose_loss(loss, output, mapped=not model.output_scaling.is_identity)
     rows = checked_rows(model, backend, criterion, x, y, sample_weight)
+    unguarded = is_auto(validation) and len(rows) < ENOUGH_TO_SPLIT and not weight_decay
     partitioned = isinstance(rows, Partitions)
-    trainer = choose_trainer(trainer, model, len(rows), epochs, partitioned=partitioned)
+    trainer = choose_trainer(
+        trainer, model, len(rows), epochs, partitioned=partitioned, unguarded=unguarded
+    )
     is_flat = np.ndim(y) == 1 and not rows.classes
     model = replace(model, columns=model.columns or column_names(x), flat_output=is_flat)
 
-    held: Rows | Partitions | None = None
-    if isinstance(validation, tuple | list) and len(validation) == 2:
-        held = checked_rows(model, backend, criterion, *validation, role="validation ")
-    elif isinstance(validation, str) and validation == "auto":
-        if not trainer.regularises and _HELD_OUT * len(rows) >= _FEWEST_HELD_OUT:
-            sides = _split(rows, _HELD_OUT, seed)
-            if all(weigh(side)[1] > 0 for side in sides):
-                rows, held = sides
-    elif isinstance(validation, str | tuple | list | bool):
-        raise ValueError(
-            f"validation must be 'auto', a fraction, a pair (x, y) or None; got {validation!r:.60}."
-        )
-    elif validation is not None and number_within("validation", validation, 0, 1, ends="[)"):
-        rows, held = _split(rows, validation, seed)
-
-    totals = {side: weigh(side) for side in (rows, held) if side is not None}
+    checked = partial(checked_rows, model, backend, criterion, role="validation ")
+    sides = hold_out(rows, validation, trainer, seed, checked)
+    rows, totals = sides[0], {side: weigh(side) for side in sides}
     if not all(weight > 0 for _, weight in totals.values()):
         raise ValueError(
             "sample_weight is zero on every training row, or on every validation row. "
@@ -88,8 +74,7 @@ def pose(
         model = fit_scaling(model, rows, criterion)
 
     measures = Measures(model.architecture, criterion)
-    terms = model.architecture.sizes[-1] if criterion.averages_outputs else 1
-    training, *others = (scaled(side, model, *total, terms) for side, total in totals.items())
+    training, *others = (scaled(side, model, *totals[side], measures.terms) for side in sides)
     return Problem(
         model,
         trainer,
@@ -106,8 +91,3 @@ def scaled(
     if isinstance(rows, Rows):
         return ScaledRows(rows, model, count, weight, terms)
     return ScaledPartitions(rows, model, count, weight, terms)
-
-
-def _split(rows: Rows | Partitions, fraction: float, seed: int) -> tuple[Rows | Partitions, ...]:
-    """Return the training side and the validation side."""
-    return tuple(replace(rows, split=side) for side in Split.sides(len(rows), fraction, seed))

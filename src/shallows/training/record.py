@@ -98,6 +98,8 @@ class TrainingRecord:
         if self.validation_loss:
             best += f", validation {self.validation_loss[self.best_epoch]:.4g}"
         ending = self.stop_reason.advice if self.stop_reason else "Still running."
+        if self.validation_loss and self.best_epoch == 0 < self.epochs:
+            ending = "No epoch beat the starting weights. To fit every row, pass validation=None."
         return (
             f"{self.trainer}: {self.epochs} epochs in {self.seconds:.2f} s; "
             f"best at epoch {self.best_epoch} with {best}. {ending}"

@@ -57,7 +57,7 @@ class Rows:
     def block_size(self) -> int:
         """How many rows make a block. It leaves most of the backend's budget to the network."""
         numbers = self.data.x.shape[1] + (self.classes or self.data.y.shape[1]) + 4
-        return max(1, int(self.backend.block_bytes // (32 * numbers)))
+        return self.backend.block_rows(4 * numbers)
 
     def survey(self, job: Callable[[Rows], T]) -> list[T]:
         """Return what `job` finds in each part of the rows. In memory there is one part."""

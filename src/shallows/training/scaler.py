@@ -33,22 +33,30 @@ def fit_scaling(model: Model, rows: Surveyed, loss: Loss) -> Model:
     weights = model.weights.copy()
     arrays = model.architecture.split(np, weights)
     arrays[0][:, x.constant, :] = 0
-    is_mapped = loss.name != "crossentropy" and not loss.f.fullderiv
-    if is_mapped and loss.f == purelin:
-        arrays[-2][:, :, y.constant] = 0
+    output_scaling = model.output_scaling
+    if loss.name != "crossentropy" and not loss.f.fullderiv:
+        output_scaling = _target_scaling(y, loss)
+        # A constant target's unit starts still, at a point with a slope, which is mapped to it.
+        # Class codes are left alone, because later training may bring the other class.
+        is_still = y.constant & ~np.isin(y.middle, loss.f.output)
+        rest = 0.0 if loss.f == purelin else 0.5
+        arrays[-2][:, :, is_still], arrays[-1][:, is_still] = 0, rest
+        still = y.middle - loss.f.value(np, np.full(1, rest), 0) / output_scaling.gain
+        offset = np.where(is_still, still, output_scaling.offset)
+        output_scaling = Scaling(offset, output_scaling.gain)
     return replace(
         model,
         weights=weights,
         input_scaling=x.scaling(mean, spread),
-        output_scaling=_target_scaling(y, loss) if is_mapped else model.output_scaling,
+        output_scaling=output_scaling,
         awaits_scaling=False,
     )
 
 
-def input_range(rows: Surveyed) -> Numbers:
-    """Return each input's lowest value and its highest, over the rows that have any weight."""
-    x = _Columns(rows, "x")
-    return np.stack([x.low, x.high])
+def value_range(rows: Surveyed, name: str) -> Numbers:
+    """Return the lowest values of x or y and the highest, over the rows that have any weight."""
+    columns = _Columns(rows, name)
+    return np.stack([columns.low, columns.high])
 
 
 def _target_scaling(y: _Columns, loss: Loss) -> Scaling:

@@ -19,6 +19,8 @@ from shallows.training.problem import Problem, pose
 from shallows.training.progress import Progress
 from shallows.training.record import StopReason, TrainingRecord
 
+_STOP_AS_MATLAB = ("trainlm", "trainscg", "trainrp", "traingd", "traingdm", "traingdx")
+
 
 def train(
     net: Network,
@@ -103,7 +105,7 @@ def train(
         raise TypeError(f"callback must be a function of the record; got {callback!r}.")
     if epochs is not None:
         epochs = whole_number("epochs", epochs, least=0)
-    net.model = net.model  # A read-only network refuses now, not after the work is done.
+    net.require_changeable()
     backend = net.backend
     with backend.running():
         problem = pose(
@@ -119,6 +121,8 @@ def train(
             seed=net.model.seed if seed is None else whole_number("seed", seed, least=0),
             epochs=epochs,
         )
+        if patience is None and problem.validation and trainer in _STOP_AS_MATLAB:
+            patience = 6
         limits = _limits(problem, epochs, patience, goal, min_gradient, max_time)
         with closing(Progress(progress, limits.epochs)) as bar:
             state = problem.trainer.init(problem.objective, backend.asarray(problem.model.weights))
@@ -179,7 +183,9 @@ def _drive(
             bar.show(record)
             if callback is not None:
                 keep(run.latest)
-                if callback(record):
+                with net.fixed("it is being trained"):
+                    is_done = callback(record)
+                if is_done:
                     run.stop(StopReason.CALLBACK)
                     summarise(record)
     except BaseException:  # Ctrl-C, too little memory, or a fault in the callback.

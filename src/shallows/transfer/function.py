@@ -21,8 +21,9 @@ Range: TypeAlias = tuple[float, float]
 class TransferFunction:
     """A function from a layer's net input to its output, which runs on every backend.
 
-    Formulas are pure functions of an array namespace `xp` and floating arrays. Two transfer
-    functions are equal when their formulas and parameters are.
+    Formulas are pure functions of an array namespace `xp` and floating arrays. Outside
+    values that they read are frozen into kernels, so what may change belongs in `params`. Two
+    transfer functions are equal when their formulas and parameters are.
 
     Parameters
     ----------
@@ -149,7 +150,8 @@ class TransferFunction:
         """Multiply `g` by the derivative at `n`, as a part of a larger formula."""
         if self.fullderiv:
             return self._derivative(xp, n, g, axis, **self._params)
-        return g * self._derivative(xp, n, **self._params)
+        slope = self._derivative(xp, n, **self._params)
+        return g * (xp.full_like(n, slope) if isinstance(slope, Real) else slope)
 
     @property
     def params(self) -> Mapping[str, float]:

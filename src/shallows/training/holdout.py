@@ -1,0 +1,70 @@
+"""Turning the ``validation`` argument into rows to train on and rows to validate on."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from shallows.arguments import number_within
+from shallows.trainers import Trainer
+from shallows.training.cluster import Partitions
+from shallows.training.order import Split
+from shallows.training.rows import Rows
+from shallows.training.scaled import weigh
+from shallows.training.scaler import value_range
+
+AnyRows: TypeAlias = Rows | Partitions
+
+ENOUGH_TO_SPLIT = 34
+"""With fewer rows than this, "auto" holds out none: there would be under five."""
+_HELD_OUT = 0.15
+_DRAWS = 10
+
+
+def is_auto(argument: object) -> bool:
+    """Say whether an argument, which might be an array, is ``"auto"``."""
+    return isinstance(argument, str) and argument == "auto"
+
+
+def hold_out(
+    rows: AnyRows,
+    validation: Any,
+    trainer: Trainer[Any],
+    seed: int,
+    checked: Callable[[Any, Any], AnyRows],
+) -> tuple[AnyRows, ...]:
+    """Return the training rows, then any validation rows. `checked` takes in a pair of arrays."""
+    if is_auto(validation):
+        wanted = trainer.uses_derivatives and not trainer.regularises
+        return _fair_split(rows, seed) if wanted and len(rows) >= ENOUGH_TO_SPLIT else (rows,)
+    if isinstance(validation, tuple | list) and len(validation) == 2 and np.ndim(validation[0]):
+        return rows, checked(*validation)
+    if isinstance(validation, str | tuple | list | bool):
+        raise ValueError(
+            f"validation must be 'auto', a fraction, a pair (x, y) or None; got {validation!r:.60}."
+        )
+    if validation is not None and number_within("validation", validation, 0, 1, ends="[)"):
+        return _split(rows, validation, seed)
+    return (rows,)
+
+
+def _fair_split(rows: AnyRows, seed: int) -> tuple[AnyRows, ...]:
+    """Draw splits until one leaves weight on both sides, and every class to train on."""
+    varied = _varied_targets(rows)
+    for draw in range(_DRAWS):
+        sides = _split(rows, _HELD_OUT, seed + draw)
+        if all(weigh(side)[1] > 0 for side in sides) and _varied_targets(sides[0]) == varied:
+            return sides
+    return (rows,)
+
+
+def _varied_targets(rows: AnyRows) -> int:
+    low, high = value_range(rows, "y")
+    return int(np.count_nonzero(low < high))
+
+
+def _split(rows: AnyRows, fraction: float, seed: int) -> tuple[AnyRows, ...]:
+    return tuple(replace(rows, split=side) for side in Split.sides(len(rows), fraction, seed))
