@@ -86,6 +86,16 @@ def test_signal_that_is_hard_to_find_is_not_shrunk_away(rows, frequency, noise, 
     assert rmse(net(GRID), np.sin(frequency * GRID)) < 0.2  # A constant scores 0.7.
 
 
+@pytest.mark.parametrize("trainer", ["br", "trainbr"])
+@pytest.mark.parametrize("transfer", ["relu", "silu"])
+def test_rectifiers_with_more_weights_than_rows_find_the_signal(transfer, trainer, rng):
+    x = np.linspace(-1, 1, 50)
+    net = sh.Network([1, 20, 1], [transfer, "purelin"], seed=0)
+    record = sh.train(net, x, np.sin(3 * x) + rng.normal(0, 0.1, 50), trainer=trainer, epochs=40)
+    assert rmse(net(GRID), np.sin(3 * GRID)) < 0.12
+    assert record.effective_parameters < 25
+
+
 @pytest.mark.parametrize(("rows", "inputs"), [(50, 1), (300, 5), (30, 40)])
 def test_pure_noise_gets_a_nearly_constant_fit(rows, inputs, rng):
     x, y = rng.normal(size=(rows, inputs)), rng.normal(size=rows)

@@ -36,9 +36,6 @@ def _member(architecture: Architecture, rng: np.random.Generator) -> NDArray[np.
             # A rectified output that starts below zero on every row would never learn.
             rectified = is_output and math.isfinite(f.output[0]) and math.isinf(f.output[1])
             bias = np.full(units, float(rectified))
-            if index == 0 and not is_output and f != purelin:
-                # With no biases every unit would bend at the origin, which few inputs cannot undo.
-                bias = math.sqrt(variance) * (2 * np.arange(units) + 1 - units) / units
             if index == 0 and not is_output:  # Each unit bends at its own point among the inputs.
                 bias = -np.sum(matrix * rng.uniform(-1, 1, matrix.shape), axis=0)
         arrays += [matrix.ravel(), bias]

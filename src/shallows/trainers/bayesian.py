@@ -14,7 +14,6 @@ from shallows.trainers.levenberg_marquardt import DampedState, LevenbergMarquard
 
 _PENALTY_CHANGE = (0.5, 1.5)
 """The limits in one epoch: a faster fall fits the noise, and a faster rise loses the signal."""
-_FIRST_ALPHA = (0.005, 0.5)
 
 
 @dataclass(frozen=True)
@@ -69,7 +68,9 @@ class BayesianRegularization(LevenbergMarquardt):
         first = BayesianState(**vars(state), determined=determined, alpha=0 * ones, beta=ones)
         if self.follows_matlab:
             return first
-        alpha = np.clip(determined / (2 * point.squared_norm), *_FIRST_ALPHA)
+        # Unlike sigmoids, rectifiers start with smaller weights than a sharp bend needs.
+        saturates = np.isfinite(objective.architecture.transfers[0].active).all()
+        alpha = np.clip(determined / (2 * point.squared_norm), 0.005, 0.5 if saturates else 0.05)
         # A random start's errors are no measure of noise beyond the scaled targets' own variance.
         beta = 0.5 / np.clip(point.loss, 1e-30, 1) if objective.has_noise else ones
         return _with_prior(objective, first, alpha, beta)
@@ -80,6 +81,7 @@ class BayesianRegularization(LevenbergMarquardt):
         assert isinstance(state, BayesianState)
 
         determined = curvature.determined(2 * (state.penalty + objective.weight_decay))
+        determined = _usable(determined, state.determined)
         alpha, beta = determined / (2 * state.point.squared_norm), state.beta
         if objective.has_noise:
             beta = (1 - determined / objective.observations) / (2 * objective.misfit(state.point))
@@ -89,8 +91,7 @@ class BayesianRegularization(LevenbergMarquardt):
         if not self.follows_matlab:
             steady = beta * state.alpha / state.beta
             alpha = steady * np.clip(alpha / steady, *_PENALTY_CHANGE)
-        state = replace(state, determined=_usable(determined, state.determined))
-        return _with_prior(objective, state, alpha, beta)
+        return _with_prior(objective, replace(state, determined=determined), alpha, beta)
 
     def report(self, state: DampedState) -> dict[str, NDArray[Any]]:
         assert isinstance(state, BayesianState)
