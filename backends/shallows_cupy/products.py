@@ -6,13 +6,9 @@ from typing import Any, NamedTuple
 
 import cupy
 
-from shallows.backend import Array, Namespace
-from shallows_cupy import kernels
+from shallows.backend import Array
 from shallows_cupy.launch import Launch
 from shallows_cupy.libraries import PLAIN, TRANSPOSED, UPPER, blas, number
-
-_SMALL = 1 << 22
-"""Up to this many multiplications, a kernel of our own is done sooner than one of cuBLAS's."""
 
 
 class _Operand(NamedTuple):
@@ -47,8 +43,6 @@ def prepare(a: Array, b: Array) -> Launch | None:
     fit = inner == other and {*stack_a, *stack_b} <= {1, count}
     if not fit or a.dtype != b.dtype or a.dtype.char not in "fd":
         return None
-    if count * rows * inner * columns <= _SMALL:
-        return _prepare_small(a, b)
     left, right = operand(a), operand(b)
     if left is None or right is None:
         return None
@@ -68,19 +62,6 @@ def prepare(a: Array, b: Array) -> Launch | None:
         )
 
     return Launch(out, enqueue)
-
-
-def _prepare_small(a: Array, b: Array) -> Launch | None:
-    # The axis that b is contiguous along goes last, to be read in packs.
-    if abs(b.strides[-2]) < abs(b.strides[-1]) or b.shape[-1] == 1:
-        launch = kernels.prepare(_dots, {"axis": -1}, a[..., None, :], b.mT[..., None, :, :])
-        return launch and launch._replace(result=launch.result[..., 0])
-    launch = kernels.prepare(_dots, {"axis": -2}, a[..., None], b[..., None, :, :])
-    return launch and launch._replace(result=launch.result[..., 0, :])
-
-
-def _dots(xp: Namespace, a: Array, b: Array, *, axis: int) -> Array:
-    return xp.sum(a * b, axis=axis, keepdims=True)
 
 
 def lower_gram(a: Array, form: _Operand) -> Array:

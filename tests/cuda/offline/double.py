@@ -7,7 +7,7 @@ a Cholesky in silence. Its kernels are interpreted, or with ``--shim`` compiled 
 import hashlib
 import os
 import sys
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 
 import double_arrays as arrays
@@ -30,6 +30,7 @@ class RawKernel:
     def __init__(self, code, name, options=()):
         self._source = code.removeprefix(printer.PRELUDE)
         self._graph, self._layout = _printed[self._source]
+        self._bind = lru_cache(256)(partial(interpreter.bind, self._graph, self._layout))
         assert f" {name}(" in self._source
 
     def __call__(self, grid, block, args, stream=None):
@@ -42,16 +43,16 @@ class RawKernel:
         assert 0 < grid[0] < 2**31
         assert block[0] * block[1] in (32, 64, 128, 256, 512)
 
-        addresses = [array.data.ptr for array in args[:count]]
+        addresses = tuple(array.data.ptr for array in args[:count])
         if self._shimmed:
             inputs = count - len(self._graph.outputs)
             writes = [
-                interpreter.view(array.ctypes.data, array.dtype, [array.size], [1])
+                interpreter.view(array.ctypes.data, array.dtype, (array.size,), (1,))
                 for array in (*buffers[inputs:], partials if partials.ndim else _NO_PARTIALS)
             ]
             work = partial(shim.run, self._source, grid, block, addresses[:inputs], writes, numbers)
         else:
-            work = interpreter.bind(self._graph, self._layout, addresses, numbers)
+            work = self._bind(addresses, numbers)
         double_cuda.counts["kernels"] += 1
         owners = [array if array.base is None else array.base for array in buffers]
         (stream or double_cuda.get_current_stream())._queue(work, owners)

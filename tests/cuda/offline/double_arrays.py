@@ -4,7 +4,7 @@ import inspect
 import math
 import operator
 from contextlib import suppress
-from functools import cache
+from functools import cache, cached_property
 from types import ModuleType, SimpleNamespace
 
 import cupy as real
@@ -24,7 +24,7 @@ class ndarray:
     __array_ufunc__ = __hash__ = None
 
     def __init__(self, shape, dtype=float):
-        pool._admit(math.prod(np.atleast_1d(shape).tolist()) * np.dtype(dtype).itemsize)
+        pool._admit(math.prod(shape) * np.dtype(dtype).itemsize)
         self._host, self.device = np.empty(shape, dtype), Device()
         self._host.reshape(-1).view(np.uint8)[:] = 1 if self.dtype == bool else 0xFF
 
@@ -34,7 +34,10 @@ class ndarray:
     )
     T = property(lambda self: _wrap(self._host.T, self.device))
     mT = property(lambda self: _wrap(self._host.mT, self.device))
-    data = property(lambda self: SimpleNamespace(ptr=self._host.__array_interface__["data"][0]))
+
+    @cached_property
+    def data(self):
+        return SimpleNamespace(ptr=self._host.ctypes.data)
 
     def get(self):
         host_traffic("waits")
@@ -97,8 +100,8 @@ def unwrap(value, anywhere=False):
         return value._host
     if isinstance(value, np.ndarray):
         raise TypeError("Unsupported type <class 'numpy.ndarray'>")
-    if isinstance(value, list | tuple):
-        return type(value)(unwrap(item, anywhere) for item in value)
+    if isinstance(value, (list, tuple)):
+        return type(value)([unwrap(item, anywhere) for item in value])
     return value
 
 

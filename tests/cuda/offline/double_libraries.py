@@ -29,7 +29,7 @@ class _Function:
 
     def __call__(self, *arguments):
         typed = (
-            ctypes.cast(each, kind).value if kind is ctypes.c_void_p else kind(each).value
+            (kind(each) if isinstance(each, int) else ctypes.cast(each, kind)).value
             for kind, each in zip(self.argtypes, arguments, strict=True)
         )
         try:

@@ -1,5 +1,6 @@
 """Doing a kernel's work with NumPy, from its launch arguments. It needs no compiling."""
 
+from functools import lru_cache
 from types import SimpleNamespace
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from shallows.backend.graph import REDUCTIONS
 
 
+@lru_cache(4096)
 def view(address, dtype, shape, steps):
     """Return the memory at an address as an array, which does not keep it alive."""
     dtype = np.dtype(dtype)
@@ -14,7 +16,7 @@ def view(address, dtype, shape, steps):
         "version": 3,
         "data": (address, False),
         "typestr": dtype.str,
-        "shape": tuple(shape),
+        "shape": shape,
         "strides": tuple(step * dtype.itemsize for step in steps),
     }
     return np.asarray(SimpleNamespace(__array_interface__=interface))
@@ -31,7 +33,7 @@ def bind(graph, layout, addresses, numbers):
     inputs = len(addresses) - len(graph.outputs)
     nodes = [graph.nodes[n] for n in (*range(inputs), *graph.outputs)]
     arrays = [
-        view(address, node.dtype, [n if s else 1 for n, s in zip(shape, steps, strict=True)], steps)
+        view(address, node.dtype, _sizes(shape, steps), tuple(steps))
         for address, node, steps in zip(addresses, nodes, strides, strict=True)
     ]
 
@@ -43,6 +45,10 @@ def bind(graph, layout, addresses, numbers):
             array[...] = values[n]
 
     return run
+
+
+def _sizes(shape, steps):
+    return tuple(size if step else 1 for size, step in zip(shape, steps, strict=True))
 
 
 def _evaluate(node, operands, shape):
