@@ -101,7 +101,7 @@ def torch_adam(net, x, y, batch_size, *, graph):
         yield loss.item()
 
 
-def jax_adam(net, x, y, batch_size, unroll=1):
+def jax_adam(net, x, y, batch_size, *, unroll):
     """A jitted scan over the epoch, at JAX's default precision, which may be TF32."""
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
     import jax
@@ -174,7 +174,8 @@ def adam():
             "shallows": ours(*data, Adam(batch_size=batch_size)),
             "PyTorch": torch_adam(*data, batch_size, graph=False),
             "PyTorch graph": torch_adam(*data, batch_size, graph=True),
-            "JAX scan": jax_adam(*data, batch_size),
+            "JAX scan": jax_adam(*data, batch_size, unroll=1),
+            "JAX scan, unrolled": jax_adam(*data, batch_size, unroll=8),
         }
         yield label(sizes, batch_size), measure(rivals, STEPS)
 

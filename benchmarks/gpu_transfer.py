@@ -49,10 +49,11 @@ def cases():
 
 
 def main():
-    races, rng = {}, cupy.random.default_rng(0)
+    races = {}
+    cupy.random.seed(0)
     for dtype in "float32", "float64":
         for label, name, shape, axis in cases():
-            found = rivals(name, 3 * rng.standard_normal(shape, dtype=dtype), **axis)
+            found = rivals(name, cupy.random.normal(0, 3, shape, dtype), **axis)
             bursts = {rival: partial(burst, call) for rival, call in found.items()}
             races[f"{label}, {dtype}"] = {
                 rival: Timing(timing.best / CALLS, timing.median / CALLS, timing.first)

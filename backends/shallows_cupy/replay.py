@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
 import cupy
@@ -83,6 +82,7 @@ class _Recording:
         copy = backend.fuse(_copy)
         self._result = tuple((copy(each) if each.maker is None else each).array for each in latest)
         self._workspaces = [cupy.ndarray((_WORKSPACE_BYTES,), "uint8") for _ in range(_STREAMS)]
+        self._graph = self._capture()
 
     def run(self, state: Sequence[Array], sequences: Sequence[Array]) -> tuple[Array, ...]:
         """Take the first steps of the sequences. The next run overwrites the state it returns."""
@@ -93,8 +93,7 @@ class _Recording:
         self._graph.launch()
         return self._result
 
-    @cached_property
-    def _graph(self) -> Any:
+    def _capture(self) -> Any:
         launches = self._tape.launches
         for launch in launches[: len(launches) // self.steps]:  # Load kernels before the capture.
             launch.enqueue(cupy.cuda.get_current_stream(), self._workspaces[0])

@@ -1,5 +1,8 @@
 """Running out of device memory."""
 
+import gc
+from contextlib import contextmanager
+
 import cupy
 import numpy as np
 import pytest
@@ -8,33 +11,31 @@ import shallows as sh
 from shallows_cupy import libraries
 
 
-@pytest.fixture
-def fill_device():
-    """A function that leaves the device with a megabyte to spare until the test ends."""
+@contextmanager
+def nearly_full():
+    """Leave the device with a megabyte to spare."""
     pool = cupy.get_default_memory_pool()
+    gc.collect()
+    pool.free_all_blocks()
+    pool.set_limit(size=pool.total_bytes() + (1 << 20))
+    try:
+        yield
+    finally:
+        pool.set_limit(size=0)
 
-    def fill():
-        pool.free_all_blocks()
-        pool.set_limit(size=pool.total_bytes() + (1 << 20))
 
-    yield fill
-    pool.set_limit(size=0)
-
-
-def test_training_says_what_to_shrink_and_keeps_the_weights(fill_device, rng):
+def test_training_says_what_to_shrink_and_keeps_the_weights(rng):
     x = rng.normal(size=(6000, 8))
     net = sh.Network([8, 60, 60, 1], seed=0)
     before = net(x[:5])
-    fill_device()
-    with pytest.raises(MemoryError, match=r"out of memory.*fewer members or units"):
+    with nearly_full(), pytest.raises(MemoryError, match=r"out of memory.*fewer members or units"):
         sh.train(net, x, x[:, 0], trainer="lm")
     np.testing.assert_array_equal(net(x[:5]), before)
 
 
-def test_a_transfer_function_says_so_too(fill_device):
+def test_a_transfer_function_says_so_too():
     n = cupy.broadcast_to(cupy.zeros(1), (1 << 30,))
-    fill_device()
-    with pytest.raises(MemoryError, match="fewer rows"):
+    with nearly_full(), pytest.raises(MemoryError, match="fewer rows"):
         sh.logsig(n)
 
 

@@ -109,12 +109,12 @@ def test_a_mini_batch_step_neither_waits_nor_uploads(backend, counts, monkeypatc
     assert (many["kernels"] == few["kernels"]) == graphs
 
 
-def test_levenberg_marquardt_brings_no_matrix_to_the_host(backend, monkeypatch, rng):
-    sizes, get = [], cupy.ndarray.get
+def test_an_epoch_of_levenberg_marquardt_sends_the_host_no_matrix(monkeypatch, rng):
+    sizes, largest, get = [], [], cupy.ndarray.get
     monkeypatch.setattr(cupy.ndarray, "get", lambda a: sizes.append(a.size) or get(a))
-    x = rng.normal(size=(500, 4))
-    sh.train(sh.Network([4, 8, 1], seed=0), x, x[:, 0], trainer="lm", epochs=3)
-    assert 0 < max(sizes) < 49**2
+    x, net = rng.normal(size=(500, 4)), sh.Network([4, 8, 1], seed=0)
+    sh.train(net, x, x[:, 0], trainer="lm", epochs=3, callback=lambda _: largest.append(max(sizes)))
+    assert largest == [49] * 3  # The weights, which a callback may read.
 
 
 def test_without_cupy_the_error_says_how_to_install_it(monkeypatch):
