@@ -27,7 +27,7 @@ PARTS = {
     "suite": ("The suite", [*PYTEST, *WORKERS, f"--ignore={REPLAY}"], 260),
     "replay": ("Replay against the eager step", [*PYTEST, REPLAY], 40),
     "transfer": ("Transfer functions", ["benchmarks/gpu_transfer.py"], 50),
-    "adam": ("An Adam step", [TRAINING, "adam"], 150),
+    "adam": ("An Adam step, with graphs on", [TRAINING, "adam"], 150),
     "members": ("An Adam step of an ensemble", [TRAINING, "members"], 30),
     "lm": ("A Levenberg-Marquardt epoch", [TRAINING, "lm"], 60),
     "cpu": ("An epoch, against the NumPy backend", [TRAINING, "cpu"], 60),

@@ -214,7 +214,9 @@ def main():
     parts = {part.__name__: part for part in (adam, members, lm, cpu)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts)
-    results = dict(parts[parser.parse_args().part]())
+    part = parts[parser.parse_args().part]
+    sh.get_backend("cupy").graphs = True
+    results = dict(part())
     print(ratio_table({row: {n: t for n, (t, _) in each.items()} for row, each in results.items()}))
     for row, each in results.items():
         notes = (f"{name} {duration(t.first)}, {loss:.2g}" for name, (t, loss) in each.items())

@@ -21,7 +21,7 @@ from shallows_cupy.replay import Replay
 _NO_ROOM = "ALLOC_FAILED|CUDA_ERROR_OUT_OF_MEMORY|cudaErrorMemoryAllocation"
 """How the libraries, the driver and the runtime say that they are out of memory."""
 _LEAST_SYRK = 1024
-"""With fewer rows, syrk leaves most of the card idle, and a full product is faster."""
+"""A smaller Gram matrix has too few tiles to fill a card, so it goes to one batched product."""
 
 _Member = TypeVar("_Member", bound=Callable[..., Any])
 

@@ -15,7 +15,7 @@ from shallows.backend import Array
 from shallows_cupy.libraries import LEFT, LOWER, NON_UNIT, blas, number, solver
 
 _ORDERS_A_MEMBER = 64
-"""The batched routines win if a stack has a matrix for every so many unknowns."""
+"""A stack goes to the batched routines if it has a matrix for every so many unknowns."""
 
 
 def factorise(a: Array) -> tuple[Array, Array]:

@@ -40,7 +40,8 @@ class Layout:
     resident : bool
         Whether a thread holds its whole share at once, and so reads it only once.
     tiled : bool
-        Whether each thread has a short vector to itself, and writes it by way of shared memory.
+        Whether each thread has a short vector to itself, and writes the one output by way of
+        shared memory.
     moving, packed : tuple of bool
         For each input and then each output: whether it changes along a vector, and whether its
         packs are contiguous and aligned.

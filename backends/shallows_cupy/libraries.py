@@ -17,7 +17,7 @@ from cuda import pathfinder
 # The values of cublasOperation_t, cublasFillMode_t, cublasSideMode_t and cublasDiagType_t.
 PLAIN, TRANSPOSED = 0, 1
 LOWER, UPPER = 0, 1
-LEFT, RIGHT = 0, 1
+LEFT = 0
 NON_UNIT = 0
 
 # The arguments after the handle. i: int, l: 64-bit int, p: pointer, x: the address of a number.

@@ -57,7 +57,8 @@ class _Printer:
     """
 
     def __init__(self, graph: Graph, layout: Layout) -> None:
-        self.nodes, self.stages, self.layout = graph.nodes, graph.stages, layout
+        self.graph, self.layout = graph, layout
+        self.nodes, self.stages = graph.nodes, graph.stages
         self.inputs = len(layout.moving) - len(graph.outputs)
         self.outputs = dict(enumerate(graph.outputs, start=self.inputs))
         self.reductions = [n for n, node in enumerate(self.nodes) if node.op in REDUCTIONS]
@@ -66,7 +67,7 @@ class _Printer:
             inherits = node.op not in (*REDUCTIONS, "constant")
             moves = inherits and any(self.moving[each] for each in node.operands)
             self.moving.append(moves or node.op == "position")
-        self.held: set[int] = set()
+        self.held = {n for n, moving in enumerate(self.moving) if not moving}
 
     def kernel(self) -> list[str]:
         loops, arrays = range(self.layout.outer + 1), range(len(self.layout.moving))
@@ -87,11 +88,10 @@ class _Printer:
         yield f"constexpr int KEPT = {kept}, STEP = {step};"
         if self.reductions:
             yield "__shared__ double shared[KEPT * MOST_THREADS];"
-        tiled = [array for array in self.outputs if layout.tiled and self.stored_along(array)]
-        for array in tiled:
-            pack = f"Pack<{self.type(self.outputs[array])}, WIDTH>"
-            yield f"__shared__ {pack} tile{array}[{TILE_VECTORS} * ITEMS];"
-            yield f"void* const whole{array} = array{array};"
+        if layout.tiled:
+            pack = f"Pack<{self.type(self.graph.outputs[0])}, WIDTH>"
+            yield f"__shared__ {pack} tile[{TILE_VECTORS} * ITEMS];"
+            yield f"void* const output = array{self.inputs};"
         yield from self.locate()
         for n, moving in enumerate(self.moving):
             width, items = ("WIDTH", "[ITEMS]") if moving else ("KEPT", "")
@@ -101,8 +101,8 @@ class _Printer:
         for array, n in self.outputs.items():
             if not self.stored_along(array):
                 yield f"if (team.leads() && team.part == 0) store(v{n}, array{array});"
-        for array in tiled:
-            yield f"team.flush(tile{array}, whole{array}, extent{layout.outer});"
+        if layout.tiled:
+            yield f"team.flush(tile, output, extent{layout.outer});"
 
     def locate(self) -> Iterator[str]:
         """Move every pointer to the start of this team's vector."""
@@ -151,16 +151,16 @@ class _Printer:
             for array, n in self.outputs.items()
             if self.stages[n] == stage and self.stored_along(array)
         }
-        needed = self.missing([*outputs.values(), *(self.nodes[n].operands[0] for n in reductions)])
+        wanted = [*outputs.values(), *(self.nodes[n].operands[0] for n in reductions)]
+        needed = sorted({each for n in wanted for each in self.graph.needs(n, self.held)})
         if self.layout.resident:
             self.held.update(needed)
 
         work = [self.compute(n) for n in needed if n >= self.inputs]
         for n in reductions:
             total, term = f"total{n}.at[w % KEPT]", self.element(self.nodes[n].operands[0])
-            work.append(
-                f"{total} = {_FOLDS[self.nodes[n].op][0]}<{self.total_type(n)}>({total}, {term});"
-            )
+            combine = f"{_FOLDS[self.nodes[n].op][0]}<{self.total_type(n)}>"
+            work.append(f"{total} = {combine}({total}, {term});")
         work += [f"out{array}.at[w] = {self.element(n)};" for array, n in outputs.items()]
         if not work:
             return []
@@ -179,16 +179,6 @@ class _Printer:
         onward = "first += parts * ITEMS * team.size"
         return _block(f"LOOP (Index first = start; first < length; {onward})", trip)
 
-    def missing(self, wanted: list[int]) -> list[int]:
-        """Return the moving nodes that `wanted` need and the thread does not hold, in order."""
-        needed = set(wanted)
-        for n in reversed(range(len(self.nodes))):
-            if not self.moving[n] or n in self.held:
-                needed.discard(n)
-            elif n in needed:
-                needed.update(self.nodes[n].operands)
-        return sorted(needed)
-
     def load(self, n: int) -> str:
         pack, address = f"v{n}", f"array{n}"
         if self.moving[n]:
@@ -201,7 +191,7 @@ class _Printer:
 
     def store(self, array: int) -> str:
         if self.layout.tiled:
-            return f"tile{array}[threadIdx.y * length + i] = out{array};"
+            return f"tile[threadIdx.y * length + i] = out{array};"
         return f"store(out{array}, {self.address(array, 'i')});"
 
     def compute(self, n: int) -> str:
@@ -237,6 +227,7 @@ class _Printer:
         return C_TYPES[self.nodes[n].dtype.name]
 
     def total_type(self, n: int) -> str:
+        """Add up in double, so that a long float32 sum is rounded only once."""
         return "double" if self.nodes[n].op == "sum" else self.type(n)
 
     def fold(self, n: int) -> str:
