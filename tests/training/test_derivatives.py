@@ -1,6 +1,6 @@
 """Gradients and Gauss-Newton matrices, against finite differences of a plain NumPy network."""
 
-from itertools import pairwise
+from itertools import cycle, pairwise
 
 import numpy as np
 import pytest
@@ -107,14 +107,17 @@ def test_loss_gradient_and_curvature_match_differences(transfer, loss, backend, 
             np.testing.assert_allclose(got, expected, rtol=1e-5, atol=1e-6 * abs(expected).max())
 
 
-@pytest.mark.parametrize("by_layers", [False, True])
+@pytest.mark.parametrize("factored", [[False], [True], [True, False], [False, True]], ids=str)
 @pytest.mark.parametrize("sizes", [[3, 1], [3, 4, 1], [1, 1, 1], [2, 4, 3, 2]], ids=str)
-def test_both_ways_of_summing_the_curvature_agree_over_blocks(
-    sizes, by_layers, backend, host, rng, monkeypatch
+def test_every_way_of_summing_the_curvature_agrees_over_blocks(
+    sizes, factored, backend, host, rng, monkeypatch
 ):
-    monkeypatch.setattr(gauss_newton, "_plan", lambda architecture: (by_layers, 100))
     monkeypatch.setattr(backend, "block_bytes", 16_000)
     net = sh.Network(sizes, scale=False, seed=0)
+    pairs = zip(gauss_newton._pairs(net.model.architecture), cycle(factored))
+    pairs = tuple(pair._replace(is_factored=choice) for pair, choice in pairs)
+    monkeypatch.setattr(gauss_newton, "_pairs", lambda architecture: pairs)
+    monkeypatch.setattr(gauss_newton, "_numbers_a_row", lambda architecture: 100)
     x, y = rng.normal(size=(170, sizes[0])), rng.normal(size=(170, sizes[-1]))
     flat = net.model.weights[0]
     got = objective_of(net, x, y, "mse").curvature(backend.asarray(net.model.weights)).matrix

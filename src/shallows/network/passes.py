@@ -106,19 +106,20 @@ class Pass:
 
     def jacobian(self, deltas: Sequence[Array]) -> Array:
         """Return derivatives by the weights: members by weights by (quantities, then rows)."""
-        xp = self.backend.xp
-        members, _, quantities, rows = deltas[0].shape
-        parts = [
-            self.backend.fuse(product)(a[:, :, None, None, :], delta[:, None, ...])
-            for a, delta in zip(self.inputs_with_ones(), deltas, strict=True)
-        ]
-        flat = [xp.reshape(j, (members, j.shape[1] * j.shape[2], quantities * rows)) for j in parts]
-        return xp.concat(flat, axis=1)
+        layers = zip(self.inputs_with_ones(), deltas, strict=True)
+        return self.backend.xp.concat([layer_jacobian(self.backend, *x) for x in layers], axis=1)
 
     def _through(self, layer: int, g: Array) -> Array:
         z, bias, f = self.products[layer], self.biases[layer], self.transfers[layer]
         pull_back = self.backend.fuse(_pull_back)
         return pull_back(z[:, :, None, :], bias[..., None], g, f=f, axis=UNITS - 1)[0]
+
+
+def layer_jacobian(backend: Backend, inputs: Array, delta: Array) -> Array:
+    """Return one layer's rows of `Pass.jacobian`, from its inputs with ones and sensitivities."""
+    members, units, quantities, rows = delta.shape
+    outer = backend.fuse(product)(inputs[:, :, None, None, :], delta[:, None, ...])
+    return backend.xp.reshape(outer, (members, inputs.shape[1] * units, quantities * rows))
 
 
 def with_row_sums(

@@ -1,28 +1,41 @@
-"""Building the Gauss-Newton matrix ``J Jᵀ``, by whichever of two ways takes less arithmetic.
+"""Building the Gauss-Newton matrix ``J Jᵀ`` with the least arithmetic.
 
 J is weights by residuals. A weight's row of it is the product of an input a and a sensitivity δ,
-so the block of ``J Jᵀ`` for two layers is the sum over rows of ``(a aᵀ) ⊗ (Σ δ δᵀ)``, the inner
-sum being over outputs. That is one matrix product whose cost does not grow with the outputs, and
-within one layer both factors are symmetric, so only their triangles are multiplied.
+so the block of ``J Jᵀ`` for two layers is also the sum over rows of ``(a aᵀ) ⊗ (Σ δ δᵀ)``, the
+inner sum being over outputs. In that factored form the cost does not grow with the outputs, and
+within one layer both factors are symmetric, so only their triangles are multiplied. Each pair of
+layers takes whichever form is cheaper.
 """
 
 from __future__ import annotations
 
+import math
 from functools import cache, partial
-from itertools import combinations_with_replacement, pairwise
+from itertools import combinations_with_replacement
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from shallows.backend import Array, Backend, Namespace
 from shallows.network import Architecture
-from shallows.network.passes import product
+from shallows.network.passes import layer_jacobian, product
 from shallows.training.cluster import ScaledPartitions
 from shallows.training.measures import Measures
 from shallows.training.scaled import Batch, ScaledRows
 
-_WRITE_COST = 60
+_WRITE_COST = 75
 """About how many operations of a matrix product it takes to write one number and read it back."""
+
+
+class _Pair(NamedTuple):
+    """Two layers, the first no later than the second, and their inputs (with the 1) and units."""
+
+    first: int
+    second: int
+    inputs: tuple[int, int]
+    units: tuple[int, int]
+    is_factored: bool
 
 
 def gauss_newton(
@@ -30,14 +43,13 @@ def gauss_newton(
 ) -> Array:
     """Return the loss's Gauss-Newton matrices, members by weights by weights."""
     backend, architecture = rows.backend, measures.architecture
-    by_layers, numbers = _plan(architecture)
+    pairs = _pairs(architecture)
     # A short batch would spend longer adding its matrix to the total than computing it.
-    least = min(2 * architecture.weight_count, 2048)
-    size = max(backend.block_rows(numbers * arrays[0].shape[0]), least)
-    if not by_layers:
+    least = min(3 * architecture.weight_count // 2, 2048)
+    size = max(backend.block_rows(arrays[0].shape[0] * _numbers_a_row(architecture)), least)
+    if not any(pair.is_factored for pair in pairs):
         return rows.total(partial(_gram, measures), size, *arrays)[0]
-    blocks = rows.total(partial(_layer_products, measures), size, *arrays)
-    return _assemble(backend, architecture, blocks)
+    return _assemble(backend, pairs, rows.total(partial(_blocks, measures), size, *arrays))
 
 
 def jacobian(measures: Measures, backend: Backend, batch: Batch, *arrays: Array) -> Array:
@@ -47,75 +59,92 @@ def jacobian(measures: Measures, backend: Backend, batch: Batch, *arrays: Array)
 
 
 @cache
-def _plan(architecture: Architecture) -> tuple[bool, int]:
-    """Say whether to work by layers, and how many numbers a row then needs at once."""
-    outputs, weights = architecture.sizes[-1], architecture.weight_count
-    layers = [(inputs + 1, units) for inputs, units in pairwise(architecture.sizes)]
-    cost, widest = 0.0, 0
-    for first, second in _pairs(architecture):
-        (a, delta), (other_a, other_delta) = layers[first], layers[second]
-        inputs, units = a * other_a, delta * other_delta
-        cost += inputs * units * (0.5 if first == second else 2)
-        cost += _WRITE_COST * (inputs + units * (1 + outputs / 4)) * (1.5 if first == second else 1)
-        widest = max(widest, 2 * (inputs + units))
-    if cost < outputs * weights * (weights + 2 * _WRITE_COST):
-        return True, widest + outputs * sum(architecture.sizes)
-    return False, 2 * outputs * weights
+def _pairs(architecture: Architecture) -> tuple[_Pair, ...]:
+    sizes, outputs = architecture.sizes, architecture.sizes[-1]
+    pairs = []
+    for first, second in combinations_with_replacement(range(len(sizes) - 1), 2):
+        inputs, units = (sizes[first] + 1, sizes[second] + 1), (sizes[first + 1], sizes[second + 1])
+        a, delta = math.prod(inputs), math.prod(units)
+        half = 0.5 if first == second else 1.0
+        writing = _WRITE_COST * (a + delta * (1 + outputs / 4)) * (2 - half)
+        is_factored = 2 * a * delta * half**2 + writing < 2 * a * delta * half * outputs
+        pairs.append(_Pair(first, second, inputs, units, is_factored))
+    return tuple(pairs)
+
+
+@cache
+def _numbers_a_row(architecture: Architecture) -> int:
+    """Return about how many numbers one member needs at once for each row."""
+    pairs, outputs = _pairs(architecture), architecture.sizes[-1]
+    factors = [math.prod(p.inputs) + math.prod(p.units) for p in pairs if p.is_factored]
+    rows_of_j = {
+        layer: inputs * units
+        for pair in pairs
+        if not pair.is_factored
+        for layer, inputs, units in zip(pair[:2], pair.inputs, pair.units, strict=True)
+    }
+    copies = 1 if factors else 2
+    return 2 * max(factors, default=0) + outputs * (
+        copies * sum(rows_of_j.values()) + sum(architecture.sizes)
+    )
 
 
 def _gram(measures: Measures, backend: Backend, batch: Batch, *arrays: Array) -> tuple[Array]:
     return (backend.gram(jacobian(measures, backend, batch, *arrays)),)
 
 
-def _layer_products(
+def _blocks(
     measures: Measures, backend: Backend, batch: Batch, *arrays: Array
 ) -> tuple[Array, ...]:
-    """Return, for each pair of layers, members by pairs of inputs by pairs of units."""
+    """Return each pair's block; a factored one as members by pairs of inputs by pairs of units."""
     xp = backend.xp
     forward, deltas = measures.sensitivities(backend, batch, arrays)
     inputs = forward.inputs_with_ones()
+    rows_of_j = cache(lambda layer: layer_jacobian(backend, inputs[layer], deltas[layer]))
 
     def flat(pairs: Array, *, symmetric: bool) -> Array:
         members, height, width = pairs.shape[:3]
         pairs = xp.reshape(pairs, (members, height * width, -1))
         return xp.take(pairs, backend.asarray(_triangle(width)[0]), axis=1) if symmetric else pairs
 
-    blocks = []
-    for first, second in _pairs(measures.architecture):
+    def block(pair: _Pair) -> Array:
+        first, second = pair.first, pair.second
+        if not pair.is_factored and first == second:
+            return backend.gram(rows_of_j(first))
+        if not pair.is_factored:
+            return backend.matmul(rows_of_j(first), rows_of_j(second).mT)
         a = backend.fuse(product)(inputs[first][:, :, None, :], inputs[second][:, None, :, :])
-        d = backend.fuse(_over_outputs)(
-            deltas[first][:, :, None, ...], deltas[second][:, None, ...]
-        )
-        a, d = (flat(each, symmetric=first == second) for each in (a, d))
-        blocks.append(backend.matmul(a, d.mT))
-    return tuple(blocks)
+        across = deltas[first][:, :, None, ...], deltas[second][:, None, ...]
+        delta = backend.fuse(_over_outputs)(*across)
+        a, delta = (flat(each, symmetric=first == second) for each in (a, delta))
+        return backend.matmul(a, delta.mT)
+
+    return tuple(map(block, _pairs(measures.architecture)))
 
 
 def _over_outputs(xp: Namespace, delta: Array, other: Array) -> Array:
     return xp.sum(delta * other, axis=-2, keepdims=True)
 
 
-def _assemble(backend: Backend, architecture: Architecture, blocks: tuple[Array, ...]) -> Array:
-    xp, sizes = backend.xp, architecture.sizes
+def _assemble(backend: Backend, pairs: tuple[_Pair, ...], blocks: tuple[Array, ...]) -> Array:
+    xp = backend.xp
     grid = {}
-    for (first, second), block in zip(_pairs(architecture), blocks, strict=True):
-        a, other_a = sizes[first] + 1, sizes[second] + 1
-        units, other_units = sizes[first + 1], sizes[second + 1]
-        if first == second:
-            block = xp.take(block, backend.asarray(_triangle(units)[1]), axis=2)
-            block = xp.take(block, backend.asarray(_triangle(a)[1]), axis=1)
-        block = xp.permute_dims(
-            xp.reshape(block, (-1, a, other_a, units, other_units)), (0, 1, 3, 2, 4)
-        )
-        block = xp.reshape(block, (-1, a * units, other_a * other_units))
-        grid[second, first], grid[first, second] = block.mT, block
-    layers = range(len(sizes) - 1)
+    for pair, block in zip(pairs, blocks, strict=True):
+        block = _unfactored(backend, pair, block) if pair.is_factored else block
+        grid[pair.second, pair.first], grid[pair.first, pair.second] = block.mT, block
+    layers = range(pairs[-1].second + 1)
     bands = [xp.concat([grid[row, column] for column in layers], axis=2) for row in layers]
     return xp.concat(bands, axis=1)
 
 
-def _pairs(architecture: Architecture) -> list[tuple[int, int]]:
-    return list(combinations_with_replacement(range(len(architecture.transfers)), 2))
+def _unfactored(backend: Backend, pair: _Pair, block: Array) -> Array:
+    """Rearrange a factored block as one layer's weights by the other's."""
+    xp = backend.xp
+    if pair.first == pair.second:
+        block = xp.take(block, backend.asarray(_triangle(pair.units[0])[1]), axis=2)
+        block = xp.take(block, backend.asarray(_triangle(pair.inputs[0])[1]), axis=1)
+    block = xp.permute_dims(xp.reshape(block, (-1, *pair.inputs, *pair.units)), (0, 1, 3, 2, 4))
+    return xp.reshape(block, (block.shape[0], pair.inputs[0] * pair.units[0], -1))
 
 
 @cache
