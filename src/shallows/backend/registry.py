@@ -113,7 +113,7 @@ def use_backend(name: str | Backend) -> Iterator[Backend]:
 
 def backend_of(data: object) -> Backend | None:
     """Return the backend of an array, on its device; None for lists, data frames and the like."""
-    if isinstance(data, np.ndarray | np.generic):
+    if isinstance(data, (np.ndarray, np.generic)):
         return _load("numpy")
     kind: type = type(data)
     owner = _owner(kind) if hasattr(kind, "__dlpack__") else None

@@ -53,6 +53,8 @@ class Model:
                 raise TypeError(f"{name} must be a Scaling; got {scaling!r}.")
             if len(scaling.gain) != columns:
                 raise ValueError(f"{name} has {len(scaling.gain)} columns, but needs {columns}.")
+        if self.flat_output and sizes[-1] > 1:
+            raise ValueError(f"flat_output needs one output, but there are {sizes[-1]}.")
         self.weights.flags.writeable = False
 
     def __reduce__(self) -> tuple[Any, ...]:

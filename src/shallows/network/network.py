@@ -161,13 +161,9 @@ class Network:
             With `return_std`, the standard deviation of a new measurement about `mean`: from the
             noise, the uncertainty in the weights, and the spread of an ensemble's members.
         """
-
-        def compute(method: Callable[[Predictor, Array], Array]) -> Array:
-            y = self._compute(method, x)
-            return y[:, 0] if self._model.flat_output else y
-
-        mean = compute(Predictor.outputs)
-        return (mean, compute(Predictor.deviations)) if return_std else mean
+        shaped = (slice(None), 0) if self._model.flat_output else ...
+        mean = self._compute(Predictor.outputs, x)[shaped]
+        return (mean, self._compute(Predictor.deviations, x)[shaped]) if return_std else mean
 
     __call__ = predict
 

@@ -14,7 +14,7 @@ from shallows.backend import Array, Backend, backend_of, get_backend
 
 def is_partitioned(data: object) -> bool:
     """Say whether `data` is a Dask collection, without importing Dask."""
-    return hasattr(type(data), "__dask_graph__")
+    return type(data) is not np.ndarray and hasattr(type(data), "__dask_graph__")
 
 
 def in_whole_rows(data: Any, name: str) -> Array:

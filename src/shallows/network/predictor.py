@@ -12,6 +12,7 @@ from shallows.network.model import Model
 from shallows.network.passes import Pass
 from shallows.network.posterior import Uncertainty
 from shallows.network.scaling import scale, unscale
+from shallows.transfer import TransferFunction
 
 
 class Predictor:
@@ -22,6 +23,7 @@ class Predictor:
         self.backend = backend
         self._dtype = model.dtype
         self._arrays = model.architecture.split(backend.xp, backend.asarray(model.weights))
+        self._last_bias = self._arrays[-1][0, :, 0]
         self._input, self._output = (
             (backend.asarray(scaling.offset), backend.asarray(scaling.gain))
             for scaling in (model.input_scaling, model.output_scaling)
@@ -73,8 +75,11 @@ class Predictor:
         return results
 
     def _outputs(self, x: Array, dtype: str) -> Array:
-        mean = self._mean(self.forward(x).output())
-        return self.backend.fuse(unscale)(mean.mT, *self._output, dtype=dtype)
+        fuse, forward = self.backend.fuse, self.forward(x)
+        if self.model.members > 1:
+            return fuse(unscale)(self._mean(forward.output()).mT, *self._output, dtype=dtype)
+        z, bias, f = forward.products[-1][0, ...].mT, self._last_bias, forward.transfers[-1]
+        return fuse(_finish)(z, bias, *self._output, f=f, dtype=dtype)
 
     def _deviations(self, x: Array, dtype: str) -> Array:
         xp = self.backend.xp
@@ -104,3 +109,17 @@ class Predictor:
         if by_member.shape[0] == 1:
             return by_member[0, ...]
         return self.backend.xp.mean(by_member, axis=0)
+
+
+def _finish(
+    xp: Namespace,
+    z: Array,
+    bias: Array,
+    offset: Array,
+    gain: Array,
+    *,
+    f: TransferFunction,
+    dtype: str,
+) -> Array:
+    """Apply a lone network's last function and undo its scaling, samples by outputs."""
+    return unscale(xp, f.value(xp, z + bias, -1), offset, gain, dtype=dtype)

@@ -23,7 +23,7 @@ def usable_array(data: Any, name: str, backend: Backend) -> Array:
     if is_partitioned(data):
         return in_whole_rows(data, name)
     array, owner = real_array(data, name)
-    if owner is None or isinstance(array, np.ndarray | backend.array_type):
+    if owner is None or isinstance(array, (np.ndarray, backend.array_type)):
         return array
     raise TypeError(
         f"{name} is an array of the backend {owner.name!r}, but the network is on "
@@ -33,14 +33,8 @@ def usable_array(data: Any, name: str, backend: Backend) -> Array:
 
 def input_rows(x: Any, model: Model, backend: Backend, name: str = "x") -> Array:
     """Return `x` as samples by inputs, without copying or moving it."""
-    names = tuple(getattr(x, "columns", ()))
-    if model.columns and len(model.columns) > 1 and getattr(x, "ndim", 0) == 1:
-        names = tuple(getattr(x, "index", ()))  # One row of a frame.
-    if model.columns and names != model.columns and any(isinstance(each, str) for each in names):
-        raise ValueError(
-            f"{name} has the columns {list(names)}, but the network was trained on "
-            f"{list(model.columns)}. Select those, in that order."
-        )
+    if model.columns:
+        _require_columns(x, model.columns, name)
     x = usable_array(x, name, backend)
     inputs, shape = model.architecture.sizes[0], tuple(x.shape)
     if x.ndim == 0:
@@ -54,3 +48,13 @@ def input_rows(x: Any, model: Model, backend: Backend, name: str = "x") -> Array
             + (f"here: pass {name}.T." if transposed else f"of {inputs} columns.")
         )
     return x
+
+
+def _require_columns(x: Any, columns: tuple[str, ...], name: str) -> None:
+    is_one_row = len(columns) > 1 and getattr(x, "ndim", 0) == 1
+    names = tuple(getattr(x, "index" if is_one_row else "columns", ()))
+    if names != columns and any(isinstance(each, str) for each in names):
+        raise ValueError(
+            f"{name} has the columns {list(names)}, but the network was trained on "
+            f"{list(columns)}. Select those, in that order."
+        )

@@ -14,7 +14,7 @@ from shallows.trainers.base import Curvature, Mask, Numbers, Objective, Point, S
 from shallows.trainers.members import choose, dot, pick, put, times
 
 _LEAST_MU = 1e-20
-_GREATEST_BEND = 2.0
+_GREATEST_BEND = 1.5
 """A step is refused if its acceleration is larger than this, relative to half its velocity."""
 
 
