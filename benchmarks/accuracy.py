@@ -21,7 +21,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from real_data import BUNDLED, UCI, Split, bundled_splits, uci_splits
-from scipy.stats import norm
+from scipy.stats import norm, sem
 from sklearn import ensemble, metrics, neural_network
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.exceptions import ConvergenceWarning
@@ -135,9 +135,10 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 def summary(values: Sequence[float]) -> str:
     """Write a mean and its standard error."""
-    if len(values) < 2:
-        return "".join(f"{value:#.3g}" for value in values)
-    return f"{np.mean(values):#.3g} ± {statistics.stdev(values) / len(values) ** 0.5:.2g}"
+    if not values:
+        return ""
+    mean = f"{np.mean(values):#.3g}".rstrip(".")
+    return f"{mean} ± {sem(values):.2g}" if len(values) > 1 else mean
 
 
 def rmse_table(out: Path) -> str:
