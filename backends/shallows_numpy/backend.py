@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shallows.backend import Array, Backend, Formula, Namespace, Step
-from shallows_numpy import blas, fusion, products, replay, symmetric
+from shallows_numpy import blas, fusion, products, replay, symmetric, threads
 from shallows_numpy.compiler import Compiler
 
 
@@ -47,8 +47,17 @@ class NumpyBackend(Backend):
         return np.asarray(array)
 
     def take_rows(self, array: Array, rows: NDArray[np.intp]) -> Array:
-        # take is the quicker, but first copies the whole of an array that is not contiguous.
-        return array.take(rows, axis=0) if array.flags.c_contiguous else array[rows]
+        if not array.flags.c_contiguous:  # take is the quicker, but would first copy all of it.
+            return array[rows]
+        taken = np.empty((len(rows), *array.shape[1:]), array.dtype)
+        team = threads.worth(taken.nbytes / 8)
+
+        def take(seat: int) -> None:
+            part = slice(seat * len(rows) // team, (seat + 1) * len(rows) // team)
+            array.take(rows[part], axis=0, out=taken[part], mode="clip")  # "raise" buffers.
+
+        threads.share(take, team, team)
+        return taken
 
     def fuse(self, formula: Formula) -> Callable[..., Any]:
         try:

@@ -20,6 +20,8 @@ Plan: TypeAlias = Callable[[tuple[Any, ...]], Any]
 """A function from a call's arrays to its result, for arrays of one layout."""
 
 MOST_ARRAYS = 64
+_LEAST_SHARED_WORK = 30_000
+"""Less than this does not repay the Python that gathers a team for one call."""
 
 recorder: ContextVar[Callable[[Job, Any], Any] | None] = ContextVar("recorder", default=None)
 """While a step is being recorded, the function that takes its jobs in place of running them."""
@@ -60,7 +62,7 @@ class Job:
         self._task, self._rows, self._returns_tuple = task, rows, returns_tuple
         self._address = ctypes.c_void_p(self.header.ctypes.data)
         self._launch = _launcher(task.compiler, together=False)
-        self._is_small = not scratch and (self.widest == 1 or work < 4 * threads.TASK_WORK)
+        self._is_small = not scratch and (self.widest == 1 or work < _LEAST_SHARED_WORK)
 
     def run(self, inputs: tuple[NDArray[Any], ...]) -> Any:
         """Allocate the outputs, and fill them."""

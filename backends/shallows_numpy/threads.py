@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 # Work is estimated in nanoseconds on a fast core.
-TASK_WORK = 10_000
+TASK_WORK = 3_000
 """The least work that is worth making a task of."""
 _WAKING_WORK = 100_000
 

@@ -33,7 +33,7 @@ class Point:
     value: Numbers
     """What is minimised: the loss plus the weight penalty."""
     gradient: Array | None = None
-    """The gradient of `value`; None after an epoch of mini-batches."""
+    """The gradient of `value`; None where the trainer steps through mini-batches."""
 
     @property
     def loss(self) -> Numbers:
@@ -77,6 +77,9 @@ class Objective(Protocol):
     @property
     def has_noise(self) -> bool:
         """Whether the loss measures errors of unknown size, rather than being a likelihood."""
+
+    def value(self, weights: Array) -> Point:
+        """Return the objective over all rows, without its gradient."""
 
     def evaluate(self, weights: Array) -> Point:
         """Return the objective and its gradient over all rows."""

@@ -52,7 +52,7 @@ class FirstOrder(Trainer[FirstOrderState]):
     def init(self, objective: Objective, weights: Array) -> FirstOrderState:
         members = weights.shape[0]
         return FirstOrderState(
-            objective.evaluate(weights),
+            objective.value(weights) if self._sweeps(objective) else objective.evaluate(weights),
             stalled=np.zeros(members, dtype=bool),
             moments=(objective.backend.xp.zeros_like(weights),) * self.moments,
             steps=np.zeros(members, dtype=np.intp),
@@ -68,7 +68,7 @@ class FirstOrder(Trainer[FirstOrderState]):
             return np.broadcast_arrays(*self.coefficients(rate, steps[:, None] + state.steps))
 
         batch_size = self.batch_size or objective.rows
-        if batch_size < objective.rows:
+        if self._sweeps(objective):
             order = state.epoch if self.shuffle else None
             point, moments = objective.sweep(update, arrays, coefficients, batch_size, order)
         else:
@@ -80,6 +80,9 @@ class FirstOrder(Trainer[FirstOrderState]):
             point, moments = objective.evaluate(results[0]), results[1:]
         steps = state.steps + math.ceil(objective.rows / batch_size)
         return replace(state, point=point, moments=moments, steps=steps, epoch=state.epoch + 1)
+
+    def _sweeps(self, objective: Objective) -> bool:
+        return self.batch_size is not None and self.batch_size < objective.rows
 
     def _rate(self, epoch: int) -> float:
         if not callable(self.learning_rate):

@@ -72,7 +72,7 @@ class GradientDescent(FirstOrder):
             return trial
         point = trial.point
         if point.gradient is None:  # The mean over batches does not say where the epoch ended.
-            point = objective.evaluate(point.weights)
+            point = objective.value(point.weights)
         kept = point.value <= 1.04 * state.point.value
         point, moments = choose(
             objective.backend, kept, (point, trial.moments), (state.point, state.moments)

@@ -50,8 +50,7 @@ class Perceptron(Trainer[State]):
                 "The perceptron rule trains a single layer of hardlim, hardlims or compet; got "
                 f"{[f.name for f in transfers]}. Train tansig or logsig layers with 'lm' or 'gd'."
             )
-        point = replace(objective.evaluate(weights), gradient=None)
-        return State(point, stalled=np.zeros(weights.shape[0], dtype=bool))
+        return State(objective.value(weights), stalled=np.zeros(weights.shape[0], dtype=bool))
 
     def step(self, objective: Objective, state: State) -> State:
         # The objective passes the error straight through a threshold, as a mean over outputs.
@@ -61,4 +60,4 @@ class Perceptron(Trainer[State]):
             return (np.full((len(steps), 1), rate, dtype=np.float64),)
 
         last, _ = objective.sweep(_update, [state.point.weights], coefficients, 1, epoch=None)
-        return replace(state, point=replace(objective.evaluate(last.weights), gradient=None))
+        return replace(state, point=objective.value(last.weights))

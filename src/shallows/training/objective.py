@@ -62,6 +62,9 @@ class Objective:
         )
         return self._on_host(losses)
 
+    def value(self, weights: Array) -> Point:
+        return self._point(weights, self.losses(weights))
+
     def evaluate(self, weights: Array) -> Point:
         measure = self.measures.gradient
         losses, *arrays = self.data.total(measure, self._size(weights), *self._split(weights))
@@ -139,7 +142,7 @@ class Objective:
     def _size(self, weights: Array) -> int:
         """Return how many rows' passes fit in the backend's budget."""
         numbers = 4 * weights.shape[0] * sum(self.architecture.sizes[1:])
-        return max(32, self.backend.block_rows(numbers))
+        return max(128, self.backend.block_rows(numbers))
 
     def _on_host(self, losses: Array) -> Numbers:
         return self.backend.to_numpy(losses)[:, :, 0].astype(np.float64)

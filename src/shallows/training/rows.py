@@ -57,7 +57,9 @@ class Rows:
     def block_size(self) -> int:
         """How many rows make a block. It leaves most of the backend's budget to the network."""
         numbers = self.data.x.shape[1] + (self.classes or self.data.y.shape[1]) + 4
-        return self.backend.block_rows(4 * numbers)
+        block_rows = self.backend.block_rows
+        # Wide rows take the whole budget, because a short block wastes its matrix products.
+        return max(block_rows(4 * numbers), min(block_rows(numbers), 512))
 
     def survey(self, job: Callable[[Rows], T]) -> list[T]:
         """Return what `job` finds in each part of the rows. In memory there is one part."""

@@ -94,7 +94,7 @@ class ScaledRows:
         """Yield stacks of batches of `size` rows, each a mean of its own, shuffled by `rng`."""
         rows, xp = self._rows, self.backend.xp
         least = rows.block_size
-        at_once = max(least, min(_BATCHES_A_BLOCK * size, 32 * least))
+        at_once = max(least, min(_BATCHES_A_BLOCK * size, 8 * least))
         order = shuffled(len(rows), at_once, rng) if rng else in_order(len(rows), at_once)
         for numbers in in_whole_batches(rows.counted(order), size):
             stacks = (
