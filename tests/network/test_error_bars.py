@@ -250,3 +250,10 @@ class TestSaving:
         path.write_bytes(safetensors.numpy.save(arrays, metadata))
         with pytest.raises(ValueError, match="its posterior"):
             sh.load(path)
+
+
+def test_one_row_gives_no_error_bars():
+    net = sh.Network([2, 3, 1], seed=0)
+    sh.train(net, [[1, 2]], [3])
+    with pytest.raises(ValueError, match="no error bars"):
+        net.predict([50, -9], return_std=True)

@@ -3,6 +3,7 @@
 import json
 import os
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,7 @@ import pytest
 import safetensors.numpy
 
 import shallows as sh
+from shallows.network.file import FORMAT_VERSION
 from shallows.transfer import names
 
 X = pd.DataFrame({"räte */": np.linspace(1e8, 1e8 + 5, 12), 'say "b"\n': np.arange(12) % 3})
@@ -41,6 +43,21 @@ def test_a_network_comes_back_bit_for_bit(options, dtype, backend, path):
     np.testing.assert_allclose(sh.load(path, backend="numpy")(X), net(X), atol=1e-4)
     with pytest.raises(ValueError, match="trained on"):
         loaded(X.iloc[:, ::-1])
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+def test_a_file_of_every_format_version_opens_whole(version):
+    # These files are never written again. The figures are what the network gave before saving.
+    net = sh.load(Path(__file__).parent / "formats" / f"version_{version}.safetensors")
+    mean, std = net.predict([[2000, 10], [4000, 50]], return_std=True)
+    assert (len(net.members), net.model.columns) == (2, ("speed", "flow"))
+    assert net.layers[0].transfer == sh.elu.with_params(alpha=0.5)
+    np.testing.assert_allclose(
+        mean, [[19.4991834103, 2.1380838582], [51.5532462546, 19.7301338269]], atol=1e-9
+    )
+    np.testing.assert_allclose(
+        std, [[0.6286358867, 0.362124615], [14.8527612958, 4.3295516554]], atol=1e-9
+    )
 
 
 def test_an_untrained_network_trains_as_it_would_have(path):

@@ -6,6 +6,7 @@ import pytest
 pytest.importorskip("sklearn")
 
 from sklearn import neural_network as theirs
+from sklearn.datasets import make_circles
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression, Ridge
 
@@ -215,3 +216,9 @@ def test_max_iter_stretches_a_recipes_schedule(curve, monkeypatch):
 def test_a_bad_argument_is_refused_by_name(curve, name, value):
     with pytest.raises((TypeError, ValueError), match=f"{name} must"):
         MLPRegressor(**{name: value}).fit(*curve)
+
+
+def test_a_large_alpha_on_few_rows_does_not_flatten_the_model():
+    x, y = make_circles(300, noise=0.2, factor=0.5, random_state=1)
+    model = MLPClassifier(alpha=1, max_iter=1000, random_state=0).fit(x[:60], y[:60])
+    assert model.score(x[60:], y[60:]) > 0.75

@@ -22,14 +22,29 @@ def watcher(net, seen):
     return lambda record: seen.append(net.model.weights)
 
 
+def script_validation(monkeypatch, losses):
+    """Give a validation set of one row these losses, in turn."""
+    script, real = iter(losses), Objective.losses
+
+    def scripted(objective, weights):
+        return np.array([[next(script)]]) if objective.rows == 1 else real(objective, weights)
+
+    monkeypatch.setattr(Objective, "losses", scripted)
+
+
 @pytest.mark.parametrize("trainer", BY_NAME)
 def test_patience_counts_epochs_above_the_best_and_keeps_the_best(trainer, monkeypatch):
-    script = iter([3.0, 2.0, 1.0, 2.0, 3.0, 0.0])
-    monkeypatch.setattr(Objective, "losses", lambda self, weights: np.array([[next(script)]]))
+    script_validation(monkeypatch, [3.0, 2.0, 1.0, 2.0, 3.0, 0.0])
     net, seen = fresh(trainer, scale=False), []
     x, y = X[::8], (Y[::8] ** 2 > 0.5) * 1.0
     record = sh.train(
-        net, x, y, trainer=trainer, validation=(x, y), patience=2, callback=watcher(net, seen)
+        net,
+        x,
+        y,
+        trainer=trainer,
+        validation=(x[:1], y[:1]),
+        patience=2,
+        callback=watcher(net, seen),
     )
     assert record.validation_loss == [3, 2, 1, 2, 3]
     assert (record.stop_reason, record.best_epoch) == ("validation", 2)
@@ -37,9 +52,8 @@ def test_patience_counts_epochs_above_the_best_and_keeps_the_best(trainer, monke
 
 
 def test_an_equal_validation_loss_does_not_use_up_patience(monkeypatch):
-    script = iter([3.0, 1.0, 1.0, 1.0, 2.0])
-    monkeypatch.setattr(Objective, "losses", lambda self, weights: np.array([[next(script)]]))
-    record = sh.train(fresh(), X, Y, trainer="gd", patience=1)
+    script_validation(monkeypatch, [3.0, 1.0, 1.0, 1.0, 2.0])
+    record = sh.train(fresh(), X, Y, trainer="gd", validation=(X[:1], Y[:1]), patience=1)
     assert (record.epochs, record.best_epoch) == (4, 1)
 
 

@@ -91,8 +91,8 @@ class Predictor:
         model = self.model
         if model.posterior is None:
             raise ValueError(
-                "This network has no error bars. They come from a finished run of train, by a "
-                "gradient method on 'mse' or 'huber', and assigning to the network discards them. "
+                "This network has no error bars. They come from a finished run of train on two "
+                "rows or more, by a gradient method on 'mse' or 'huber'; assigning discards them. "
                 "To fit them to the present weights, call train(net, x, y, epochs=0). "
                 "A classifier has none: its probabilities are its uncertainty."
             )

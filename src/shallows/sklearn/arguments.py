@@ -16,6 +16,8 @@ from shallows.transfer import TransferFunction
 SCIKIT_SOLVERS = ("adam", "sgd", "lbfgs")
 OUR_TRAINERS = BY_NAME | BY_MATLAB_NAME
 
+_MILD_ALPHA = 0.1
+"""A larger alpha was meant for scikit-learn's wide rectifiers, and would flatten our small nets."""
 _COUNTS = ("members", "batch_size", "max_iter", "n_iter_no_change", "max_fun")
 _UNCOUNTED = {"batch_size": "auto", "n_iter_no_change": math.inf}
 _RANGES = {
@@ -100,4 +102,5 @@ def solver_of(args: Arguments) -> str | Trainer[Any]:
     """Return the solver: "auto" gives way to scikit-learn's default if that was given a setting."""
     settings = {args.learning_rate_init, args.beta_1, args.beta_2, args.epsilon}
     is_set = settings != {None} or args.batch_size != "auto" or not args.shuffle
+    is_set = is_set or (args.alpha or 0) > _MILD_ALPHA
     return "adam" if args.solver == "auto" and is_set else args.solver

@@ -87,6 +87,8 @@ class MLPClassifier(ClassifierMixin, MLP):  # type: ignore[misc]
     def predict_proba(self, X: Any) -> Array:
         """Return the probabilities, samples by `classes_`."""
         p = self._outputs(X)
+        if self.out_activation_ == "softmax":  # float32 layers sum to 1 only in float32.
+            return _apply(lambda xp: p / xp.sum(p, axis=1, keepdims=True), p)
         return p if p.ndim == 2 else _apply(lambda xp: xp.stack([1 - p, p], axis=1), p)
 
     def predict_log_proba(self, X: Any) -> Array:

@@ -50,10 +50,10 @@ def fit_posterior(
 ) -> Posterior | None:
     """Return the posterior about a trained model's weights, given each member's record.
 
-    Classifiers, the perceptron rule and weights that overflow have none.
+    Classifiers, the perceptron rule, a single row and weights that overflow have none.
     """
     objective, weight_count = problem.objective, model.architecture.weight_count
-    if not (objective.has_noise and problem.trainer.uses_derivatives):
+    if not (objective.has_noise and problem.trainer.uses_derivatives and objective.rows > 1):
         return None
     backend, count = objective.backend, objective.observations
     order = _order(problem, model, max(record.epochs for record in records))
