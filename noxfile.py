@@ -13,6 +13,7 @@ nox.options.sessions = [
     "package",
     "tests(numpy)",
     "tests(array_api_strict)",
+    "cuda_offline",
 ]
 
 ROOT = Path(__file__).parent.resolve()
