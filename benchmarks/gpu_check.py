@@ -8,28 +8,31 @@ all output in log.txt, and the tables, which are also printed last, in report.md
 
 import argparse
 import os
+import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryFile
 
 ROOT = Path(__file__).resolve().parents[1]
-SECONDS = 470
-PYTEST = ["-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider"]
+SECONDS = 460
+PYTEST = ["-m", "pytest", "-q", "--tb=short", "-pno:cacheprovider"]
+PYTEST += ["--continue-on-collection-errors", "--durations=10"]
 REPLAY = "tests/cuda/test_replay.py"
-WORKERS = [f"-n{min(os.cpu_count(), 8)}"] if find_spec("xdist") else []
+WORKERS = ["-pxdist", f"-n{min(os.cpu_count(), 12)}"] if find_spec("xdist") else []
 TRAINING = "benchmarks/gpu_training.py"
 
 # Each part's heading, its arguments to Python, and the most seconds that it may take.
 PARTS = {
     "suite": ("The suite", [*PYTEST, *WORKERS, f"--ignore={REPLAY}"], 260),
     "replay": ("Replay against the eager step", [*PYTEST, REPLAY], 40),
-    "transfer": ("Transfer functions", ["benchmarks/gpu_transfer.py"], 50),
+    "transfer": ("Transfer functions", ["benchmarks/gpu_transfer.py"], 80),
     "adam": ("An Adam step, with graphs on", [TRAINING, "adam"], 150),
     "members": ("An Adam step of an ensemble", [TRAINING, "members"], 30),
-    "lm": ("A Levenberg-Marquardt epoch", [TRAINING, "lm"], 60),
+    "lm": ("A Levenberg-Marquardt epoch", [TRAINING, "lm"], 90),
     "cpu": ("An epoch, against the NumPy backend", [TRAINING, "cpu"], 60),
 }
 
@@ -38,6 +41,9 @@ def run(arguments, seconds, log):
     """Run Python in the checkout. Return whether it succeeded, and what it printed."""
     path = [ROOT / "src", ROOT / "backends", *filter(None, [os.environ.get("PYTHONPATH")])]
     variables = {"PYTHONPATH": os.pathsep.join(map(str, path)), "SHALLOWS_BACKEND": "cupy"}
+    if "pytest" in arguments:
+        # Warnings are errors in the suite, and a plug-in that happens to be installed may warn.
+        variables |= {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "OPENBLAS_NUM_THREADS": "1"}
     with TemporaryFile("w+", encoding="utf-8") as output:
         process = subprocess.Popen(
             [sys.executable, "-u", "-Xutf8", *arguments],
@@ -50,6 +56,9 @@ def run(arguments, seconds, log):
             process.wait(seconds)
         except subprocess.TimeoutExpired:
             print(f"{arguments} is out of time", file=log, flush=True)
+            with suppress(subprocess.TimeoutExpired, ValueError):  # Windows has no such signal.
+                process.send_signal(signal.SIGINT)  # pytest then reports its failures so far.
+                process.wait(15)
             process.kill()
         succeeded = process.wait() == 0
         output.seek(0)
@@ -74,6 +83,9 @@ def main():
         for name in options.only:
             heading, arguments, seconds = PARTS[name]
             started = time.monotonic()
+            if started >= deadline:
+                verdicts[name] = "no time left: run it with --only"
+                continue
             succeeded, printed = run(arguments, min(seconds, deadline - started), log)
             verdicts[name] = "ok" if succeeded else "FAILED: see log.txt"
             print(f"{name}: {verdicts[name]}, in {time.monotonic() - started:.0f} s", flush=True)

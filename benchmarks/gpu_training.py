@@ -216,8 +216,12 @@ def main():
     parser.add_argument("part", choices=parts)
     part = parts[parser.parse_args().part]
     sh.get_backend("cupy").graphs = True
-    results = dict(part())
-    print(ratio_table({row: {n: t for n, (t, _) in each.items()} for row, each in results.items()}))
+    results, races = {}, {}
+    try:
+        for row, each in part():
+            results[row], races[row] = each, {name: timing for name, (timing, _) in each.items()}
+    finally:  # A failure or an interrupt keeps the rows before it.
+        print(ratio_table(races))
     for row, each in results.items():
         notes = (f"{name} {duration(t.first)}, {loss:.2g}" for name, (t, loss) in each.items())
         print(f"\n{row}. First epoch, last loss: {'; '.join(notes)}.", end="")

@@ -48,8 +48,7 @@ def cases():
         yield f"softmax, columns of {length}", "softmax", (length, others), {"axis": 0}
 
 
-def main():
-    races = {}
+def measure(races):
     cupy.random.seed(0)
     for dtype in "float32", "float64":
         for label, name, shape, axis in cases():
@@ -59,7 +58,14 @@ def main():
                 rival: Timing(timing.best / CALLS, timing.median / CALLS, timing.first)
                 for rival, timing in race(bursts, least_seconds=0.002).items()
             }
-    print(ratio_table(races))
+
+
+def main():
+    races = {}
+    try:
+        measure(races)
+    finally:  # A failure or an interrupt keeps the rows before it.
+        print(ratio_table(races))
 
 
 if __name__ == "__main__":
