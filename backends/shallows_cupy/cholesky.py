@@ -39,8 +39,9 @@ def factorise(a: Array) -> tuple[Array, Array]:
                 *(scratch.data.ptr, size.value, status[member:].data.ptr),
                 dtype=a.dtype,
             )
-    # The triangle that was not factorised is still a's, so this looks at all of a.
-    finite = cupy.isfinite(factors).all(axis=2).all(axis=1)
+    # The batched routine uses the other triangle as scratch. A factor's faults reach its diagonal.
+    pivots = cupy.diagonal(factors, axis1=1, axis2=2)
+    finite = (cupy.isfinite(a).all(axis=2) & cupy.isfinite(pivots)).all(axis=1)
     return factors, finite & (status == 0)
 
 

@@ -113,9 +113,12 @@ def _potrf(dtype, handle, upper, n, a, lda, scratch, size, status):
 
 
 def _potrf_batched(dtype, handle, upper, n, a, lda, statuses, count):
+    """As cuSOLVER's manual allows, this destroys the other triangle."""
     for index in range(count):
         address = int(_item(np.int64, a, index))
         _potrf(dtype, handle, upper, n, address, lda, None, 0, statuses + 4 * index)
+        (matrix,) = _matrices(dtype, address, n, n, lda)
+        _queue(handle, partial(np.copyto, matrix, np.nan, where=~_triangle(n, upper)))
 
 
 def _potrf_size(dtype, handle, upper, n, a, lda, size):
