@@ -127,7 +127,7 @@ def _share(
     """Choose the packs to a thread, the threads to a team and the teams to a block."""
     neighbours = max(1, _SECTOR_BYTES // pack_bytes)
     fewest_teams = min(2 * neighbours, _power_of_two(vectors)) if across else 1
-    largest_team = _MOST_THREADS // fewest_teams if reduces else _THREADS
+    largest_team = _MOST_THREADS // fewest_teams if reduces or across else _THREADS
     smallest_team = 1 if across else min(neighbours, _power_of_two(length))
 
     # A small job is over soonest with a thread for each pack; a large one needs loads in flight.

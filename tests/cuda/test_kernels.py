@@ -109,6 +109,13 @@ def test_every_operation_of_the_graph_has_a_spelling(check, rng, dtype):
     check(everything, *rng.uniform(0.1, 0.9, (2, 64)).astype(dtype))
 
 
+def test_a_count_down_long_columns_needs_no_reduction(check, rng):
+    def ramp(xp, a):
+        return a * xp.cumulative_sum(xp.ones_like(a), axis=0)
+
+    check(ramp, rng.uniform(1, 2, (700, 36)))
+
+
 def test_a_long_float32_sum_does_not_drift(check):
     ones, tenths = np.ones((1, 1), "float32"), np.full((1, 300_000), 0.1, "float32")
     check(product_and_totals, tenths, ones, axis=-1)
