@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import threading
+import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import cupy
@@ -48,7 +50,10 @@ class Replay:
             self._recordings.clear()
         try:
             recording = _Recording(self._backend, self._step, state, [s[:steps] for s in sequences])
-        except Exception:  # A real fault in the step shows again when it runs eagerly.
+        except Exception as error:  # A real fault in the step shows again when it runs eagerly.
+            if isinstance(error, RuntimeError):  # CUDA's errors, which may be the capture's alone.
+                message = f"A step runs eagerly, as its CUDA graph failed: {error}"
+                warnings.warn(message, RuntimeWarning, stacklevel=1)
             self._recordings[form, steps] = None
             return None
         if recording.steps < steps:
@@ -100,15 +105,17 @@ class _Recording:
 
         origin, *others = streams = [cupy.cuda.Stream(non_blocking=True) for _ in range(_STREAMS)]
         origin.begin_capture()
-        for stream in others:
-            stream.wait_event(origin.record())
         try:
+            for stream in others:
+                stream.wait_event(origin.record())
             self._spread(streams)
-        finally:
             for stream in others:
                 origin.wait_event(stream.record())
-            graph = origin.end_capture()
-        return graph
+        except BaseException:
+            with suppress(RuntimeError):  # A spoilt capture ends with an error, but must be ended.
+                origin.end_capture()
+            raise
+        return origin.end_capture()
 
     def _spread(self, streams: Sequence[Any]) -> None:
         """Queue each launch behind the last one that it needs, or else on the idlest stream."""

@@ -88,3 +88,16 @@ def test_a_step_that_does_anything_else_runs_eagerly(backend, launches, step):
     (total,) = run((cupy.zeros(()),), (cupy.arange(1.0, 5.0),))
     assert not launches
     assert float(total) == 10
+
+
+def test_a_capture_that_fails_says_why_and_the_step_runs_eagerly(backend, launches, monkeypatch):
+    def refuse(self, streams):
+        raise RuntimeError("no room for a node")
+
+    monkeypatch.setattr("shallows_cupy.replay._Recording._spread", refuse)
+    backend = variant(backend, graphs=True)
+    run = backend.replay(lambda state, items: (backend.fuse(add)(*state, *items),))
+    with pytest.warns(RuntimeWarning, match="no room for a node"):
+        (total,) = run((cupy.zeros(()),), (cupy.arange(1.0, 5.0),))
+    assert not launches
+    assert float(total) == 10
