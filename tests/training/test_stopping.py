@@ -162,5 +162,12 @@ def test_rows_too_few_to_hold_out_are_regularised_instead(seed):
     rng = np.random.default_rng(seed)
     x, net = np.linspace(-1, 1, 20), sh.Network([1, 10, 1], seed=seed)
     record = sh.train(net, x, np.sin(3 * x) + rng.normal(0, 0.1, 20), epochs=60)
-    assert record.trainer == "br"
+    assert record.trainer == sh.train(net, x, np.sin(3 * x), epochs=0).trainer == "br"
     np.testing.assert_allclose(net(X), Y, atol=0.25)
+
+
+def test_a_few_more_rows_do_not_shrink_what_other_rows_taught():
+    net = fresh()
+    sh.train(net, X, Y, epochs=30)
+    sh.train(net, X[:12], net(X[:12]), epochs=30)
+    np.testing.assert_allclose(net(X), Y, atol=0.05)

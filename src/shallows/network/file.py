@@ -37,6 +37,7 @@ def write(path: str | os.PathLike[str], model: Model, *, is_ensemble: bool) -> N
         "flat_output": model.flat_output,
         "awaits_scaling": model.awaits_scaling,
         "seed": model.seed,
+        "trainer": model.trainer,
         "posterior": model.posterior is not None,
     }
     arrays = {
@@ -103,6 +104,7 @@ def _parse(file: Any) -> tuple[Model, bool]:
         input_scaling,
         output_scaling,
         seed=whole_number("its seed", description["seed"], least=0),
+        trainer=field("trainer", str | None),
         awaits_scaling=field("awaits_scaling", bool),
         columns=columns and tuple(columns),
         flat_output=field("flat_output", bool),

@@ -33,6 +33,8 @@ class Model:
         Whether predictions are 1-D, as the targets were.
     posterior : Posterior, optional
         What error bars come from, if training has fitted one to these very weights.
+    trainer : str, optional
+        The name of the method that last trained it.
     """
 
     architecture: Architecture
@@ -44,6 +46,7 @@ class Model:
     columns: tuple[str, ...] | None = None
     flat_output: bool = False
     posterior: Posterior | None = None
+    trainer: str | None = None
 
     def __post_init__(self) -> None:
         sizes = self.architecture.sizes

@@ -33,7 +33,9 @@ def choose_trainer(
     """
     if isinstance(trainer, str) and trainer == "auto":
         trainer = _suited_to(model, rows, epochs, partitioned)
-        if trainer.name == "lm" and unguarded and rows >= _ENOUGH_TO_JUDGE_NOISE:
+        # Shrinking weights that were learnt from other rows would only make them forget.
+        may_shrink = model.awaits_scaling or model.trainer == "br"
+        if trainer.name == "lm" and unguarded and may_shrink and rows >= _ENOUGH_TO_JUDGE_NOISE:
             trainer = BY_NAME["br"]
     elif isinstance(trainer, str):
         trainer = _look_up(trainer)

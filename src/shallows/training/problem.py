@@ -60,7 +60,8 @@ def pose(
         trainer, model, len(rows), epochs, partitioned=partitioned, unguarded=unguarded
     )
     is_flat = np.ndim(y) == 1 and not rows.classes
-    model = replace(model, columns=model.columns or column_names(x), flat_output=is_flat)
+    columns = model.columns or column_names(x)
+    model = replace(model, columns=columns, flat_output=is_flat, trainer=trainer.name)
 
     checked = partial(checked_rows, model, backend, criterion, role="validation ")
     sides = hold_out(rows, validation, trainer, seed, checked)
