@@ -89,6 +89,8 @@ def allowance(name, n, order):
     underflow = 2 * size * float(info.tiny)  # The exponential underflows before the product.
     if name == "radbas":
         return np.where(size > 2, size**2, 0), order * underflow
+    if name == "tansig" and n.dtype == "float32":
+        return 0, order * 4 * float(info.tiny)
     if name == "silu":
         near_root = (order == 1) & (n > -2) & (n < -0.75)
         return 0, np.where(near_root, info.eps / 4, underflow)

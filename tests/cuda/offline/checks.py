@@ -38,9 +38,9 @@ def test_every_kernel_compiles(pytestconfig, monkeypatch, target, share):
     )
     nvrtc = real.cuda.nvrtc
     program = nvrtc.createProgram(source, "kernels.cu", [], [])
-    options = [*printer.OPTIONS, "-ftz=true", f"-arch={target}"]  # As CuPy passes them.
+    from_cupy = "-ftz=true", f"-arch={target}", "--device-as-default-execution-space"
     try:
-        nvrtc.compileProgram(program, [*options, "--Ofast-compile=max"])
+        nvrtc.compileProgram(program, [*printer.OPTIONS, *from_cupy, "--Ofast-compile=max"])
     except nvrtc.NVRTCError:
         pytest.fail(nvrtc.getProgramLog(program))
     binary = nvrtc.getCUBIN(program)

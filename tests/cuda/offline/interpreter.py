@@ -7,6 +7,8 @@ import numpy as np
 
 from shallows.backend.graph import REDUCTIONS
 
+_TINY = np.finfo(np.float32).tiny
+
 
 @lru_cache(4096)
 def view(address, dtype, shape, steps):
@@ -40,11 +42,16 @@ def bind(graph, layout, addresses, numbers):
     def run():
         values = arrays[:inputs]
         for node in graph.nodes[inputs:]:
-            values.append(_evaluate(node, [values[n] for n in node.operands], shape))
+            values.append(_flushed(_evaluate(node, [values[n] for n in node.operands], shape)))
         for array, n in zip(arrays[inputs:], graph.outputs, strict=True):
             array[...] = values[n]
 
     return run
+
+
+def _flushed(value):
+    """CuPy compiles with ``-ftz=true``, which turns float32 subnormals to zero at every step."""
+    return value * (abs(value) >= _TINY) if value.dtype == np.float32 else value
 
 
 def _sizes(shape, steps):
