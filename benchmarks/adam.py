@@ -1,7 +1,7 @@
 """One Adam step in float32, against scikit-learn, eager PyTorch and a jitted JAX scan.
 
-Each rival is timed over a whole call that runs some epochs, shuffling included, from the same
-weights. Ours is `train`, with its checks of the data, its scaling and its error bars.
+Each rival runs some epochs, shuffling included. A whole call of ours is `train`, with its checks
+of the data and its error bars.
 """
 
 import sys
@@ -14,8 +14,8 @@ import optax
 import torch
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.neural_network import MLPRegressor
-from timing import Timing, race, ratio_table
-from workloads import ADAM, label, smooth_data, torch_twin
+from timing import race_fits, ratio_table
+from workloads import ADAM, label, smooth_data, ticking, torch_twin
 
 import shallows as sh
 
@@ -23,34 +23,42 @@ BATCHES = 100
 RATE = 1e-3
 
 
-def ours(start, x, y, batch, epochs):
-    def fit():
+def mse(outputs, y):
+    return np.mean((np.asarray(outputs).reshape(y.shape) - np.asarray(y)) ** 2)
+
+
+def ours(start, x, y, batch):
+    def fit(epochs, tick):
         net = start.to("numpy")
-        trainer = sh.trainers.Adam(RATE, batch)
+        trainer = ticking(sh.trainers.Adam, tick)(RATE, batch)
         sh.train(net, x, y, trainer=trainer, epochs=epochs, validation=None, progress=False)
-        return net
+        return lambda: mse(net(x), y)
 
     return fit
 
 
-def scikit_learn(start, x, y, batch, epochs):
-    model = MLPRegressor(
-        hidden_layer_sizes=start.sizes[1:-1],
-        activation="tanh",
-        alpha=0,
-        batch_size=batch,
-        learning_rate_init=RATE,
-        max_iter=epochs,
-        n_iter_no_change=epochs,
-        random_state=0,
-    )
-    return lambda: model.fit(x, y.squeeze()).predict
+def scikit_learn(start, x, y, batch):
+    def fit(epochs, tick):
+        model = MLPRegressor(
+            hidden_layer_sizes=start.sizes[1:-1],
+            activation="tanh",
+            alpha=0,
+            batch_size=batch,
+            learning_rate_init=RATE,
+            max_iter=epochs,
+            random_state=0,
+        )
+        model._update_no_improvement_count = tick  # Its one call an epoch, for stopping early.
+        model.fit(x, y.squeeze())
+        return lambda: mse(model.predict(x), y)
+
+    return fit
 
 
-def pytorch(start, x, y, batch, epochs):
+def pytorch(start, x, y, batch):
     x, y = torch.from_numpy(x), torch.from_numpy(y)
 
-    def fit():
+    def fit(epochs, tick):
         model = torch_twin(start)
         optimiser = torch.optim.Adam(model.parameters(), RATE, fused=True)
         for _ in range(epochs):
@@ -58,12 +66,13 @@ def pytorch(start, x, y, batch, epochs):
                 optimiser.zero_grad()
                 torch.nn.functional.mse_loss(model(x[rows]), y[rows]).backward()
                 optimiser.step()
-        return lambda x: model(torch.from_numpy(x)).detach().numpy()
+            tick()
+        return lambda: mse(model(x).detach(), y)
 
     return fit
 
 
-def jax_scan(start, x, y, batch, epochs):
+def jax_scan(start, x, y, batch):
     x, y, optimiser = jnp.asarray(x), jnp.asarray(y), optax.adam(RATE)
 
     def forward(layers, a):
@@ -81,13 +90,16 @@ def jax_scan(start, x, y, batch, epochs):
 
         return jax.lax.scan(step, state, batches)[0]
 
-    def fit():
+    def fit(epochs, tick):
         layers = [(jnp.asarray(layer.weights), jnp.asarray(layer.bias)) for layer in start.layers]
         state, rng = (layers, optimiser.init(layers)), np.random.default_rng(0)
+        order = rng.permutation(len(x))
         for _ in range(epochs):
-            state = epoch(state, rng.permutation(len(x)).reshape(-1, batch), x, y)
-        layers = jax.block_until_ready(state[0])
-        return lambda x: np.asarray(forward(layers, x))
+            state = epoch(state, order.reshape(-1, batch), x, y)
+            order = rng.permutation(len(x))  # While the epoch runs.
+            jax.block_until_ready(state)
+            tick()
+        return lambda: mse(forward(state[0], x), y)
 
     return fit
 
@@ -97,21 +109,15 @@ RIVALS = {"shallows": ours, "scikit-learn": scikit_learn, "PyTorch": pytorch, "J
 
 def main(rounds=5):
     warnings.simplefilter("ignore", ConvergenceWarning)
-    races, notes = {}, []
-    for (sizes, batch), epochs in zip(ADAM, (50, 20, 10), strict=True):
+    steady, whole = {}, {}
+    for (sizes, batch), epochs in zip(ADAM, (15, 6, 4), strict=True):
         x, y = smooth_data(sizes, BATCHES * batch, "float32")
         start = sh.Network(sizes, scale=False, dtype="float32", seed=0)
-        fits = {name: rival(start, x, y, batch, epochs) for name, rival in RIVALS.items()}
-        timings = race(fits, rounds)
-        steps = epochs * BATCHES
-        races[label(sizes, batch)] = {
-            name: Timing(t.best / steps, t.median / steps, t.first) for name, t in timings.items()
-        }
-        for name, fit in fits.items():
-            mse = np.mean((fit()(x).reshape(y.shape) - y) ** 2)
-            extra = timings[name].first - timings[name].median
-            notes.append(f"{label(sizes, batch)}, {name}: mse {mse:.2g}, first call {extra:+.2f} s")
-    print("\n".join(notes), ratio_table(races), sep="\n\n")
+        fits = {name: rival(start, x, y, batch) for name, rival in RIVALS.items()}
+        name = f"{label(sizes, batch)}, {epochs} epochs"
+        steady[name], whole[name], notes = race_fits(fits, epochs, rounds, BATCHES)
+        print(name, notes, sep="\n")
+    print("\nA step", ratio_table(steady), "Whole calls, a step", ratio_table(whole), sep="\n\n")
 
 
 if __name__ == "__main__":

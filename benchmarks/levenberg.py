@@ -4,6 +4,7 @@ import statistics
 import sys
 import time
 import warnings
+from functools import partial
 
 import numpy as np
 import torch
@@ -11,58 +12,68 @@ import torch_levenberg_marquardt as tlm
 from scipy.linalg.blas import dsyrk
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.neural_network import MLPRegressor
-from timing import Timing, race, ratio_table
-from workloads import LEVENBERG, friedman, label, smooth_data, torch_twin
+from threadpoolctl import threadpool_limits
+from timing import race, race_fits, ratio_table
+from workloads import LEVENBERG, friedman, label, smooth_data, ticking, torch_twin
 
 import shallows as sh
 
 
-def ours(start, x, y, epochs, trainer):
-    options = {"validation": None, "min_gradient": 0, "progress": False}
-    return lambda: sh.train(start.to("numpy"), x, y, trainer=trainer, epochs=epochs, **options)
-
-
-def torch_lm(start, x, y, epochs):
-    x, y = torch.from_numpy(x), torch.from_numpy(y)
-
-    def fit():
-        module = tlm.training.LevenbergMarquardtModule(
-            torch_twin(start), tlm.loss.MSELoss(), learning_rate=1.0, solve_method="cholesky"
-        )
-        return [float(module.training_step(x, y)[1]) for _ in range(epochs)]
+def ours(start, x, y, **rule):
+    def fit(epochs, tick):
+        options = {"validation": None, "min_gradient": 0, "progress": False}
+        trainer = ticking(sh.trainers.LevenbergMarquardt, tick)(**rule)
+        record = sh.train(start.to("numpy"), x, y, trainer=trainer, epochs=epochs, **options)
+        return lambda: record.loss[-1]
 
     return fit
 
 
-def syrk_alone(start, y, epochs):
-    shape = (y.size, start.model.architecture.weight_count)
-    jacobian = np.asfortranarray(np.random.default_rng(0).normal(size=shape))
-    return lambda: [dsyrk(1.0, jacobian, trans=1)[0, 0] for _ in range(epochs)]
+def torch_lm(start, x, y):
+    x, y = torch.from_numpy(x), torch.from_numpy(y)
+
+    def fit(epochs, tick):
+        model = torch_twin(start)
+        module = tlm.training.LevenbergMarquardtModule(
+            model, tlm.loss.MSELoss(), learning_rate=1.0, solve_method="cholesky"
+        )
+        for _ in range(epochs):
+            module.training_step(x, y)
+            tick()
+        return lambda: torch.nn.functional.mse_loss(model(x), y).item()
+
+    return fit
+
+
+def syrk_alone(start, y):
+    shape = (start.model.architecture.weight_count, y.size)
+    jacobian = np.random.default_rng(0).random(shape).T
+
+    def fit(epochs, tick):
+        for _ in range(epochs):
+            tick(dsyrk(1.0, jacobian, trans=1))
+        return lambda: np.nan
+
+    return fit
 
 
 def time_epochs(rounds):
-    """Time whole calls from the same weights, refused steps and all, and divide by the epochs."""
-    races = {}
+    """Time epochs from the same weights, refused steps and all."""
+    steady, whole = {}, {}
     for (sizes, rows), epochs in zip(LEVENBERG, (50, 10, 10), strict=True):
         x, y = smooth_data(sizes, rows)
         start = sh.Network(sizes, scale=False, seed=0)
         fits = {
-            "shallows": ours(start, x, y, epochs, "lm"),
-            "shallows, MATLAB's rule": ours(start, x, y, epochs, "trainlm"),
-            "torch-levenberg-marquardt": torch_lm(start, x, y, epochs),
-            "syrk alone": syrk_alone(start, y, epochs),
+            "shallows": ours(start, x, y),
+            "shallows, MATLAB's rule": ours(start, x, y, mu_dec=0.1, mu_inc=10),
+            "torch-levenberg-marquardt": torch_lm(start, x, y),
+            "syrk alone": syrk_alone(start, y),
         }
-        timings = race(fits, rounds)
-        races[label(sizes, rows)] = {
-            name: Timing(t.best / epochs, t.median / epochs, t.first) for name, t in timings.items()
-        }
-        default, matlab, peer = (fit() for fit in list(fits.values())[:3])
-        assert default.epochs == matlab.epochs == epochs
-        print(
-            f"{label(sizes, rows)}: mse after {epochs} epochs {default.loss[-1]:.2g}; by MATLAB's "
-            f"rule {matlab.loss[-1]:.2g}; torch-levenberg-marquardt {peer[-1]:.2g}"
-        )
-    print(f"\n{ratio_table(races)}\n")
+        name = f"{label(sizes, rows)}, {epochs} epochs"
+        steady[name], whole[name], notes = race_fits(fits, epochs, rounds)
+        print(name, notes, sep="\n")
+    tables = "\nAn epoch", ratio_table(steady), "Whole calls, an epoch", ratio_table(whole)
+    print(*tables, sep="\n\n", end="\n\n")
 
 
 def time_to_accuracy():
@@ -81,23 +92,24 @@ def time_to_accuracy():
             max_fun=100_000,
             random_state=seed,
         )
-        goal = np.mean((peer.fit(x, y).predict(x) - y) ** 2)
+        with threadpool_limits(1):  # On more, NumPy's and SciPy's threads get in each other's way.
+            lbfgs = race({"peer": partial(peer.fit, x, y)}, rounds=1)["peer"].best
+        goal = np.mean((peer.predict(x) - y) ** 2)
 
         def fit(goal=goal, seed=seed):
             net = sh.Network([5, 20, 1], seed=seed)
             return sh.train(net, x, y, trainer="lm", validation=None, goal=goal, progress=False)
 
-        timings = race({"ours": fit, "peer": lambda peer=peer: peer.fit(x, y)}, rounds=3)
         record = fit()
         assert record.stop_reason == "goal"
-        ratios.append(timings["peer"].median / timings["ours"].median)
+        ratios.append(lbfgs / race({"ours": fit}, rounds=1)["ours"].best)
 
         net, began = sh.Network([5, 20, 1], seed=seed), time.perf_counter()
         sh.train(net, x, y, trainer="lm", progress=False)
         finals.append(np.mean((net(test_x) - test_y) ** 2))
         print(
             f"seed {seed}: L-BFGS stalls at {goal:.1e} after {peer.n_iter_} iterations and "
-            f"{timings['peer'].median:.2f} s; we pass it in {record.epochs} epochs, "
+            f"{lbfgs:.2f} s; we pass it in {record.epochs} epochs, "
             f"{ratios[-1]:.1f} times sooner. Left to run {time.perf_counter() - began:.1f} s, "
             f"our test mse is {finals[-1]:.1e}"
         )
@@ -106,5 +118,5 @@ def time_to_accuracy():
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", ConvergenceWarning)
-    time_epochs(int(sys.argv[1]) if sys.argv[1:] else 5)
+    time_epochs(int(sys.argv[1]) if sys.argv[1:] else 3)
     time_to_accuracy()

@@ -6,7 +6,12 @@ import math
 import statistics
 import time
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
+
+from threadpoolctl import threadpool_limits
+
+Fit: TypeAlias = Callable[[int, Callable[..., None]], Callable[[], float]]
+"""``fit(epochs, tick)`` calls `tick` as each epoch ends, and returns a way to get its loss."""
 
 
 class Timing(NamedTuple):
@@ -34,6 +39,41 @@ def race(
     return {name: Timing(min(t), statistics.median(t), first[name]) for name, t in times.items()}
 
 
+def race_fits(
+    fits: Mapping[str, Fit], epochs: int, rounds: int, steps: int = 1
+) -> tuple[dict[str, Timing], dict[str, Timing], str]:
+    """Time a step of training, of which an epoch has so many `steps`.
+
+    Returns the steady times, from the end of the first epoch to the end of the last; the times of
+    whole calls, over their steps; and a note of each rival's loss. A peer gets one thread if that
+    is clearly quicker for it in a trial. We take the default.
+    """
+    limits: dict[str, int | None] = {}
+    first, extra, losses = {}, {}, {}
+    for name, fit in fits.items():
+        first[name] = _run(fit, 2, None)[1]
+        trials = {limit: _run(fit, 2, limit) for limit in (None, 1)}
+        prefers_one = "shallows" not in name and trials[1][0] < 0.9 * trials[None][0]
+        limits[name] = 1 if prefers_one else None
+        extra[name] = 2 * (first[name] - trials[None][1])
+    times: dict[str, list[tuple[float, float]]] = {name: [] for name in fits}
+    for _ in range(rounds):
+        for name, fit in fits.items():
+            steady, whole, losses[name] = _run(fit, epochs, limits[name])
+            times[name].append((steady / steps, whole / steps))
+
+    def timings(kind: int) -> dict[str, Timing]:
+        seconds = {name: [pair[kind] for pair in pairs] for name, pairs in times.items()}
+        return {n: Timing(min(t), statistics.median(t), first[n]) for n, t in seconds.items()}
+
+    notes = (
+        f"  {name}: mse {losses[name]():.2g}, first call {extra[name]:+.2f} s"
+        + (", BLAS and OpenMP on one thread" if limits[name] else "")
+        for name in fits
+    )
+    return timings(0), timings(1), "\n".join(notes)
+
+
 def ratio_table(races: Mapping[str, Mapping[str, Timing]], ours: str = "shallows") -> str:
     """Return a Markdown table, a row for each race: our time, then each rival's over ours.
 
@@ -56,6 +96,18 @@ def duration(seconds: float) -> str:
     """Write a time to three figures, in a unit that suits it."""
     scale, unit = (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "µs")
     return f"{seconds * scale:.3g} {unit}"
+
+
+def _run(fit: Fit, epochs: int, threads: int | None) -> tuple[float, float, Callable[[], float]]:
+    """Return the steady seconds an epoch, the whole call's, and the fit's result."""
+    ends: list[float] = []
+    with threadpool_limits(threads):
+        time.sleep(0.1)  # The last rival's threads may still be spinning.
+        start = time.perf_counter()
+        result = fit(epochs, lambda *_: ends.append(time.perf_counter()))
+        whole = time.perf_counter() - start
+    assert len(ends) == epochs
+    return (ends[-1] - ends[0]) / (epochs - 1), whole / epochs, result
 
 
 def _seconds(call: Callable[[], object], repeats: int) -> float:

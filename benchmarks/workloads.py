@@ -35,6 +35,21 @@ def friedman(rows, seed=0):
     return x, (y - y.mean()) / y.std()
 
 
+def ticking(kind, tick):
+    """Return a kind of trainer that calls `tick` after each epoch.
+
+    A callback would do, but it has the weights copied into the network, which no peer pays for.
+    """
+
+    class Ticking(kind):
+        def step(self, objective, state):
+            state = super().step(objective, state)
+            tick()
+            return state
+
+    return Ticking
+
+
 def torch_twin(net: sh.Network):
     """Return a PyTorch model with the weights of a tanh network."""
     import torch
