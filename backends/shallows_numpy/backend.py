@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache, lru_cache
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from shallows.backend import Array, Backend, Formula, Namespace, Step
-from shallows_numpy import blas, fusion, products, replay, symmetric, threads
+from shallows_numpy import blas, dots, fusion, gather, products, replay, symmetric, threads
 from shallows_numpy.compiler import Compiler
+
+T = TypeVar("T")
 
 
 class NumpyBackend(Backend):
@@ -49,15 +51,10 @@ class NumpyBackend(Backend):
     def take_rows(self, array: Array, rows: NDArray[np.intp]) -> Array:
         if not array.flags.c_contiguous:  # take is the quicker, but would first copy all of it.
             return array[rows]
-        taken = np.empty((len(rows), *array.shape[1:]), array.dtype)
-        team = threads.worth(taken.nbytes / 8)
-
-        def take(seat: int) -> None:
-            part = slice(seat * len(rows) // team, (seat + 1) * len(rows) // team)
-            array.take(rows[part], axis=0, out=taken[part], mode="clip")  # "raise" buffers.
-
-        threads.share(take, team, team)
-        return taken
+        compiler = self._compiler
+        if compiler and len(rows) >= gather.LEAST_ROWS and array.size and not array.dtype.hasobject:
+            return gather.take_rows(array, rows, compiler)
+        return array.take(rows, axis=0)
 
     def fuse(self, formula: Formula) -> Callable[..., Any]:
         try:
@@ -69,13 +66,21 @@ class NumpyBackend(Backend):
         return self._matmul(a, b)
 
     def gram(self, a: Array) -> Array:
-        return symmetric.gram(a) if blas.serves(a) else super().gram(a)
+        if not blas.serves(a):
+            return super().gram(a)
+        compiler = self._compiler
+        return (
+            dots.gram(a, compiler) if compiler and dots.serves(a, compiler) else symmetric.gram(a)
+        )
 
     def solve_spd(self, a: Array, b: Array) -> tuple[Array, Array]:
         return symmetric.solve_spd(a, b) if blas.serves(a, b) else super().solve_spd(a, b)
 
     def inverse_root(self, a: Array) -> tuple[Array, Array]:
         return symmetric.inverse_root(a) if blas.serves(a) else super().inverse_root(a)
+
+    def map_blocks(self, function: Callable[[Any], T], blocks: Iterable[Any]) -> Iterator[T]:
+        return threads.one_each(function, blocks)
 
     def replay(self, step: Step) -> Step:
         eager = super().replay(step)

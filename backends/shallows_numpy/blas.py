@@ -9,7 +9,8 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Callable
-from functools import cache
+from functools import cache, lru_cache
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -45,15 +46,16 @@ def function(address: int, arguments: int) -> Callable[..., None]:
     return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * arguments)(address)
 
 
+@cache
 def routine(name: str, dtype: np.dtype[Any]) -> Callable[..., None]:
     """Return a routine as a function of arrays, numbers and letters."""
     start = address(name, dtype)
     real = ctypes.c_float if dtype == np.float32 else ctypes.c_double
     converters: dict[type, Callable[[Any], Any]] = {
         str: str.encode,
-        int: lambda number: ctypes.byref(ctypes.c_int(number)),
+        int: lru_cache(lambda number: ctypes.byref(ctypes.c_int(number))),
         float: lambda number: ctypes.byref(real(number)),
-        np.ndarray: lambda array: array.ctypes.data,
+        np.ndarray: attrgetter("ctypes.data"),
     }
     return lambda *given: function(start, len(given))(*[converters[type(x)](x) for x in given])
 

@@ -21,7 +21,8 @@ from shallows_numpy.compiler import Code, Compiler
 from shallows_numpy.ir import Function, Value
 
 LARGEST_TEAM = 256
-_LINGER_NANOSECONDS = 400_000
+_LINGER_NANOSECONDS = 2_000_000
+_CROWDED_NANOSECONDS = 800_000
 _REST_NANOSECONDS = 30_000_000
 _GIVE_WAY, _CLOCK = (
     ("SwitchToThread", "_timespec64_get") if os.name == "nt" else ("sched_yield", "timespec_get")
@@ -88,11 +89,15 @@ def _helper(compiler: Compiler) -> Callable[[int], None]:
             with code.when(busy):
                 last_busy.store(now())
             with code.when(busy ^ 1):
+                before = now()
                 code.call(_GIVE_WAY)
-                idle = now() - last_busy.load()
-                with code.when(idle > 2 * _LINGER_NANOSECONDS):  # Another thread had this core.
-                    board.at(_CROWDED_AT).publish(now())
-                leave_if((idle < 0) | (idle > _LINGER_NANOSECONDS))
+                after = now()
+                crowded = after - before > _CROWDED_NANOSECONDS  # Another thread had this core.
+                with code.when(crowded):
+                    board.at(_CROWDED_AT).publish(after)
+                idle = after - last_busy.load()
+                wanted = code.address(ctypes.addressof(threads.queued)).observe() > 0
+                leave_if(crowded | wanted | (idle < 0) | (idle > _LINGER_NANOSECONDS))
         taken.publish(0)
     return Code(compiler, code).function(ctypes.c_int64)
 

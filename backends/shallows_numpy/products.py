@@ -26,7 +26,7 @@ _ARGUMENTS = 13
 _MOST_PLANS = 512
 _MOST_MATRICES = 1024
 # Up to this many multiplications, OpenBLAS keeps to one thread unasked.
-_SMALL = {"gemm": 1 << 18, "gemv": 1 << 13}
+_SMALL = {"gemm": 1 << 18, "gemv": 1 << 16}
 _form = attrgetter("shape", "strides", "dtype", "flags.aligned")
 _numpy_matmul: Plan = np.errstate(all="ignore")(lambda pair: np.matmul(*pair))
 

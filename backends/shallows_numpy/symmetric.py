@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable
+import weakref
 from contextlib import nullcontext
 
 import numpy as np
@@ -16,6 +16,8 @@ _STRIP = 64
 _ABOVE_DIAGONAL = ~np.tri(_STRIP, dtype=bool)
 # A factorisation cannot be split into tasks. From this order on, it repays BLAS's own threads.
 _THREADED_ORDER = 2000
+_LARGEST_REMEMBERED = 32 << 20
+_remembered: dict[int, tuple[Array, tuple[Array, Array]]] = {}
 
 
 def gram(a: Array) -> Array:
@@ -55,55 +57,64 @@ def gram(a: Array) -> Array:
 
 def solve_spd(a: Array, b: Array) -> tuple[Array, Array]:
     """Solve each system, as `Backend.solve_spd` describes."""
+    factors, solved = _remembered_factors(a)
     n, sides = a.shape[-1], b.shape[-1]
-    potrs = blas.routine("potrs", a.dtype)
-    x = np.array(np.broadcast_to(b, (len(a), n, sides)).mT, a.dtype, order="C")
-
-    def solve(member: int, factor: Array, status: Array) -> None:
-        potrs("L", n, sides, factor, n, x[member], n, status)
-
-    solved = _factorise(a, solve)
-    x[~solved] = 0
-    return np.ascontiguousarray(x.mT), solved
+    trsv, potrs = blas.routine("trsv", a.dtype), blas.routine("potrs", a.dtype)
+    x = np.zeros((len(a), sides, n), a.dtype)
+    np.copyto(x, b.mT, where=solved[:, None, None])
+    for factor, each in itertools.compress(zip(factors, x, strict=True), solved):
+        if sides == 1:  # potrs would copy the factor, twice.
+            for way in "NT":
+                trsv("L", way, "N", n, factor, n, each, 1)
+        else:
+            with threads.serial_blas:
+                potrs("L", n, sides, factor, n, each, n, np.zeros(1, np.intc))
+    return np.ascontiguousarray(x.mT), solved.copy()
 
 
 def inverse_root(a: Array) -> tuple[Array, Array]:
     """Invert each Cholesky factor, as `Backend.inverse_root` describes."""
-    n = a.shape[-1]
-    trtri = blas.routine("trtri", a.dtype)
-    root = np.zeros(a.shape, a.dtype)
-    lower = np.tri(n, dtype=bool)
-
-    def invert(member: int, factor: Array, status: Array) -> None:
-        trtri("L", "N", n, factor, n, status)
-        np.copyto(root[member], factor.T, where=lower)
-
-    solved = _factorise(a, invert) & np.isfinite(root).all(axis=(1, 2))
+    factors, solved = _factorise(a, invert=True)
+    root = np.tril(factors.mT)
+    solved &= np.isfinite(root).all(axis=(1, 2))
     root[~solved] = 0
     return root, solved
 
 
-def _factorise(a: Array, use: Callable[[int, Array, Array], None]) -> Array:
-    """Hand each lower factor, in Fortran's order, to `use`. Return which matrices had one."""
+def _remembered_factors(a: Array) -> tuple[Array, Array]:
+    """Factorise an array only once, for as long as it lives and is unchanged."""
+    if a.nbytes > _LARGEST_REMEMBERED:
+        return _factorise(a)
+    if id(a) not in _remembered:
+        weakref.finalize(a, _remembered.pop, id(a), None)
+    elif np.array_equal(a, _remembered[id(a)][0]):
+        return _remembered[id(a)][1]
+    _remembered[id(a)] = a.copy(), _factorise(a)
+    return _remembered[id(a)][1]
+
+
+def _factorise(a: Array, *, invert: bool = False) -> tuple[Array, Array]:
+    """Return the lower factors or their inverses, in Fortran's order, and which exist."""
     members, n, columns = a.shape
     if n != columns:
         raise ValueError(f"Expected a stack of square matrices, but the shape is {a.shape}.")
-    potrf = blas.routine("potrf", a.dtype)
-    solved = np.zeros(members, bool)
+    potrf, trtri = blas.routine("potrf", a.dtype), blas.routine("trtri", a.dtype)
+    factors, solved = np.empty(a.shape, a.dtype), np.zeros(members, bool)
 
     def run(member: int) -> None:
-        if np.isfinite(a[member]).all():
-            factor, status = a[member].copy(), np.zeros(1, np.intc)
+        factor, status = factors[member], np.zeros(1, np.intc)
+        factor[...] = a[member]
+        if np.isfinite(factor).all():
             potrf("L", n, factor, n, status)
-            if status[0] == 0:
-                use(member, factor, status)
-                solved[member] = True
+            solved[member] = status[0] == 0
+        if invert and solved[member]:
+            trtri("L", "N", n, factor, n, status)
 
     threaded = n >= _THREADED_ORDER and members < threads.allowed()
     team = 1 if threaded else threads.worth(blas.work(members * n**3 / 3, a.dtype))
     with nullcontext() if threaded else threads.serial_blas:
         threads.share(run, members, team)
-    return solved
+    return factors, solved
 
 
 def _mirror(square: Array) -> None:

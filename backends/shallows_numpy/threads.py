@@ -6,24 +6,36 @@ BLAS runs on one thread, and products are split like any other work, among threa
 
 from __future__ import annotations
 
+import ctypes
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import ContextVar, copy_context
 from functools import cache
+from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 # Work is estimated in nanoseconds on a fast core.
 TASK_WORK = 3_000
 """The least work that is worth making a task of."""
 _WAKING_WORK = 100_000
+_MOST_AT_ONCE = 8
+"""Each item in hand needs its own working memory, and its turns at the interpreter."""
+_is_alone = ContextVar("is_alone", default=False)
+T = TypeVar("T")
+
+queued = ctypes.c_int64()
+"""Nonzero while `share` may be waiting for a helper, so that one that is only lingering leaves."""
 
 _VARIABLES = ("OMP_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 
 
 def allowed() -> int:
     """Return the number of threads that BLAS has been given, by variables or threadpoolctl."""
+    if _is_alone.get():
+        return 1
     # Apple's Accelerate cannot be asked.
     variables = (os.environ.get(name, "") for name in _VARIABLES)
     limits = serial_blas.settings() or [int(value) for value in variables if value.isdecimal()]
@@ -37,6 +49,10 @@ def worth(work: float) -> int:
 
 def share(task: Callable[[int], object], count: int, threads: int) -> None:
     """Call ``task(0)`` to ``task(count - 1)``, each on whichever thread is free, this one too."""
+    if min(threads, count) < 2:
+        for index in range(count):
+            task(index)
+        return
     waiting = list(reversed(range(count)))
 
     def work() -> None:
@@ -49,13 +65,42 @@ def share(task: Callable[[int], object], count: int, threads: int) -> None:
 
     helpers: list[Future[None]] = []
     try:
+        queued.value = 1
         helpers += [start(work) for _ in range(min(threads, count) - 1)]
         work()
     finally:
+        queued.value = 0
         waiting.clear()
         for helper in helpers:
             if not helper.cancel():
                 helper.result()
+
+
+def one_each(function: Callable[[Any], T], items: Iterable[Any]) -> Iterator[T]:
+    """Map `function` over the items in order, giving each of a few at a time a thread to itself.
+
+    That beats sharing each of their operations, because an item's arrays stay in one core's cache.
+    """
+    items = iter(items)
+    group = list(islice(items, 2))
+    team = min(allowed(), _MOST_AT_ONCE) if len(group) > 1 else 1
+    items = chain(group, items)
+    while group := list(islice(items, team)):
+        yield from (
+            _at_once(function, group) if len(group) > (team + 1) // 2 else map(function, group)
+        )
+
+
+def _at_once(function: Callable[[Any], T], items: list[Any]) -> list[T]:
+    results, context = list(items), copy_context()  # It holds NumPy's rules for warnings.
+    context.run(_is_alone.set, True)
+
+    def run(index: int) -> None:
+        results[index] = context.copy().run(function, items[index])
+
+    with serial_blas:
+        share(run, len(items), len(items))
+    return results
 
 
 def start(function: Callable[..., None], *arguments: object) -> Future[None]:

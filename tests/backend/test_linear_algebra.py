@@ -51,6 +51,13 @@ def test_gram_fills_both_triangles(backend, host, dtype, members, n, k, layout):
     np.testing.assert_array_equal(host(gram), np.einsum("mik,mjk->mij", a, a), strict=True)
 
 
+@pytest.mark.parametrize("dtype", DTYPES)
+@given(members=st.integers(1, 2), n=st.integers(1, 110), k=st.integers(256, 290))
+def test_gram_of_long_rows_reaches_every_edge(backend, host, dtype, members, n, k):
+    a = whole_numbers((members, n, k), dtype)
+    np.testing.assert_array_equal(host(backend.gram(backend.asarray(a))), a @ a.mT, strict=True)
+
+
 def test_a_product_over_nothing_is_zero(backend, host):
     a = backend.asarray(np.ones((1, 2, 0)))
     for product in backend.matmul(a, a.mT), backend.gram(a):
@@ -73,6 +80,15 @@ def test_solve_spd_recovers_a_known_solution(backend, host, rng, dtype, n, sides
     np.testing.assert_allclose(found, x, atol=1000 * np.finfo(dtype).eps, strict=True)
     np.testing.assert_array_equal(host(given_a), a)
     np.testing.assert_array_equal(host(given_b), a @ x)
+
+
+def test_solving_again_heeds_a_change_to_the_matrix(backend, host, rng):
+    a = backend.asarray(positive_definite(rng, 2, 9, "float64"))
+    for sides, shift in (1, 0), (3, 0), (1, 2):
+        a[1, 4, 4] += shift
+        x = rng.normal(size=(2, 9, sides))
+        found, _ = backend.solve_spd(a, backend.asarray(host(a) @ x))
+        np.testing.assert_allclose(host(found), x, atol=1e-12)
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

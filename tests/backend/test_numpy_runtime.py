@@ -110,6 +110,29 @@ def test_tasks_run_at_once_and_their_errors_come_back():
         threads.share(task, count=2, threads=2)
 
 
+def test_blocks_get_a_thread_each_and_come_back_in_order(compiled, monkeypatch):
+    monkeypatch.setattr(threads, "_cores", lambda: 2)
+    monkeypatch.setattr(threads.serial_blas, "settings", lambda: [2])
+    meeting = threading.Barrier(2)
+
+    def divide(block):
+        if block < 2:
+            meeting.wait(timeout=10)
+        return np.float64(block) / 0, block, threads.allowed()
+
+    with compiled.running():  # Its silence must reach the other threads.
+        _, blocks, teams = zip(*compiled.map_blocks(divide, range(7)), strict=True)
+    assert blocks == tuple(range(7))
+    assert teams == (1, 1, 1, 1, 1, 1, 2)  # The odd one out shares its operations instead.
+
+
+@pytest.mark.parametrize("shape", [(50,), (3000, 1), (700, 33), (90, 2, 3)])
+@pytest.mark.parametrize("dtype", ["bool", "float32", "int64"])
+def test_many_rows_are_gathered(either, rng, shape, dtype):
+    array, rows = rng.integers(-2, 3, shape).astype(dtype), rng.integers(shape[0], size=5001)[::2]
+    np.testing.assert_array_equal(either.take_rows(array, rows), array[rows], strict=True)
+
+
 def test_threadpoolctl_limits_the_threads():
     if not threadpool_info():
         pytest.skip("threadpoolctl does not know this BLAS")

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
 from functools import partial
-from typing import Any, Self, TypeAlias
+from typing import Any, Self, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,7 @@ Array: TypeAlias = Any
 Namespace: TypeAlias = Any
 Formula: TypeAlias = Callable[..., Any]
 Step: TypeAlias = Callable[[tuple[Array, ...], tuple[Array, ...]], tuple[Array, ...]]
+T = TypeVar("T")
 
 
 class BackendError(RuntimeError):
@@ -151,6 +152,10 @@ class Backend:
         root = xp.stack(roots)
         solved = xp.all(xp.isfinite(root) & xp.isfinite(a), axis=(1, 2))
         return xp.where(solved[:, None, None], root, 0.0), solved
+
+    def map_blocks(self, function: Callable[[Any], T], blocks: Iterable[Any]) -> Iterator[T]:
+        """Yield `function` of each block of rows, in order. A few may be worked on at once."""
+        return map(function, blocks)
 
     def replay(self, step: Step) -> Step:
         """Return ``run(state, sequences)``, which takes one step for each item of the sequences.

@@ -65,7 +65,9 @@ class FirstOrder(Trainer[FirstOrderState]):
         update, arrays = type(self).update, (point.weights, *state.moments)
 
         def coefficients(steps: NDArray[np.intp]) -> Sequence[Numbers]:
-            return np.broadcast_arrays(*self.coefficients(rate, steps[:, None] + state.steps))
+            values = self.coefficients(rate, steps[:, None] + state.steps)
+            zeros = np.zeros((len(steps), len(rate)))
+            return [value + zeros for value in values]
 
         batch_size = self.batch_size or objective.rows
         if self._sweeps(objective):

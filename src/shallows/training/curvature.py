@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -19,11 +20,16 @@ class WeightSpace:
     matrix: Array
 
     def solve(self, damping: Numbers, b: Array) -> tuple[Array, Mask]:
-        x, solved = self.backend.solve_spd(self.damped(damping), b[:, :, None])
+        key = damping.tobytes()
+        if key not in self._latest:
+            self._latest.clear()
+            self._latest[key] = self.damped(damping)
+        x, solved = self.backend.solve_spd(self._latest[key], b[:, :, None])
         return x[:, :, 0], self.backend.to_numpy(solved).copy()
 
     def determined(self, damping: Numbers) -> Numbers:
         backend = self.backend
+        self._latest.clear()  # It is as large as the matrix.
         root, solved = backend.inverse_root(self.damped(damping))
         flat = backend.xp.reshape(root, (root.shape[0], -1))
         trace = self.matrix.shape[1] - damping * dot(backend, flat, flat)
@@ -35,6 +41,11 @@ class WeightSpace:
         index = xp.arange(self.matrix.shape[1], dtype=dtype, device=backend.device)
         amount = xp.astype(backend.asarray(damping[:, None, None]), dtype)
         return backend.fuse(_add_diagonal)(self.matrix, amount, index[:, None], index)
+
+    @cached_property
+    def _latest(self) -> dict[bytes, Array]:
+        """The matrices under the last damping. A curved step solves with them twice."""
+        return {}
 
 
 @dataclass(frozen=True)

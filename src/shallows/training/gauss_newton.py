@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 
 from shallows.backend import Array, Backend, Namespace
 from shallows.network import Architecture
-from shallows.network.passes import layer_jacobian, product
+from shallows.network.passes import layer_jacobian
 from shallows.training.cluster import ScaledPartitions
 from shallows.training.measures import Measures
 from shallows.training.scaled import Batch, ScaledRows
@@ -69,7 +69,8 @@ def _pairs(architecture: Architecture) -> tuple[_Pair, ...]:
         writing = _WRITE_COST * (a + delta * (1 + outputs / 4)) * (2 - half)
         is_factored = 2 * a * delta * half**2 + writing < 2 * a * delta * half * outputs
         pairs.append(_Pair(first, second, inputs, units, is_factored))
-    return tuple(pairs)
+    # Those that share rows of J come together, while the rows are still in the cache.
+    return tuple(sorted(pairs, key=lambda pair: pair.is_factored))
 
 
 @cache
@@ -102,28 +103,48 @@ def _blocks(
     inputs = forward.inputs_with_ones()
     rows_of_j = cache(lambda layer: layer_jacobian(backend, inputs[layer], deltas[layer]))
 
-    def flat(pairs: Array, *, symmetric: bool) -> Array:
-        members, height, width = pairs.shape[:3]
-        pairs = xp.reshape(pairs, (members, height * width, -1))
-        return xp.take(pairs, backend.asarray(_triangle(width)[0]), axis=1) if symmetric else pairs
-
     def block(pair: _Pair) -> Array:
         first, second = pair.first, pair.second
         if not pair.is_factored and first == second:
             return backend.gram(rows_of_j(first))
         if not pair.is_factored:
             return backend.matmul(rows_of_j(first), rows_of_j(second).mT)
-        a = backend.fuse(product)(inputs[first][:, :, None, :], inputs[second][:, None, :, :])
-        across = deltas[first][:, :, None, ...], deltas[second][:, None, ...]
-        delta = backend.fuse(_over_outputs)(*across)
-        a, delta = (flat(each, symmetric=first == second) for each in (a, delta))
+        a, delta = (
+            _triangle(backend, each[first])
+            if first == second
+            else backend.fuse(_over_outputs)(
+                each[first][:, :, None, ...], each[second][:, None, ...]
+            )
+            for each in ([a[:, :, None, :] for a in inputs], deltas)
+        )
+        a, delta = (xp.reshape(each, (each.shape[0], -1, each.shape[-1])) for each in (a, delta))
         return backend.matmul(a, delta.mT)
 
     return tuple(map(block, _pairs(measures.architecture)))
 
 
-def _over_outputs(xp: Namespace, delta: Array, other: Array) -> Array:
-    return xp.sum(delta * other, axis=-2, keepdims=True)
+def _over_outputs(xp: Namespace, a: Array, b: Array) -> Array:
+    return xp.sum(a * b, axis=-2, keepdims=True)
+
+
+def _triangle(backend: Backend, a: Array) -> Array:
+    """Return `_over_outputs` for each pair along axis 1, in a rectangle of half the square.
+
+    The lower triangle's later columns are turned round to fill the space above its earlier ones.
+    """
+    xp, order = backend.xp, a.shape[1]
+    width, turned = order // 2 + 1, a[:, ::-1, ...]
+    later = xp.concat([a[:, :1, ...], turned[:, : width - 1, ...]], axis=1)
+    index = xp.arange(order, dtype=a.dtype, device=backend.device)[None, :, None, None]
+    down = (each[:, :, None, ...] for each in (index, a, turned))
+    across = (each[:, None, :width, ...] for each in (index, a, later))
+    return backend.fuse(_folded)(*down, *across)
+
+
+def _folded(
+    xp: Namespace, i: Array, a: Array, turned: Array, j: Array, b: Array, later: Array
+) -> Array:
+    return _over_outputs(xp, xp.where(i >= j, a, turned), xp.where(i >= j, b, later))
 
 
 def _assemble(backend: Backend, pairs: tuple[_Pair, ...], blocks: tuple[Array, ...]) -> Array:
@@ -132,7 +153,7 @@ def _assemble(backend: Backend, pairs: tuple[_Pair, ...], blocks: tuple[Array, .
     for pair, block in zip(pairs, blocks, strict=True):
         block = _unfactored(backend, pair, block) if pair.is_factored else block
         grid[pair.second, pair.first], grid[pair.first, pair.second] = block.mT, block
-    layers = range(pairs[-1].second + 1)
+    layers = range(max(pair.second for pair in pairs) + 1)
     bands = [xp.concat([grid[row, column] for column in layers], axis=2) for row in layers]
     return xp.concat(bands, axis=1)
 
@@ -141,16 +162,16 @@ def _unfactored(backend: Backend, pair: _Pair, block: Array) -> Array:
     """Rearrange a factored block as one layer's weights by the other's."""
     xp = backend.xp
     if pair.first == pair.second:
-        block = xp.take(block, backend.asarray(_triangle(pair.units[0])[1]), axis=2)
-        block = xp.take(block, backend.asarray(_triangle(pair.inputs[0])[1]), axis=1)
+        block = xp.take(block, backend.asarray(_unfolding(pair.units[0])), axis=2)
+        block = xp.take(block, backend.asarray(_unfolding(pair.inputs[0])), axis=1)
     block = xp.permute_dims(xp.reshape(block, (-1, *pair.inputs, *pair.units)), (0, 1, 3, 2, 4))
     return xp.reshape(block, (block.shape[0], pair.inputs[0] * pair.units[0], -1))
 
 
 @cache
-def _triangle(order: int) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-    """Return the flat indices that pack a symmetric matrix, and those that unpack it."""
-    rows, columns = np.triu_indices(order)
-    unpack = np.empty((order, order), dtype=np.intp)
-    unpack[rows, columns] = unpack[columns, rows] = np.arange(len(rows))
-    return rows * order + columns, unpack.ravel()
+def _unfolding(order: int) -> NDArray[np.intp]:
+    """Return the place in a flattened `_triangle` of each entry of the symmetric matrix."""
+    column, row = np.sort(np.indices((order, order)).reshape(2, -1), axis=0)
+    width = order // 2 + 1
+    turned = (order - 1 - row) * width + order - column
+    return np.asarray(np.where(column < width, row * width + column, turned))

@@ -12,7 +12,7 @@ from shallows.training.losses import Loss
 from shallows.training.scaled import Batch
 from shallows.transfer import TransferFunction
 
-_PROBE = 0.1
+PROBE = 0.1
 """How far along a step its second derivative is sampled."""
 
 
@@ -38,15 +38,15 @@ class Measures:
         return losses, *forward.gradient(delta, delta_sum)
 
     def bend(self, backend: Backend, batch: Batch, *arrays: Array) -> tuple[Array, ...]:
-        """Return ``Jᵀ r″`` by each array, given the weights and then a direction."""
-        weights, direction = arrays[: len(arrays) // 2], arrays[len(arrays) // 2 :]
+        """Return ``Jᵀ r″`` by each array, given the weights and then the probes.
 
-        def probe(distance: float) -> Array:
-            moved = [w + distance * d for w, d in zip(weights, direction, strict=True)]
-            return Pass(backend, self.architecture, moved, batch.x).products[-1]
-
+        The probes are twice as many members: a `PROBE` of the step behind, and then as far ahead.
+        """
+        weights, probes = arrays[: len(arrays) // 2], arrays[len(arrays) // 2 :]
+        members = weights[0].shape[0]
+        probed = Pass(backend, self.architecture, probes, batch.x).products[-1]
         forward = Pass(backend, self.architecture, weights, batch.x)
-        products = probe(-_PROBE), forward.products[-1], probe(_PROBE)
+        products = probed[:members, ...], forward.products[-1], probed[members:, ...]
         delta, delta_sum = with_row_sums(
             backend, _bend, *products, weights[-1], *batch[1:], f=self.loss.f, loss=self.loss
         )
@@ -102,4 +102,4 @@ def _bend(
     n = z + bias
     bent = n + ((ahead - z) + (behind - z))
     change = loss.gradient(xp, bent, y, UNITS) - loss.gradient(xp, n, y, UNITS)
-    return (share * change / _PROBE**2,)
+    return (share * change / PROBE**2,)

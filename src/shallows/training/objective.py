@@ -17,7 +17,7 @@ from shallows.training.cluster import ScaledPartitions
 from shallows.training.curvature import ResidualSpace, WeightSpace
 from shallows.training.gauss_newton import gauss_newton, jacobian
 from shallows.training.losses import CappedHuber, Huber
-from shallows.training.measures import Measures
+from shallows.training.measures import PROBE, Measures
 from shallows.training.scaled import Batch, ScaledRows
 from shallows.training.sweep import Sweep
 
@@ -81,7 +81,9 @@ class Objective:
         return np.asarray(capped.losses(point.weights).sum(axis=1))
 
     def bend(self, weights: Array, direction: Array) -> Array:
-        arrays = *self._split(weights), *self._split(direction)
+        step = PROBE * direction
+        probes = self.backend.xp.concat([weights - step, weights + step])
+        arrays = *self._split(weights), *self._split(probes)
         bend = self.data.total(self.measures.bend, self._size(weights), *arrays)
         return join(self.backend.xp, bend)
 

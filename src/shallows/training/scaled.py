@@ -14,8 +14,10 @@ from shallows.network.scaling import scale
 from shallows.training.order import in_order, in_whole_batches, shuffled
 from shallows.training.rows import Block, Rows, Surveyed
 
-_BATCHES_A_BLOCK = 32
+_BATCHES_A_BLOCK = 64
 """Enough steps to be worth a replay's setting up, even where the rows are wide."""
+_LEAST_AT_ONCE, _LARGEST_AT_ONCE = 600, 10_000_000
+"""The weights for which blocks are worth working on at once, and the most numbers in a result."""
 
 
 class Batch(NamedTuple):
@@ -72,6 +74,7 @@ class ScaledRows:
         self._share = 1 / (weight * terms)
         inputs, outputs = model.input_scaling, model.output_scaling
         self._input = [self.backend.asarray(each) for each in (inputs.offset, inputs.gain)]
+        self._is_unscaled = inputs.is_identity
         self._output = [
             self.backend.asarray(each[:, None]) for each in (outputs.offset, outputs.gain)
         ]
@@ -79,7 +82,12 @@ class ScaledRows:
 
     def total(self, measure: Measure, size: int, *arrays: Array) -> tuple[Array, ...]:
         """Add up `measure` over batches of at most `size` rows."""
-        return add_up(measure(self.backend, batch, *arrays) for batch in self.batches(size))
+        backend = self.backend
+        numbers = sum(array.size for array in arrays)
+        # A result may be as large as a matrix of the weights, and each block in hand has its own.
+        suits = numbers >= _LEAST_AT_ONCE and numbers**2 <= _LARGEST_AT_ONCE * arrays[0].shape[0]
+        each = backend.map_blocks if suits else map
+        return add_up(each(lambda batch: measure(backend, batch, *arrays), self.batches(size)))
 
     def batches(self, size: int) -> Iterator[Batch]:
         """Yield every row in order, in batches of at most `size` that are about equal."""
@@ -108,7 +116,11 @@ class ScaledRows:
 
     def _scale(self, block: Block, share: float) -> Batch:
         backend, xp = self.backend, self.backend.xp
-        x = backend.fuse(scale)(block.x, *self._input, dtype=self._dtype).mT
+        x = block.x
+        is_gathered = x.ndim == 3  # So it is a copy already, laid out as the passes want it.
+        if not (is_gathered and self._is_unscaled and x.dtype == getattr(xp, self._dtype)):
+            x = backend.fuse(scale)(x, *self._input, dtype=self._dtype)
+        x = x.mT
         y = backend.fuse(scale)(block.y.mT, *self._output, dtype=self._dtype)
         if block.weight is None:
             shape = (*x.shape[:-2], 1, 1)

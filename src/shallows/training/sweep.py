@@ -27,6 +27,7 @@ class Sweep:
         self._backend = backend
         self._architecture = measures.architecture
         self._run = backend.replay(partial(_step, backend, measures, update, weight_decay))
+        self._latest: tuple[list[Array], list[Array]] = [], []
 
     def __call__(
         self,
@@ -36,19 +37,22 @@ class Sweep:
     ) -> tuple[Array, list[Array]]:
         """Return the batches' losses, each times its rows and summed, and the last `arrays`."""
         backend, xp = self._backend, self._backend.xp
-        parts = [part for array in arrays for part in self._architecture.split(xp, array)]
+        joined, parts = self._latest
+        if list(map(id, arrays)) != list(map(id, joined)):
+            parts = [part for array in arrays for part in self._architecture.split(xp, array)]
         total = zeros = xp.zeros_like(parts[-1])
         steps = 0
         for stack in stacks:
             count, _, rows = stack.x.shape
-            values = np.stack(coefficients(np.arange(steps, steps + count)), axis=1)
-            values = xp.astype(backend.asarray(values[..., None, None]), stack.x.dtype)
+            values = np.array(coefficients(np.arange(steps, steps + count))).swapaxes(0, 1)
+            values = backend.asarray(values[..., None, None].copy())
+            values = xp.astype(values, stack.x.dtype)
             losses, *parts = self._run((zeros, *parts), (*stack, values))
             total, steps = total + rows * losses, steps + count
         each = len(parts) // len(arrays)
-        return total, [
-            join(xp, parts[start : start + each]) for start in range(0, len(parts), each)
-        ]
+        joined = [join(xp, parts[start : start + each]) for start in range(0, len(parts), each)]
+        self._latest = joined, parts
+        return total, joined
 
 
 def _step(
