@@ -28,7 +28,7 @@ _GIVE_WAY, _CLOCK = (
     ("SwitchToThread", "_timespec64_get") if os.name == "nt" else ("sched_yield", "timespec_get")
 )
 # The words of the board. The offer packs the first task left, the end of them, and the team's size.
-_OWNED, _OFFER, _FINISHED, _HEADER, _ARRAYS, _CROWDED_AT, _SEATS = range(7)
+_OWNED, _OFFER, _FINISHED, _HEADER, _ARRAYS, _CONTESTED, _CROWDED_AT, _SEATS = range(8)
 _FIELD = 24
 
 _board = np.zeros(_SEATS + LARGEST_TEAM, np.int64)
@@ -56,6 +56,8 @@ def run_together(header: Value, arrays: Value, team: Value) -> None:
     board, count = code.address(_board.ctypes.data), header.at(3).load()
     owned = code.either(team > 1, lambda: board.at(_OWNED).swap(0, 1), lambda: team > 1)
     with code.when(owned ^ 1):
+        with code.when(team > 1):  # Another of the program's threads needs a core.
+            board.at(_CONTESTED).publish(1)
         run_alone(header, arrays)
     with code.when(owned):
         board.at(_HEADER).store(header)
@@ -85,6 +87,11 @@ def _helper(compiler: Compiler) -> Callable[[int], None]:
     taken = board.at(_SEATS).at(seat)  # Two callers of `gather` may each send a helper to it.
     with code.when(taken.swap(0, 1)):
         with code.repeat() as leave_if:
+            contested = board.at(_CONTESTED).observe() > 0
+            with code.when(contested):
+                board.at(_CONTESTED).publish(0)
+                board.at(_CROWDED_AT).publish(now())
+            leave_if(contested)
             busy = _try_a_task(board, seat)
             with code.when(busy):
                 last_busy.store(now())

@@ -91,7 +91,7 @@ def _dots(outer: list[Value], inner: list[Value], length: Value, kind: str) -> l
     whole = (length - 1) & -lanes
     with code.loop(whole, lanes, sums) as index:
         add(lambda row: row.at(index, kind).load(kind, lanes))
-    rest = Lanes(length - whole, lanes, _VECTOR_BITS)
+    rest = Lanes(length - whole, lanes)
     add(lambda row: rest.load(row.at(whole, kind), kind))
     while lanes := lanes // 2:
         sums = [x.shuffle(range(lanes)) + x.shuffle(range(lanes, 2 * lanes)) for x in sums]

@@ -117,7 +117,7 @@ class _Printer:
         with self.code.loop(extent, self.lanes if loop == self.last else 1, carried) as index:
             self.views, self.values = [view.moved(loop, index) for view in views], dict(values)
             if loop == self.last:
-                self.used = Lanes(extent - index, self.lanes, self.compiler.vector_bits)
+                self.used = Lanes(extent - index, self.lanes)
             yield index
         self.views, self.values = views, values
 

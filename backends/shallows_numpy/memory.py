@@ -11,19 +11,16 @@ _ROWS_AHEAD = 8
 class Lanes:
     """The lanes of a vector that are in use, when so many elements are `left` to do."""
 
-    def __init__(self, left: Value, count: int, vector_bits: int) -> None:
+    def __init__(self, left: Value, count: int) -> None:
         self.code, self.count = left.code, count
         used = left.apply("smin", count).cast("trunc", "i32")
         self.mask = self.code.vector(range(count), "i32") < used.splat(count)
-        # Only AVX-512 masks at no cost. Elsewhere it pays to ask whether every lane is in use.
-        self._all = None if vector_bits == 512 else left >= count
+        self._all = left >= count  # Asking costs less than masking every vector does.
         self._alignment = self.code.constant(1, "i32")
 
     def load(self, pointer: Value, kind: str) -> Value:
         # The processor does not look far enough ahead on its own when a loop's body is long.
         prefetch(pointer.at(_BYTES_AHEAD, "i8"))
-        if self._all is None:
-            return self._read("load", pointer, kind)
         whole, part = (
             lambda: pointer.load(kind, self.count),
             lambda: self._read("load", pointer, kind),
@@ -36,9 +33,6 @@ class Lanes:
 
     def store(self, pointer: Value, value: Value) -> None:
         name, masked = f"llvm.masked.store.{value.suffix}.p0", (self._alignment, self.mask)
-        if self._all is None:
-            self.code.call(name, value, pointer, *masked)
-            return
         with self.code.when(self._all):
             pointer.store(value)
         with self.code.when(self._all ^ 1):
@@ -62,7 +56,7 @@ def print_copy(kind: str, vector_bits: int, *, transposing: bool) -> Function:
     source, source_stride, target, target_stride, rows, columns = code.parameters
     width = vector_bits // BITS[kind]
     with code.loop(rows, width if transposing else 1) as row, code.loop(columns, width) as column:
-        across = Lanes(columns - column, width, vector_bits)
+        across = Lanes(columns - column, width)
 
         def start(matrix: Value, stride: Value, row: Value, column: Value) -> Value:
             return matrix.at(row * stride + column, kind)
@@ -76,7 +70,7 @@ def print_copy(kind: str, vector_bits: int, *, transposing: bool) -> Function:
             # Rows past the end stand in for the last one, whose true value is stored after them.
             sources = [(row + i).apply("smin", rows - 1) for i in range(width)]
             square = [across.load(start(source, source_stride, i, column), kind) for i in sources]
-            down = Lanes(rows - row, width, vector_bits)
+            down = Lanes(rows - row, width)
             for i, vector in reversed(list(enumerate(_transposed(square)))):
                 place = (column + i).apply("smin", columns - 1)
                 down.store(start(target, target_stride, place, row), vector)

@@ -27,6 +27,11 @@ def exp(x: Value) -> Value:
     form = _FORMATS[x.kind]
     x = _at_least(_at_most(x, _overflow(x)), (form.minexp - form.nmant - 2) * math.log(2))
     k, rest = _split_exponential(x)
+    if x.lanes * BITS[x.kind] == 512:  # AVX-512 scales by any power of two in one step.
+        name = f"llvm.x86.avx512.mask.scalef.p{'s' if x.kind == 'float' else 'd'}.512"
+        every_lane, rounding = x.code.constant(-1, f"i{x.lanes}"), x.code.constant(4, "i32")
+        power = k.cast("sitofp", x.kind)
+        return x.code.call(name, rest + 1, power, x, every_lane, rounding, like=x)
     # In two factors, since 2**k may be out of range when the result is not.
     half = k >> 1
     first = _power_of_two(half, x)

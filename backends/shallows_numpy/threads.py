@@ -99,7 +99,7 @@ def _at_once(function: Callable[[Any], T], items: list[Any]) -> list[T]:
         results[index] = context.copy().run(function, items[index])
 
     with serial_blas:
-        share(run, len(items), len(items))
+        share(run, len(items), 1 if serial_blas.inside > 1 else len(items))  # Others need cores.
     return results
 
 
@@ -132,13 +132,18 @@ def blas_libraries() -> tuple[list[Any], list[Any]]:
     return bundled or found, [each for each in found if bundled and each not in bundled]
 
 
+def _set_threads(library: Any, threads: int) -> None:
+    # Recent threadpoolctl ignores every thread but the first to ask, and any may be the last out.
+    getattr(library, "_real_set_num_threads", library.set_num_threads)(threads)
+
+
 class _SerialBlas:
     """Holds SciPy's BLAS to one thread while any thread is inside, and then puts it back."""
 
     def __init__(self) -> None:
         self._door, self._lock = threading.Lock(), threading.Lock()
         self._emptied = threading.Condition(self._lock)
-        self._inside = 0
+        self.inside = 0
         self._held: dict[Any, int] = {}
 
     def __enter__(self) -> None:
@@ -146,15 +151,15 @@ class _SerialBlas:
             for library in blas_libraries()[0]:
                 if (threads := library.get_num_threads() or 1) > 1:
                     self._held[library] = threads
-                    library.set_num_threads(1)
-            self._inside += 1
+                    _set_threads(library, 1)
+            self.inside += 1
 
     def __exit__(self, *error: object) -> None:
         with self._lock:
-            self._inside -= 1
-            if not self._inside:
+            self.inside -= 1
+            if not self.inside:
                 for library, threads in self._held.items():
-                    library.set_num_threads(threads)
+                    _set_threads(library, threads)
                 self._held.clear()
                 self._emptied.notify()
 
@@ -168,7 +173,7 @@ class _SerialBlas:
         """Let no thread in, and wait for those inside to leave."""
         self._door.acquire()
         self._lock.acquire()
-        self._emptied.wait_for(lambda: not self._inside)
+        self._emptied.wait_for(lambda: not self.inside)
 
     def reopen(self) -> None:
         self._lock.release()

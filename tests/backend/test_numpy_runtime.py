@@ -143,6 +143,18 @@ def test_threadpoolctl_limits_the_threads():
         assert threads.allowed() == 1
 
 
+def test_any_thread_can_hold_blas_to_one(compiled):
+    compiled.gram(np.ones((1, 2, 2)))
+
+    def held():
+        with threads.serial_blas:
+            return {library.get_num_threads() for library in threads.blas_libraries()[0]}
+
+    with threadpool_limits(2), ThreadPoolExecutor(1) as other:
+        assert other.submit(held).result() <= {1}
+        assert set(threads.serial_blas.settings()) <= {2}
+
+
 def test_many_python_threads_get_their_own_results_and_leave_blas_as_it_was(either, rng):
     a = whole_numbers(rng, 1, 200, 200)
 
