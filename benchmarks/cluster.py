@@ -1,7 +1,10 @@
 """Levenberg-Marquardt on a million rows: two Dask workers against one, with one thread each."""
 
+import warnings
 from contextlib import ExitStack
+from functools import partial
 
+import dask
 import dask.array as da
 from distributed import Client, LocalCluster, wait
 from timing import race, ratio_table
@@ -9,7 +12,9 @@ from workloads import label, smooth_data
 
 import shallows as sh
 
-SIZES, ROWS, EPOCHS = [8, 20, 1], 1_000_000, 5
+SIZES, ROWS, EPOCHS = [8, 20, 1], 1_000_000, 3
+# Dask's default has the C library hand back each block's memory, only to fault it in again.
+KEEP_MEMORY = {"MALLOC_TRIM_THRESHOLD_": 128 << 20, "MALLOC_MMAP_THRESHOLD_": 32 << 20}
 
 
 def fit_on(stack, workers, x, y):
@@ -18,8 +23,9 @@ def fit_on(stack, workers, x, y):
     )
     client = stack.enter_context(Client(stack.enter_context(cluster), set_as_default=False))
     table = da.concatenate([da.from_array(a, (ROWS // 8, -1)) for a in (x, y)], axis=1)
-    table = client.persist(table.rechunk({1: -1}))
-    wait(table)
+    with client.as_current(), warnings.catch_warnings(action="ignore"):  # Of sending much data.
+        table = client.persist(table.rechunk({1: -1}))
+        wait(table)
 
     def fit():
         with client.as_current():
@@ -32,9 +38,14 @@ def fit_on(stack, workers, x, y):
 
 if __name__ == "__main__":
     x, y = smooth_data(SIZES, ROWS)
+    dask.config.set({f"distributed.nanny.pre-spawn-environ.{k}": v for k, v in KEEP_MEMORY.items()})
     with ExitStack() as stack:
         fits = {"two workers": fit_on(stack, 2, x, y), "one worker": fit_on(stack, 1, x, y)}
-        timings = race(fits, rounds=3)
-        for name, fit in fits.items():
-            print(f"{name}: mse {fit().loss[-1]:.12g}")
+        losses = {}
+
+        def run(name):
+            losses[name] = fits[name]().loss[-1]
+
+        timings = race({name: partial(run, name) for name in fits}, rounds=2, least_seconds=0)
+    print(*(f"{name}: mse {loss:.12g}" for name, loss in losses.items()), sep="\n")
     print(ratio_table({f"{label(SIZES, ROWS)}, {EPOCHS} epochs": timings}, ours="two workers"))

@@ -10,7 +10,7 @@ from workloads import smooth_data
 import shallows as sh
 
 SIZES = [8, 16, 1]
-ROWS = (20_000, 200_000, 2_000_000)
+ROWS = (10_000, 100_000, 1_000_000)
 
 
 def tasks(x, y):
@@ -51,7 +51,7 @@ if __name__ == "__main__":
     results = {}
     for rows in ROWS:
         work = tasks(*smooth_data(SIZES, rows))
-        for name, timing in race(work, rounds=3).items():
+        for name, timing in race(work, rounds=2, least_seconds=0).items():
             results.setdefault(name, []).append((timing.best, working_bytes(work[name]) / 1e6))
     print(f"| | {' | '.join(f'{rows:,} rows' for rows in ROWS)} |\n{'| --- ' * 4}|")
     for name, figures in results.items():

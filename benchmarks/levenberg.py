@@ -93,7 +93,7 @@ def time_to_accuracy():
             random_state=seed,
         )
         with threadpool_limits(1):  # On more, NumPy's and SciPy's threads get in each other's way.
-            lbfgs = race({"peer": partial(peer.fit, x, y)}, rounds=1)["peer"].best
+            lbfgs = race({"peer": partial(peer.fit, x, y)}, 1, least_seconds=0)["peer"].best
         goal = np.mean((peer.predict(x) - y) ** 2)
 
         def fit(goal=goal, seed=seed):

@@ -2,6 +2,7 @@
 
 import multiprocessing
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from functools import cache
 
 from timing import race, ratio_table
 from workloads import ADAM, LEVENBERG, label, smooth_data
@@ -9,15 +10,18 @@ from workloads import ADAM, LEVENBERG, label, smooth_data
 import shallows as sh
 
 FITS = {
-    f"lm, {label(*LEVENBERG[1])}": (*LEVENBERG[1], "float64", "lm", 10),
-    f"adam, {label(*ADAM[1])}": (ADAM[1][0], 25_600, "float32", sh.trainers.Adam(1e-3, 256), 20),
+    f"lm, {label(*LEVENBERG[1])}": (*LEVENBERG[1], "float64", "lm", 4),
+    f"adam, {label(*ADAM[1])}": (ADAM[1][0], 25_600, "float32", sh.trainers.Adam(1e-3, 256), 10),
 }
 
 
+data = cache(lambda name: smooth_data(*FITS[name][:3]))
+
+
 def fit(name):
-    sizes, rows, dtype, trainer, epochs = FITS[name]
+    sizes, _, dtype, trainer, epochs = FITS[name]
     net = sh.Network(sizes, dtype=dtype, seed=0)
-    x, y = smooth_data(sizes, rows, dtype)
+    x, y = data(name)
     sh.train(net, x, y, trainer=trainer, epochs=epochs, validation=None, progress=False)
 
 
@@ -31,7 +35,8 @@ if __name__ == "__main__":
                     "in two processes": lambda name=name: list(processes.map(fit, [name] * 2)),
                     "in two threads": lambda name=name: list(threads.map(fit, [name] * 2)),
                 },
-                rounds=5,
+                rounds=3,
+                least_seconds=0,
             )
             for name in FITS
         }

@@ -30,7 +30,10 @@ def race(
     A quick rival is called again and again, until its turn has lasted about `least_seconds`.
     """
     first = {name: _seconds(call, 1) for name, call in rivals.items()}
-    repeats = {name: math.ceil(least_seconds / _seconds(call, 1)) for name, call in rivals.items()}
+    repeats = {
+        name: math.ceil(least_seconds / _seconds(call, 1)) if least_seconds else 1
+        for name, call in rivals.items()
+    }
     times: dict[str, list[float]] = {name: [] for name in rivals}
     for _ in range(rounds):
         for name, call in rivals.items():

@@ -56,7 +56,7 @@ def main():
         ("--functions", list(PEERS)),
     ]:
         parser.add_argument(option, nargs="+", choices=choices, default=choices)
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
     jax.config.update("jax_enable_x64", True)
 
