@@ -68,6 +68,10 @@ class Job:
         """Allocate the outputs, and fill them."""
         if record := recorder.get():
             outputs = record(self, inputs)
+        elif self._is_small and not self._returns_tuple:  # The commonest call, so the shortest.
+            output = np.empty(*self.outputs[0])
+            self._launch(self._address, (*inputs, output))
+            return output
         else:
             outputs = tuple(starmap(np.empty, self.outputs))
             if self._is_small:

@@ -126,7 +126,8 @@ class _Recording:
         for buffer, array in zip(self._states[0], state, strict=True):
             buffer[...] = array
         self._places[self._items, :2] = [(s.ctypes.data, s.strides[0]) for s in sequences]
-        steps, team = len(sequences[0]), min(self._widest, threads.allowed())
+        steps = len(sequences[0])
+        team = min(self._widest, threads.allowed()) if self._widest > 1 else 1
         if len(self._scratch) < team * self._scratch_each:
             self._scratch = aligned_bytes(team * self._scratch_each)
         addresses = [array.ctypes.data for array in (self._table, self._places, self._scratch)]
