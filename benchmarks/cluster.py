@@ -1,18 +1,19 @@
 """Levenberg-Marquardt on a million rows: two Dask workers against one, with one thread each."""
 
-import warnings
 from contextlib import ExitStack
 from functools import partial
+from itertools import cycle
 
 import dask
 import dask.array as da
-from distributed import Client, LocalCluster, wait
+import numpy as np
+from distributed import Client, LocalCluster
 from timing import race, ratio_table
 from workloads import label, smooth_data
 
 import shallows as sh
 
-SIZES, ROWS, EPOCHS = [8, 20, 1], 1_000_000, 3
+SIZES, ROWS, PARTITIONS, EPOCHS = [8, 20, 1], 1_000_000, 8, 3
 # Dask's default has the C library hand back each block's memory, only to fault it in again.
 KEEP_MEMORY = {"MALLOC_TRIM_THRESHOLD_": 128 << 20, "MALLOC_MMAP_THRESHOLD_": 32 << 20}
 
@@ -22,10 +23,12 @@ def fit_on(stack, workers, x, y):
         n_workers=workers, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
     )
     client = stack.enter_context(Client(stack.enter_context(cluster), set_as_default=False))
-    table = da.concatenate([da.from_array(a, (ROWS // 8, -1)) for a in (x, y)], axis=1)
-    with client.as_current(), warnings.catch_warnings(action="ignore"):  # Of sending much data.
-        table = client.persist(table.rechunk({1: -1}))
-        wait(table)
+    blocks = np.split(np.hstack([x, y]), PARTITIONS)
+    parts = [
+        da.from_delayed(client.scatter(block, workers=[worker]), block.shape, block.dtype)
+        for block, worker in zip(blocks, cycle(client.nthreads()))
+    ]
+    table = da.concatenate(parts)  # Spread evenly: the fuller worker would set the pace.
 
     def fit():
         with client.as_current():

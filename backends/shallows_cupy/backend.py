@@ -94,12 +94,16 @@ class CuPyBackend(Backend):
         return self._apply(_mirror, lower, lower.mT, index[:, None], index)
 
     @_on_device
-    def solve_spd(self, a: Array, b: Array) -> tuple[Array, Array]:
+    def spd_solver(self, a: Array) -> tuple[Callable[[Array], Array], Array]:
         factors, solved = cholesky.factorise(a)
+        return partial(self._substitute, factors, solved), solved
+
+    @_on_device
+    def _substitute(self, factors: Array, solved: Array, b: Array) -> Array:
         rows = b.mT.copy(order="C")
         cholesky.substitute(factors, rows, PLAIN)
         cholesky.substitute(factors, rows, TRANSPOSED)
-        return self._apply(_or_zero, rows.mT, solved[:, None, None]), solved
+        return self._apply(_or_zero, rows.mT, solved[:, None, None])
 
     @_on_device
     def inverse_root(self, a: Array) -> tuple[Array, Array]:

@@ -73,8 +73,8 @@ class NumpyBackend(Backend):
             dots.gram(a, compiler) if compiler and dots.serves(a, compiler) else symmetric.gram(a)
         )
 
-    def solve_spd(self, a: Array, b: Array) -> tuple[Array, Array]:
-        return symmetric.solve_spd(a, b) if blas.serves(a, b) else super().solve_spd(a, b)
+    def spd_solver(self, a: Array) -> tuple[Callable[[Array], Array], Array]:
+        return symmetric.spd_solver(a) if blas.serves(a) else super().spd_solver(a)
 
     def inverse_root(self, a: Array) -> tuple[Array, Array]:
         return symmetric.inverse_root(a) if blas.serves(a) else super().inverse_root(a)

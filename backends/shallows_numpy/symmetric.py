@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import itertools
 import math
-import weakref
+from collections.abc import Callable
 from contextlib import nullcontext
+from functools import partial
 
 import numpy as np
 
@@ -16,8 +17,6 @@ _STRIP = 64
 _ABOVE_DIAGONAL = ~np.tri(_STRIP, dtype=bool)
 # A factorisation cannot be split into tasks. From this order on, it repays BLAS's own threads.
 _THREADED_ORDER = 2000
-_LARGEST_REMEMBERED = 32 << 20
-_remembered: dict[int, tuple[Array, tuple[Array, Array]]] = {}
 
 
 def gram(a: Array) -> Array:
@@ -55,12 +54,16 @@ def gram(a: Array) -> Array:
     return result
 
 
-def solve_spd(a: Array, b: Array) -> tuple[Array, Array]:
-    """Solve each system, as `Backend.solve_spd` describes."""
-    factors, solved = _remembered_factors(a)
-    n, sides = a.shape[-1], b.shape[-1]
-    trsv, potrs = blas.routine("trsv", a.dtype), blas.routine("potrs", a.dtype)
-    x = np.zeros((len(a), sides, n), a.dtype)
+def spd_solver(a: Array) -> tuple[Callable[[Array], Array], Array]:
+    """Factorise each matrix, as `Backend.spd_solver` describes."""
+    factors, solved = _factorise(a)
+    return partial(_substitute, factors, solved.copy()), solved
+
+
+def _substitute(factors: Array, solved: Array, b: Array) -> Array:
+    (members, n, _), sides, dtype = factors.shape, b.shape[-1], factors.dtype
+    trsv, potrs = blas.routine("trsv", dtype), blas.routine("potrs", dtype)
+    x = np.zeros((members, sides, n), dtype)
     np.copyto(x, b.mT, where=solved[:, None, None])
     for factor, each in itertools.compress(zip(factors, x, strict=True), solved):
         if sides == 1:  # potrs would copy the factor, twice.
@@ -69,7 +72,7 @@ def solve_spd(a: Array, b: Array) -> tuple[Array, Array]:
         else:
             with threads.serial_blas:
                 potrs("L", n, sides, factor, n, each, n, np.zeros(1, np.intc))
-    return np.ascontiguousarray(x.mT), solved.copy()
+    return np.ascontiguousarray(x.mT)
 
 
 def inverse_root(a: Array) -> tuple[Array, Array]:
@@ -79,18 +82,6 @@ def inverse_root(a: Array) -> tuple[Array, Array]:
     solved &= np.isfinite(root).all(axis=(1, 2))
     root[~solved] = 0
     return root, solved
-
-
-def _remembered_factors(a: Array) -> tuple[Array, Array]:
-    """Factorise an array only once, for as long as it lives and is unchanged."""
-    if a.nbytes > _LARGEST_REMEMBERED:
-        return _factorise(a)
-    if id(a) not in _remembered:
-        weakref.finalize(a, _remembered.pop, id(a), None)
-    elif np.array_equal(a, _remembered[id(a)][0]):
-        return _remembered[id(a)][1]
-    _remembered[id(a)] = a.copy(), _factorise(a)
-    return _remembered[id(a)][1]
 
 
 def _factorise(a: Array, *, invert: bool = False) -> tuple[Array, Array]:

@@ -82,12 +82,12 @@ def test_solve_spd_recovers_a_known_solution(backend, host, rng, dtype, n, sides
     np.testing.assert_array_equal(host(given_b), a @ x)
 
 
-def test_solving_again_heeds_a_change_to_the_matrix(backend, host, rng):
-    a = backend.asarray(positive_definite(rng, 2, 9, "float64"))
-    for sides, shift in (1, 0), (3, 0), (1, 2):
-        a[1, 4, 4] += shift
+def test_one_factorisation_serves_several_right_hand_sides(backend, host, rng):
+    a = positive_definite(rng, 2, 9, "float64")
+    solve, _ = backend.spd_solver(backend.asarray(a))
+    for sides in 1, 3, 1:
         x = rng.normal(size=(2, 9, sides))
-        found, _ = backend.solve_spd(a, backend.asarray(host(a) @ x))
+        found = solve(backend.asarray(a @ x))
         np.testing.assert_allclose(host(found), x, atol=1e-12)
 
 

@@ -130,7 +130,8 @@ def test_few_residuals_give_the_same_step_from_the_smaller_system(backend, host,
     x, y, b = rng.normal(size=(8, 10)), rng.normal(size=(8, 2)), rng.normal(size=(1, 158))
     objective = objective_of(net, x, y, "mse")
     curvature = objective.curvature(backend.asarray(net.model.weights))
-    step, solved = curvature.solve(np.array([0.01]), backend.asarray(b))
+    solve, solved = curvature.solver(np.array([0.01]))
+    step = solve(backend.asarray(b))
 
     matrix = gauss_newton_by_differences(net, net.model.weights[0], x, y, "mse", np.full(8, 1 / 8))
     inverse = np.linalg.inv(matrix + 0.01 * np.eye(158))

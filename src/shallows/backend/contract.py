@@ -132,9 +132,18 @@ class Backend:
         Returns `x`, and for each matrix whether it was finite and positive definite. Where it
         was not, `x` is zero.
         """
+        solve, solved = self.spd_solver(a)
+        return solve(b), solved
+
+    def spd_solver(self, a: Array) -> tuple[Callable[[Array], Array], Array]:
+        """Factorise once: return `solve_spd`'s `x` as a function of `b`, and its other result."""
         root, solved = self.inverse_root(a)
-        x = self.matmul(root.mT, self.matmul(root, b))
-        return self.xp.where(solved[:, None, None], x, 0.0), solved
+
+        def solve(b: Array) -> Array:
+            x = self.matmul(root.mT, self.matmul(root, b))
+            return self.xp.where(solved[:, None, None], x, 0.0)
+
+        return solve, solved
 
     def inverse_root(self, a: Array) -> tuple[Array, Array]:
         """Invert the lower Cholesky factors of a stack of symmetric matrices.

@@ -52,8 +52,8 @@ class State:
 class Curvature(Protocol):
     """The loss's Gauss-Newton matrices H, one a member."""
 
-    def solve(self, damping: Numbers, b: Array) -> tuple[Array, Mask]:
-        """Solve ``(H + damping I) x = b``, and say where that worked. Elsewhere x is zero."""
+    def solver(self, damping: Numbers) -> tuple[Callable[[Array], Array], Mask]:
+        """Return ``b -> (H + damping I)⁻¹ b``, and where that exists. Elsewhere it gives zero."""
 
     def determined(self, damping: Numbers) -> Numbers:
         """Return the trace of ``H (H + damping I)⁻¹``, or NaN where it cannot be had."""

@@ -123,12 +123,14 @@ class LevenbergMarquardt(Trainer[DampedState]):
         assert point.gradient is not None
         # The gradient and the curvature of a mean square both carry a factor of two.
         damping = 2 * (mu + state.penalty + objective.weight_decay)
-        velocity, sound = curvature.solve(damping, -point.gradient)
+        solve, sound = curvature.solver(damping)
+        velocity = solve(-point.gradient)
         speed = dot(backend, velocity, velocity)
         step = velocity
         if self._curves:
-            acceleration, _ = curvature.solve(damping, -objective.bend(point.weights, velocity))
-            sound &= 4 * dot(backend, acceleration, acceleration) <= _GREATEST_BEND**2 * speed
+            acceleration = solve(-objective.bend(point.weights, velocity))
+            bend = 4 * dot(backend, acceleration, acceleration)
+            sound = sound & (bend <= _GREATEST_BEND**2 * speed)
             step = velocity + acceleration / 2
 
         trial = point

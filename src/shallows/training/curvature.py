@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -19,17 +19,12 @@ class WeightSpace:
     backend: Backend
     matrix: Array
 
-    def solve(self, damping: Numbers, b: Array) -> tuple[Array, Mask]:
-        key = damping.tobytes()
-        if key not in self._latest:
-            self._latest.clear()
-            self._latest[key] = self.damped(damping)
-        x, solved = self.backend.solve_spd(self._latest[key], b[:, :, None])
-        return x[:, :, 0], self.backend.to_numpy(solved).copy()
+    def solver(self, damping: Numbers) -> tuple[Callable[[Array], Array], Mask]:
+        solve, solved = self.backend.spd_solver(self.damped(damping))
+        return lambda b: solve(b[:, :, None])[:, :, 0], self.backend.to_numpy(solved)
 
     def determined(self, damping: Numbers) -> Numbers:
         backend = self.backend
-        self._latest.clear()  # It is as large as the matrix.
         root, solved = backend.inverse_root(self.damped(damping))
         flat = backend.xp.reshape(root, (root.shape[0], -1))
         trace = self.matrix.shape[1] - damping * dot(backend, flat, flat)
@@ -41,11 +36,6 @@ class WeightSpace:
         index = xp.arange(self.matrix.shape[1], dtype=dtype, device=backend.device)
         amount = xp.astype(backend.asarray(damping[:, None, None]), dtype)
         return backend.fuse(_add_diagonal)(self.matrix, amount, index[:, None], index)
-
-    @cached_property
-    def _latest(self) -> dict[bytes, Array]:
-        """The matrices under the last damping. A curved step solves with them twice."""
-        return {}
 
 
 @dataclass(frozen=True)
@@ -63,14 +53,18 @@ class ResidualSpace:
         jacobian = backend.xp.astype(jacobian, backend.xp.float64, copy=False)
         return cls(jacobian, WeightSpace(backend, backend.gram(jacobian.mT)))
 
-    def solve(self, damping: Numbers, b: Array) -> tuple[Array, Mask]:
-        # Woodbury's identity: (J Jᵀ + dI)⁻¹ b = (b - J (Jᵀ J + dI)⁻¹ Jᵀ b) / d.
+    def solver(self, damping: Numbers) -> tuple[Callable[[Array], Array], Mask]:
         backend, xp = self.dual.backend, self.dual.backend.xp
-        wide = xp.astype(b, xp.float64)
-        projected = backend.matmul(self.jacobian.mT, wide[:, :, None])[:, :, 0]
-        z, solved = self.dual.solve(damping, projected)
-        rest = wide - backend.matmul(self.jacobian, z[:, :, None])[:, :, 0]
-        return xp.astype(times(backend, solved / damping, rest), b.dtype), solved
+        solve_dual, solved = self.dual.solver(damping)
+
+        def solve(b: Array) -> Array:
+            # Woodbury's identity: (J Jᵀ + dI)⁻¹ b = (b - J (Jᵀ J + dI)⁻¹ Jᵀ b) / d.
+            wide = xp.astype(b, xp.float64)
+            z = solve_dual(backend.matmul(self.jacobian.mT, wide[:, :, None])[:, :, 0])
+            rest = wide - backend.matmul(self.jacobian, z[:, :, None])[:, :, 0]
+            return xp.astype(times(backend, solved / damping, rest), b.dtype)
+
+        return solve, solved
 
     def determined(self, damping: Numbers) -> Numbers:
         return self.dual.determined(damping)  # The two matrices share their nonzero eigenvalues.
