@@ -105,8 +105,9 @@ def package(session):
 def benchmarks(session):
     """Reproduce the manual's CPU figures: all, or those named, as in `-- adam transfer`."""
     session.install("-e", ".[all]", *group("peers"))
-    names = ["transfer", "adam", "levenberg", "latency", "threads", "cluster", "growth"]
-    for name in session.posargs or [*names, "fashion", "accuracy"]:
-        # These two variables pin OpenBLAS to slower kernels.
-        unpinned = {"OPENBLAS_CORETYPE": None, "OPENBLAS_L2_SIZE": None}
-        session.run("python", f"benchmarks/{name}.py", env=unpinned)
+    speed = ["transfer", "adam", "levenberg", "latency", "threads", "cluster", "growth"]
+    runs = {"accuracy": [["--out", session.create_tmp()], ["--times"]]}
+    unpinned = {"OPENBLAS_CORETYPE": None, "OPENBLAS_L2_SIZE": None}  # They select slower kernels.
+    for name in session.posargs or [*speed, "large", "fashion", "accuracy"]:
+        for arguments in runs.get(name, [[]]):
+            session.run("python", f"benchmarks/{name}.py", *arguments, env=unpinned)
