@@ -213,7 +213,8 @@ def test_the_mini_batch_step_of_training_is_recorded(compiled, monkeypatch, rng,
 @pytest.mark.usefixtures("compiled")
 def test_ctrl_c_stops_a_replay_that_would_take_hours():
     program = """
-        import _thread, threading, numpy as np, shallows as sh
+        import _thread, signal, threading, numpy as np, shallows as sh
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
         backend = sh.get_backend("numpy")
         run = backend.replay(lambda state, items: (backend.matmul(*state, *items),))
         eye = np.eye(50)
