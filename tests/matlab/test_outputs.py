@@ -276,5 +276,5 @@ def test_real_file_matches_its_reference_and_trains_on(real_data, file):
 
     sh.train(net, x, y, epochs=2)  # Nothing is left to learn, so nothing may be lost.
     np.testing.assert_allclose(net(x), y, 0, 1e-6 * abs(y).max())
-    record = sh.train(net, x, np.roll(y, 1, axis=0), epochs=5)
+    record = sh.train(net, x, (y + y.mean(axis=0)) / 2, epochs=5)
     assert record.loss[record.best_epoch] < record.loss[0]

@@ -35,6 +35,15 @@ def fitted(x=X, y=Y, sizes=(1, 6, 1), dtype="float64", **options):
     return net
 
 
+def test_an_exact_fit_to_few_rows_takes_its_scale_from_the_held_out_ones(rng):
+    x = rng.uniform(-1, 1, (240, 8))
+    y = x[:, 0] + rng.normal(0, 0.1, 240)
+    net = fitted(x[:30], y[:30], (8, 10, 1), trainer="lm", validation=None)
+    sh.train(net, x[:30], y[:30], epochs=0, validation=(x[30:40], y[30:40]))
+    mean, deviation = net.predict(x[40:], return_std=True)
+    assert 0.5 < np.median(deviation) / np.std(mean - y[40:]) < 3
+
+
 @pytest.fixture(scope="module")
 def ensemble():
     ensemble = sh.Ensemble([1, 6, 1], members=3, seed=0)

@@ -174,3 +174,8 @@ def test_a_users_constant_slope_trains_an_output_layer():
     net = sh.Network([1, 1], [double], seed=0)
     sh.train(net, [0, 1, 2], [1, 4, 7])
     assert net(3) == pytest.approx(10)
+
+
+def test_a_setting_that_does_not_exist_is_refused_rather_than_ignored():
+    with pytest.raises(AttributeError, match="no setting 'transfer'"):
+        sh.Network([2, 3, 1]).transfer = ["logsig", "purelin"]

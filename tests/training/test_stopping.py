@@ -166,6 +166,38 @@ def test_rows_too_few_to_hold_out_are_regularised_instead(seed):
     np.testing.assert_allclose(net(X), Y, atol=0.25)
 
 
+def test_rows_that_the_weights_outnumber_are_regularised_too():
+    def chosen(rows, **options):
+        return sh.train(sh.Network([1, 15, 1]), X[:rows], Y[:rows], epochs=0, **options).trainer
+
+    assert (chosen(46), chosen(47), chosen(46, validation=0.2)) == ("br", "lm", "lm")
+
+
+def test_a_few_noisy_rows_do_not_wipe_out_what_other_rows_taught(rng):
+    x = rng.uniform(-1, 1, (520, 4))
+    truth = np.sin(x.sum(axis=1))
+    y, net = truth + rng.normal(0, 0.3, 520), sh.Network([4, 8, 1], seed=0)
+    sh.train(net, x[:500], y[:500], epochs=20)
+    sh.train(net, x[500:], y[500:])
+    assert np.std(net(x) - truth) < 0.25
+
+
+def test_a_few_rows_can_recalibrate_a_trained_network():
+    net = fresh()
+    sh.train(net, X, Y, epochs=30)
+    sh.train(net, X[::3][:20], Y[::3][:20] + 1, epochs=30)
+    np.testing.assert_allclose(net(X[:58]), Y[:58] + 1, atol=0.1)
+
+
+@pytest.mark.parametrize("trainer", ["auto", "lm", "br"])
+def test_copies_of_rows_neither_vouch_for_them_nor_count_as_evidence(rng, trainer):
+    x, y = rng.uniform(-1, 1, (40, 2)), rng.normal(size=40)
+    plain, repeated = (sh.Network([2, 5, 1], seed=0) for _ in range(2))
+    sh.train(plain, x, y, trainer=trainer, epochs=5)
+    sh.train(repeated, x.repeat(3, 0), y.repeat(3), trainer=trainer, epochs=5)
+    np.testing.assert_allclose(repeated.predict(x, True), plain.predict(x, True), atol=1e-6)
+
+
 def test_a_few_more_rows_do_not_shrink_what_other_rows_taught():
     net = fresh()
     sh.train(net, X, Y, epochs=30)

@@ -201,6 +201,14 @@ class Network:
             f"  output_scaling: {model.output_scaling}"
         )
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if not (name.startswith("_") or hasattr(type(self), name)):
+            raise AttributeError(
+                f"A network has no setting {name!r}. Transfer functions and weights belong to "
+                "net.layers[i], and the options of training are arguments of train."
+            )
+        super().__setattr__(name, value)
+
     def __deepcopy__(self, memo: object) -> Self:
         return self.to(self._backend)
 

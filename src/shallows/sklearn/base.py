@@ -76,6 +76,8 @@ class MLP(arguments.Arguments, BaseEstimator, ABC):  # type: ignore[misc]
             self.record_, self._stream = record, Stream()
         if solver in arguments.SCIKIT_SOLVERS and record.stop_reason == StopReason.EPOCHS:
             message = f"{solver} had not converged after {record.epochs} epochs. Raise max_iter."
+            if solver != self.solver:
+                message += " It was chosen to suit the settings given; solver='br' may do better."
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
         return self
 

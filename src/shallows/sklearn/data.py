@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,11 +12,10 @@ from sklearn.utils.validation import validate_data
 
 from shallows.backend import Array, Backend, backend_of
 from shallows.trainers.base import Numbers
+from shallows.training.copies import originals
 
 _LARGEST_DENSE_COPY = 2 << 30
 """The most bytes that sparse inputs may take once they are dense."""
-_LARGEST_SEARCH = 1_000_000
-"""The most numbers that are searched for copies of rows."""
 
 
 class Samples(NamedTuple):
@@ -34,23 +32,11 @@ class Samples(NamedTuple):
         return Samples(x, self.y[rows], None if self.weight is None else self.weight[rows])
 
     def without_copies(self) -> Samples:
-        """Merge identical rows into one that has their total weight, and drop weightless rows.
-
-        Bayesian regularisation takes each row for fresh evidence, so it would fit the noise in
-        copies, such as resampling makes. Rows stay as they are if they seem to be separate trials
-        of a few inputs: those recur with other targets, or each comes more than five times.
-        """
-        if math.prod(self.x.shape) > _LARGEST_SEARCH:
+        """Merge identical rows into one that has their total weight, and drop weightless rows."""
+        if (found := originals(*self, on_host)) is None:
             return self
-        weight = np.ones(len(self.y)) if self.weight is None else self.weight
-        _, inputs = np.unique(on_host(self.x), axis=0, return_inverse=True)
-        table = np.column_stack([inputs, self.y])
-        _, firsts, groups = np.unique(table, axis=0, return_index=True, return_inverse=True)
-        if inputs.max() + 1 < 0.95 * len(firsts) or len(table) > 5 * len(firsts):
-            return self
-        totals = np.bincount(firsts[groups], weight).astype(np.float64)
-        rows = np.flatnonzero(totals)
-        return self if len(rows) == len(table) else self.take(rows)._replace(weight=totals[rows])
+        rows, totals = (each[found[1] > 0] for each in found)
+        return self if len(rows) == len(self.y) else self.take(rows)._replace(weight=totals)
 
 
 def device_of(data: Any) -> Backend | None:

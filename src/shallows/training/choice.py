@@ -8,10 +8,13 @@ from typing import Any
 
 from shallows.network import Architecture, Model
 from shallows.trainers import BY_MATLAB_NAME, BY_NAME, Adam, Cosine, Trainer
+from shallows.training.holdout import ENOUGH_TO_SPLIT
 
 _AFFORDABLE_EPOCH = 2e10
 """The most operations that "auto" lets an epoch of Levenberg-Marquardt take, over all members."""
-_ENOUGH_TO_JUDGE_NOISE = 10
+_QUICK_EPOCH = 5e7
+"""The same for Bayesian regularisation, which no validation rows stop early."""
+ENOUGH_TO_JUDGE_NOISE = 10
 """Fewer rows than this, such as a truth table's, are taken to be exact."""
 _STEPS = 30_000
 """How many steps Adam is given, if that makes from 10 to 200 epochs."""
@@ -25,17 +28,12 @@ def choose_trainer(
     epochs: int | None = None,
     *,
     partitioned: bool = False,
-    unguarded: bool = False,
+    may_regularise: bool = False,
 ) -> Trainer[Any]:
-    """Return the trainer that was asked for, or one that suits the problem, if it can serve.
-
-    A problem is `unguarded` if nothing else will keep the network from fitting its noise.
-    """
+    """Return the trainer that was asked for, or one that suits the problem, if it can serve."""
     if isinstance(trainer, str) and trainer == "auto":
         trainer = _suited_to(model, rows, epochs, partitioned)
-        # Shrinking weights that were learnt from other rows would only make them forget.
-        may_shrink = model.awaits_scaling or model.trainer == "br"
-        if trainer.name == "lm" and unguarded and may_shrink and rows >= _ENOUGH_TO_JUDGE_NOISE:
+        if trainer.name == "lm" and may_regularise and _gains_from_a_prior(model, rows):
             trainer = BY_NAME["br"]
     elif isinstance(trainer, str):
         trainer = _look_up(trainer)
@@ -81,11 +79,23 @@ def _suited_to(model: Model, rows: int, epochs: int | None, partitioned: bool) -
     return annealed_adam(rows, epochs)[0]
 
 
+def _gains_from_a_prior(model: Model, rows: int) -> bool:
+    """Say whether rows are so scarce that Bayesian regularisation beats holding some out."""
+    if not (model.awaits_scaling or model.trainer == "br"):
+        return False  # Shrinking weights that were learnt from other rows makes them forget.
+    architecture = model.architecture
+    is_outnumbered = rows * architecture.sizes[-1] <= architecture.weight_count
+    is_quick = gauss_newton_cost(architecture, rows) <= _QUICK_EPOCH
+    return rows >= ENOUGH_TO_JUDGE_NOISE and (
+        rows < ENOUGH_TO_SPLIT or (is_outnumbered and is_quick)
+    )
+
+
 def _look_up(name: str) -> Trainer[Any]:
     known = BY_NAME | BY_MATLAB_NAME
     if name in known:
         return known[name]
-    close = difflib.get_close_matches(name.lower(), known, n=1)
+    close = difflib.get_close_matches(name.lower().removeprefix("train"), BY_NAME, n=1, cutoff=0.5)
     raise ValueError(
         f"There is no trainer called {name!r}. "
         + (f"Did you mean {close[0]!r}? " if close else "")

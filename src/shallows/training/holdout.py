@@ -19,7 +19,7 @@ from shallows.training.scaler import value_range
 AnyRows: TypeAlias = Rows | Partitions
 
 ENOUGH_TO_SPLIT = 34
-"""With fewer rows than this, "auto" holds out none: there would be under five."""
+"""Of fewer rows than this, "auto" would hold out under five."""
 _HELD_OUT = 0.15
 _DRAWS = 10
 
@@ -35,11 +35,15 @@ def hold_out(
     trainer: Trainer[Any],
     seed: int,
     checked: Callable[[Any, Any], AnyRows],
+    enough: int,
 ) -> tuple[AnyRows, ...]:
-    """Return the training rows, then any validation rows. `checked` takes in a pair of arrays."""
+    """Return the training rows, then any validation rows.
+
+    `checked` takes in a pair of arrays, and "auto" splits no fewer rows than `enough`.
+    """
     if is_auto(validation):
         wanted = trainer.uses_derivatives and not trainer.regularises
-        return _fair_split(rows, seed) if wanted and len(rows) >= ENOUGH_TO_SPLIT else (rows,)
+        return _fair_split(rows, seed) if wanted and len(rows) >= enough else (rows,)
     if isinstance(validation, tuple | list) and len(validation) == 2 and np.ndim(validation[0]):
         return rows, checked(*validation)
     if isinstance(validation, str | tuple | list | bool):

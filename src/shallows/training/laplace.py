@@ -31,6 +31,8 @@ LARGEST_POSTERIOR = 4_000_000
 _SHARE_OF_RUN = 0.1
 _ALWAYS_AFFORDABLE = 3e8
 """So many operations a member take milliseconds, and are allowed however short the run was."""
+_LEEWAY = 4
+"""How many times an estimate from the training rows may differ from the held-out rows' errors."""
 
 
 class _Survey(NamedTuple):
@@ -70,16 +72,18 @@ def fit_posterior(
     errors = np.maximum(errors, np.finfo(model.dtype).eps ** 2)
     known = np.array([record.effective_parameters or 0.0 for record in records])
     at_most = np.where(known > 0, known, weight_count)
-    damping = errors.mean(axis=1) / free(known) / _prior(model, at_most, target_variance)
+    least, most = 0 * errors, math.inf + errors
+    if problem.validation is not None:
+        least = np.nan_to_num(_survey(problem.validation, model, 1).errors)
+        most = _LEEWAY * np.maximum(least, errors)
+    first_noise = np.maximum(errors / free(known)[:, None], least / _LEEWAY)
+    damping = first_noise.mean(axis=1) / _prior(model, at_most, target_variance)
     root, covered = _factorise(WeightSpace(backend, matrix), damping)
     covered *= 1 if is_whole else errors.shape[1]
 
     # The error to expect on new rows, by generalised cross-validation or on the held-out ones.
     # What the weights' uncertainty does not account for is noise.
-    expected = errors / free(np.maximum(known, covered))[:, None] ** 2
-    if problem.validation is not None:
-        held_out = _survey(problem.validation, model, 1).errors
-        expected = np.maximum(expected, np.nan_to_num(held_out))
+    expected = np.clip(errors / free(np.maximum(known, covered))[:, None] ** 2, least, most)
     noise = expected * free(covered)[:, None]
 
     # The mean's squared error is the members' less their spread, where their mixture has the sum.

@@ -12,8 +12,9 @@ from shallows.backend import Backend
 from shallows.network import Model
 from shallows.network.samples import column_names
 from shallows.trainers import Trainer
-from shallows.training.choice import choose_trainer
+from shallows.training.choice import ENOUGH_TO_JUDGE_NOISE, choose_trainer
 from shallows.training.cluster import Partitions, ScaledPartitions
+from shallows.training.copies import without_copies
 from shallows.training.holdout import ENOUGH_TO_SPLIT, hold_out, is_auto
 from shallows.training.intake import checked_rows
 from shallows.training.losses import choose_loss
@@ -54,17 +55,23 @@ def pose(
     output = model.architecture.transfers[-1]
     criterion = choose_loss(loss, output, mapped=not model.output_scaling.is_identity)
     rows = checked_rows(model, backend, criterion, x, y, sample_weight)
-    unguarded = is_auto(validation) and len(rows) < ENOUGH_TO_SPLIT and not weight_decay
     partitioned = isinstance(rows, Partitions)
+    merged = without_copies(rows) if is_auto(validation) and isinstance(rows, Rows) else rows
+    left_to_us = is_auto(trainer) and is_auto(validation) and not weight_decay
     trainer = choose_trainer(
-        trainer, model, len(rows), epochs, partitioned=partitioned, unguarded=unguarded
+        trainer, model, len(merged), epochs, partitioned=partitioned, may_regularise=left_to_us
     )
+    if trainer.uses_derivatives and not getattr(trainer, "follows_matlab", False):
+        rows = merged
+    # Fitting a few rows exactly would wipe out what the network has learnt from others.
+    has_learnt = model.trainer or not model.input_scaling.is_identity
+    enough = ENOUGH_TO_JUDGE_NOISE if left_to_us and has_learnt else ENOUGH_TO_SPLIT
     is_flat = np.ndim(y) == 1 and not rows.classes
     columns = model.columns or column_names(x)
     model = replace(model, columns=columns, flat_output=is_flat, trainer=trainer.name)
 
     checked = partial(checked_rows, model, backend, criterion, role="validation ")
-    sides = hold_out(rows, validation, trainer, seed, checked)
+    sides = hold_out(rows, validation, trainer, seed, checked, enough)
     rows, totals = sides[0], {side: weigh(side) for side in sides}
     if not all(weight > 0 for _, weight in totals.values()):
         raise ValueError(

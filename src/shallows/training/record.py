@@ -31,8 +31,8 @@ _ADVICE = {
     StopReason.NO_IMPROVEMENT: "The objective stopped falling. More patience may get further.",
     StopReason.MIN_GRADIENT: "The gradient vanished. If the fit is poor, try more units or seeds.",
     StopReason.STALLED: "No step lowers the loss. If the fit is poor, try more units or seeds.",
-    StopReason.EPOCHS: "The epochs ran out. Train again to go on.",
-    StopReason.MAX_TIME: "The time ran out. Train again to go on.",
+    StopReason.EPOCHS: "The epochs ran out. If the loss was still falling, allow more.",
+    StopReason.MAX_TIME: "The time ran out. If the loss was still falling, allow more.",
     StopReason.CALLBACK: "The callback asked to stop.",
     StopReason.DIVERGED: "The loss blew up. Lower the learning rate, or use trainer='lm'.",
 }
