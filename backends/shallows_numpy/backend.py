@@ -69,9 +69,9 @@ class NumpyBackend(Backend):
         if not blas.serves(a):
             return super().gram(a)
         compiler = self._compiler
-        return (
-            dots.gram(a, compiler) if compiler and dots.serves(a, compiler) else symmetric.gram(a)
-        )
+        if compiler and dots.serves(a, compiler):
+            return dots.gram(a, compiler)
+        return symmetric.gram(np.asarray(a))
 
     def spd_solver(self, a: Array) -> tuple[Callable[[Array], Array], Array]:
         return symmetric.spd_solver(a) if blas.serves(a) else super().spd_solver(a)

@@ -35,8 +35,8 @@ class Compiler:
                     self.features = llvm.get_host_cpu_features().flatten()
             self.machine = self.new_machine()
             llvm.check_jit_execution()
-        enabled = self.features.split(",")
-        self.vector_bits = 512 if "+avx512f" in enabled else 256 if "+avx" in enabled else 128
+        enabled = self.features  # Each later AVX implies the first.
+        self.vector_bits = 512 if "+avx512" in enabled else 256 if "+avx" in enabled else 128
 
     def new_machine(self) -> Any:
         target = self.llvm.Target.from_triple(self.llvm.get_process_triple())

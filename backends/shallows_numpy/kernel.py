@@ -16,6 +16,7 @@ from itertools import count
 from typing import NamedTuple
 
 from shallows.backend.graph import Graph
+from shallows_numpy import threads
 from shallows_numpy.compiler import Code, Compiler
 from shallows_numpy.ir import BITS, Function, Value
 from shallows_numpy.memory import Lanes, print_copy
@@ -145,7 +146,8 @@ class _Printer:
 
     def _copy(self, source: _View, target: _View, length: Value, width: Value) -> None:
         by_lanes = [view.known[-1] == 1 for view in (source, target)]
-        copy = _copier(self.compiler, source.kind, transposing=not all(by_lanes))
+        with threads.llvm_lock:  # Only the cache keeps a copier alive, so there must be just one.
+            copy = _copier(self.compiler, source.kind, transposing=not all(by_lanes))
         arguments = [
             word
             for view, straight in zip((source, target), by_lanes, strict=True)

@@ -157,12 +157,12 @@ def _run_in_python(
     rows: NDArray[np.int64], shape: tuple[int, ...], work: float, inputs: tuple[Array, ...]
 ) -> Array:
     product = np.empty(shape, inputs[0].dtype)
-    starts = [array.ctypes.data for array in (*inputs, product)]
 
     def call(index: int) -> None:
         row = rows[index].tolist()
-        for place, start in zip(row[1:4], starts, strict=True):
-            row[4 + place] += start
+        # This holds the arrays, not just their addresses: Ctrl-C may leave a helper at work.
+        for place, array in zip(row[1:4], (*inputs, product), strict=True):
+            row[4 + place] += array.ctypes.data
         blas.function(row[0], _ARGUMENTS)(*row[4 : 4 + _ARGUMENTS])
 
     threads.share(call, len(rows), threads.worth(work))

@@ -96,7 +96,11 @@ class _Recording:
                 buffer, _ = self._locate(new)
                 whole = new.flags.c_contiguous and new.size == self._buffers[buffer].size
                 free = buffer == index or (buffer >= self._items.stop and buffer not in successors)
-                successors.append(buffer if whole and free else self._locate(copy(new))[0])
+                if not (whole and free):
+                    if not (new := copy(new)).flags.c_contiguous:
+                        raise UntraceableError("the state changes its order")
+                    buffer, _ = self._locate(new)
+                successors.append(buffer)
         finally:
             recorder.reset(token)
 

@@ -11,6 +11,7 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from contextvars import ContextVar, copy_context
 from functools import cache
 from itertools import chain, islice
@@ -99,16 +100,26 @@ def _at_once(function: Callable[[Any], T], items: list[Any]) -> list[T]:
         results[index] = context.copy().run(function, items[index])
 
     with serial_blas:
-        share(run, len(items), 1 if serial_blas.inside > 1 else len(items))  # Others need cores.
+        is_crowded = len(serial_blas.inside) > 1
+        share(run, len(items), 1 if is_crowded else len(items))
     return results
 
 
-def start(function: Callable[..., None], *arguments: object) -> Future[None]:
+def start(function: Callable[..., Any], *arguments: object) -> Future[None]:
     """Have a helper call `function` if one comes free, which may be never."""
-    try:
-        return _pool().submit(function, *arguments)
-    except RuntimeError:  # No thread starts once the interpreter is shutting down.
-        return Future()
+    future: Future[None] = Future()
+
+    def run() -> None:
+        if future.set_running_or_notify_cancel():
+            try:
+                future.set_result(function(*arguments))
+            except BaseException as error:
+                future.set_exception(error)
+
+    # The pool raises if no thread can start, as at shutdown, yet may have queued the call.
+    with suppress(RuntimeError):
+        _pool().submit(run)
+    return future
 
 
 @cache
@@ -138,25 +149,33 @@ def _set_threads(library: Any, threads: int) -> None:
 
 
 class _SerialBlas:
-    """Holds SciPy's BLAS to one thread while any thread is inside, and then puts it back."""
+    """Holds SciPy's BLAS to one thread while any thread is inside, and then puts it back.
+
+    It notes who is inside rather than how many, so an exit that Ctrl-C cuts off is made good by
+    that thread's next. The items of `one_each` are covered by the thread that hands them out.
+    """
 
     def __init__(self) -> None:
         self._door, self._lock = threading.Lock(), threading.Lock()
         self._emptied = threading.Condition(self._lock)
-        self.inside = 0
+        self.inside: set[int] = set()
         self._held: dict[Any, int] = {}
 
     def __enter__(self) -> None:
+        if _is_alone.get():
+            return
         with self._door, self._lock:
             for library in blas_libraries()[0]:
                 if (threads := library.get_num_threads() or 1) > 1:
                     self._held[library] = threads
                     _set_threads(library, 1)
-            self.inside += 1
+            self.inside.add(threading.get_ident())
 
     def __exit__(self, *error: object) -> None:
+        if _is_alone.get():
+            return
         with self._lock:
-            self.inside -= 1
+            self.inside.discard(threading.get_ident())
             if not self.inside:
                 for library, threads in self._held.items():
                     _set_threads(library, threads)
@@ -171,6 +190,7 @@ class _SerialBlas:
 
     def close(self) -> None:
         """Let no thread in, and wait for those inside to leave."""
+        self.__exit__()
         self._door.acquire()
         self._lock.acquire()
         self._emptied.wait_for(lambda: not self.inside)

@@ -155,6 +155,52 @@ def test_any_thread_can_hold_blas_to_one(compiled):
         assert set(threads.serial_blas.settings()) <= {2}
 
 
+def test_an_exit_that_was_cut_off_is_made_good_by_the_next_product(either):
+    with threadpool_limits(2):
+        before = threadpool_info()
+        threads.serial_blas.__enter__()
+        either.gram(np.ones((1, 2, 2)))
+        assert threadpool_info() == before
+
+
+@pytest.mark.usefixtures("compiled")
+def test_threads_may_compile_their_first_kernels_at_once():
+    program = """
+        import threading, numpy as np, shallows as sh
+        from concurrent.futures import ThreadPoolExecutor
+        sh.softmax([1.0])
+        n, gate = np.zeros((10_000, 10)), threading.Barrier(4)
+        def repeat(f):
+            gate.wait()
+            return [f(n, axis=-1)[0, 0].round(2) for _ in range(20)][-1]
+        print(*ThreadPoolExecutor(4).map(repeat, [sh.softmax, sh.log_softmax] * 2))
+    """
+    assert run_python(program) == "0.1 -2.3 0.1 -2.3"
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork")
+def test_a_fork_gets_through_while_another_thread_works_on_blocks():
+    program = """
+        import os, threading, time, numpy as np, shallows as sh
+        backend, a, started = sh.get_backend("numpy"), np.ones((100, 100)), threading.Event()
+        def work(block):
+            started.set()
+            time.sleep(0.2)
+            return backend.matmul(a, a)[0, 0]
+        threading.Thread(target=lambda: print(*backend.map_blocks(work, range(2)))).start()
+        started.wait()
+        if not os.fork():
+            os._exit(0)
+    """
+    assert run_python(program) == "100.0 100.0"
+
+
+def test_a_large_state_may_be_transposed(compiled, rng):
+    state = rng.normal(size=(200, 200))
+    (result,) = compiled.replay(lambda s, items: (s[0].T,))((state,), (np.zeros(1),))
+    np.testing.assert_array_equal(result, state.T)
+
+
 def test_many_python_threads_get_their_own_results_and_leave_blas_as_it_was(either, rng):
     a = whole_numbers(rng, 1, 200, 200)
 

@@ -166,6 +166,19 @@ def test_ones_own_function_works_with_the_defaults(run):
     assert (f("name"), f("output"), f("active")) == ("sine", EVERYWHERE, EVERYWHERE)
 
 
+def test_a_numpy_constant_does_not_promote_a_float32_pass():
+    c = np.sqrt(2)
+    f = sh.TransferFunction("steep", lambda xp, n: c * n, lambda xp, n: c + 0 * n)
+    n = np.ones(3, np.float32)
+    assert f.value(np, n, 0).dtype == f.pullback(np, n, n, 0).dtype == np.float32
+
+
+@pytest.mark.once
+def test_a_number_beside_a_condition_is_not_rounded_to_true():
+    f = sh.TransferFunction("f", lambda xp, n: n, lambda xp, n: xp.where(n < 0, 0.1, n > 0))
+    assert_allclose(f.derivative([-1.0, 0, 1]), [0.1, 0, 1])
+
+
 def test_ones_own_slope_may_be_a_bare_number(run):
     double = sh.TransferFunction("double", lambda xp, n: 2 * n, lambda xp, n: 2)
     expected = np.full((3, 4), 2, "float32")

@@ -166,7 +166,10 @@ class _Tracer:
         return self._constant(fill_value, x.dtype if dtype is None else np.dtype(dtype), x)
 
     def where(self, condition: _Traced, x: Any, y: Any) -> _Traced:
+        has_number = not (isinstance(x, _Traced) and isinstance(y, _Traced))
         x, y = self._promote(x, y)
+        if has_number and x.dtype.kind != "f":
+            raise UntraceableError(f"xp.where is not traced for a number and {x.dtype}")
         return self.record("where", (self.astype(condition, _BOOL), x, y), x.dtype)
 
     def pow(self, x: Any, y: Any) -> _Traced:

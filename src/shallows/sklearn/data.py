@@ -35,7 +35,7 @@ class Samples(NamedTuple):
         """Merge identical rows into one that has their total weight, and drop weightless rows."""
         if (found := originals(*self, on_host)) is None:
             return self
-        rows, totals = (each[found[1] > 0] for each in found)
+        rows, totals = found[0][found[1] > 0], found[1][found[1] > 0]
         return self if len(rows) == len(self.y) else self.take(rows)._replace(weight=totals)
 
 

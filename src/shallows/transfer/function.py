@@ -142,16 +142,17 @@ class TransferFunction:
 
     def value(self, xp: Namespace, n: Array, axis: int) -> Array:
         """Apply the bare formula to a floating array, as a part of a larger formula."""
-        if self.fullderiv:
-            return self._formula(xp, n, axis, **self._params)
-        return self._formula(xp, n, **self._params)
+        along = (axis,) if self.fullderiv else ()
+        return _in_dtype_of(xp, n, self._formula(xp, n, *along, **self._params))
 
     def pullback(self, xp: Namespace, n: Array, g: Array, axis: int) -> Array:
         """Multiply `g` by the derivative at `n`, as a part of a larger formula."""
         if self.fullderiv:
-            return self._derivative(xp, n, g, axis, **self._params)
+            return _in_dtype_of(xp, n, self._derivative(xp, n, g, axis, **self._params))
         slope = self._derivative(xp, n, **self._params)
-        return g * (xp.full_like(n, slope) if isinstance(slope, Real) else slope)
+        return g * (
+            xp.full_like(n, slope) if isinstance(slope, Real) else _in_dtype_of(xp, n, slope)
+        )
 
     @property
     def params(self) -> Mapping[str, float]:
@@ -225,6 +226,11 @@ class TransferFunction:
         )
 
     __delattr__ = __setattr__
+
+
+def _in_dtype_of(xp: Namespace, n: Array, result: Array) -> Array:
+    # A constant such as np.sqrt(2) promotes float32.
+    return result if result.dtype == n.dtype else xp.astype(result, n.dtype)
 
 
 def _check_takes(formula: Formula, role: str, arguments: str, params: Mapping[str, float]) -> None:
