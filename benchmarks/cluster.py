@@ -49,6 +49,6 @@ if __name__ == "__main__":
         def run(name):
             losses[name] = fits[name]().loss[-1]
 
-        timings = race({name: partial(run, name) for name in fits}, rounds=2, least_seconds=0)
+        timings = race({name: partial(run, name) for name in fits}, rounds=5, least_seconds=0)
     print(*(f"{name}: mse {loss:.12g}" for name, loss in losses.items()), sep="\n")
     print(ratio_table({f"{label(SIZES, ROWS)}, {EPOCHS} epochs": timings}, ours="two workers"))

@@ -118,5 +118,5 @@ def time_to_accuracy():
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", ConvergenceWarning)
-    time_epochs(int(sys.argv[1]) if sys.argv[1:] else 3)
+    time_epochs(int(sys.argv[1]) if sys.argv[1:] else 7)
     time_to_accuracy()
