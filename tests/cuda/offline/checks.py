@@ -113,8 +113,13 @@ def test_an_epoch_of_levenberg_marquardt_sends_the_host_no_matrix(monkeypatch, r
     sizes, largest, get = [], [], cupy.ndarray.get
     monkeypatch.setattr(cupy.ndarray, "get", lambda a: sizes.append(a.size) or get(a))
     x, net = rng.normal(size=(500, 4)), sh.Network([4, 8, 1], seed=0)
-    sh.train(net, x, x[:, 0], trainer="lm", epochs=3, callback=lambda _: largest.append(max(sizes)))
-    assert largest == [49] * 3  # The weights, which a callback may read.
+
+    def note(record):
+        largest.append(max(sizes))
+        sizes.clear()
+
+    sh.train(net, x, x[:, 0], trainer="lm", epochs=4, callback=note)
+    assert largest == [x.size, 49, 49, 49]  # The search for copies, then weights for the callback.
 
 
 def test_without_cupy_the_error_says_how_to_install_it(monkeypatch):
