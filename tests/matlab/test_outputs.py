@@ -278,3 +278,5 @@ def test_real_file_matches_its_reference_and_trains_on(real_data, file):
     np.testing.assert_allclose(net(x), y, 0, 1e-6 * abs(y).max())
     record = sh.train(net, x, (y + y.mean(axis=0)) / 2, epochs=5)
     assert record.loss[record.best_epoch] < record.loss[0]
+    record = sh.train(net, x, np.roll(y, 1, axis=0), epochs=5, validation=None)
+    assert record.loss[record.best_epoch] < record.loss[0]

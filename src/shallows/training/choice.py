@@ -8,12 +8,12 @@ from typing import Any
 
 from shallows.network import Architecture, Model
 from shallows.trainers import BY_MATLAB_NAME, BY_NAME, Adam, Cosine, Trainer
-from shallows.training.holdout import ENOUGH_TO_SPLIT
+from shallows.training.holdout import ENOUGH_TO_SPLIT, is_auto
 
 _AFFORDABLE_EPOCH = 2e10
 """The most operations that "auto" lets an epoch of Levenberg-Marquardt take, over all members."""
 _QUICK_EPOCH = 5e7
-"""The same for Bayesian regularisation, which no validation rows stop early."""
+"""The most for one member under Bayesian regularisation, which no validation rows stop early."""
 ENOUGH_TO_JUDGE_NOISE = 10
 """Fewer rows than this, such as a truth table's, are taken to be exact."""
 _STEPS = 30_000
@@ -31,7 +31,7 @@ def choose_trainer(
     may_regularise: bool = False,
 ) -> Trainer[Any]:
     """Return the trainer that was asked for, or one that suits the problem, if it can serve."""
-    if isinstance(trainer, str) and trainer == "auto":
+    if is_auto(trainer):
         trainer = _suited_to(model, rows, epochs, partitioned)
         if trainer.name == "lm" and may_regularise and _gains_from_a_prior(model, rows):
             trainer = BY_NAME["br"]

@@ -23,7 +23,7 @@ from shallows.training.measures import Measures
 from shallows.training.objective import Objective
 from shallows.training.problem import Problem, scaled
 from shallows.training.record import TrainingRecord
-from shallows.training.scaled import Batch, weigh
+from shallows.training.scaled import Batch
 from shallows.training.scaler import value_range
 
 LARGEST_POSTERIOR = 4_000_000
@@ -148,7 +148,7 @@ def _whole_matrix(problem: Problem, model: Model) -> Array:
     """Return the mean of ``J Jᵀ`` in float64: float32 would lose the directions that matter."""
     backend, architecture = problem.objective.backend, model.architecture
     wide = model.edited(weights=model.weights.astype(np.float64))
-    data = scaled(problem.rows, wide, *weigh(problem.rows), architecture.sizes[-1])
+    data = scaled(problem.rows, wide, *problem.totals, architecture.sizes[-1])
     measures = Measures(architecture, SquaredError(architecture.transfers[-1]))
     arrays = architecture.split(backend.xp, backend.asarray(wide.weights))
     return gauss_newton(measures, data, arrays) / 2

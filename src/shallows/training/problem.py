@@ -21,7 +21,7 @@ from shallows.training.losses import choose_loss
 from shallows.training.measures import Measures
 from shallows.training.objective import Objective
 from shallows.training.rows import Rows
-from shallows.training.scaled import ScaledRows, weigh
+from shallows.training.scaled import ScaledRows
 from shallows.training.scaler import fit_scaling
 
 
@@ -35,6 +35,8 @@ class Problem:
     validation: Objective | None
     rows: Rows | Partitions
     """Those that are trained on."""
+    totals: tuple[int, float]
+    """Their count and their weight."""
 
 
 def pose(
@@ -72,8 +74,8 @@ def pose(
 
     checked = partial(checked_rows, model, backend, criterion, role="validation ")
     sides = hold_out(rows, validation, trainer, seed, checked, enough)
-    rows, totals = sides[0], {side: weigh(side) for side in sides}
-    if not all(weight > 0 for _, weight in totals.values()):
+    rows = next(iter(sides))
+    if not all(weight > 0 for _, weight in sides.values()):
         raise ValueError(
             "sample_weight is zero on every training row, or on every validation row. "
             "Some of each must have weight."
@@ -82,13 +84,14 @@ def pose(
         model = fit_scaling(model, rows, criterion)
 
     measures = Measures(model.architecture, criterion)
-    training, *others = (scaled(side, model, *totals[side], measures.terms) for side in sides)
+    training, *others = (scaled(side, model, *sides[side], measures.terms) for side in sides)
     return Problem(
         model,
         trainer,
         Objective(measures, training, weight_decay, seed),
         Objective(measures, others[0]) if others else None,
         rows,
+        sides[rows],
     )
 
 

@@ -64,7 +64,8 @@ def train(
         under a `Cosine` schedule that is the schedule's length.
     validation : "auto", float, (x, y) or None
         The fraction of rows to hold out, or other rows to use. ``"auto"`` holds out 15%, but
-        none of fewer than 34 rows, and none under Bayesian regularisation.
+        none under Bayesian regularisation, and none of fewer than 34 rows (10 for a trained
+        network, if the trainer is ``"auto"`` too). It also merges copies of rows.
     patience : int, optional
         Stop after this many epochs above the best validation loss. Given without validation, it
         watches the objective.

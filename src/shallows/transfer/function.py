@@ -150,9 +150,9 @@ class TransferFunction:
         if self.fullderiv:
             return _in_dtype_of(xp, n, self._derivative(xp, n, g, axis, **self._params))
         slope = self._derivative(xp, n, **self._params)
-        return g * (
-            xp.full_like(n, slope) if isinstance(slope, Real) else _in_dtype_of(xp, n, slope)
-        )
+        if isinstance(slope, Real):
+            slope = xp.full_like(n, slope)
+        return g * _in_dtype_of(xp, n, slope)
 
     @property
     def params(self) -> Mapping[str, float]:
