@@ -1,9 +1,8 @@
 """The NumPy backend: compiled kernels, BLAS and LAPACK, and threads.
 
-A formula is traced to a graph (`fusion`), fitted to the call's arrays (`layout`), printed as vector
-loops (`kernel`) and compiled (`compiler`); without llvmlite it runs on NumPy itself (`plain`).
-Kernels and matrix `products` both become a `job`, which threads can share (`crew`) and which a
-`replay` can repeat.
+`backend` holds the members of the contract. `fusion` decides how each formula runs: as a kernel
+from `compile`, or, without llvmlite, as NumPy calls in `plain`. `linalg` multiplies and factorises
+matrices. `runtime` runs both kinds of work on threads, and replays training steps.
 """
 
 import ctypes

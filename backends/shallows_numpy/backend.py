@@ -10,8 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shallows.backend import Array, Backend, Formula, Namespace, Step
-from shallows_numpy import blas, dots, fusion, gather, products, replay, symmetric, threads
-from shallows_numpy.compiler import Compiler
+from shallows_numpy import fusion
+from shallows_numpy.compile.compiler import Compiler
+from shallows_numpy.linalg import blas, dots, products, symmetric
+from shallows_numpy.runtime import replay, threads
 
 T = TypeVar("T")
 
@@ -49,12 +51,8 @@ class NumpyBackend(Backend):
         return np.asarray(array)
 
     def take_rows(self, array: Array, rows: NDArray[np.intp]) -> Array:
-        if not array.flags.c_contiguous:  # take is the quicker, but would first copy all of it.
-            return array[rows]
-        compiler = self._compiler
-        if compiler and len(rows) >= gather.LEAST_ROWS and array.size and not array.dtype.hasobject:
-            return gather.take_rows(array, rows, compiler)
-        return array.take(rows, axis=0)
+        # `take` is quicker than indexing, but would first copy an array that is not contiguous.
+        return array.take(rows, axis=0) if array.flags.c_contiguous else array[rows]
 
     def fuse(self, formula: Formula) -> Callable[..., Any]:
         try:

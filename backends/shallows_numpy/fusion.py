@@ -16,10 +16,10 @@ from shallows.backend.graph import Graph, UntraceableError
 from shallows.backend.loops import plan_loops
 from shallows.backend.tracer import trace
 from shallows_numpy import plain
-from shallows_numpy.compiler import Compiler
-from shallows_numpy.job import MOST_ARRAYS, Plan
-from shallows_numpy.kernel import KINDS
-from shallows_numpy.layout import kernel_job
+from shallows_numpy.compile.compiler import Compiler
+from shallows_numpy.compile.kernel import KINDS
+from shallows_numpy.compile.layout import kernel_job
+from shallows_numpy.runtime.job import MOST_ARRAYS, Plan
 
 _MOST_PLANS = 512
 _form = attrgetter("__class__", "shape", "strides", "dtype")

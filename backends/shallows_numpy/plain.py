@@ -12,7 +12,7 @@ import numpy as np
 from shallows.backend import Array, Formula
 from shallows.backend.graph import REDUCTIONS, Graph
 from shallows.backend.loops import Shape
-from shallows_numpy import threads
+from shallows_numpy.runtime import threads
 
 Block: TypeAlias = tuple[slice, ...]
 

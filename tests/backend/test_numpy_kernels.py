@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 
 import shallows as sh
 from shallows.backend.graph import BINARY, COMPARISONS, UNARY
-from shallows_numpy import NumpyBackend, layout
+from shallows_numpy import NumpyBackend
+from shallows_numpy.compile import layout
 
 pytestmark = pytest.mark.once
 
@@ -234,7 +235,7 @@ def test_a_long_formula_is_no_harder(either):
 
 @pytest.mark.parametrize(("shape", "axis"), [((1 << 21,), 0), ((1024, 2048), 0), ((1 << 18, 8), 1)])
 def test_memory_beyond_the_result_is_small(either, monkeypatch, shape, axis):
-    monkeypatch.setattr("shallows_numpy.threads.allowed", lambda: 1)
+    monkeypatch.setattr("shallows_numpy.runtime.threads.allowed", lambda: 1)
     n = np.zeros(shape)
     softmax = either.fuse(lambda xp, n: sh.softmax.value(xp, n, axis))
     softmax(n)

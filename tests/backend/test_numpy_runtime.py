@@ -15,7 +15,8 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import shallows as sh
 from shallows.trainers import Adam
-from shallows_numpy import NumpyBackend, threads
+from shallows_numpy import NumpyBackend
+from shallows_numpy.runtime import threads
 
 pytestmark = pytest.mark.once
 
@@ -124,13 +125,6 @@ def test_blocks_get_a_thread_each_and_come_back_in_order(compiled, monkeypatch):
         _, blocks, teams = zip(*compiled.map_blocks(divide, range(7)), strict=True)
     assert blocks == tuple(range(7))
     assert teams == (1, 1, 1, 1, 1, 1, 2)  # The odd one out shares its operations instead.
-
-
-@pytest.mark.parametrize("shape", [(50,), (3000, 1), (700, 33), (90, 2, 3)])
-@pytest.mark.parametrize("dtype", ["bool", "float32", "int64"])
-def test_many_rows_are_gathered(either, rng, shape, dtype):
-    array, rows = rng.integers(-2, 3, shape).astype(dtype), rng.integers(shape[0], size=5001)[::2]
-    np.testing.assert_array_equal(either.take_rows(array, rows), array[rows], strict=True)
 
 
 def test_threadpoolctl_limits_the_threads():
@@ -278,7 +272,7 @@ def test_ctrl_c_stops_a_replay_that_would_take_hours():
 def test_a_child_forked_from_a_busy_process_compiles_and_uses_threads():
     program = """
         import itertools, os, signal, threading, numpy as np, shallows as sh
-        from shallows_numpy import threads
+        from shallows_numpy.runtime import threads
         backend, a = sh.get_backend("numpy"), np.ones((16, 200, 200))
 
         def work(shift):

@@ -10,11 +10,11 @@ import numpy as np
 
 from shallows.backend.graph import Graph
 from shallows.backend.loops import Loops
-from shallows_numpy import threads
-from shallows_numpy.compiler import Code, Compiler
-from shallows_numpy.job import Job
-from shallows_numpy.kernel import ANY, Layout, print_kernel
-from shallows_numpy.operations import COSTLY
+from shallows_numpy.compile.compiler import Code, Compiler
+from shallows_numpy.compile.kernel import ANY, Layout, print_kernel
+from shallows_numpy.compile.operations import COSTLY
+from shallows_numpy.runtime import threads
+from shallows_numpy.runtime.job import Job
 
 _MOST_TASKS = 256
 # Vectors are staged in calls of at least this many elements, if they are no longer than `_LONG`.

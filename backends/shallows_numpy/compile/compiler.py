@@ -8,8 +8,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from shallows_numpy import threads
-from shallows_numpy.ir import Function
+from shallows_numpy.compile.ir import Function
+from shallows_numpy.runtime import threads
 
 
 class Compiler:

@@ -17,10 +17,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shallows.backend import Array
-from shallows_numpy import blas, threads
-from shallows_numpy.compiler import Code, Compiler
-from shallows_numpy.ir import Function
-from shallows_numpy.job import Job, Plan
+from shallows_numpy.compile.compiler import Code, Compiler
+from shallows_numpy.compile.ir import Function
+from shallows_numpy.linalg import blas
+from shallows_numpy.runtime import threads
+from shallows_numpy.runtime.job import Job, Plan
 
 _ARGUMENTS = 13
 _MOST_PLANS = 512

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from shallows_numpy.ir import BITS, Value
+from shallows_numpy.compile.ir import BITS, Value
 
 # ln 2 in two parts, the first so short that its product with any exponent is exact.
 _LN2 = {

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 from shallows.backend.graph import REDUCTIONS, Graph
-from shallows_numpy.operations import COSTLY
+from shallows_numpy.compile.operations import COSTLY
 
 
 @dataclass

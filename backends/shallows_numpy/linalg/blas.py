@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from shallows.backend import Array
-from shallows_numpy import threads
+from shallows_numpy.runtime import threads
 
 PREFIXES = {np.dtype(np.float32): "s", np.dtype(np.float64): "d"}
 _LARGEST = 2**31 - 1

@@ -14,12 +14,12 @@ from typing import Any
 import numpy as np
 
 from shallows.backend import Array
-from shallows_numpy import blas
-from shallows_numpy.compiler import Code, Compiler
-from shallows_numpy.ir import BITS, Function, Value
-from shallows_numpy.job import Job
-from shallows_numpy.kernel import KINDS
-from shallows_numpy.memory import Lanes
+from shallows_numpy.compile.compiler import Code, Compiler
+from shallows_numpy.compile.ir import BITS, Function, Value
+from shallows_numpy.compile.kernel import KINDS
+from shallows_numpy.compile.memory import Lanes
+from shallows_numpy.linalg import blas
+from shallows_numpy.runtime.job import Job
 
 _DOWN, _ACROSS = 4, 6
 """The sums of one tile, which take 24 of AVX-512's 32 registers."""

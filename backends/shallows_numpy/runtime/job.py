@@ -12,9 +12,9 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from shallows_numpy import crew, threads
-from shallows_numpy.compiler import Code, Compiler
-from shallows_numpy.ir import Function
+from shallows_numpy.compile.compiler import Code, Compiler
+from shallows_numpy.compile.ir import Function
+from shallows_numpy.runtime import scheduler, threads
 
 Plan: TypeAlias = Callable[[tuple[Any, ...]], Any]
 """A function from a call's arrays to its result, for arrays of one layout."""
@@ -57,7 +57,7 @@ class Job:
         returns_tuple: bool = False,
     ) -> None:
         self.outputs, self.work, self.scratch = outputs, work, scratch
-        self.widest = max(1, min(len(rows), int(work // threads.TASK_WORK), crew.LARGEST_TEAM))
+        self.widest = max(1, min(len(rows), int(work // threads.TASK_WORK), scheduler.LARGEST_TEAM))
         self.header = np.array([task.address, rows.ctypes.data, rows.shape[1], len(rows)])
         self._task, self._rows, self._returns_tuple = task, rows, returns_tuple
         self._address = ctypes.c_void_p(self.header.ctypes.data)
@@ -85,7 +85,7 @@ class Job:
         launch = _launcher(compiler, together=True)
         if self.scratch:
             arrays += (aligned_bytes(team * self.scratch),)
-        crew.gather(compiler, team)
+        scheduler.gather(compiler, team)
         launch(self._address, arrays, team)
 
 
@@ -110,8 +110,8 @@ def _launcher(compiler: Compiler, *, together: bool) -> Callable[..., None]:
         array = arrays.at(tuple.__basicsize__, "i8").at(index).load("ptr")
         addresses.at(index).store(array.at(object.__basicsize__, "i8").load())
     if together:
-        crew.run_together(header, addresses, *team)
+        scheduler.run_together(header, addresses, *team)
     else:
-        crew.run_alone(header, addresses)
+        scheduler.run_alone(header, addresses)
     parameters = (ctypes.c_void_p, ctypes.py_object, *[ctypes.c_int64] * together)
     return Code(compiler, code).function(*parameters)

@@ -16,9 +16,9 @@ from functools import cache
 
 import numpy as np
 
-from shallows_numpy import threads
-from shallows_numpy.compiler import Code, Compiler
-from shallows_numpy.ir import Function, Value
+from shallows_numpy.compile.compiler import Code, Compiler
+from shallows_numpy.compile.ir import Function, Value
+from shallows_numpy.runtime import threads
 
 LARGEST_TEAM = 256
 _LINGER_NANOSECONDS = 2_000_000

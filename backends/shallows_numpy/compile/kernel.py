@@ -16,12 +16,12 @@ from itertools import count
 from typing import NamedTuple
 
 from shallows.backend.graph import Graph
-from shallows_numpy import threads
-from shallows_numpy.compiler import Code, Compiler
-from shallows_numpy.ir import BITS, Function, Value
-from shallows_numpy.memory import Lanes, print_copy
-from shallows_numpy.operations import OPERATIONS, astype, maximum, minimum
-from shallows_numpy.passes import Pass, plan_passes
+from shallows_numpy.compile.compiler import Code, Compiler
+from shallows_numpy.compile.ir import BITS, Function, Value
+from shallows_numpy.compile.memory import Lanes, print_copy
+from shallows_numpy.compile.operations import OPERATIONS, astype, maximum, minimum
+from shallows_numpy.compile.passes import Pass, plan_passes
+from shallows_numpy.runtime import threads
 
 KINDS = {"?": "i1", "f": "float", "d": "double"}
 ANY = 2

@@ -11,7 +11,8 @@ from functools import partial
 import numpy as np
 
 from shallows.backend import Array
-from shallows_numpy import blas, threads
+from shallows_numpy.linalg import blas
+from shallows_numpy.runtime import threads
 
 _STRIP = 64
 _ABOVE_DIAGONAL = ~np.tri(_STRIP, dtype=bool)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from shallows_numpy.ir import BITS, Function, Value
+from shallows_numpy.compile.ir import BITS, Function, Value
 
 _BYTES_AHEAD = 1024
 _ROWS_AHEAD = 8

@@ -12,10 +12,10 @@ import numpy as np
 
 from shallows.backend import Array, Step
 from shallows.backend.graph import UntraceableError
-from shallows_numpy import crew, threads
-from shallows_numpy.compiler import Code, Compiler
-from shallows_numpy.ir import Function
-from shallows_numpy.job import MOST_ARRAYS, Job, aligned_bytes, recorder
+from shallows_numpy.compile.compiler import Code, Compiler
+from shallows_numpy.compile.ir import Function
+from shallows_numpy.runtime import scheduler, threads
+from shallows_numpy.runtime.job import MOST_ARRAYS, Job, aligned_bytes, recorder
 
 _MOST_RECORDINGS = 4
 _WORK_BETWEEN_INTERRUPTS = 5_000_000
@@ -137,7 +137,7 @@ class _Recording:
         addresses = [array.ctypes.data for array in (self._table, self._places, self._scratch)]
         at_once = max(1, int(_WORK_BETWEEN_INTERRUPTS // self._work))
         for first in range(0, steps if self._jobs else 0, at_once):
-            crew.gather(self._compiler, team)
+            scheduler.gather(self._compiler, team)
             with threads.serial_blas:
                 self._repeat(*addresses, len(self._jobs), first, min(at_once, steps - first), team)
         return tuple(buffer.copy() for buffer in self._states[steps % 2])
@@ -185,5 +185,5 @@ def _repeater(compiler: Compiler) -> Callable[..., None]:
             start, advance, flip = (places.at(buffer * 3 + field).load() for field in range(3))
             arrays.at(index).store(start + step * advance + (step & 1) * flip + offset)
         arrays.at(count).store(scratch)
-        crew.run_together(row.load("ptr"), arrays, team.apply("smin", row.at(1).load()))
+        scheduler.run_together(row.load("ptr"), arrays, team.apply("smin", row.at(1).load()))
     return Code(compiler, code).function(*[ctypes.c_void_p] * 3, *[ctypes.c_int64] * 4)
