@@ -33,6 +33,7 @@ def test_exports_predict_as_the_network_does(run, rng):
         ([3, 2], ["logsig"]),
         ([8, 10, 1], None),
         ([3, 5, 4, 3], ["elu", "radbasn", "softmax"]),
+        ([2, 4, 3], ["tansig", "log_softmax"]),
         ([2, 3, 3, 2], ["log_softmax", "compet", "softplus"]),
     ]
     nets = [sh.Network(*shape, seed=1) for shape in shapes]

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy.special import logsumexp
 
 import shallows as sh
 
@@ -76,3 +77,21 @@ def test_members_that_all_diverge_keep_their_own_best_weights():
         record = sh.train(ensemble, X, Y, trainer=sh.trainers.GradientDescent(1e3))
     assert record.stop_reason == "diverged"
     np.testing.assert_array_equal(ensemble.model.weights, start)
+
+
+@pytest.mark.parametrize("size", [3, 1000], ids=["mild", "probabilities underflow"])
+def test_log_softmax_gives_the_log_of_the_mean_probability(size, rng):
+    ensemble = sh.Ensemble([2, 4, 3], ["tansig", "log_softmax"], members=5, seed=0)
+    ensemble.layers[1].weights = size * rng.normal(size=(5, 4, 3))
+    x = rng.normal(size=(40, 2))
+    expected = logsumexp([net(x) for net in ensemble.members], axis=0, b=1 / 5)
+    np.testing.assert_allclose(ensemble(x), expected, rtol=1e-12, atol=1e-14)
+    np.testing.assert_allclose(np.exp(ensemble(x)).sum(axis=1), 1)
+    slopes = [(ensemble(x + h) - ensemble(x - h)) / 2e-7 for h in 1e-7 * np.eye(2)]
+    np.testing.assert_allclose(ensemble.jacobian(x), np.stack(slopes, axis=-1), atol=1e-6 * size)
+
+
+def test_too_many_members_are_refused_before_any_is_drawn(monkeypatch):
+    monkeypatch.delattr(np.random, "SeedSequence")
+    with pytest.raises(ValueError, match="at most 10,000; got 10,000,000"):
+        sh.Ensemble([1, 1], members=10**7)

@@ -1,3 +1,4 @@
+import json
 import pickle
 
 import numpy as np
@@ -6,6 +7,7 @@ import safetensors
 import safetensors.numpy
 
 import shallows as sh
+from shallows.network.file import checksum
 from shallows.trainers import Adam
 from shallows.training import laplace
 
@@ -256,7 +258,9 @@ class TestSaving:
             metadata = file.metadata()
         arrays = safetensors.numpy.load(path.read_bytes())
         arrays[name] = np.ascontiguousarray(spoil(arrays[name]))
-        path.write_bytes(safetensors.numpy.save(arrays, metadata))
+        description = json.loads(metadata["shallows"])
+        description["checksum"] = checksum(description, arrays)
+        path.write_bytes(safetensors.numpy.save(arrays, {"shallows": json.dumps(description)}))
         with pytest.raises(ValueError, match="its posterior"):
             sh.load(path)
 

@@ -1,5 +1,6 @@
 """Saving and loading."""
 
+import contextlib
 import json
 import os
 import tracemalloc
@@ -11,7 +12,7 @@ import pytest
 import safetensors.numpy
 
 import shallows as sh
-from shallows.network.file import FORMAT_VERSION
+from shallows.network.file import FORMAT_VERSION, checksum
 from shallows.transfer import names
 
 X = pd.DataFrame({"räte */": np.linspace(1e8, 1e8 + 5, 12), 'say "b"\n': np.arange(12) % 3})
@@ -47,7 +48,7 @@ def test_a_network_comes_back_bit_for_bit(options, dtype, backend, path):
 
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
 def test_a_file_of_every_format_version_opens_whole(version):
-    # These files are never written again. The figures are what the network gave before saving.
+    # A released version's file is never written again. The figures are from before saving.
     net = sh.load(Path(__file__).parent / "formats" / f"version_{version}.safetensors")
     mean, std = net.predict([[2000, 10], [4000, 50]], return_std=True)
     assert (len(net.members), net.model.columns) == (2, ("speed", "flow"))
@@ -131,10 +132,38 @@ def test_a_truncated_or_foreign_file_is_refused(spoil, path):
         sh.load(path)
 
 
+@pytest.mark.once
+def test_no_flipped_bit_changes_the_network(path, rng):
+    data = path.read_bytes()
+    for place in range(len(data)):
+        damaged = bytearray(data)
+        damaged[place] ^= 1 << rng.integers(8)
+        path.write_bytes(damaged)
+        # A change to the 17th digit of a number in the description may leave it the same number.
+        with contextlib.suppress(ValueError):
+            sh.load(path).save(path)
+            assert path.read_bytes() == data
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda data: data[:-16] + bytes(16),
+        lambda data: data.replace(b"say", b"soy"),
+        lambda data: data.replace(b'version\\": 2', b'version\\": 1'),
+    ],
+    ids=["zeroed bytes", "a name", "the version"],
+)
+def test_damage_that_leaves_a_valid_network_is_found_by_the_checksum(spoil, path):
+    path.write_bytes(spoil(path.read_bytes()))
+    with pytest.raises(ValueError, match="is damaged"):
+        sh.load(path)
+
+
 @pytest.mark.parametrize(
     ("fields", "arrays", "match"),
     [
-        ({"version": 2}, {}, "newer.*Upgrade"),
+        ({"version": FORMAT_VERSION + 1}, {}, "newer.*Upgrade"),
         ({"version": "1"}, {}, "version"),
         ({"sizes": [2, 10**9, 1]}, {}, "weights is F64 of shape"),
         ({"sizes": [2, 1]}, {}, "1 layers"),
@@ -157,6 +186,7 @@ def test_an_inconsistent_or_newer_file_is_refused_with_little_memory(fields, arr
         description = json.loads(file.metadata()["shallows"]) | fields
     arrays = safetensors.numpy.load(path.read_bytes()) | arrays
     arrays = {name: array for name, array in arrays.items() if array is not None}
+    description["checksum"] = checksum(description, arrays)
     path.write_bytes(safetensors.numpy.save(arrays, {"shallows": json.dumps(description)}))
     tracemalloc.start()
     try:

@@ -179,3 +179,32 @@ def test_a_users_constant_slope_trains_an_output_layer():
 def test_a_setting_that_does_not_exist_is_refused_rather_than_ignored():
     with pytest.raises(AttributeError, match="no setting 'transfer'"):
         sh.Network([2, 3, 1]).transfer = ["logsig", "purelin"]
+
+
+def test_the_record_stays_with_the_object_that_was_trained(tmp_path):
+    net = sh.Network([1, 1])
+    assert net.record is None
+    net.record = record = sh.train(net, [1, 2], [1, 2], epochs=1)
+    net.save(tmp_path / "net")
+    copies = net.to(net.backend), copy.copy(net), pickle.loads(pickle.dumps(net))
+    assert [each.record for each in (*copies, sh.load(tmp_path / "net"))] == [None] * 4
+    assert net.record is record
+
+
+@pytest.mark.once
+@pytest.mark.parametrize("inputs", [1, 3])
+def test_prediction_on_dask_rows_of_unknown_number_is_lazy(inputs, rng):
+    dask, da = pytest.importorskip("dask"), pytest.importorskip("dask.array")
+    table, columns = rng.normal(size=(50, 4)), 0 if inputs == 1 else slice(3)
+    net = sh.Network([inputs, 2, 1], seed=0)
+    sh.train(net, table[:, columns], table[:, 3], epochs=1)
+    lazy = da.from_array(table, chunks=(20, 2))
+    lazy, kept = lazy[lazy[:, 0] > 0], table[table[:, 0] > 0]
+
+    with dask.config.set(scheduler=lambda *_, **__: pytest.fail("It computed.")):
+        errors = net(lazy[:, columns]) - lazy[:, 3]
+        std, slopes = net.predict(lazy[:, columns], True)[1], net.jacobian(lazy[:, columns])
+    np.testing.assert_allclose(errors.compute(), net(kept[:, columns]) - kept[:, 3])
+    np.testing.assert_allclose(std.compute(), net.predict(kept[:, columns], True)[1])
+    np.testing.assert_allclose(slopes.compute(), net.jacobian(kept[:, columns]))
+    assert sh.train(net, lazy[:, columns], lazy[:, 3], epochs=1).epochs == 1

@@ -26,7 +26,7 @@ from shallows.export.infix import (
     prefix,
     quoted,
 )
-from shallows.export.source import model_of, scaling_graph, summary, transfer_graph
+from shallows.export.source import average_graph, model_of, scaling_graph, summary, transfer_graph
 from shallows.files import replacing
 from shallows.network import Network
 from shallows.network.model import Model
@@ -88,7 +88,8 @@ class _File:
 
     def text(self) -> str:
         layers = [self.layer(index) for index in range(len(self.model.architecture.transfers))]
-        parts = [self.heading(), *self.helpers.values(), *layers, self.entry()]
+        average = [self.average()] if self.averages else []
+        parts = [self.heading(), *self.helpers.values(), *layers, *average, self.entry()]
         return "\n\n".join("\n".join(lines) for lines in parts) + "\n"
 
     def heading(self) -> list[str]:
@@ -127,6 +128,19 @@ class _File:
     def transfer(self, graph: Graph, units: int) -> Iterator[str]:
         """Apply a transfer function to the array ``a``, in place."""
         steps, result = self.assignments(graph, "a[i]")
+        yield from self.statements(steps, units)
+        if result.text != "a[i]":
+            yield from _loop(units, f"a[i] = {result.text};")
+
+    def average(self) -> list[str]:
+        steps, result = self.assignments(average_graph(self.model), "a[i]")
+        body = [*self.statements(steps, self.model.members), f"return {result.text};"]
+        return [
+            "/* One output of the ensemble, from that output of each member */",
+            *_block(f"static {self.real} {self.name}_average(const {self.real} *a)", body),
+        ]
+
+    def statements(self, steps: Iterable[Step], units: int) -> Iterator[str]:
         for step in steps:
             kind, dtype = _TYPES[step.node.dtype.name], step.node.dtype
             if step.reduction:
@@ -139,8 +153,6 @@ class _File:
                 yield from _loop(units, f"{step.name} = {step.term.text};")
             else:
                 yield f"const {kind} {step.name} = {step.term.text};"
-        if result.text != "a[i]":
-            yield from _loop(units, f"a[i] = {result.text};")
 
     def entry(self) -> list[str]:
         model, real = self.model, self.real
@@ -151,13 +163,12 @@ class _File:
         ]
         output = f"a{last}[i]"
         if self.averages:
-            adding = _loop(sizes[-1], f"mean[i] += {output};")
+            keeping = _loop(sizes[-1], f"outputs[i][member] = {output};")
             layers = [
-                f"{real} mean[{sizes[-1]}] = {{0}};",
-                *_loop(model.members, *layers, *adding, index="member"),
-                *_loop(sizes[-1], f"mean[i] /= {model.members};"),
+                f"{real} outputs[{sizes[-1]}][{model.members}];",
+                *_loop(model.members, *layers, *keeping, index="member"),
             ]
-            output = "mean[i]"
+            output = f"{self.name}_average(outputs[i])"
         body = [
             *_table("x_offset", model.input_scaling.offset),
             *_table("x_gain", model.input_scaling.gain),

@@ -22,7 +22,14 @@ from shallows.export.infix import (
     prefix,
     quoted,
 )
-from shallows.export.source import model_of, rewritten, scaling_graph, summary, transfer_graph
+from shallows.export.source import (
+    average_graph,
+    model_of,
+    rewritten,
+    scaling_graph,
+    summary,
+    transfer_graph,
+)
 from shallows.network import Network, Scaling
 from shallows.network.model import Model
 from shallows.network.scaling import scale, unscale
@@ -89,7 +96,6 @@ def _lines(model: Model) -> Iterator[str]:
         yield f"# x_{i} is {quoted(column)}"
     yield from _scaled("a0", scale, _vector("x", sizes[0]), model.input_scaling)
 
-    outputs = []
     for member, tag in enumerate(tags):
         a = _vector("a0", sizes[0])
         for k, (f, graph) in enumerate(zip(transfers, graphs, strict=True), 1):
@@ -98,14 +104,18 @@ def _lines(model: Model) -> Iterator[str]:
             for unit in range(sizes[k]):
                 products = map(_product, matrix[:, unit], a)
                 yield f"{tag}n{k}_{unit + 1} = {_sum([*products, _number(bias[unit])]).text}"
-            yield from _transfer(graph, tag, k, sizes[k])
+            names = f"{tag}n{k}_{{unit}}", f"{tag}a{k}_{{unit}}", f"{tag}t{k}"
+            yield from _formula(graph, *names, sizes[k])
             a = _vector(f"{tag}a{k}", sizes[k])
-        outputs.append(a)
 
     yield "# Outputs"
-    count = _number(model.members)
-    means = [_operation("divide", _sum(each), count) for each in zip(*outputs, strict=True)]
-    yield from _scaled("y", unscale, means, model.output_scaling)
+    outputs = _vector(f"a{len(transfers)}", sizes[-1])
+    if model.members > 1:
+        graph = average_graph(model)
+        for output in outputs:
+            by_member, name = f"m{{unit}}_{output.text}", output.text
+            yield from _formula(graph, by_member, name, f"t_{name}", model.members)
+    yield from _scaled("y", unscale, outputs, model.output_scaling)
 
 
 def _scaled(name: str, formula: Formula, values: list[Term], scaling: Scaling) -> Iterator[str]:
@@ -115,15 +125,17 @@ def _scaled(name: str, formula: Formula, values: list[Term], scaling: Scaling) -
         yield f"{name}_{i} = {assignments(graph, inputs, partial(_spell, graph))[1].text}"
 
 
-def _transfer(graph: Graph, tag: str, layer: int, units: int) -> Iterator[str]:
+def _formula(graph: Graph, source: str, target: str, temporary: str, units: int) -> Iterator[str]:
+    """Print ``target = graph(source)``. In a name, ``{unit}`` stands for each unit's number."""
+
     def for_each_unit(text: str) -> list[str]:
         return [text.format(unit=unit) for unit in range(1, units + 1)]
 
     steps, result = assignments(
         graph,
-        [Term(f"{tag}n{layer}_{{unit}}")],
+        [Term(source)],
         partial(_spell, graph),
-        lambda count, per_unit: f"{tag}t{layer}_{count}" + "_{unit}" * per_unit,
+        lambda count, per_unit: f"{temporary}_{count}" + "_{unit}" * per_unit,
     )
     for step in steps:
         if step.reduction:
@@ -133,7 +145,8 @@ def _transfer(graph: Graph, tag: str, layer: int, units: int) -> Iterator[str]:
         else:
             line = f"{step.name} = {step.term.text}"
             yield from for_each_unit(line) if step.per_unit else [line]
-    yield from for_each_unit(f"{tag}a{layer}_{{unit}} = {result.text}")
+    line = f"{target} = {result.text}"
+    yield from for_each_unit(line) if "{unit}" in target else [line]
 
 
 def _spell(graph: Graph, node: Node, *terms: Term) -> Term:

@@ -13,7 +13,14 @@ from numpy.typing import NDArray
 from shallows.backend import Array, Formula, Namespace
 from shallows.backend.graph import Graph, Node
 from shallows.export import identities
-from shallows.export.source import model_of, rewritten, scaling_graph, summary, transfer_graph
+from shallows.export.source import (
+    average_graph,
+    model_of,
+    rewritten,
+    scaling_graph,
+    summary,
+    transfer_graph,
+)
 from shallows.files import replacing
 from shallows.network import Network, Scaling
 from shallows.network.model import Model
@@ -142,7 +149,8 @@ class _Builder:
             n = self.node("Add", product, self.operand(bias.mT[members]))
             a = self.formula(rewritten(transfer_graph(f, model.dtype), _SUBSTITUTES), n)
         if model.members > 1:
-            a = self.node("ReduceMean", a, axes=[0], keepdims=0)
+            mean = self.formula(rewritten(average_graph(model), _SUBSTITUTES), a, axis=0)
+            a = self.node("Squeeze", mean, self.indices(0))
         y = self.scaled(unscale, a, model.output_scaling)
         if model.flat_output:
             self.node("Squeeze", y, self.indices(1))
@@ -152,13 +160,14 @@ class _Builder:
         offset, gain = self.operand(scaling.offset), self.operand(scaling.gain)
         return self.formula(scaling_graph(formula, self.model.dtype), values, offset, gain)
 
-    def formula(self, graph: Graph, *inputs: str) -> str:
+    def formula(self, graph: Graph, *inputs: str, axis: int = -1) -> str:
         tensors = list(inputs)
         for node in graph.nodes[len(inputs) :]:
-            tensors.append(self.operation(node, *(tensors[each] for each in node.operands)))
+            operands = [tensors[each] for each in node.operands]
+            tensors.append(self.operation(node, *operands, axis=axis))
         return tensors[graph.outputs[0]]
 
-    def operation(self, node: Node, *operands: str) -> str:
+    def operation(self, node: Node, *operands: str, axis: int) -> str:
         match node.op:
             case "constant" if operands:
                 value = self.constant(np.array(node.value, node.dtype))
@@ -166,16 +175,16 @@ class _Builder:
             case "constant":
                 return self.operand(np.array(node.value, node.dtype))
             case "position":
-                return self.node("CumSum", *operands, self.constant(np.array(-1, np.int64)))
+                return self.node("CumSum", *operands, self.constant(np.array(axis, np.int64)))
             case "astype":
                 to = self.onnx.helper.np_dtype_to_tensor_dtype(node.dtype)
                 return self.node("Cast", *operands, to=to)
             case "not_equal":
                 return self.node("Not", self.node("Equal", *operands))
             case "sum":
-                return self.node("ReduceSum", *operands, self.indices(-1))
+                return self.node("ReduceSum", *operands, self.indices(axis))
             case "max" | "min":
-                return self.node(f"Reduce{node.op.title()}", *operands, axes=[-1])
+                return self.node(f"Reduce{node.op.title()}", *operands, axes=[axis])
         return self.node(_OPERATORS.get(node.op, node.op.title()), *operands)
 
     def operand(self, array: NDArray[Any]) -> str:

@@ -13,6 +13,7 @@ from shallows.backend import Array, Formula, Namespace
 from shallows.backend.graph import REDUCTIONS, Graph, UntraceableError
 from shallows.backend.tracer import trace
 from shallows.network import Network
+from shallows.network.averaging import average
 from shallows.network.model import Model
 from shallows.network.passes import UNITS
 from shallows.transfer import TransferFunction
@@ -54,6 +55,12 @@ def transfer_graph(f: TransferFunction, dtype: str) -> Graph:
 def scaling_graph(formula: Formula, dtype: str) -> Graph:
     """Trace `scale` or `unscale`, whose inputs are values of `dtype`, an offset and a gain."""
     return trace(formula, [dtype, "float64", "float64"], ndim=2, settings={"dtype": dtype})
+
+
+def average_graph(model: Model) -> Graph:
+    """Trace the mean of an ensemble's outputs, whose reductions run over the members."""
+    settings = {"f": model.architecture.transfers[-1], "members": model.members}
+    return trace(average, [model.dtype], ndim=3, settings=settings)
 
 
 def per_unit(graph: Graph) -> list[bool]:

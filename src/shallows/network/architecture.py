@@ -50,8 +50,8 @@ class Architecture:
         for units, f in zip(self.sizes[1:], self.transfers, strict=True):
             if units == 1 and f in (softmax, log_softmax, radbasn):
                 raise ValueError(
-                    f"A {f.name} layer of one unit is constant. Give it one unit a class, or use "
-                    "logsig for a single probability."
+                    f"A {f.name} layer of one unit is constant. Give it one unit for each class, "
+                    "or use logsig for a single probability."
                 )
 
     def __str__(self) -> str:

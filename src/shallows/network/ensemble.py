@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-from shallows.arguments import whole_number
 from shallows.backend import Backend, get_backend
 from shallows.network.architecture import Architecture
 from shallows.network.network import Network, new_model
@@ -16,14 +15,15 @@ class Ensemble(Network):
     """Networks from different random starts, whose outputs are averaged.
 
     It is used as a `Network` is. The members share their scaling and their rows, and train in
-    lockstep; each stops on its own and keeps its own best weights.
+    lockstep; each stops on its own and keeps its own best weights. If the last layer is
+    ``log_softmax``, the output is the logarithm of the members' mean probability.
 
     Parameters
     ----------
     sizes, transfer, scale, dtype, seed, backend
         As for `Network`.
     members : int
-        How many networks.
+        How many networks, at most 10,000.
 
     Examples
     --------
@@ -45,7 +45,6 @@ class Ensemble(Network):
         seed: int | None = None,
         backend: str | Backend | None = None,
     ) -> None:
-        members = whole_number("members", members)
         self._backend = get_backend(backend)
         self._model = new_model(Architecture.of(sizes, transfer), members, scale, dtype, seed)
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -20,14 +22,14 @@ from shallows.network.scaling import Scaling
 from shallows.transfer import TransferFunction, transfer_function
 from shallows.transfer.names import BUILT_IN
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _PROBE = (-2.5, -0.75, 0.25, 0.625, 3.0)
 """Net inputs whose outputs are stored, to tell a function from another of the same name."""
 
 
 def write(path: str | os.PathLike[str], model: Model, *, is_ensemble: bool) -> None:
-    """Save a model. The file at `path` is replaced only once the new one is whole."""
+    """Save a model. The file at `path` is replaced only once the new one is complete."""
     description = {
         "version": FORMAT_VERSION,
         "ensemble": is_ensemble,
@@ -50,6 +52,7 @@ def write(path: str | os.PathLike[str], model: Model, *, is_ensemble: bool) -> N
     if model.posterior is not None:
         arrays |= {f"posterior_{name}": array for name, array in vars(model.posterior).items()}
     arrays = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
+    description["checksum"] = checksum(description, arrays)
     with replacing(path) as draft:
         draft.write_bytes(safetensors.numpy.save(arrays, {"shallows": json.dumps(description)}))
 
@@ -67,8 +70,18 @@ def read(path: str | os.PathLike[str]) -> tuple[Model, bool]:
         ) from error
     except KeyError as error:
         raise ValueError(f"Cannot load {path}: its description lacks {error}.") from error
-    except (TypeError, ValueError, OverflowError, RecursionError) as error:
+    except (AttributeError, TypeError, ValueError, OverflowError, RecursionError) as error:
         raise ValueError(f"Cannot load {path}: {error}") from error
+
+
+def checksum(description: Mapping[str, Any], arrays: Mapping[str, NDArray[Any]]) -> str:
+    """Return the SHA-256 of the description, less its checksum, and of the arrays by name."""
+    fields = {name: value for name, value in description.items() if name != "checksum"}
+    digest = hashlib.sha256(json.dumps(fields, sort_keys=True).encode())
+    for name, array in sorted(arrays.items()):
+        digest.update(f"{name} {array.dtype.name} {list(array.shape)}".encode())
+        digest.update(array.tobytes())
+    return digest.hexdigest()
 
 
 def _parse(file: Any) -> tuple[Model, bool]:
@@ -81,13 +94,22 @@ def _parse(file: Any) -> tuple[Model, bool]:
             f"its format is version {version}, newer than the {FORMAT_VERSION} that this shallows "
             "reads. Upgrade shallows."
         )
+    if version > 1 or "checksum" in description:
+        arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        if description["checksum"] != checksum(description, arrays):
+            raise ValueError(
+                "it is damaged, as its contents do not match its checksum. Use another copy, or "
+                "save the network again."
+            )
 
     def field(name: str, kind: Any) -> Any:
         if not isinstance(description[name], kind):
             raise ValueError(f"its {name} is {description[name]!r:.60}, which is not valid.")
         return description[name]
 
-    architecture = Architecture.of(field("sizes", list), map(_find, field("transfer", list)))
+    architecture = Architecture.of(
+        field("sizes", list), map(_transfer_from, field("transfer", list))
+    )
     inputs, outputs = architecture.sizes[0], architecture.sizes[-1]
     columns = field("columns", list | None)
     if columns is not None and (len(columns), {*map(type, columns)}) != (inputs, {str}):
@@ -137,7 +159,7 @@ def _array(
     file: Any, name: str, shape: tuple[int | None, ...], dtypes: tuple[str, ...] = ("F64",)
 ) -> NDArray[Any]:
     """Read an array, once its header shows it to be right. None in `shape` is any length."""
-    if name not in file.keys():  # noqa: SIM118 (it is no mapping)
+    if name not in file.keys():  # noqa: SIM118 (the file is not a mapping)
         raise ValueError(f"it has no array called {name}.")
     header = file.get_slice(name)
     found = tuple(header.get_shape())
@@ -164,7 +186,7 @@ def _describe(f: TransferFunction) -> dict[str, Any]:
     return {"name": f.name, "params": dict(f.params), "probe": _probe(f)}
 
 
-def _find(entry: dict[str, Any]) -> TransferFunction:
+def _transfer_from(entry: dict[str, Any]) -> TransferFunction:
     name = entry["name"]
     try:
         f = transfer_function(name)

@@ -52,7 +52,7 @@ class Layer:
 
     @property
     def bias(self) -> NDArray[Any]:
-        """One number a unit."""
+        """One number for each unit."""
         return self._views(self._network.model.weights)["bias"]
 
     @bias.setter
@@ -71,7 +71,7 @@ class Layer:
         transfers[self._index] = transfer_function(f)
         architecture = replace(model.architecture, transfers=tuple(transfers))
         if self._index == len(transfers) - 1 and transfers[-1].fullderiv:
-            # Shares of a whole have no units, so the scaling of earlier targets must go.
+            # Probabilities have no units, so the scaling of earlier targets no longer applies.
             model = model.edited(output_scaling=Scaling.identity(architecture.sizes[-1]))
         self._network.model = model.edited(architecture=architecture)
 

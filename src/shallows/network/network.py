@@ -13,14 +13,17 @@ from shallows.arguments import float_dtype, whole_number
 from shallows.backend import Array, Backend, BackendError, get_backend
 from shallows.network import file
 from shallows.network.architecture import Architecture
+from shallows.network.initialisation import random_start
 from shallows.network.layer import Layer
 from shallows.network.model import Model
 from shallows.network.partitions import is_partitioned, map_rows, worker_backend
 from shallows.network.predictor import Predictor
 from shallows.network.samples import input_rows
 from shallows.network.scaling import Scaling
-from shallows.network.start import random_start
 from shallows.transfer import TransferFunction
+
+MAX_MEMBERS = 10_000
+"""Far more than averaging gains from. Drawing that many starts already takes about a second."""
 
 
 class Network:
@@ -56,6 +59,7 @@ class Network:
     is_ensemble: ClassVar[bool] = False
     _why_fixed: str | None = None
     _predictor: Predictor | None = None
+    _record: Any = None
 
     def __init__(
         self,
@@ -91,6 +95,18 @@ class Network:
     def model(self, model: Model) -> None:
         self.require_changeable()
         self._model, self._predictor = model, None
+
+    @property
+    def record(self) -> Any:
+        """The `TrainingRecord` of the last training, or None. `train` sets it.
+
+        It belongs to this object alone: a saved, pickled or copied network has none.
+        """
+        return self._record
+
+    @record.setter
+    def record(self, record: Any) -> None:
+        self._record = record
 
     def require_changeable(self) -> None:
         """Raise `ValueError` if a change to this network would be lost."""
@@ -182,7 +198,7 @@ class Network:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the network to one safetensors file, which `load` opens on any backend.
 
-        A file that is already at `path` stays whole until the new one is.
+        A file that is already at `path` is replaced only once the new one is complete.
         """
         file.write(path, self._model, is_ensemble=self.is_ensemble)
 
@@ -223,7 +239,7 @@ class Network:
             self._backend = get_backend()
 
     def _compute(self, method: Callable[[Predictor, Array], Array], x: Any) -> Array:
-        x = input_rows(x, self._model, self._backend)
+        x = input_rows(x, self._model, self._backend, count_rows=False)
         if is_partitioned(x):
             return map_rows(partial(_on_worker, method, self._model, self._backend.name), x)
         with self._backend.running():
@@ -246,6 +262,11 @@ def new_model(
     """Return an untrained model, checking the arguments as the user gave them."""
     if scale not in (True, False):
         raise TypeError(f"scale must be True or False; got {scale!r}.")
+    if (members := whole_number("members", members)) > MAX_MEMBERS:
+        raise ValueError(
+            f"members must be at most {MAX_MEMBERS:,}; got {members:,}. Averaging gains little "
+            "beyond a few dozen."
+        )
     dtype = float_dtype(dtype)
     seed = secrets.randbits(32) if seed is None else whole_number("seed", seed, least=0)
     return Model(

@@ -17,8 +17,11 @@ def is_partitioned(data: object) -> bool:
     return type(data) is not np.ndarray and hasattr(type(data), "__dask_graph__")
 
 
-def in_whole_rows(data: Any, name: str) -> Array:
-    """Return a Dask array of real numbers whose partitions are whole rows, of known number."""
+def in_whole_rows(data: Any, name: str, *, count_rows: bool = True) -> Array:
+    """Return a Dask array of real numbers whose partitions are whole rows.
+
+    If Dask does not know the number of rows, `count_rows` says whether to compute it.
+    """
     if not hasattr(data, "chunks") or not hasattr(data, "rechunk"):
         raise TypeError(
             f"{name} is a {type(data).__name__} backed by Dask, but must be a Dask array. "
@@ -28,7 +31,7 @@ def in_whole_rows(data: Any, name: str) -> Array:
         raise TypeError(f"{name} is a masked array. Fill or drop its masked values first.")
     if data.dtype.kind not in "biuf":
         raise TypeError(f"{name} must hold real numbers, but its dtype is {data.dtype}.")
-    if math.isnan(data.size):
+    if any(map(math.isnan, data.shape if count_rows else data.shape[1:])):
         data = data.copy().compute_chunk_sizes()
     return data.rechunk({1: -1}) if data.ndim == 2 and data.numblocks[1] > 1 else data
 

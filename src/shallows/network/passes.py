@@ -18,7 +18,7 @@ UNITS = -2
 
 
 class Pass:
-    """A forward pass, as far as the last layer's net input, kept for going back through.
+    """A forward pass, as far as the last layer's net input, kept for backpropagation.
 
     Parameters
     ----------
@@ -69,15 +69,15 @@ class Pass:
         return arrays
 
     def sensitivities(self, seeds: Array | None = None) -> list[Array]:
-        """Backpropagate several quantities a row at once, without summing over rows.
+        """Backpropagate several quantities for each row at once, without summing over rows.
 
         `seeds` are their derivatives by the last layer's net input, members by units by
         quantities by rows; by default the quantities are the outputs. Returns the same for each
         layer.
         """
-        deltas = [self._through(-1, self.unit_vectors()) if seeds is None else seeds]
+        deltas = [self._through_transfer(-1, self.unit_vectors()) if seeds is None else seeds]
         for layer in reversed(range(len(self.matrices) - 1)):
-            deltas.insert(0, self._through(layer, self.to_inputs(layer + 1, deltas[0])))
+            deltas.insert(0, self._through_transfer(layer, self.to_inputs(layer + 1, deltas[0])))
         return deltas
 
     def to_inputs(self, layer: int, delta: Array) -> Array:
@@ -109,7 +109,7 @@ class Pass:
         layers = zip(self.inputs_with_ones(), deltas, strict=True)
         return self.backend.xp.concat([layer_jacobian(self.backend, *x) for x in layers], axis=1)
 
-    def _through(self, layer: int, g: Array) -> Array:
+    def _through_transfer(self, layer: int, g: Array) -> Array:
         z, bias, f = self.products[layer], self.biases[layer], self.transfers[layer]
         pull_back = self.backend.fuse(_pull_back)
         return pull_back(z[:, :, None, :], bias[..., None], g, f=f, axis=UNITS - 1)[0]

@@ -64,7 +64,9 @@ class Uncertainty:
             )
         )
         members, outputs = posterior.noise.shape
-        self.numbers_a_row = 3 * members * self._root.shape[-1] * (outputs if self._is_whole else 1)
+        self.numbers_per_row = (
+            3 * members * self._root.shape[-1] * (outputs if self._is_whole else 1)
+        )
 
     def variance(self, forward: Pass) -> Array:
         """Return the variance of new targets about the members' mean, outputs by rows."""

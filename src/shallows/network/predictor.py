@@ -7,7 +7,8 @@ from functools import cached_property
 
 import numpy as np
 
-from shallows.backend import Array, Backend, Namespace
+from shallows.backend import Array, Backend, Formula, Namespace
+from shallows.network.averaging import average, average_slopes
 from shallows.network.model import Model
 from shallows.network.passes import Pass
 from shallows.network.posterior import Uncertainty
@@ -28,21 +29,21 @@ class Predictor:
             (backend.asarray(scaling.offset), backend.asarray(scaling.gain))
             for scaling in (model.input_scaling, model.output_scaling)
         )
-        self._numbers_a_row = 3 * model.members * sum(model.architecture.sizes)
+        self._numbers_per_row = 3 * model.members * sum(model.architecture.sizes)
 
     def outputs(self, x: Array) -> Array:
         """Return the members' mean output, samples by outputs."""
-        return self.in_blocks(self._outputs, x, self._numbers_a_row)
+        return self.in_blocks(self._outputs, x, self._numbers_per_row)
 
     def deviations(self, x: Array) -> Array:
         """Return the standard deviation of new targets about `outputs`, in the same shape."""
-        numbers = self._numbers_a_row + self._uncertainty.numbers_a_row
+        numbers = self._numbers_per_row + self._uncertainty.numbers_per_row
         return self.in_blocks(self._deviations, x, numbers)
 
     def jacobian(self, x: Array) -> Array:
         """Return the derivatives of `outputs`, samples by outputs by inputs."""
         outputs = self.model.architecture.sizes[-1]
-        return self.in_blocks(self._jacobian, x, self._numbers_a_row * outputs)
+        return self.in_blocks(self._jacobian, x, self._numbers_per_row * outputs)
 
     def forward(self, x: Array) -> Pass:
         """Run the layers on one block of samples, in the user's units and on the device."""
@@ -50,9 +51,10 @@ class Predictor:
         return Pass(self.backend, self.model.architecture, self._arrays, scaled.mT)
 
     def in_blocks(self, compute: Callable[[Array, str], Array], x: Array, numbers: int) -> Array:
-        """Join ``compute(block, dtype)`` over blocks whose rows each need so many `numbers`.
+        """Call ``compute(block, dtype)`` on each block of rows, and concatenate the results.
 
-        The result is the kind of array that `x` is. It is float32 only if `x` and the model are.
+        `numbers` is the working memory of one row, which sets the size of a block. The result is
+        the kind of array that `x` is. It is float32 only if `x` and the model are.
         """
         backend = self.backend
         on_host = isinstance(x, np.ndarray)
@@ -77,9 +79,10 @@ class Predictor:
     def _outputs(self, x: Array, dtype: str) -> Array:
         fuse, forward = self.backend.fuse, self.forward(x)
         if self.model.members > 1:
-            return fuse(unscale)(self._mean(forward.output()).mT, *self._output, dtype=dtype)
+            mean = self._over_members(average, forward)[0, ...]
+            return fuse(unscale)(mean.mT, *self._output, dtype=dtype)
         z, bias, f = forward.products[-1][0, ...].mT, self._last_bias, forward.transfers[-1]
-        return fuse(_finish)(z, bias, *self._output, f=f, dtype=dtype)
+        return fuse(_unscaled_output)(z, bias, *self._output, f=f, dtype=dtype)
 
     def _deviations(self, x: Array, dtype: str) -> Array:
         xp = self.backend.xp
@@ -101,17 +104,19 @@ class Predictor:
     def _jacobian(self, x: Array, dtype: str) -> Array:
         xp = self.backend.xp
         forward = self.forward(x)
-        slopes = self._mean(forward.to_inputs(0, forward.sensitivities()[0]))
+        by_member = forward.to_inputs(0, forward.sensitivities()[0])
+        if self.model.members > 1:
+            by_member = by_member * self._over_members(average_slopes, forward)[:, None, :, :]
+        slopes = xp.sum(by_member, axis=0)
         gains = self._input[1] / self._output[1][:, None]
         return xp.astype(xp.permute_dims(slopes, (2, 1, 0)) * gains, getattr(xp, dtype))
 
-    def _mean(self, by_member: Array) -> Array:
-        if by_member.shape[0] == 1:
-            return by_member[0, ...]
-        return self.backend.xp.mean(by_member, axis=0)
+    def _over_members(self, formula: Formula, forward: Pass) -> Array:
+        f, members = forward.transfers[-1], self.model.members
+        return formula(self.backend.xp, forward.output(), f=f, members=members)
 
 
-def _finish(
+def _unscaled_output(
     xp: Namespace,
     z: Array,
     bias: Array,
@@ -121,5 +126,5 @@ def _finish(
     f: TransferFunction,
     dtype: str,
 ) -> Array:
-    """Apply a lone network's last function and undo its scaling, samples by outputs."""
+    """Apply a single network's last function and undo its scaling, samples by outputs."""
     return unscale(xp, f.value(xp, z + bias, -1), offset, gain, dtype=dtype)

@@ -1,4 +1,4 @@
-"""Taking a user's samples: their kind, their shape and their column names."""
+"""Checking a user's samples: their type, their shape and their column names."""
 
 from __future__ import annotations
 
@@ -18,10 +18,10 @@ def column_names(x: Any) -> tuple[str, ...] | None:
     return columns if columns and all(isinstance(name, str) for name in columns) else None
 
 
-def usable_array(data: Any, name: str, backend: Backend) -> Array:
+def usable_array(data: Any, name: str, backend: Backend, *, count_rows: bool = True) -> Array:
     """Return `data` as an array of NumPy, Dask or `backend`, and refuse any other backend's."""
     if is_partitioned(data):
-        return in_whole_rows(data, name)
+        return in_whole_rows(data, name, count_rows=count_rows)
     array, owner = real_array(data, name)
     if owner is None or isinstance(array, (np.ndarray, backend.array_type)):
         return array
@@ -31,16 +31,21 @@ def usable_array(data: Any, name: str, backend: Backend) -> Array:
     )
 
 
-def input_rows(x: Any, model: Model, backend: Backend, name: str = "x") -> Array:
-    """Return `x` as samples by inputs, without copying or moving it."""
+def input_rows(
+    x: Any, model: Model, backend: Backend, name: str = "x", *, count_rows: bool = True
+) -> Array:
+    """Return `x` as samples by inputs, without copying or moving it.
+
+    Without `count_rows`, a Dask array's number of rows may stay unknown, so that it stays lazy.
+    """
     if model.columns:
         _require_columns(x, model.columns, name)
-    x = usable_array(x, name, backend)
+    x = usable_array(x, name, backend, count_rows=count_rows)
     inputs, shape = model.architecture.sizes[0], tuple(x.shape)
     if x.ndim == 0:
         x = x[None]
     if x.ndim == 1:
-        x = x[:, None] if inputs == 1 else x[None, :]
+        x = x[:, None] if inputs == 1 else usable_array(x[None, :], name, backend)
     if x.ndim != 2 or x.shape[1] != inputs:
         transposed = len(shape) == 2 and shape[0] == inputs
         raise ValueError(

@@ -18,7 +18,7 @@ class Scaling:
     Parameters
     ----------
     offset, gain : array_like
-        One finite number a column; no gain is zero. They are kept in float64.
+        One finite number for each column; no gain is zero. They are kept in float64.
 
     Examples
     --------
@@ -35,7 +35,8 @@ class Scaling:
         offset, gain = (np.array(each, dtype=np.float64) for each in (self.offset, self.gain))
         if offset.ndim != 1 or offset.shape != gain.shape:
             raise ValueError(
-                f"offset and gain need one number a column; got {offset.shape} and {gain.shape}."
+                f"offset and gain need one number for each column; got shapes {offset.shape} and "
+                f"{gain.shape}."
             )
         if not (np.isfinite(offset).all() and np.isfinite(gain).all() and gain.all()):
             raise ValueError(f"offset and gain must be finite and no gain 0; got {offset}, {gain}.")

@@ -36,7 +36,8 @@ def _member(architecture: Architecture, rng: np.random.Generator) -> NDArray[np.
             # A rectified output that starts below zero on every row would never learn.
             rectified = is_output and math.isfinite(f.output[0]) and math.isinf(f.output[1])
             bias = np.full(units, float(rectified))
-            if index == 0 and not is_output:  # Each unit bends at its own point among the inputs.
+            if index == 0 and not is_output:
+                # Each unit's net input is zero at its own random point in the inputs' range.
                 bias = -np.sum(matrix * rng.uniform(-1, 1, matrix.shape), axis=0)
         arrays += [matrix.ravel(), bias]
         incoming = f.output if math.isfinite(f.output[1] - f.output[0]) else (-1.0, 1.0)
