@@ -47,8 +47,8 @@ def transfer(f: str | TransferFunction, *, ax: Axes | None = None) -> Axes:
     f = transfer_function(f)
     low, high = f.active
     half = (high - low) / 2
-    middle, reach = (low + half, 2 * half) if 0 < half < math.inf else (0, 4)
-    n = middle + reach * np.arange(-500, 501) / 500
+    middle, half_width = (low + half, 2 * half) if 0 < half < math.inf else (0, 4)
+    n = middle + half_width * np.arange(-500, 501) / 500
     if f.fullderiv:
         pairs = np.stack([n, np.zeros_like(n)])
         curves = np.stack([f(pairs)[0], f.derivative(pairs)[0, 0]])
@@ -149,7 +149,7 @@ def regression(y: Any, predicted: Any, *, ax: Axes | None = None) -> Axes:
         score = "constant target"
         if np.ptp(target):
             score = f"R² = {1 - np.mean((prediction - target) ** 2) / np.var(target):.4f}"
-        label = f"{_literal(name)}: {score}" if outputs > 1 else score
+        label = f"{_escaped(name)}: {score}" if outputs > 1 else score
         size = 16 if samples < 1000 else 4
         ax.scatter(target, prediction, size, alpha=0.6, lw=0, label=label, rasterized=size == 4)
     ends = [min(targets.min(), predictions.min()), max(targets.max(), predictions.max())]
@@ -192,7 +192,7 @@ def confusion(y: Any, predicted: Any, *, ax: Axes | None = None) -> Axes:
     else:
         ax.figure.colorbar(image, ax=ax, label="samples")
     ticks = range(0, size, math.ceil(size / 20))
-    names = [_literal(classes[tick]) for tick in ticks]
+    names = [_escaped(classes[tick]) for tick in ticks]
     crowded = len(names) * max(map(len, names)) > 30
     ax.set_xticks(ticks, names, rotation=90 if crowded else 0)
     ax.set_yticks(ticks, names)
@@ -222,7 +222,7 @@ def _two_axes(ax: Any) -> tuple[Axes, Axes]:
     return upper, upper.figure.add_subplot(halves[1], sharex=upper)
 
 
-def _literal(name: object) -> str:
+def _escaped(name: object) -> str:
     """Return a user's label as text that Matplotlib will not read as mathematics."""
     return str(name).replace("$", r"\$")
 

@@ -6,6 +6,7 @@ import sys
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import shallows as sh
@@ -87,11 +88,29 @@ def test_float32_exports_keep_their_weights_and_scale_in_float64(runner, request
     exact.layers[0].weights = [rng.normal(size=300) * 10 ** rng.uniform(-40, 37, 300)]
     exact.layers[0].bias = np.zeros(300)
     far = sh.Ensemble([1, 3, 2], members=2, seed=0)
-    far.input_scaling = sh.Scaling([1e8 + 1], [0.1])  # The offset is no float32, but x is.
+    far.input_scaling = sh.Scaling([1e8 + 1], [1e-4])  # The offset is no float32, but x is.
     x = [[1e8], [1e8 + 8]]
     weights, y = request.getfixturevalue(runner)([(exact, [[1]]), (far, x)], "float32")
     np.testing.assert_array_equal(weights, exact.layers[0].weights, strict=True)
     np.testing.assert_allclose(y, far(x), atol=1e-6)
+
+
+@pytest.mark.parametrize("write", [to_c, to_onnx])
+def test_a_float32_export_that_would_merge_values_is_refused(write, tmp_path):
+    pytest.importorskip("onnx")
+    steps = np.arange(3.0)
+
+    def export(offset, target_offset=0):
+        net = sh.Network([2, 3, 1], seed=0)
+        x = pd.DataFrame({"constant": 1e12, "count": offset + steps})
+        sh.train(net, x, target_offset + steps, epochs=1)
+        write(net, tmp_path / "net", dtype="float32")
+
+    with pytest.raises(ValueError, match=r"too coarse for input 'count'.*dtype='float64'"):
+        export(1e8)
+    with pytest.raises(ValueError, match="too coarse for output 0"):
+        export(0, 1e8)
+    export(2020, 1000)
 
 
 def test_names_stay_text(run, own):

@@ -1,10 +1,14 @@
 """Finding networks in a file, whatever else it holds."""
 
+import struct
 import subprocess
 import sys
+import tracemalloc
+import zlib
 
 import numpy as np
 import pytest
+from scipy import sparse
 
 from shallows import BackendError
 
@@ -114,6 +118,52 @@ def test_file_of_another_kind(tmp_path, content):
     (path := tmp_path / "net.mat").write_bytes(content)
     with pytest.raises(ValueError, match="not a MAT file"):
         matlab.list_networks(path)
+
+
+def assert_refused_with_little_memory(path):
+    tracemalloc.start()
+    try:
+        with pytest.raises(ValueError, match=r"damaged.*claim 14\d,\d+,\d+ elements"):
+            matlab.load(path)
+        assert tracemalloc.get_traced_memory()[1] < 5e6
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("compressed", [False, True])
+@pytest.mark.parametrize("place", ["variable", "field", "property"])
+@pytest.mark.parametrize("dtype", [object, [("a", object)], "no fields"])
+def test_array_that_claims_more_than_the_file_holds(save, dtype, place, compressed):
+    if dtype == "no fields":
+        array = matio.utils.matclass.EmptyMatStruct(np.empty((3, 7), object))
+    else:
+        array = np.zeros((3, 7), dtype)
+    holder = {"field": {"a": array}, "property": matio.utils.MatlabOpaque({"a": array}, "Holder")}
+    path = save(mat="v5", a=holder.get(place, array))
+    assert matlab.list_networks(path) == []
+    content = path.read_bytes().replace(struct.pack("2i", 3, 7), struct.pack("2i", 12_000, 12_000))
+    if compressed:
+        body = zlib.compress(content[128:])
+        content = content[:128] + struct.pack("2I", 15, len(body)) + body
+    path.write_bytes(content)
+    assert_refused_with_little_memory(path)
+
+
+@pytest.mark.parametrize("marked_empty", [False, True])
+def test_cell_that_claims_more_than_a_version_7_3_file_holds(save, marked_empty):
+    with h5py.File(path := save(mat="v7.3", a=1), "r+") as file:
+        if marked_empty:
+            file["cell"] = np.array([12_000, 12_000], np.uint64)
+        else:
+            file.create_dataset("cell", (12_000, 12_000), h5py.ref_dtype)
+        file["cell"].attrs.update(MATLAB_class=np.bytes_("cell"), MATLAB_empty=int(marked_empty))
+    assert_refused_with_little_memory(path)
+
+
+@each_format
+def test_large_sparse_or_compressible_variables_are_no_damage(configure, save, mat):
+    big = {"zeros": np.zeros((600, 600), np.uint8), "eye": sparse.eye_array(12_000, format="csc")}
+    assert matlab.list_networks(save(mat=mat, net=configure(), **big)) == ["net"]
 
 
 def test_missing_file(tmp_path):

@@ -122,6 +122,15 @@ def test_network_that_was_never_configured(configure, refused, version):
     refused(configure(nothing, nothing, inputs=[], outputs=[]), "untrained", version)
 
 
+@pytest.mark.parametrize("fed_from", [0, 2])
+def test_network_that_was_never_configured_is_not_called_a_cascade(configure, refused, fed_from):
+    net = configure()
+    connect(net, "input", (1, 0))
+    net["inputConnect"][1] = net["layerConnect"][1, 0] = bool(fed_from)
+    net["layers"][0]["size"] = 0
+    refused(net, "untrained")
+
+
 def test_perceptron_that_was_never_trained(configure, refused):
     net = configure(hidden=[], transfers=["hardlim"])
     net["IW"][0, 0] *= 0

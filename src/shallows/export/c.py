@@ -27,7 +27,7 @@ from shallows.export.infix import (
     quoted,
 )
 from shallows.export.source import average_graph, model_of, scaling_graph, summary, transfer_graph
-from shallows.files import replacing
+from shallows.files import write_file
 from shallows.network import Network
 from shallows.network.model import Model
 from shallows.network.scaling import scale, unscale
@@ -70,9 +70,7 @@ def to_c(
     True
     """
     check_name(name)
-    text = _File(model_of(net, dtype), name).text()
-    with replacing(path) as draft:
-        draft.write_text(text, encoding="utf-8")
+    write_file(path, _File(model_of(net, dtype), name).text().encode())
 
 
 class _File:

@@ -84,7 +84,7 @@ def assignments(
     """
     uses = Counter(graph.outputs)
     for index, node in reversed(list(enumerate(graph.nodes))):
-        if uses[index] and node.op != "constant":  # A constant only borrows its operand's shape.
+        if uses[index] and node.op != "constant":  # A constant uses only its operand's shape.
             uses.update(node.operands)
 
     varies = per_unit(graph)

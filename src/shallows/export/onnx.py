@@ -21,14 +21,14 @@ from shallows.export.source import (
     summary,
     transfer_graph,
 )
-from shallows.files import replacing
+from shallows.files import write_file
 from shallows.network import Network, Scaling
 from shallows.network.model import Model
 from shallows.network.scaling import scale, unscale
 
 _OPSET, _IR_VERSION = 13, 7  # Those of ONNX 1.8.
 
-# The others are spelt as in the graph, but for capitals.
+# Any other operation has the same name in ONNX, with a capital letter.
 _OPERATORS = {
     "negative": "Neg",
     "subtract": "Sub",
@@ -97,9 +97,7 @@ def to_onnx(net: Network, path: str | os.PathLike[str], *, dtype: Any = "float64
     ...     print(onnx.helper.printable_value_info(onnx.load(path).graph.input[0]))
     %x[DOUBLE, samplesx8]
     """
-    content = _Builder(model_of(net, dtype)).serialized()
-    with replacing(path) as draft:
-        draft.write_bytes(content)
+    write_file(path, _Builder(model_of(net, dtype)).serialized())
 
 
 class _Builder:

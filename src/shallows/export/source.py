@@ -18,6 +18,9 @@ from shallows.network.model import Model
 from shallows.network.passes import UNITS
 from shallows.transfer import TransferFunction
 
+_COARSEST_STEP = 2e-3
+"""In the layers' units, where a column spans about 2: a float must resolve 1,000 steps of it."""
+
 
 def model_of(net: Network, dtype: Any = "float64") -> Model:
     """Return the model of `net` with its weights in `dtype`, checking both as a user gave them."""
@@ -30,7 +33,22 @@ def model_of(net: Network, dtype: Any = "float64") -> Model:
         weights = net.model.weights.astype(float_dtype(dtype))
     if not np.isfinite(weights).all():
         raise ValueError(f"The network has weights that are not finite in {weights.dtype}.")
+    if weights.dtype == np.float32:
+        _require_float32_resolution(net.model)
     return replace(net.model, weights=weights)
+
+
+def _require_float32_resolution(model: Model) -> None:
+    sides = ("input", model.input_scaling, model.columns), ("output", model.output_scaling, None)
+    for side, scaling, names in sides:
+        spacing = np.abs(scaling.offset) * np.finfo(np.float32).eps
+        for i in np.flatnonzero(spacing * np.abs(scaling.gain) > _COARSEST_STEP)[:1]:
+            raise ValueError(
+                f"float32 is too coarse for {side} {repr(names[i]) if names else i}: its values "
+                f"are near {scaling.offset[i]:.9g} and vary by about "
+                f"{1 / abs(scaling.gain[i]):.2g}, but floats there are up to {spacing[i]:.2g} "
+                "apart. Export with dtype='float64', or subtract a constant before training."
+            )
 
 
 def transfer_graph(f: TransferFunction, dtype: str) -> Graph:

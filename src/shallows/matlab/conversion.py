@@ -18,8 +18,9 @@ _BY_WEIGHT_FUNCTION = {
     "negdist": "a self-organising, competitive or LVQ network",
     "dist": "a radial basis network",
 }
-_OUT_OF_THE_RUNNING = 40.0
-"""A unit this far below another gets a share of softmax that is lost in rounding, 4e-18."""
+_TRAIN_IT = "Train it, and save it again."
+_NEGLIGIBLE_LOGIT = 40.0
+"""A unit this far below another gets 4e-18 of its softmax output, which is lost in rounding."""
 
 
 class _Layer(NamedTuple):
@@ -44,8 +45,8 @@ def to_model(net: Stored) -> Model:
     inputs = Processing.of(net["inputs"].element(0), weights.shape[1])
     layers[0] = _Layer(weights @ inputs.matrix, bias + weights @ inputs.residue, f)
     outputs = Processing.of(net["outputs"].element(order[-1]), len(layers[-1].bias))
-    ending, resting = _with_every_output(layers[-1], outputs)
-    layers = layers[:-1] + ending
+    last_layers, added_values = _with_removed_outputs(layers[-1], outputs)
+    layers = layers[:-1] + last_layers
 
     arrays = [array[None] for layer in layers for array in (layer.weights.T, layer.bias)]
     if not all(np.isfinite(array).all() for array in arrays):
@@ -56,7 +57,7 @@ def to_model(net: Stored) -> Model:
         Architecture.of(sizes, [layer.f for layer in layers]),
         join(np, arrays),
         inputs.scaling,
-        Scaling(offset - resting / gain, gain),
+        Scaling(offset - added_values / gain, gain),
     )
 
 
@@ -89,6 +90,9 @@ def _layer_order(net: Stored) -> list[int]:
         raise ValueError("it is untrained: it has no input or no output connected.")
     if len(from_input) != count or from_layer.shape != (count, count) or order[-1] >= count:
         raise ValueError(f"its connections do not fit its {count} layers.")
+    for index in [*order, *np.flatnonzero(from_layer.any(axis=0))]:
+        if not (layer := net["layers"].element(index))["size"].number():
+            raise ValueError(f"it is untrained: {layer.name} has size 0. {_TRAIN_IT}")
     if from_input.shape[1] > 1 or len(order) > 1:
         raise ValueError(
             f"it has {from_input.shape[1]} separate inputs and {len(order)} output layers, where a "
@@ -96,7 +100,9 @@ def _layer_order(net: Stored) -> list[int]:
         )
     while True:
         sources = np.flatnonzero(from_layer[order[0]]).tolist()
-        if (feeds := len(sources) + bool(from_input[order[0], 0])) != 1:
+        if not (feeds := len(sources) + bool(from_input[order[0], 0])):
+            raise ValueError(f"it is untrained: nothing is connected to layer {order[0] + 1}.")
+        if feeds > 1:
             raise ValueError(
                 f"it is a cascade or custom network: layer {order[0] + 1} is fed from {feeds} "
                 "places, where in a multilayer perceptron each layer feeds only the next."
@@ -113,8 +119,8 @@ def _layer(net: Stored, index: int, source: int | None) -> _Layer:
     layer, count = net["layers"].element(index), len(net["layers"].elements())
     stored = net["IW" if source is None else "LW"].element(index + count * (source or 0))
     weights, units = stored.matrix(), layer["size"].number()
-    if not (units and weights.size):
-        raise ValueError(f"it is untrained: {stored.name} is empty. Train it, and save it again.")
+    if not weights.size:
+        raise ValueError(f"it is untrained: {stored.name} is empty. {_TRAIN_IT}")
     if (name := layer["netInputFcn"].text()) != "netsum":
         raise ValueError(f"{layer.name}.netInputFcn is {name!r}, where 'netsum' is needed.")
 
@@ -155,8 +161,11 @@ def _transfer(layer: Stored) -> TransferFunction:
     return f.with_params(**{key: each.number() for key, each in stored.items()}) if stored else f
 
 
-def _with_every_output(last: _Layer, outputs: Processing) -> tuple[list[_Layer], Numbers]:
-    """Return what stands for `last` with a unit an output, and the value of each added unit."""
+def _with_removed_outputs(last: _Layer, outputs: Processing) -> tuple[list[_Layer], Numbers]:
+    """Put back the outputs that MATLAB's processing removed.
+
+    Returns the layers that replace `last`, and the constant that each added unit gives.
+    """
     if outputs.unknown.any():
         raise ValueError("its output processing removes rows, which MATLAB puts back as NaN.")
     weights, bias, f = last
@@ -164,11 +173,11 @@ def _with_every_output(last: _Layer, outputs: Processing) -> tuple[list[_Layer],
         wide = _Layer(outputs.matrix.T @ weights, outputs.matrix.T @ bias, f)
         is_added = outputs.matrix.sum(axis=0) == 0
         if f in (softmax, compet) or not is_added.any():
-            # An added unit trails the first, whatever the input.
+            # An added unit's net input stays far below the first unit's, whatever the input.
             wide.weights[is_added] = weights[0]
-            wide.bias[is_added] = bias[0] - _OUT_OF_THE_RUNNING
+            wide.bias[is_added] = bias[0] - _NEGLIGIBLE_LOGIT
             return [wide], np.zeros(len(is_added))
-        if not f.fullderiv and abs(at_zero := f(np.zeros(1))[0]) <= 1:  # Unlike netinv.
+        if not f.fullderiv and abs(at_zero := f(np.zeros(1))[0]) <= 1:  # netinv is 1e30 at 0.
             return [wide], at_zero * is_added
     zeros = np.zeros(outputs.inverse.shape[0])
     if f == purelin:

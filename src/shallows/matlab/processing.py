@@ -36,7 +36,7 @@ class Processing:
         MATLAB's processed values are ``matrix @ scaled + residue``. Unless there is a PCA, `matrix`
         only picks columns, and `residue` is what rounding took from the scaling's offset.
     inverse
-        The way back: scaled values are ``inverse @ processed``.
+        Scaled values are ``inverse @ processed``.
     unknown : ndarray of bool
         The removed columns that have no constant, and so come back as NaN in MATLAB.
     """
@@ -49,7 +49,7 @@ class Processing:
 
     @classmethod
     def of(cls, port: Stored, processed_size: int) -> Processing:
-        """Read ``net.inputs{i}`` or ``net.outputs{i}``, which meets a layer with so many values."""
+        """Read ``net.inputs{i}`` or ``net.outputs{i}``, whose layer has `processed_size`."""
         steps = _steps(port)
         taken = [*(step.matrix.shape[1] for step in steps), processed_size]
         original = port["size"].number() if "size" in port else taken[0]
@@ -70,7 +70,7 @@ class Processing:
         gain = np.where(gain > 0, gain, 1 / size)
         matrix.data /= gain[matrix.indices]
         inverse = sparse.diags_array(gain) @ inverse
-        # Cross-entropy needs the very identity, which steps that cancel may miss by a rounding.
+        # Cross-entropy needs the exact identity, but steps that cancel leave rounding errors.
         if max(np.abs(offset).max(), np.abs(gain - 1).max()) <= 2 * np.finfo(float).eps:
             offset, gain = np.zeros_like(offset), np.ones_like(gain)
 

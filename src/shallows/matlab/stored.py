@@ -23,6 +23,8 @@ try:
         MatlabOpaque,
         MatlabOpaqueArray,
     )
+
+    from shallows.matlab.claims import unstored_elements
 except ImportError as error:
     raise ImportError(
         "shallows.matlab needs mat-io. Install the extra 'matlab': pip install \".[matlab]\" in "
@@ -31,6 +33,9 @@ except ImportError as error:
 
 _NETWORK_FIELDS = {"IW", "LW", "b", "layers", "layerConnect"}
 """What tells a network that was saved as a bare struct from any other struct."""
+
+_MOST_UNSTORED = 100_000
+"""A sound file has a few, in structs without fields. This many are searched in under a second."""
 
 
 @dataclass(frozen=True)
@@ -70,7 +75,7 @@ class Stored:
         return elements
 
     def cells(self) -> list[Stored]:
-        """Return `elements`, where it would be wrong to take other content for none."""
+        """Return `elements`, but raise an error if this is neither a cell array nor empty."""
         is_empty = isinstance(self.value, MatlabCanonicalEmpty) or np.size(self.value) == 0
         if not ((elements := self.elements()) or is_empty):
             raise ValueError(f"{self.name} should be a cell array, but is not.")
@@ -131,9 +136,9 @@ class Workspace:
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        Path(path).open("rb").close()  # A missing file is an OSError; so, to mat-io, is a cut one.
-        # Saved workspaces hold figures, Java objects and the like, which are no concern of ours.
-        with warnings.catch_warnings(record=True) as complaints:
+        Path(path).open("rb").close()  # mat-io raises the same OSError for a truncated file.
+        # mat-io warns about figures, Java objects and the like, which do not affect a network.
+        with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
             try:
                 self.variables = _read(path)
@@ -143,7 +148,7 @@ class Workspace:
                     "save('net.mat', 'net') writes one with the network alone."
                 ) from error
         self.variables.pop("__globals__", None)
-        self.caveat = f" Some could not be decoded: {complaints[0].message}" if complaints else ""
+        self.caveat = f" Some could not be decoded: {caught[0].message}" if caught else ""
 
     def networks(self) -> dict[str, Stored]:
         """Return every network, by name."""
@@ -156,9 +161,11 @@ class Workspace:
 
 
 def _read(path: str | os.PathLike[str]) -> dict[str, Any]:
+    if (count := unstored_elements(path)) > _MOST_UNSTORED:
+        raise ValueError(f"its arrays claim {count:,} elements that it does not hold")
     try:
         return dict(matio.load_from_mat(path, raw_data=True))
-    except Exception:  # One variable that cannot be decoded must not cost the owner the rest.
+    except Exception:  # Read the variables one by one, to keep those that can be decoded.
         variables: dict[str, Any] = {}
         for name, (_, kind) in matio.whosmat(path).items():
             try:
@@ -177,7 +184,7 @@ def _networks(stored: Stored, seen: set[MatlabOpaque]) -> Iterator[Stored]:
     ):
         yield stored
         return
-    # Mere copies lie in @(x) net(x), and in the window that an app leaves in its training record.
+    # A handle such as @(x) net(x) holds only a copy, as does an app's training window.
     if isinstance(value, MatlabFunction) or stored.name.endswith(".showWindow"):
         return
     if isinstance(value, MatlabOpaque):  # Handle objects can hold each other.

@@ -14,7 +14,7 @@ import safetensors.numpy
 from numpy.typing import NDArray
 
 from shallows.arguments import whole_number
-from shallows.files import replacing
+from shallows.files import write_file
 from shallows.network.architecture import Architecture
 from shallows.network.model import Model
 from shallows.network.posterior import Posterior
@@ -53,8 +53,7 @@ def write(path: str | os.PathLike[str], model: Model, *, is_ensemble: bool) -> N
         arrays |= {f"posterior_{name}": array for name, array in vars(model.posterior).items()}
     arrays = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
     description["checksum"] = checksum(description, arrays)
-    with replacing(path) as draft:
-        draft.write_bytes(safetensors.numpy.save(arrays, {"shallows": json.dumps(description)}))
+    write_file(path, safetensors.numpy.save(arrays, {"shallows": json.dumps(description)}))
 
 
 def read(path: str | os.PathLike[str]) -> tuple[Model, bool]:

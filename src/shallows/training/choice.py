@@ -9,6 +9,7 @@ from typing import Any
 from shallows.network import Architecture, Model
 from shallows.trainers import BY_MATLAB_NAME, BY_NAME, Adam, Cosine, Trainer
 from shallows.training.holdout import ENOUGH_TO_SPLIT, is_auto
+from shallows.transfer.checking import check_derivative
 
 _AFFORDABLE_EPOCH = 2e10
 """The most operations that "auto" lets an epoch of Levenberg-Marquardt take, over all members."""
@@ -110,3 +111,4 @@ def _require_slopes(architecture: Architecture, name: str) -> None:
                 f"Layer {index} is {f.name}, whose derivative is zero, so {name!r} cannot train "
                 "it. Use tansig or logsig, or trainer='perceptron' for a single layer."
             )
+        check_derivative(f, architecture.sizes[index + 1])

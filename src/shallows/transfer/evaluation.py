@@ -13,28 +13,28 @@ if TYPE_CHECKING:
     from shallows.transfer.function import TransferFunction
 
 
-def values(f: TransferFunction, data: object, axis: int | None, wanted: Any) -> Array:
-    """Return `f` of `data`, which goes to the backend `wanted` unless it is on one."""
-    n, backend = _placed(data, wanted)
+def values(f: TransferFunction, data: object, axis: int | None, requested: Any) -> Array:
+    """Return `f` of `data`, which goes to the backend `requested` unless it is on one."""
+    n, backend = _on_backend(data, requested)
     axis = _vector_axis(f, data, n, axis)
     with backend.running():
-        return _like(data, _run(backend, _value, f, axis, n))
+        return _scalar_if_number(data, _run(backend, _value, f, axis, n))
 
 
-def derivatives(f: TransferFunction, data: object, axis: int | None, wanted: Any) -> Array:
+def derivatives(f: TransferFunction, data: object, axis: int | None, requested: Any) -> Array:
     """Return the slopes of `f` at `data`, or its Jacobian matrices if it takes vectors."""
-    n, backend = _placed(data, wanted)
+    n, backend = _on_backend(data, requested)
     axis = _vector_axis(f, data, n, axis)
     with backend.running():
         if not f.fullderiv:
-            return _like(data, _run(backend, _slope, f, axis, n))
+            return _scalar_if_number(data, _run(backend, _slope, f, axis, n))
         xp = backend.xp
         vectors = xp.moveaxis(n, axis, 0) if n.ndim else n[None]
         size, *others = vectors.shape
         index = xp.arange(size, dtype=xp.float32, device=backend.device)
         i, j = (xp.reshape(index, axes + (1,) * len(others)) for axes in [(size, 1), (1, size)])
-        spread = (xp.broadcast_to(each, (size, size, *others)) for each in (vectors, i, j))
-        return _run(backend, _jacobian, f, 1, *spread)
+        broadcast = (xp.broadcast_to(each, (size, size, *others)) for each in (vectors, i, j))
+        return _run(backend, _jacobian, f, 1, *broadcast)
 
 
 def _vector_axis(f: TransferFunction, data: object, n: Array, axis: int | None) -> int:
@@ -57,18 +57,18 @@ def _vector_axis(f: TransferFunction, data: object, n: Array, axis: int | None) 
     return int(axis) % ndim
 
 
-def _placed(data: object, wanted: str | Backend | None) -> tuple[Array, Backend]:
+def _on_backend(data: object, requested: str | Backend | None) -> tuple[Array, Backend]:
     n, owner = real_array(data, "n")
     if owner is None:
-        backend = get_backend(wanted)
+        backend = get_backend(requested)
         with backend.running():
             return backend.asarray(n), backend
-    if wanted is not None:
-        get_backend(wanted)  # One that cannot run is an error, even where it is not needed.
+    if requested is not None:
+        get_backend(requested)  # A backend that cannot run is an error, even if it is unused.
     return n, owner
 
 
-def _like(data: object, result: Array) -> Array:
+def _scalar_if_number(data: object, result: Array) -> Array:
     """Give a scalar for a number, where the backend has scalars."""
     return result[()] if not result.ndim and isinstance(data, Real) else result
 

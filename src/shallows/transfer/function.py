@@ -202,7 +202,9 @@ class TransferFunction:
             "fpdefaults": dict(self._defaults),
         }
         if code not in answers:
-            raise ValueError(f"{code!r} is no information code. Choose from {', '.join(answers)}.")
+            raise ValueError(
+                f"{code!r} is not an information code. Choose from {', '.join(answers)}."
+            )
         return answers[code]
 
     def __repr__(self) -> str:

@@ -9,7 +9,7 @@ from shallows.transfer.function import TransferFunction
 
 
 def clip(xp: Namespace, n: Array, low: float, high: float) -> Array:
-    """Do as ``xp.clip`` does, without its wait for a GPU."""
+    """Clip `n`. Unlike ``xp.clip``, this does not make the host wait for a GPU."""
     return xp.minimum(xp.maximum(n, low), high)
 
 
@@ -18,7 +18,7 @@ def step(xp: Namespace, n: Array, below: float, above: float) -> Array:
     return xp.where(n >= 0, above, xp.where(n < 0, below, n))
 
 
-def _flat(xp: Namespace, n: Array) -> Array:
+def _zero_slope(xp: Namespace, n: Array) -> Array:
     return xp.where(xp.isnan(n), n, 0.0)
 
 
@@ -36,7 +36,7 @@ def _hardlim(xp: Namespace, n: Array) -> Array:
 hardlim = TransferFunction(
     "hardlim",
     _hardlim,
-    _flat,
+    _zero_slope,
     long_name="Hard Limit",
     output=(0, 1),
     active=(0, 0),
@@ -58,7 +58,7 @@ def _hardlims(xp: Namespace, n: Array) -> Array:
 hardlims = TransferFunction(
     "hardlims",
     _hardlims,
-    _flat,
+    _zero_slope,
     long_name="Symmetric Hard Limit",
     output=(-1, 1),
     active=(0, 0),

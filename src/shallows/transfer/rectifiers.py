@@ -9,8 +9,8 @@ from shallows.transfer.function import TransferFunction
 from shallows.transfer.piecewise import clip
 from shallows.transfer.sigmoids import logsig
 
-# exp(-n) is zero beyond this, so stopping n here changes nothing but zero times infinity.
-_FAR = 1000.0
+# exp(-n) is zero beyond this, so clipping n here only avoids zero times infinity.
+_UNDERFLOW = 1000.0
 
 
 def _softplus(xp: Namespace, n: Array) -> Array:
@@ -41,11 +41,11 @@ def _silu(xp: Namespace, n: Array) -> Array:
     >>> silu([-1, 0, 1]).round(4)
     array([-0.2689,  0.    ,  0.7311])
     """
-    return xp.maximum(n, -_FAR) / (1 + xp.exp(-n))
+    return xp.maximum(n, -_UNDERFLOW) / (1 + xp.exp(-n))
 
 
 def _silu_slope(xp: Namespace, n: Array) -> Array:
-    n = clip(xp, n, -_FAR, _FAR)
+    n = clip(xp, n, -_UNDERFLOW, _UNDERFLOW)
     e = xp.exp(-xp.abs(n))
     return xp.where(n < 0, e * (1 + n + e), 1 + e * (1 + n)) / (1 + e) ** 2
 

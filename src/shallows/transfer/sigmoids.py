@@ -7,7 +7,7 @@ from shallows.transfer.function import TransferFunction
 from shallows.transfer.piecewise import clip
 
 # Elliott's functions round to 1 before this, and its square is still a float32.
-_LEVEL = 1e18
+_SATURATED = 1e18
 
 
 def _logsig(xp: Namespace, n: Array) -> Array:
@@ -65,7 +65,7 @@ def _elliotsig(xp: Namespace, n: Array) -> Array:
     >>> elliotsig([-1, 0, 3])
     array([-0.5 ,  0.  ,  0.75])
     """
-    n = clip(xp, n, -_LEVEL, _LEVEL)
+    n = clip(xp, n, -_SATURATED, _SATURATED)
     return n / (1 + xp.abs(n))
 
 
@@ -91,7 +91,7 @@ def _elliot2sig(xp: Namespace, n: Array) -> Array:
     >>> elliot2sig([-1, 0, 3])
     array([-0.5,  0. ,  0.9])
     """
-    n = clip(xp, n, -_LEVEL, _LEVEL)
+    n = clip(xp, n, -_SATURATED, _SATURATED)
     return n * xp.abs(n) / (1 + n * n)
 
 

@@ -1,4 +1,4 @@
-"""Functions of a whole vector, whose entries compete for one unit of output."""
+"""Functions of a whole vector, in which each output depends on every net input."""
 
 from __future__ import annotations
 
@@ -8,23 +8,23 @@ from shallows.backend import Array, Namespace
 from shallows.transfer.function import TransferFunction
 
 
-def _below_max(xp: Namespace, n: Array, axis: int) -> Array:
+def _minus_max(xp: Namespace, n: Array, axis: int) -> Array:
     return xp.where(n == inf, 0.0, n - xp.max(n, axis=axis, keepdims=True))
 
 
-def _total(xp: Namespace, x: Array, axis: int) -> Array:
+def _sum(xp: Namespace, x: Array, axis: int) -> Array:
     return xp.sum(x, axis=axis, keepdims=True)
 
 
-def _shares(xp: Namespace, logits: Array, axis: int) -> Array:
+def _normalised_exp(xp: Namespace, logits: Array, axis: int) -> Array:
     e = xp.exp(logits)
-    return e / _total(xp, e, axis)
+    return e / _sum(xp, e, axis)
 
 
-def _shares_pullback(xp: Namespace, a: Array, g: Array, axis: int) -> Array:
+def _normalised_pullback(xp: Namespace, a: Array, g: Array, axis: int) -> Array:
     # A shift of g changes nothing, and this one keeps 1 - a from cancelling when a is near 1.
-    g = g - _total(xp, xp.where(a > 0.5, g, 0.0), axis)
-    return a * (g - _total(xp, a * g, axis))
+    g = g - _sum(xp, xp.where(a > 0.5, g, 0.0), axis)
+    return a * (g - _sum(xp, a * g, axis))
 
 
 def _softmax(xp: Namespace, n: Array, axis: int) -> Array:
@@ -37,11 +37,11 @@ def _softmax(xp: Namespace, n: Array, axis: int) -> Array:
     >>> softmax([0, 1, -0.5, 0.5]).round(2)
     array([0.17, 0.46, 0.1 , 0.28])
     """
-    return _shares(xp, _below_max(xp, n, axis), axis)
+    return _normalised_exp(xp, _minus_max(xp, n, axis), axis)
 
 
 def _softmax_pullback(xp: Namespace, n: Array, g: Array, axis: int) -> Array:
-    return _shares_pullback(xp, _softmax(xp, n, axis), g, axis)
+    return _normalised_pullback(xp, _softmax(xp, n, axis), g, axis)
 
 
 softmax = TransferFunction(
@@ -57,19 +57,19 @@ def _log_softmax(xp: Namespace, n: Array, axis: int) -> Array:
     >>> log_softmax([40, 0]).tolist()
     [-4.248354255291589e-18, -40.0]
     """
-    logits = _below_max(xp, n, axis)
+    logits = _minus_max(xp, n, axis)
     # The maximum adds exactly 1 to the sum, and would round the rest away.
     top = xp.astype(logits == 0, n.dtype)
-    rest = _total(xp, xp.exp(logits) - top, axis) + (_total(xp, top, axis) - 1)
+    rest = _sum(xp, xp.exp(logits) - top, axis) + (_sum(xp, top, axis) - 1)
     return logits - xp.log1p(rest)
 
 
 def _log_softmax_pullback(xp: Namespace, n: Array, g: Array, axis: int) -> Array:
-    # g - a sum(g). Where a is near 1, its own term needs 1 - a as the sum of the other shares.
+    # g - a sum(g). Where a is near 1, its own term needs 1 - a as the sum of the other outputs.
     a = _softmax(xp, n, axis)
-    leads = a > 0.5
-    other_a, other_g = (_total(xp, xp.where(leads, 0.0, x), axis) for x in (a, g))
-    return xp.where(leads, g * other_a - a * other_g, g - a * _total(xp, g, axis))
+    is_large = a > 0.5
+    other_a, other_g = (_sum(xp, xp.where(is_large, 0.0, x), axis) for x in (a, g))
+    return xp.where(is_large, g * other_a - a * other_g, g - a * _sum(xp, g, axis))
 
 
 log_softmax = TransferFunction(
@@ -93,11 +93,11 @@ def _radbasn(xp: Namespace, n: Array, axis: int) -> Array:
     size = xp.abs(n)
     least = xp.min(size, axis=axis, keepdims=True)
     # The difference of the squares, factored so that it neither cancels nor overflows to NaN.
-    return _shares(xp, xp.where(size == least, 0.0, (least - size) * (least + size)), axis)
+    return _normalised_exp(xp, xp.where(size == least, 0.0, (least - size) * (least + size)), axis)
 
 
 def _radbasn_pullback(xp: Namespace, n: Array, g: Array, axis: int) -> Array:
-    g = _shares_pullback(xp, _radbasn(xp, n, axis), g, axis)
+    g = _normalised_pullback(xp, _radbasn(xp, n, axis), g, axis)
     return xp.where(g == 0, 0.0, -2 * g * n)
 
 
