@@ -31,7 +31,7 @@ def unstored_elements(path: str | os.PathLike[str]) -> int:
             file.visititems(lambda _, item: counts.append(_unstored_in_hdf5(item)))
         return sum(counts)
     content = memoryview(Path(path).read_bytes())
-    return _unstored(content[128:], ">" if content[126:128] == b"MI" else "<")
+    return _unstored(content[128:], ">" if bytes(content[126:128]) == b"MI" else "<")
 
 
 def _unstored_in_hdf5(item: h5py.Group | h5py.Dataset) -> int:
@@ -48,7 +48,8 @@ def _unstored(content: memoryview, order: str) -> int:
         with suppress(ValueError, zlib.error):  # Other damage is for mat-io to report.
             if kind == _COMPRESSED:
                 total += _unstored(memoryview(zlib.decompressobj().decompress(body)), order)
-            elif kind == _BYTES and body[:4] in (b"\0\1IM", b"\1\0MI"):  # The objects' properties.
+            elif kind == _BYTES and bytes(body[:4]) in (b"\0\1IM", b"\1\0MI"):
+                # The properties of objects are stored in a MAT file within the file.
                 total += _unstored(body[8:], order)
             elif kind == _ARRAY:
                 total += _unstored(body, order)
