@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import shallows as sh
+from shallows.objective.objective import Objective
 from shallows.trainers import LBFGS, Rprop, ScaledConjugateGradient
-from shallows.training.objective import Objective
 
 X = np.linspace(-2, 2, 15)
 Y = np.sin(1.5 * X + 0.4)

@@ -7,7 +7,7 @@ import pytest
 from scipy import special
 
 import shallows as sh
-from shallows.training import gauss_newton
+from shallows.objective import gauss_newton
 from shallows.training.problem import pose
 
 SMOOTH = [
@@ -138,10 +138,12 @@ def test_few_residuals_give_the_same_step_from_the_smaller_system(backend, host,
     assert curvature.dual.matrix.shape == (1, 16, 16)
     assert solved.all()
     np.testing.assert_allclose(host(step)[0], inverse @ b[0], atol=1e-5)
-    assert curvature.determined(np.array([0.01])) == pytest.approx(np.trace(matrix @ inverse))
+    assert curvature.effective_parameters(np.array([0.01])) == pytest.approx(
+        np.trace(matrix @ inverse)
+    )
 
 
-def test_bend_is_the_jacobian_times_the_second_derivative(backend, host, rng):
+def test_the_second_derivative_along_a_step_matches_differences(backend, host, rng):
     net = sh.Network([2, 3, 2], scale=False, seed=0)
     x, y = rng.normal(size=(ROWS, 2)), rng.normal(size=(ROWS, 2))
     flat, direction = net.model.weights[0], 0.01 * rng.normal(size=17)
@@ -151,5 +153,5 @@ def test_bend_is_the_jacobian_times_the_second_derivative(backend, host, rng):
 
     second = outputs(flat + direction) - 2 * outputs(flat) + outputs(flat - direction)
     arrays = backend.asarray(flat[None]), backend.asarray(direction[None])
-    got = host(objective_of(net, x, y, "mse").bend(*arrays))[0]
+    got = host(objective_of(net, x, y, "mse").second_derivative(*arrays))[0]
     np.testing.assert_allclose(got, 2 * differences(outputs, flat) @ second / y.size, rtol=2e-3)

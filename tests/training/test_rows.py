@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import shallows as sh
+from shallows.data.splits import Split, in_whole_batches, shuffled
 from shallows.trainers import Adam
-from shallows.training.order import Split, in_whole_batches, shuffled
 
 
 @given(st.integers(10, 500), st.floats(0.001, 0.9), st.integers(0, 2**64 - 1))

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import shallows as sh
+from shallows.objective.objective import Objective
 from shallows.trainers import BY_NAME, Adam, GradientDescent
 from shallows.training import progress
-from shallows.training.objective import Objective
 
 X = np.linspace(-1, 1, 80)
 Y = np.sin(3 * X)
@@ -27,7 +27,7 @@ def script_validation(monkeypatch, losses):
     script, real = iter(losses), Objective.losses
 
     def scripted(objective, weights):
-        return np.array([[next(script)]]) if objective.rows == 1 else real(objective, weights)
+        return np.array([[next(script)]]) if objective.data.rows == 1 else real(objective, weights)
 
     monkeypatch.setattr(Objective, "losses", scripted)
 

@@ -1,6 +1,15 @@
 """The backend contract, the registry, and the tracer that backends compile formulas from."""
 
-from shallows.backend.contract import Array, Backend, BackendError, Formula, Namespace, Step
+from shallows.backend.contract import (
+    Array,
+    Backend,
+    BackendError,
+    Formula,
+    Mask,
+    Namespace,
+    Numbers,
+    Step,
+)
 from shallows.backend.registry import (
     available_backends,
     backend_names,
@@ -15,7 +24,9 @@ __all__ = [
     "Backend",
     "BackendError",
     "Formula",
+    "Mask",
     "Namespace",
+    "Numbers",
     "Step",
     "available_backends",
     "backend_names",

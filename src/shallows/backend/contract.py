@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 
 Array: TypeAlias = Any
 Namespace: TypeAlias = Any
+Numbers: TypeAlias = NDArray[np.float64]
+Mask: TypeAlias = NDArray[np.bool_]
 Formula: TypeAlias = Callable[..., Any]
 Step: TypeAlias = Callable[[tuple[Array, ...], tuple[Array, ...]], tuple[Array, ...]]
 T = TypeVar("T")

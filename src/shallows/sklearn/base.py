@@ -16,6 +16,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from shallows.backend import Array, Backend, get_backend
+from shallows.data.splits import Split
 from shallows.network import Ensemble, Network
 from shallows.sklearn import arguments
 from shallows.sklearn.data import Samples, checked_inputs, checked_samples, device_of, on_host
@@ -24,7 +25,6 @@ from shallows.sklearn.stream import Stream
 from shallows.trainers import Trainer
 from shallows.trainers.first_order import FirstOrder
 from shallows.training import StopReason, TrainingRecord, train
-from shallows.training.order import Split
 from shallows.transfer import transfer_function
 
 

@@ -10,9 +10,8 @@ from scipy.sparse import issparse
 from sklearn.utils import check_array, check_consistent_length
 from sklearn.utils.validation import validate_data
 
-from shallows.backend import Array, Backend, backend_of
-from shallows.trainers.base import Numbers
-from shallows.training.copies import originals
+from shallows.backend import Array, Backend, Numbers, backend_of
+from shallows.data.duplicates import originals
 
 _LARGEST_DENSE_COPY = 2 << 30
 """The most bytes that sparse inputs may take once they are dense."""

@@ -13,8 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shallows import trainers
-from shallows.backend import Array, Namespace
-from shallows.trainers.base import Numbers
+from shallows.backend import Array, Namespace, Numbers
 from shallows.trainers.first_order import FirstOrder, Schedule
 from shallows.training import TrainingRecord
 

@@ -9,8 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shallows.arguments import number_within
-from shallows.backend import Array, Namespace
-from shallows.trainers.base import Numbers
+from shallows.backend import Array, Namespace, Numbers
 from shallows.trainers.first_order import FirstOrder, Schedule
 
 _EPSILON = 1e-8

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shallows.backend import Array
-from shallows.trainers.base import Numbers, Objective
+from shallows.backend import Array, Numbers
+from shallows.objective import Objective
 from shallows.trainers.levenberg_marquardt import DampedState, LevenbergMarquardt, penalised
 
 _PENALTY_CHANGE = (0.5, 1.5)
@@ -20,7 +20,7 @@ _PENALTY_CHANGE = (0.5, 1.5)
 class BayesianState(DampedState):
     """Its `penalty` is alpha / beta, over the number of observations."""
 
-    determined: Numbers
+    gamma: Numbers
     """The effective number of parameters."""
     alpha: Numbers
     beta: Numbers
@@ -64,13 +64,13 @@ class BayesianRegularization(LevenbergMarquardt):
     def init(self, objective: Objective, weights: Array) -> BayesianState:
         state = super().init(objective, weights)
         ones, point = np.ones_like(state.mu), state.point
-        determined = ones * min(objective.architecture.weight_count, objective.observations)
-        first = BayesianState(**vars(state), determined=determined, alpha=0 * ones, beta=ones)
+        gamma = ones * min(objective.architecture.weight_count, objective.observations)
+        first = BayesianState(**vars(state), gamma=gamma, alpha=0 * ones, beta=ones)
         if self.follows_matlab:
             return first
         # Unlike sigmoids, rectifiers start with smaller weights than a sharp bend needs.
         saturates = np.isfinite(objective.architecture.transfers[0].active).all()
-        alpha = np.clip(determined / (2 * point.squared_norm), 0.005, 0.5 if saturates else 0.05)
+        alpha = np.clip(gamma / (2 * point.squared_norm), 0.005, 0.5 if saturates else 0.05)
         # A random start's errors are no measure of noise beyond the scaled targets' own variance.
         beta = 0.5 / np.clip(point.loss, 1e-30, 1) if objective.has_noise else ones
         return _with_prior(objective, first, alpha, beta)
@@ -80,23 +80,25 @@ class BayesianRegularization(LevenbergMarquardt):
         state = self.descend(objective, state, curvature)
         assert isinstance(state, BayesianState)
 
-        determined = curvature.determined(2 * (state.penalty + objective.weight_decay))
-        determined = _usable(determined, state.determined)
-        alpha, beta = determined / (2 * state.point.squared_norm), state.beta
+        gamma = curvature.effective_parameters(2 * (state.penalty + objective.prior.weight_decay))
+        gamma = _usable(gamma, state.gamma)
+        alpha, beta = gamma / (2 * state.point.squared_norm), state.beta
         if objective.has_noise:
-            beta = (1 - determined / objective.observations) / (2 * objective.misfit(state.point))
+            beta = (1 - gamma / objective.observations) / (
+                2 * objective.residual_variance(state.point)
+            )
         if not self.follows_matlab and len(objective.architecture.transfers) > 1:
             alpha = _for_hidden_layers(objective, alpha, _usable(beta, state.beta))
         alpha, beta = _usable(alpha, state.alpha), _usable(beta, state.beta)
         if not self.follows_matlab:
             steady = beta * state.alpha / state.beta
             alpha = steady * np.clip(alpha / steady, *_PENALTY_CHANGE)
-        return _with_prior(objective, replace(state, determined=determined), alpha, beta)
+        return _with_prior(objective, replace(state, gamma=gamma), alpha, beta)
 
     def report(self, state: DampedState) -> dict[str, NDArray[Any]]:
         assert isinstance(state, BayesianState)
         estimates = {"alpha": state.alpha, "beta": state.beta}
-        return super().report(state) | estimates | {"effective_parameters": state.determined}
+        return super().report(state) | estimates | {"effective_parameters": state.gamma}
 
 
 def _for_hidden_layers(objective: Objective, alpha: Numbers, beta: Numbers) -> Numbers:

@@ -9,9 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shallows.arguments import number_within
-from shallows.backend import Array
-from shallows.trainers.base import Numbers, Objective, State, Trainer
-from shallows.trainers.members import choose, dot, pick, times
+from shallows.backend import Array, Numbers
+from shallows.objective import Objective
+from shallows.objective.members import choose, dot, pick, times
+from shallows.trainers.base import State, Trainer
 
 _OVERFLOWED = -8.0
 """The comparison ratio given to a step whose loss is not finite: the next is a tenth as long."""

@@ -12,8 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shallows.arguments import number_within, whole_number
-from shallows.backend import Array, Formula
-from shallows.trainers.base import Numbers, Objective, State, Trainer
+from shallows.backend import Array, Formula, Numbers
+from shallows.objective import Objective
+from shallows.trainers.base import State, Trainer
 
 Schedule: TypeAlias = Callable[[int], float]
 """A function from the epoch, counted from 0, to its learning rate."""
@@ -52,7 +53,9 @@ class FirstOrder(Trainer[FirstOrderState]):
     def init(self, objective: Objective, weights: Array) -> FirstOrderState:
         members = weights.shape[0]
         return FirstOrderState(
-            objective.value(weights) if self._sweeps(objective) else objective.evaluate(weights),
+            objective.value(weights)
+            if self._takes_mini_batches(objective)
+            else objective.evaluate(weights),
             stalled=np.zeros(members, dtype=bool),
             moments=(objective.backend.xp.zeros_like(weights),) * self.moments,
             steps=np.zeros(members, dtype=np.intp),
@@ -69,10 +72,12 @@ class FirstOrder(Trainer[FirstOrderState]):
             zeros = np.zeros((len(steps), len(rate)))
             return [value + zeros for value in values]
 
-        batch_size = self.batch_size or objective.rows
-        if self._sweeps(objective):
+        batch_size = self.batch_size or objective.data.rows
+        if self._takes_mini_batches(objective):
             order = state.epoch if self.shuffle else None
-            point, moments = objective.sweep(update, arrays, coefficients, batch_size, order)
+            point, moments = objective.mini_batch_epoch(
+                update, arrays, coefficients, batch_size, order
+            )
         else:
             columns = (
                 backend.xp.astype(backend.asarray(each.T), point.weights.dtype)
@@ -80,11 +85,11 @@ class FirstOrder(Trainer[FirstOrderState]):
             )
             results = backend.fuse(update)(point.gradient, *arrays, *columns)
             point, moments = objective.evaluate(results[0]), results[1:]
-        steps = state.steps + math.ceil(objective.rows / batch_size)
+        steps = state.steps + math.ceil(objective.data.rows / batch_size)
         return replace(state, point=point, moments=moments, steps=steps, epoch=state.epoch + 1)
 
-    def _sweeps(self, objective: Objective) -> bool:
-        return self.batch_size is not None and self.batch_size < objective.rows
+    def _takes_mini_batches(self, objective: Objective) -> bool:
+        return self.batch_size is not None and self.batch_size < objective.data.rows
 
     def _rate(self, epoch: int) -> float:
         if not callable(self.learning_rate):

@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shallows.arguments import number_within
-from shallows.backend import Array, Namespace
-from shallows.trainers.base import Numbers, Objective
+from shallows.backend import Array, Namespace, Numbers
+from shallows.objective import Objective
+from shallows.objective.members import choose
 from shallows.trainers.first_order import FirstOrder, FirstOrderState, Schedule
-from shallows.trainers.members import choose
 
 
 def _update(

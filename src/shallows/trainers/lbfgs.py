@@ -7,10 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from shallows.arguments import whole_number
-from shallows.backend import Array, Backend, Namespace
-from shallows.trainers.base import Numbers, Objective, State, Trainer
+from shallows.backend import Array, Backend, Namespace, Numbers
+from shallows.objective import Objective
+from shallows.objective.members import dot, times
+from shallows.trainers.base import State, Trainer
 from shallows.trainers.line_search import line_search
-from shallows.trainers.members import dot, times
 
 
 @dataclass(frozen=True)

@@ -9,13 +9,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shallows.arguments import number_within
-from shallows.backend import Array
-from shallows.trainers.base import Curvature, Mask, Numbers, Objective, Point, State, Trainer
-from shallows.trainers.members import choose, dot, pick, put, times
+from shallows.backend import Array, Mask, Numbers
+from shallows.objective import Objective, Point
+from shallows.objective.curvature import Curvature
+from shallows.objective.members import choose, dot, pick, put, times
+from shallows.trainers.base import State, Trainer
 
 _LEAST_MU = 1e-20
-_GREATEST_BEND = 1.5
-"""A step is refused if its acceleration is larger than this, relative to half its velocity."""
+_GREATEST_ACCELERATION = 1.5
+"""A step is refused if its acceleration is larger than this, relative to half its velocity.
+
+It is twice Transtrum and Sethna's (2012) 0.75.
+"""
 
 
 @dataclass(frozen=True)
@@ -84,7 +89,7 @@ class LevenbergMarquardt(Trainer[DampedState]):
         return self.mu_dec is not None or self.mu_inc is not None
 
     @property
-    def _curves(self) -> bool:
+    def _is_geodesic(self) -> bool:
         return not self.follows_matlab if self.geodesic is None else self.geodesic
 
     def init(self, objective: Objective, weights: Array) -> DampedState:
@@ -122,21 +127,21 @@ class LevenbergMarquardt(Trainer[DampedState]):
         backend, point, mu = objective.backend, state.point, state.mu
         assert point.gradient is not None
         # The gradient and the curvature of a mean square both carry a factor of two.
-        damping = 2 * (mu + state.penalty + objective.weight_decay)
-        solve, sound = curvature.solver(damping)
+        damping = 2 * (mu + state.penalty + objective.prior.weight_decay)
+        solve, is_usable = curvature.solver(damping)
         velocity = solve(-point.gradient)
         speed = dot(backend, velocity, velocity)
         step = velocity
-        if self._curves:
-            acceleration = solve(-objective.bend(point.weights, velocity))
-            bend = 4 * dot(backend, acceleration, acceleration)
-            sound = sound & (bend <= _GREATEST_BEND**2 * speed)
+        if self._is_geodesic:
+            acceleration = solve(-objective.second_derivative(point.weights, velocity))
+            size = 4 * dot(backend, acceleration, acceleration)
+            is_usable = is_usable & (size <= _GREATEST_ACCELERATION**2 * speed)
             step = velocity + acceleration / 2
 
         trial = point
-        if sound.any():
+        if is_usable.any():
             trial = penalised(objective, objective.evaluate(point.weights + step), state.penalty)
-        lowered = sound & (trial.value < point.value)
+        lowered = is_usable & (trial.value < point.value)
         if self.follows_matlab:
             factor = np.where(lowered, self.mu_dec or 0.1, self.mu_inc or 10.0)
         else:

@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from shallows.backend import Array
-from shallows.trainers.base import Objective, Point
-from shallows.trainers.members import choose, dot, pick, put, times
+from shallows.objective import Objective, Point
+from shallows.objective.members import choose, dot, pick, put, times
 
 _DECREASE = 1e-4
 """The objective must fall by this part of what its first slope promises."""

@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shallows.arguments import number_within
-from shallows.backend import Array, Namespace
-from shallows.trainers.base import Numbers, Objective, State, Trainer
+from shallows.backend import Array, Namespace, Numbers
+from shallows.objective import Objective
+from shallows.trainers.base import State, Trainer
 
 
 def _update(xp: Namespace, gradient: Array, weights: Array, rate: Array) -> tuple[Array]:
@@ -59,5 +60,7 @@ class Perceptron(Trainer[State]):
         def coefficients(steps: NDArray[np.intp]) -> tuple[Numbers]:
             return (np.full((len(steps), 1), rate, dtype=np.float64),)
 
-        last, _ = objective.sweep(_update, [state.point.weights], coefficients, 1, epoch=None)
+        last, _ = objective.mini_batch_epoch(
+            _update, [state.point.weights], coefficients, 1, epoch=None
+        )
         return replace(state, point=objective.value(last.weights))

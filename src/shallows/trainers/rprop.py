@@ -8,7 +8,8 @@ import numpy as np
 
 from shallows.arguments import number_within
 from shallows.backend import Array, Namespace
-from shallows.trainers.base import Objective, State, Trainer
+from shallows.objective import Objective
+from shallows.trainers.base import State, Trainer
 
 
 def _update(

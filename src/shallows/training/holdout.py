@@ -9,16 +9,13 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from shallows.arguments import number_within
+from shallows.data import Dataset
+from shallows.data.splits import Split
+from shallows.data.statistics import ColumnStatistics
 from shallows.trainers import Trainer
-from shallows.training.cluster import Partitions
-from shallows.training.order import Split
-from shallows.training.rows import Rows
-from shallows.training.scaled import weigh
-from shallows.training.scaler import value_range
 
-AnyRows: TypeAlias = Rows | Partitions
-Sides: TypeAlias = dict[AnyRows, tuple[int, float]]
-"""The training rows and then any validation rows, each with its count and weight."""
+Sides: TypeAlias = list[Dataset]
+"""The training rows and then any validation rows."""
 
 ENOUGH_TO_SPLIT = 34
 """Of fewer rows than this, "auto" would hold out under five."""
@@ -32,11 +29,11 @@ def is_auto(argument: object) -> bool:
 
 
 def hold_out(
-    rows: AnyRows,
+    rows: Dataset,
     validation: Any,
     trainer: Trainer[Any],
     seed: int,
-    checked: Callable[[Any, Any], AnyRows],
+    checked: Callable[[Any, Any], Dataset],
     enough: int,
 ) -> Sides:
     """Return the rows to train on, and any to validate on.
@@ -57,25 +54,25 @@ def hold_out(
     return _weighed(rows)
 
 
-def _fair_split(rows: AnyRows, seed: int) -> Sides:
+def _fair_split(rows: Dataset, seed: int) -> Sides:
     """Draw splits until one leaves weight on both sides, and every class to train on."""
     varied = _varied_targets(rows)
     for draw in range(_DRAWS):
         sides = _split(rows, _HELD_OUT, seed + draw)
         training, _ = sides
-        if all(weight > 0 for _, weight in sides.values()) and _varied_targets(training) == varied:
+        if all(side.total_weight for side in sides) and _varied_targets(training) == varied:
             return sides
     return _weighed(rows)
 
 
-def _varied_targets(rows: AnyRows) -> int:
-    low, high = value_range(rows, "y")
-    return int(np.count_nonzero(low < high))
+def _varied_targets(rows: Dataset) -> int:
+    y = ColumnStatistics.of(rows, "y")
+    return int(np.count_nonzero(y.low < y.high))
 
 
-def _split(rows: AnyRows, fraction: float, seed: int) -> Sides:
+def _split(rows: Dataset, fraction: float, seed: int) -> Sides:
     return _weighed(*(replace(rows, split=side) for side in Split.sides(len(rows), fraction, seed)))
 
 
-def _weighed(*sides: AnyRows) -> Sides:
-    return {side: weigh(side) for side in sides}
+def _weighed(*sides: Dataset) -> Sides:
+    return list(sides)

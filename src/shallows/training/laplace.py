@@ -9,22 +9,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shallows.backend import Array, Backend
+from shallows.backend import Array, Backend, Numbers
+from shallows.data import Batch
+from shallows.data.statistics import ColumnStatistics
 from shallows.network import Architecture, Model
 from shallows.network.passes import Pass
 from shallows.network.posterior import Posterior, last_inputs
+from shallows.objective.curvature import WeightSpace
+from shallows.objective.gauss_newton import gauss_newton
+from shallows.objective.losses import SquaredError
+from shallows.objective.measures import Measures
+from shallows.objective.objective import Objective
 from shallows.trainers import LevenbergMarquardt
-from shallows.trainers.base import Numbers
 from shallows.training.choice import gauss_newton_cost
-from shallows.training.curvature import WeightSpace
-from shallows.training.gauss_newton import gauss_newton
-from shallows.training.losses import SquaredError
-from shallows.training.measures import Measures
-from shallows.training.objective import Objective
-from shallows.training.problem import Problem, scaled
+from shallows.training.problem import Problem
 from shallows.training.record import TrainingRecord
-from shallows.training.scaled import Batch
-from shallows.training.scaler import value_range
 
 LARGEST_POSTERIOR = 4_000_000
 """The most numbers in the members' matrices together: 32 MB in float64."""
@@ -55,7 +54,7 @@ def fit_posterior(
     Classifiers, the perceptron rule, a single row and weights that overflow have none.
     """
     objective, weight_count = problem.objective, model.architecture.weight_count
-    if not (objective.has_noise and problem.trainer.uses_derivatives and objective.rows > 1):
+    if not (objective.has_noise and problem.trainer.uses_derivatives and objective.data.rows > 1):
         return None
     backend, count = objective.backend, objective.observations
     order = _order(problem, model, max(record.epochs for record in records))
@@ -65,9 +64,9 @@ def fit_posterior(
     if not all(np.isfinite(a).all() for a in (errors, target_variance, backend.to_numpy(matrix))):
         return None
 
-    def free(determined: Numbers) -> Numbers:
+    def free(effective: Numbers) -> Numbers:
         """Return the share of the observations that fitting has not used up."""
-        return np.maximum(count - determined, 0.5) / count
+        return np.maximum(count - effective, 0.5) / count
 
     errors = np.maximum(errors, np.finfo(model.dtype).eps ** 2)
     known = np.array([record.effective_parameters or 0.0 for record in records])
@@ -90,22 +89,23 @@ def fit_posterior(
     # The training rows show that fairly only if they far outnumber the parameters.
     cancelled = 2 * spread / (errors.mean(axis=0) + spread)
     uncancelled = 1 - np.minimum(cancelled, 1) * max(0, 1 - 3 * at_most.mean() / count)
-    low, high = np.sort(model.input_scaling.apply(value_range(problem.rows, "x")), axis=0)
+    x = ColumnStatistics.of(objective.data, "x")
+    low, high = np.sort(model.input_scaling.apply([x.low, x.high]), axis=0)
     return Posterior(noise, root.astype(model.dtype), low, high, target_variance, uncancelled)
 
 
-def _prior(model: Model, determined: Numbers, target_variance: Numbers) -> Numbers:
+def _prior(model: Model, effective: Numbers, target_variance: Numbers) -> Numbers:
     """Return each member's prior variance: that of the weights that the data determine."""
     squared_norm = np.sum(model.weights.astype(np.float64) ** 2, axis=1)
     is_linear = len(model.architecture.transfers) == 1
     # A hidden unit cannot be taken for linear any further than about 1.
     most = math.inf if is_linear else max(1, target_variance.max())
-    return np.asarray(np.clip(squared_norm / determined, np.finfo(float).eps, most))
+    return np.asarray(np.clip(squared_norm / effective, np.finfo(float).eps, most))
 
 
 def _order(problem: Problem, model: Model, epochs: int) -> int:
     """Return how many weights the posterior can cover, within its size and its share of the run."""
-    architecture, rows = model.architecture, problem.objective.rows
+    architecture, rows = model.architecture, problem.objective.data.rows
     weights, residuals = architecture.weight_count, rows * architecture.sizes[-1]
     is_second_order = isinstance(problem.trainer, LevenbergMarquardt)
     epoch = gauss_newton_cost(architecture, rows) if is_second_order else 6 * weights * rows
@@ -148,7 +148,7 @@ def _whole_matrix(problem: Problem, model: Model) -> Array:
     """Return the mean of ``J Jᵀ`` in float64: float32 would lose the directions that matter."""
     backend, architecture = problem.objective.backend, model.architecture
     wide = model.edited(weights=model.weights.astype(np.float64))
-    data = scaled(problem.rows, wide, *problem.totals, architecture.sizes[-1])
+    data = problem.objective.data.coded(wide, architecture.sizes[-1])
     measures = Measures(architecture, SquaredError(architecture.transfers[-1]))
     arrays = architecture.split(backend.xp, backend.asarray(wide.weights))
     return gauss_newton(measures, data, arrays) / 2
@@ -164,6 +164,6 @@ def _factorise(curvature: WeightSpace, damping: Numbers) -> tuple[Array, Numbers
         if solved.all():
             break
         used = np.where(solved, used, 10 * used)
-    determined = root.shape[-1] - used * np.sum(root**2, axis=(1, 2))
+    effective = root.shape[-1] - used * np.sum(root**2, axis=(1, 2))
     # Damping that only rounding called for must not narrow the prior.
-    return root * np.sqrt(used / damping)[:, None, None], determined
+    return root * np.sqrt(used / damping)[:, None, None], effective

@@ -9,20 +9,17 @@ from typing import Any
 import numpy as np
 
 from shallows.backend import Backend
+from shallows.data.duplicates import without_copies
+from shallows.data.intake import checked_dataset
+from shallows.data.scaling import with_scaling, without_constants
+from shallows.data.statistics import ColumnStatistics
 from shallows.network import Model
 from shallows.network.samples import column_names
+from shallows.objective import Objective, Prior
+from shallows.objective.losses import choose_loss
 from shallows.trainers import Trainer
 from shallows.training.choice import ENOUGH_TO_JUDGE_NOISE, choose_trainer
-from shallows.training.cluster import Partitions, ScaledPartitions
-from shallows.training.copies import without_copies
 from shallows.training.holdout import ENOUGH_TO_SPLIT, hold_out, is_auto
-from shallows.training.intake import checked_rows
-from shallows.training.losses import choose_loss
-from shallows.training.measures import Measures
-from shallows.training.objective import Objective
-from shallows.training.rows import Rows
-from shallows.training.scaled import ScaledRows
-from shallows.training.scaler import fit_scaling
 
 
 @dataclass(frozen=True)
@@ -33,10 +30,6 @@ class Problem:
     trainer: Trainer[Any]
     objective: Objective
     validation: Objective | None
-    rows: Rows | Partitions
-    """Those that are trained on."""
-    totals: tuple[int, float]
-    """Their count and their weight."""
 
 
 def pose(
@@ -56,9 +49,10 @@ def pose(
     """Check the arguments of `train` that concern the data, and build the problem from them."""
     output = model.architecture.transfers[-1]
     criterion = choose_loss(loss, output, mapped=not model.output_scaling.is_identity)
-    rows = checked_rows(model, backend, criterion, x, y, sample_weight)
-    partitioned = isinstance(rows, Partitions)
-    merged = without_copies(rows) if is_auto(validation) and isinstance(rows, Rows) else rows
+    checked = partial(checked_dataset, probabilities=criterion.name == "crossentropy")
+    rows = checked(model, backend, x, y, sample_weight)
+    partitioned = rows.is_partitioned
+    merged = without_copies(rows) if is_auto(validation) and not partitioned else rows
     left_to_us = is_auto(trainer) and is_auto(validation) and not weight_decay
     trainer = choose_trainer(
         trainer, model, len(merged), epochs, partitioned=partitioned, may_regularise=left_to_us
@@ -72,33 +66,21 @@ def pose(
     columns = model.columns or column_names(x)
     model = replace(model, columns=columns, flat_output=is_flat, trainer=trainer.name)
 
-    checked = partial(checked_rows, model, backend, criterion, role="validation ")
+    checked = partial(checked, model, backend, role="validation ")
     sides = hold_out(rows, validation, trainer, seed, checked, enough)
     rows = next(iter(sides))
-    if not all(weight > 0 for _, weight in sides.values()):
+    if not all(side.total_weight for side in sides):
         raise ValueError(
             "sample_weight is zero on every training row, or on every validation row. "
             "Some of each must have weight."
         )
     if model.awaits_scaling:
-        model = fit_scaling(model, rows, criterion)
-
-    measures = Measures(model.architecture, criterion)
-    training, *others = (scaled(side, model, *sides[side], measures.terms) for side in sides)
+        inputs, targets = ColumnStatistics.of(rows, "x"), None
+        if criterion.name != "crossentropy" and not output.fullderiv:
+            describe = ColumnStatistics.winsorised if loss == "huber" else ColumnStatistics.of
+            targets = describe(rows, "y")
+        model = without_constants(with_scaling(model, inputs, targets), inputs, targets)
+    held = Objective(model, criterion, Prior(), sides[1]) if sides[1:] else None
     return Problem(
-        model,
-        trainer,
-        Objective(measures, training, weight_decay, seed),
-        Objective(measures, others[0]) if others else None,
-        rows,
-        sides[rows],
+        model, trainer, Objective(model, criterion, Prior(weight_decay), rows, seed), held
     )
-
-
-def scaled(
-    rows: Rows | Partitions, model: Model, count: int, weight: float, terms: int
-) -> ScaledRows | ScaledPartitions:
-    """Return `ScaledRows`, or what stands in for them if the rows are partitions."""
-    if isinstance(rows, Rows):
-        return ScaledRows(rows, model, count, weight, terms)
-    return ScaledPartitions(rows, model, count, weight, terms)

@@ -14,10 +14,10 @@ from shallows.backend import Array
 from shallows.network import Network
 from shallows.trainers import Cosine, Trainer
 from shallows.training.laplace import fit_posterior
-from shallows.training.loop import Limits, Run, summarise
 from shallows.training.problem import Problem, pose
 from shallows.training.progress import Progress
 from shallows.training.record import StopReason, TrainingRecord
+from shallows.training.run import Limits, Run, summarise
 
 _STOP_AS_MATLAB = ("trainlm", "trainscg", "trainrp", "traingd", "traingdm", "traingdx")
 

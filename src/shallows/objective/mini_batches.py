@@ -8,25 +8,23 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from shallows.backend import Array, Backend, Formula, Namespace
+from shallows.backend import Array, Backend, Formula, Namespace, Numbers
+from shallows.data import Batch
 from shallows.network.architecture import join
-from shallows.trainers.base import Numbers
-from shallows.training.measures import Measures
-from shallows.training.scaled import Batch
+from shallows.objective.measures import Measures
+from shallows.objective.prior import Prior
 
 
-class Sweep:
-    """Applies one trainer's `update` after each batch, as `Objective.sweep` describes.
+class MiniBatchEpoch:
+    """Applies one trainer's `update` after each batch, as `Objective.mini_batch_epoch` describes.
 
     Within an epoch each layer's arrays are kept apart, so that a step has nothing to join.
     """
 
-    def __init__(
-        self, backend: Backend, measures: Measures, update: Formula, weight_decay: float
-    ) -> None:
+    def __init__(self, backend: Backend, measures: Measures, update: Formula, prior: Prior) -> None:
         self._backend = backend
         self._architecture = measures.architecture
-        self._run = backend.replay(partial(_step, backend, measures, update, weight_decay))
+        self._run = backend.replay(partial(_step, backend, measures, update, prior))
         self._latest: tuple[list[Array], list[Array]] = [], []
 
     def __call__(
@@ -59,7 +57,7 @@ def _step(
     backend: Backend,
     measures: Measures,
     update: Formula,
-    weight_decay: float,
+    prior: Prior,
     state: tuple[Array, ...],
     items: tuple[Array, ...],
 ) -> tuple[Array, ...]:
@@ -70,17 +68,19 @@ def _step(
     losses, *gradients = measures.gradient(backend, Batch(*batch), *arrays[:each])
     coefficients = [values[index, ...] for index in range(values.shape[0])]
     updated = [
-        backend.fuse(_decayed)(g, *arrays[index::each], *coefficients, by=weight_decay, then=update)
+        backend.fuse(_with_prior)(
+            g, *arrays[index::each], *coefficients, prior=prior, update=update
+        )
         for index, g in enumerate(gradients)
     ]
     by_kind = (array for kind in zip(*updated, strict=True) for array in kind)
     return backend.fuse(_add)(total, losses), *by_kind
 
 
-def _decayed(
-    xp: Namespace, gradient: Array, weights: Array, *rest: Array, by: float, then: Formula
+def _with_prior(
+    xp: Namespace, gradient: Array, weights: Array, *rest: Array, prior: Prior, update: Formula
 ) -> Array:
-    return then(xp, gradient + 2 * by * weights if by else gradient, weights, *rest)
+    return update(xp, prior.added_to(gradient, weights), weights, *rest)
 
 
 def _add(xp: Namespace, a: Array, b: Array) -> Array:

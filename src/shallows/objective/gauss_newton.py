@@ -18,11 +18,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shallows.backend import Array, Backend, Namespace
+from shallows.data import Batch, Dataset
 from shallows.network import Architecture
 from shallows.network.passes import layer_jacobian
-from shallows.training.cluster import ScaledPartitions
-from shallows.training.measures import Measures
-from shallows.training.scaled import Batch, ScaledRows
+from shallows.objective.measures import Measures
 
 _WRITE_COST = 75
 """About how many operations of a matrix product it takes to write one number and read it back."""
@@ -38,18 +37,16 @@ class _Pair(NamedTuple):
     is_factored: bool
 
 
-def gauss_newton(
-    measures: Measures, rows: ScaledRows | ScaledPartitions, arrays: tuple[Array, ...]
-) -> Array:
+def gauss_newton(measures: Measures, data: Dataset, arrays: tuple[Array, ...]) -> Array:
     """Return the loss's Gauss-Newton matrices, members by weights by weights."""
-    backend, architecture = rows.backend, measures.architecture
+    backend, architecture = data.backend, measures.architecture
     pairs = _pairs(architecture)
     # A short batch would spend longer adding its matrix to the total than computing it.
     least = min(3 * architecture.weight_count // 2, 2048)
     size = max(backend.block_rows(arrays[0].shape[0] * _numbers_a_row(architecture)), least)
     if not any(pair.is_factored for pair in pairs):
-        return rows.total(partial(_gram, measures), size, *arrays)[0]
-    return _assemble(backend, pairs, rows.total(partial(_blocks, measures), size, *arrays))
+        return data.total(partial(_gram, measures), size, *arrays)[0]
+    return _assemble(backend, pairs, data.total(partial(_blocks, measures), size, *arrays))
 
 
 def jacobian(measures: Measures, backend: Backend, batch: Batch, *arrays: Array) -> Array:

@@ -9,8 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from shallows.backend import Array, Backend
-from shallows.trainers.base import Mask, Numbers
+from shallows.backend import Array, Backend, Mask, Numbers
 
 T = TypeVar("T")
 

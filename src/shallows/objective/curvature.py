@@ -4,26 +4,28 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 
-from shallows.backend import Array, Backend, Namespace
-from shallows.trainers.base import Mask, Numbers
-from shallows.trainers.members import dot, times
+from shallows.backend import Array, Backend, Mask, Namespace, Numbers
+from shallows.objective.members import dot, times
 
 
 @dataclass(frozen=True)
 class WeightSpace:
-    """The matrices ``J Jᵀ``, members by weights by weights."""
+    """The Gauss-Newton matrices ``H = J Jᵀ``, members by weights by weights."""
 
     backend: Backend
     matrix: Array
 
     def solver(self, damping: Numbers) -> tuple[Callable[[Array], Array], Mask]:
+        """Return ``b -> (H + damping I)⁻¹ b``, and where that exists. Elsewhere it gives zero."""
         solve, solved = self.backend.spd_solver(self.damped(damping))
         return lambda b: solve(b[:, :, None])[:, :, 0], self.backend.to_numpy(solved)
 
-    def determined(self, damping: Numbers) -> Numbers:
+    def effective_parameters(self, damping: Numbers) -> Numbers:
+        """Return the trace of ``H (H + damping I)⁻¹``, or NaN where it cannot be had."""
         backend = self.backend
         root, solved = backend.inverse_root(self.damped(damping))
         flat = backend.xp.reshape(root, (root.shape[0], -1))
@@ -66,8 +68,11 @@ class ResidualSpace:
 
         return solve, solved
 
-    def determined(self, damping: Numbers) -> Numbers:
-        return self.dual.determined(damping)  # The two matrices share their nonzero eigenvalues.
+    def effective_parameters(self, damping: Numbers) -> Numbers:
+        return self.dual.effective_parameters(damping)  # Their nonzero eigenvalues are the same.
+
+
+Curvature: TypeAlias = WeightSpace | ResidualSpace
 
 
 def _add_diagonal(xp: Namespace, matrix: Array, amount: Array, row: Array, column: Array) -> Array:

@@ -13,10 +13,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shallows.backend import Array
-from shallows.trainers.base import Numbers
-from shallows.training.order import RowNumbers
-from shallows.training.rows import Block, Rows
+from shallows.backend import Array, Numbers
+from shallows.data.dataset import Dataset
+from shallows.data.splits import RowNumbers
 
 _MOST_ROWS, _MOST_NUMBERS = 20_000, 1_000_000
 """Larger data is not searched."""
@@ -24,14 +23,14 @@ _HARMLESS = 0.05
 """The share of copies that `train` lets be."""
 
 
-def without_copies(rows: Rows) -> Rows:
+def without_copies(rows: Dataset) -> Dataset:
     """Return one of each set of identical rows, with their total weight."""
-    backend, (x, y, weight) = rows.backend, rows.data
+    backend, x, y, weight = rows.backend, rows.x, rows.y, rows.weight
     found = originals(x, y, weight, backend.to_numpy)
     if found is None or len(found[0]) >= (1 - _HARMLESS) * len(rows):
         return rows
     x, y = (backend.take_rows(array, found[0]) for array in (x, y))
-    return replace(rows, data=Block(x, y, backend.asarray(found[1][:, None])))
+    return replace(rows, x=x, y=y, weight=backend.asarray(found[1][:, None]))
 
 
 def originals(

@@ -9,25 +9,30 @@ from typing import Any
 import numpy as np
 
 from shallows.backend import Array, Backend, Namespace
+from shallows.data.cluster import PartitionedDataset, evaluated_together
+from shallows.data.dataset import Dataset
 from shallows.network import Model
 from shallows.network.partitions import is_partitioned
 from shallows.network.samples import input_rows, usable_array
-from shallows.training.cluster import Partitions
-from shallows.training.losses import CrossEntropy, Loss
-from shallows.training.rows import Block, Rows
 
 
-def checked_rows(
+def checked_dataset(
     model: Model,
     backend: Backend,
-    loss: Loss,
     x: Any,
     y: Any,
     weight: Any = None,
     *,
+    probabilities: bool = False,
     role: str = "",
-) -> Rows | Partitions:
-    """Return `x`, `y` and their weights as `Rows`. Errors put `role` before the arrays' names."""
+) -> Dataset:
+    """Return `x`, `y` and their weights as a `Dataset`, or say what is wrong with them.
+
+    The targets may have to be `probabilities`. Errors put `role` before the arrays' names.
+    """
+    f = model.architecture.transfers[-1]
+    if is_partitioned(x):
+        x, y, weight = evaluated_together(x, y, weight)
     x = input_rows(x, model, backend, f"{role}x")
     count, outputs = x.shape[0], model.architecture.sizes[-1]
     if count == 0:
@@ -36,7 +41,7 @@ def checked_rows(
     y = usable_array(y, f"{role}y", backend)
     shape = tuple(y.shape)
     y = y[:, None] if y.ndim == 1 else y
-    is_classes = loss.f.fullderiv and outputs > 1 and tuple(y.shape) == (count, 1)
+    is_classes = f.fullderiv and outputs > 1 and tuple(y.shape) == (count, 1)
     if not is_classes and tuple(y.shape) != (count, outputs):
         cure = (
             f"Samples are rows here: pass {role}y.T."
@@ -59,22 +64,26 @@ def checked_rows(
             )
         weight = weight[:, None]
 
-    rows = _placed(backend, Block(x, y, weight), classes=outputs if is_classes else None)
-    rows.survey(partial(_check_values, loss=loss, role=role))
-    return rows
+    data = _placed(backend, x, y, weight, classes=outputs if is_classes else None)
+    data.survey(
+        partial(_check_values, probabilities=probabilities, exclusive=f.fullderiv, role=role)
+    )
+    if not data.total_weight:
+        raise ValueError("sample_weight is zero on every row. Some rows must have weight.")
+    return data
 
 
-def _placed(backend: Backend, data: Block, classes: int | None) -> Rows | Partitions:
-    if is_partitioned(data.x):
-        return Partitions.of(backend, data, classes)
-    if any(map(is_partitioned, data)):
+def _placed(backend: Backend, x: Array, y: Array, weight: Array, classes: int | None) -> Dataset:
+    if is_partitioned(x):
+        return PartitionedDataset.of(backend, x, y, weight, classes)
+    if is_partitioned(y) or is_partitioned(weight):
         raise TypeError("y or sample_weight is a Dask array, so x must be one too.")
-    arrays = (backend.asarray(array) for array in data if array is not None)
-    return Rows(backend, Block(*arrays), classes)
+    weight = None if weight is None else backend.asarray(weight)
+    return Dataset(backend, backend.asarray(x), backend.asarray(y), weight, classes)
 
 
-def _check_values(rows: Rows, loss: Loss, role: str) -> None:
-    x, y, weight = rows.data
+def _check_values(rows: Dataset, probabilities: bool, exclusive: bool, role: str) -> None:
+    x, y, weight = rows.x, rows.y, rows.weight
     require = partial(_require, rows)
     for name, array in (f"{role}x", x), (f"{role}y", y):
         require(name, array, lambda xp, v: xp.isfinite(v), "be finite: drop or fill in that row")
@@ -92,9 +101,9 @@ def _check_values(rows: Rows, loss: Loss, role: str) -> None:
             lambda xp, v: (v == xp.floor(v)) & (v >= 0) & (v < classes),
             f"be a class index from 0 to {classes - 1}, as the network has {classes} outputs",
         )
-    elif loss.name == "crossentropy":
+    elif probabilities:
         require(f"{role}y", y, lambda xp, v: (v >= 0) & (v <= 1), "be a probability, from 0 to 1")
-        if isinstance(loss, CrossEntropy):
+        if exclusive:
             require(
                 f"{role}y",
                 y,
@@ -104,7 +113,7 @@ def _check_values(rows: Rows, loss: Loss, role: str) -> None:
 
 
 def _require(
-    rows: Rows, name: str, array: Array, holds: Callable[[Namespace, Array], Array], must: str
+    rows: Dataset, name: str, array: Array, holds: Callable[[Namespace, Array], Array], must: str
 ) -> None:
     """Raise a `ValueError` that names the first value of `array` for which `holds` is false."""
     backend, xp = rows.backend, rows.backend.xp

@@ -1,8 +1,8 @@
 """Which rows are held out, and the order that rows are visited in.
 
 Both are worked out for one block of row numbers at a time, so that neither needs an array as
-long as the data. Both draw one row from each of many short runs of neighbours, which also keeps
-them even over data that is sorted.
+long as the data. Both are systematic: they take one row from each of many short intervals, so
+sorted data is covered evenly.
 """
 
 from __future__ import annotations
@@ -20,9 +20,9 @@ RowNumbers: TypeAlias = NDArray[np.intp]
 
 @dataclass(frozen=True)
 class Split:
-    """One side of a split that holds out one row from each run of `length` rows.
+    """One side of a split that holds out one row in each interval of `length` rows.
 
-    Runs do not depend on how many rows there are, so a row keeps its side when more are appended.
+    Intervals do not depend on the number of rows, so a row keeps its side when more are appended.
     """
 
     length: Fraction
@@ -43,10 +43,10 @@ class Split:
 
     def keeps(self, rows: RowNumbers) -> NDArray[np.bool_]:
         """Say which of these rows are on this side."""
-        span, runs = self.length.as_integer_ratio()
-        run = rows * runs // span
-        start, stop = (-(-edge * span // runs) for edge in (run, run + 1))
-        chosen = start + _scramble(run, self.seed) % (stop - start)
+        span, intervals = self.length.as_integer_ratio()
+        interval = rows * intervals // span
+        start, stop = (-(-edge * span // intervals) for edge in (interval, interval + 1))
+        chosen = start + _hash(interval, self.seed) % (stop - start)
         return np.asarray((rows == chosen) == self.is_held_side)
 
 
@@ -81,7 +81,7 @@ def in_whole_batches(blocks: Iterable[RowNumbers], batch_size: int) -> Iterator[
         yield spare[None, :]
 
 
-def _scramble(numbers: RowNumbers, seed: int) -> RowNumbers:
+def _hash(numbers: RowNumbers, seed: int) -> RowNumbers:
     """Hash each number to an unrelated one, by the output function of SplitMix64."""
     z = (numbers.astype(np.uint64) + np.uint64(seed)) * np.uint64(0x9E3779B97F4A7C15)
     z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from shallows.backend import Array
+from shallows.backend import Array, Mask, Numbers
+from shallows.objective.members import choose, dot, pick, put
+from shallows.objective.objective import Objective
 from shallows.trainers import Trainer
-from shallows.trainers.base import Mask, Numbers, State
-from shallows.trainers.members import choose, dot, pick, put
-from shallows.training.objective import Objective
+from shallows.trainers.base import State
 from shallows.training.record import StopReason, TrainingRecord
 
 # A run has diverged if its objective grows to so many times its start (or 1, which is what

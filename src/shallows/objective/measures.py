@@ -1,4 +1,4 @@
-"""What one batch of rows adds to the loss, to its gradient and to the bend of a step."""
+"""What one batch of rows adds to the loss, to its gradient and to its curvature."""
 
 from __future__ import annotations
 
@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from shallows.backend import Array, Backend, Namespace
+from shallows.data import Batch
 from shallows.network import Architecture
 from shallows.network.passes import UNITS, Pass, with_row_sums
-from shallows.training.losses import Loss
-from shallows.training.scaled import Batch
+from shallows.objective.losses import Loss
 from shallows.transfer import TransferFunction
 
 PROBE = 0.1
@@ -37,7 +37,9 @@ class Measures:
         forward, delta, delta_sum, losses = self._output(backend, batch, arrays)
         return losses, *forward.gradient(delta, delta_sum)
 
-    def bend(self, backend: Backend, batch: Batch, *arrays: Array) -> tuple[Array, ...]:
+    def second_derivative(
+        self, backend: Backend, batch: Batch, *arrays: Array
+    ) -> tuple[Array, ...]:
         """Return ``Jᵀ r″`` by each array, given the weights and then the probes.
 
         The probes are twice as many members: a `PROBE` of the step behind, and then as far ahead.
@@ -48,7 +50,13 @@ class Measures:
         forward = Pass(backend, self.architecture, weights, batch.x)
         products = probed[:members, ...], forward.products[-1], probed[members:, ...]
         delta, delta_sum = with_row_sums(
-            backend, _bend, *products, weights[-1], *batch[1:], f=self.loss.f, loss=self.loss
+            backend,
+            _second_difference,
+            *products,
+            weights[-1],
+            *batch[1:],
+            f=self.loss.f,
+            loss=self.loss,
         )
         return forward.gradient(delta, delta_sum)
 
@@ -86,7 +94,7 @@ def _root(
     return xp.sqrt(share) * loss.root(xp, z + bias, y, e, UNITS - 1)
 
 
-def _bend(
+def _second_difference(
     xp: Namespace,
     behind: Array,
     z: Array,
@@ -100,6 +108,6 @@ def _bend(
 ) -> tuple[Array]:
     # The second difference of the net input, passed through the loss's own curvature.
     n = z + bias
-    bent = n + ((ahead - z) + (behind - z))
-    change = loss.gradient(xp, bent, y, UNITS) - loss.gradient(xp, n, y, UNITS)
+    moved = n + ((ahead - z) + (behind - z))
+    change = loss.gradient(xp, moved, y, UNITS) - loss.gradient(xp, n, y, UNITS)
     return (share * change / PROBE**2,)

@@ -1,0 +1,5 @@
+"""Training data: checking it, splitting it, describing its columns, and summing over its rows."""
+
+from shallows.data.dataset import Batch, Dataset
+
+__all__ = ["Batch", "Dataset"]

@@ -1,0 +1,216 @@
+"""The rows of a training problem, and sums over them that are taken a block at a time."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import ClassVar, NamedTuple, Self, TypeAlias, TypeVar
+
+import numpy as np
+
+from shallows.backend import Array, Backend
+from shallows.data.splits import RowNumbers, Split, in_order, in_whole_batches, shuffled
+from shallows.network import Model
+from shallows.network.scaling import scale
+
+T = TypeVar("T")
+
+_BATCHES_A_BLOCK = 64
+"""Enough steps to be worth a replay's setting up, even where the rows are wide."""
+_LEAST_AT_ONCE, _LARGEST_AT_ONCE = 600, 10_000_000
+"""The weights for which blocks are worth working on at once, and the most numbers in a result."""
+
+
+class Batch(NamedTuple):
+    """Scaled rows along the last axis, and each row's share in the mean (one for all, if equal)."""
+
+    x: Array
+    y: Array
+    share: Array
+
+
+Measure: TypeAlias = Callable[..., tuple[Array, ...]]
+"""``measure(backend, batch, *arrays)`` returns arrays that add up over batches."""
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """Samples on a backend, in the user's units and dtypes.
+
+    They are never copied whole: each block is scaled as it is needed, so working memory does not
+    grow with the number of rows.
+
+    Attributes
+    ----------
+    backend : Backend
+    x, y, weight : array
+        Samples by inputs, by outputs and by 1, those on the other side of the split included.
+    classes : int, optional
+        The number of classes, if y is one column of class indices.
+    split : Split, optional
+        Which rows count; by default all.
+    first : int
+        The number of the first row, if these are part of something longer.
+    model : Model, optional
+        Whose scaling and dtype a `Batch` has. `coded` sets it.
+    unit_share : float
+        The share in the mean of a row whose weight is 1. `coded` sets it.
+    """
+
+    backend: Backend
+    x: Array
+    y: Array
+    weight: Array | None = None
+    classes: int | None = None
+    split: Split | None = None
+    first: int = 0
+    model: Model | None = None
+    unit_share: float = 1.0
+
+    is_partitioned: ClassVar[bool] = False
+
+    def __len__(self) -> int:
+        return int(self.x.shape[0])
+
+    @property
+    def rows(self) -> int:
+        """How many rows count."""
+        return int(self._totals[0])
+
+    @property
+    def rows_with_weight(self) -> int:
+        """How many of those have a weight above zero."""
+        return int(self._totals[1])
+
+    @property
+    def total_weight(self) -> float:
+        """The sum of their weights."""
+        return float(self._totals[2])
+
+    def survey(self, job: Callable[[Dataset], T]) -> list[T]:
+        """Return what `job` finds in each part of the rows. In memory there is one part."""
+        return [job(self)]
+
+    def blocks(self) -> Iterator[Dataset]:
+        """Yield the rows that count, in order, with class indices as rows of zeros and a one."""
+        size = self.block_size
+        if self.split is not None:
+            yield from map(self._take, self._counted(in_order(len(self), size)))
+            return
+        for start in range(0, len(self), size):
+            rows = slice(start, min(start + size, len(self)))
+            yield self._block(lambda array, rows=rows: array[rows, :])  # type: ignore[misc]
+
+    @property
+    def block_size(self) -> int:
+        """How many rows make a block. It leaves most of the backend's budget to the network."""
+        numbers = self.x.shape[1] + (self.classes or self.y.shape[1]) + 4
+        block_rows = self.backend.block_rows
+        # Wide rows take the whole budget, because a short block wastes its matrix products.
+        return max(block_rows(4 * numbers), min(block_rows(numbers), 512))
+
+    def coded(self, model: Model, terms: int) -> Self:
+        """Return these rows ready for `model`, under a loss that averages so many `terms` a row."""
+        coded = replace(self, model=model, unit_share=1 / (self.total_weight * terms))
+        vars(coded)["_totals"] = self._totals  # The same rows need not be counted again.
+        return coded
+
+    def total(self, measure: Measure, size: int, *arrays: Array) -> tuple[Array, ...]:
+        """Add up `measure` over batches of at most `size` rows."""
+        backend = self.backend
+        numbers = sum(array.size for array in arrays)
+        # A result may be as large as a matrix of the weights, and each block in hand has its own.
+        suits = numbers >= _LEAST_AT_ONCE and numbers**2 <= _LARGEST_AT_ONCE * arrays[0].shape[0]
+        each = backend.map_blocks if suits else map
+        return add_up(each(lambda batch: measure(backend, batch, *arrays), self.batches(size)))
+
+    def batches(self, size: int) -> Iterator[Batch]:
+        """Yield every row in order, in batches of at most `size` that are about equal."""
+        for block in self._only_block or self._scaled_blocks():
+            count = block.x.shape[1]
+            pieces = -(-count // size)
+            for piece in range(pieces):
+                rows = slice(piece * count // pieces, (piece + 1) * count // pieces)
+                yield Batch(*(array[:, rows] if array.shape[1] > 1 else array for array in block))
+
+    def mini_batches(self, size: int, rng: np.random.Generator | None) -> Iterator[Batch]:
+        """Yield stacks of batches of `size` rows, each a mean of its own, shuffled by `rng`."""
+        xp, least = self.backend.xp, self.block_size
+        at_once = max(least, min(_BATCHES_A_BLOCK * size, 8 * least))
+        order = shuffled(len(self), at_once, rng) if rng else in_order(len(self), at_once)
+        for numbers in in_whole_batches(self._counted(order), size):
+            block = self._take(numbers.ravel())
+            x, y, weight = (
+                None if array is None else xp.reshape(array, (*numbers.shape, -1))
+                for array in (block.x, block.y, block.weight)
+            )
+            yield self._scale(x, y, weight, self.unit_share * self.rows / numbers.shape[1])
+
+    @cached_property
+    def _totals(self) -> tuple[float, ...]:
+        return add_up(self.survey(Dataset._count))
+
+    def _count(self) -> tuple[float, ...]:
+        rows = sum(map(len, self._counted(in_order(len(self), self.block_size))))
+        if self.weight is None or not rows:
+            return rows, rows, rows
+        xp, weights = self.backend.xp, (block.weight for block in self.blocks())
+        return rows, *add_up((int(xp.count_nonzero(w)), float(xp.sum(w))) for w in weights)
+
+    def _counted(self, blocks: Iterable[RowNumbers]) -> Iterator[RowNumbers]:
+        """Drop from blocks of row numbers those that are on the other side of the split."""
+        for block in blocks:
+            rows = block if self.split is None else block[self.split.keeps(block + self.first)]
+            if len(rows):
+                yield rows
+
+    def _take(self, rows: RowNumbers) -> Dataset:
+        return self._block(lambda array: self.backend.take_rows(array, rows))
+
+    def _block(self, select: Callable[[Array], Array]) -> Dataset:
+        xp, y = self.backend.xp, select(self.y)
+        if self.classes:
+            codes = xp.arange(self.classes, dtype=xp.float64, device=self.backend.device)
+            y = xp.astype(xp.astype(y, xp.float64) == codes, xp.float32)
+        weight = None if self.weight is None else xp.astype(select(self.weight), xp.float64)
+        return Dataset(self.backend, select(self.x), y, weight)
+
+    @cached_property
+    def _only_block(self) -> list[Batch]:
+        """The scaled rows, if they are few enough to keep from one pass to the next."""
+        return list(self._scaled_blocks()) if len(self) <= self.block_size else []
+
+    def _scaled_blocks(self) -> Iterator[Batch]:
+        return (self._scale(each.x, each.y, each.weight, self.unit_share) for each in self.blocks())
+
+    @cached_property
+    def _scalings(self) -> list[Array]:
+        """The inputs' offset and gain, and then the outputs', on the device."""
+        assert self.model is not None
+        inputs, outputs = self.model.input_scaling, self.model.output_scaling
+        arrays = inputs.offset, inputs.gain, outputs.offset[:, None], outputs.gain[:, None]
+        return list(map(self.backend.asarray, arrays))
+
+    def _scale(self, x: Array, y: Array, weight: Array | None, share: float) -> Batch:
+        assert self.model is not None
+        backend, xp, dtype = self.backend, self.backend.xp, self.model.dtype
+        is_gathered = x.ndim == 3  # So it is a copy already, laid out as the passes want it.
+        if not (
+            is_gathered and self.model.input_scaling.is_identity and x.dtype == getattr(xp, dtype)
+        ):
+            x = backend.fuse(scale)(x, *self._scalings[:2], dtype=dtype)
+        x, y = x.mT, backend.fuse(scale)(y.mT, *self._scalings[2:], dtype=dtype)
+        if weight is None:
+            shape = (*x.shape[:-2], 1, 1)
+            return Batch(x, y, xp.full(shape, share, dtype=x.dtype, device=backend.device))
+        return Batch(x, y, xp.astype(share * weight.mT, x.dtype))
+
+
+def add_up(parts: Iterable[tuple[Array, ...]]) -> tuple[Array, ...]:
+    """Add tuples of arrays item by item. An empty tuple stands for a sum over no rows."""
+    total: tuple[Array, ...] = ()
+    for part in parts:
+        total = tuple(map(operator.add, total, part)) if total and part else total or part
+    return total
