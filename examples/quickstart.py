@@ -15,9 +15,9 @@ except sh.BackendError as error:
     parser.exit(1, f"{error}\n")
 
 x, y = load_diabetes(return_X_y=True, scaled=False)  # Raw units: the network scales them.
-net = sh.Network([10, 5, 1], seed=0, backend=backend)
-record = sh.train(net, x[:350], y[:350], trainer="br", epochs=100)
+net = sh.fit(x[:350], y[:350], seed=0, backend=backend)
+print(net.record.plan)
 
 errors = net(x[350:]) - y[350:]
-print(f"On {backend.name}, {record}")
+print(f"On {backend.name}, {net.record}")
 print(f"Test RMSE {np.sqrt(np.mean(errors**2)):.1f}; guessing the mean gives {y[350:].std():.1f}")

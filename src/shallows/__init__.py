@@ -10,7 +10,7 @@ from shallows.backend import (
     use_backend,
 )
 from shallows.network import Ensemble, Network, Scaling, load
-from shallows.training import StopReason, TrainingRecord, train
+from shallows.training import StopReason, TrainingRecord, fit, train
 from shallows.transfer import (
     TransferFunction,
     compet,
@@ -52,6 +52,7 @@ __all__ = [
     "elliot2sig",
     "elliotsig",
     "elu",
+    "fit",
     "get_backend",
     "hardlim",
     "hardlims",

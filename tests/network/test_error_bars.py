@@ -205,10 +205,10 @@ class TestWithoutErrorBars:
 
     def test_interrupted(self, ensemble):
         def interrupt(record):
-            raise KeyboardInterrupt
+            raise MemoryError
 
         net = ensemble.to(ensemble.backend)
-        with pytest.raises(KeyboardInterrupt):
+        with pytest.raises(MemoryError):
             sh.train(net, X, -Y, callback=interrupt)
         self.refused(net)
 

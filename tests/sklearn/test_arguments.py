@@ -10,10 +10,8 @@ from sklearn.datasets import make_circles
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression, Ridge
 
-import shallows as sh
 from shallows import sklearn as ours
 from shallows.sklearn import MLPClassifier, MLPRegressor
-from shallows.sklearn.defaults import Recipe, recipe
 
 pytestmark = [
     pytest.mark.once,
@@ -130,8 +128,7 @@ def test_our_gradient_descent_takes_the_settings_that_it_has(scaled):
 
 
 def test_a_generous_max_iter_runs_until_the_loss_settles(curve):
-    usual = recipe(120, 2, 1, classifies=False, hidden=(5,), members=1).epochs
-    assert MLPRegressor(**SMALL, members=1, max_iter=10**6).fit(*curve).n_iter_ < usual + 200
+    assert MLPRegressor(**SMALL, members=1, max_iter=10**6).fit(*curve).n_iter_ < 300
 
 
 def test_max_fun_and_tol_stop_lbfgs(curve):
@@ -187,13 +184,37 @@ def test_verbose_shows_progress(curve, capsys):
     assert "2/2" in capsys.readouterr().err
 
 
-def test_max_iter_stretches_a_recipes_schedule(curve, monkeypatch):
-    adam = sh.trainers.Adam(sh.trainers.Cosine(0.01, epochs=2))
-    short = Recipe((5,), "tanh", 1, "float64", adam, 2, None, None, 0.0)
-    monkeypatch.setattr("shallows.sklearn.plan.recipe", lambda *shape, **options: short)
-    losses = MLPRegressor(max_iter=20, random_state=0).fit(*curve).loss_curve_
-    assert losses[-1] < 0.8 * losses[3]
-    assert MLPRegressor(max_iter=20, tol=1e9, n_iter_no_change=2).fit(*curve).n_iter_ == 4
+def test_max_iter_stretches_the_schedule_of_the_default_adam(curve):
+    model = MLPRegressor((600, 600), members=2, max_iter=6, random_state=0).fit(*curve)
+    assert model.record_.plan.trainer.learning_rate.epochs == model.n_iter_ == 6
+    assert model.set_params(tol=1e9, n_iter_no_change=2).fit(*curve).n_iter_ == 4
+
+
+def test_a_little_more_alpha_is_only_a_little_more_decay(curve):
+    a, b = (
+        MLPRegressor(alpha=alpha, random_state=0, members=2).fit(*curve) for alpha in (0.1, 0.11)
+    )
+    assert a.record_.trainer == b.record_.trainer == "br"
+    assert b.record_.plan.prior.weight_decay == pytest.approx(
+        1.1 * a.record_.plan.prior.weight_decay
+    )
+    assert b.score(*curve) == pytest.approx(a.score(*curve), abs=0.005)
+
+
+def test_hubers_loss_resists_wild_targets(curve):
+    x, y = curve
+    model = MLPRegressor(**SMALL, members=2, loss="huber").fit(x, y + 1e5 * (np.arange(120) == 7))
+    assert model.record_.loss_name == "huber"
+    assert model.score(x, y) > 0.95
+
+
+def test_a_dask_array_is_refused_rather_than_gathered(curve):
+    da = pytest.importorskip("dask.array")
+    x, y = curve
+    model = MLPRegressor(**SMALL, max_iter=1).fit(x, y)
+    for call in model.predict, lambda rows: model.fit(rows, y):
+        with pytest.raises(TypeError, match=r"shallows\.train"):
+            call(da.from_array(x))
 
 
 @pytest.mark.parametrize(

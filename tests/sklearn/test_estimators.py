@@ -19,6 +19,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import shallows as sh
 from shallows.sklearn import MLPClassifier, MLPRegressor
+from shallows.training.train import solve
 
 pytestmark = pytest.mark.once
 
@@ -189,7 +190,7 @@ def test_pure_noise_is_not_fitted(rng):
 @pytest.mark.parametrize("warm_start", [False, True])
 def test_a_failed_fit_leaves_the_estimator_as_it_was(clusters, warm_start, monkeypatch):
     def interrupted(*args, **options):
-        sh.train(*args, **options)
+        solve(*args, **options)
         raise KeyboardInterrupt
 
     x, y = clusters
@@ -197,7 +198,7 @@ def test_a_failed_fit_leaves_the_estimator_as_it_was(clusters, warm_start, monke
     before = pickle.dumps(model)
     with pytest.raises(ValueError, match="class"):
         model.fit(x, np.zeros(len(x)))
-    monkeypatch.setattr("shallows.sklearn.base.train", interrupted)
+    monkeypatch.setattr("shallows.sklearn.base.solve", interrupted)
     with pytest.raises(KeyboardInterrupt):
         model.fit(-x, y)
     assert pickle.dumps(model) == before

@@ -163,4 +163,5 @@ def test_a_second_call_keeps_a_close_fit():
 
 
 def test_other_trainers_count_no_effective_parameters():
-    assert sh.train(sh.Network([1, 1], seed=0), GRID, GRID, epochs=1).effective_parameters is None
+    record = sh.train(sh.Network([1, 1], seed=0), GRID, GRID, trainer="lm", epochs=1)
+    assert record.effective_parameters is None

@@ -7,6 +7,8 @@ import pytest
 
 import shallows as sh
 from shallows import trainers
+from shallows.training.options import Options
+from shallows.training.train import pose
 
 X = np.random.default_rng(0).normal(size=(40, 3))
 Y = X[:, 0]
@@ -108,7 +110,7 @@ def test_a_system_too_large_is_refused_before_allocating_and_auto_avoids_it():
         assert tracemalloc.get_traced_memory()[1] < 3 * net.model.weights.nbytes
     finally:
         tracemalloc.stop()
-    assert sh.training.choice.choose_trainer("auto", net.model, len(x)).name == "adam"
+    assert pose(net.model, net.backend, x, x, None, Options()).plan.trainer.name == "adam"
 
 
 @pytest.mark.parametrize(

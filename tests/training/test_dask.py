@@ -63,6 +63,24 @@ def test_a_local_scheduler_serves_as_well():
         assert_same_run(lambda: sh.Network([3, 2, 1], ["tansig", "logsig"], seed=0), epochs=2)
 
 
+@pytest.mark.parametrize("is_filtered", [False, True])
+def test_x_and_y_come_from_one_evaluation_of_their_source(is_filtered):
+    runs = []
+
+    def simulate():
+        runs.append(None)
+        x = np.random.default_rng(len(runs)).uniform(-1, 1, (100, 2))
+        return np.column_stack([x, x.sum(axis=1)])
+
+    parts = [da.from_delayed(dask.delayed(simulate)(), (100, 3), float) for _ in range(3)]
+    table = da.concatenate(parts)
+    table = table[table[:, 0] > 0] if is_filtered else table
+    with dask.config.set(scheduler="synchronous"):
+        net = sh.fit(table[:, :2], table[:, 2], hidden=(), members=1, seed=0)
+    assert len(runs) == 3
+    np.testing.assert_allclose(net([[0.5, 0.25]]), 0.75, atol=1e-6)
+
+
 def test_prediction_is_lazy_and_keeps_the_partitions(client):
     net = sh.Network([3, 4, 1], seed=0)
     sh.train(net, X, Y, epochs=1)

@@ -8,7 +8,9 @@ from scipy import special
 
 import shallows as sh
 from shallows.objective import gauss_newton
-from shallows.training.problem import pose
+from shallows.training.options import Options
+from shallows.training.run import Run
+from shallows.training.train import pose
 
 SMOOTH = [
     name
@@ -19,18 +21,8 @@ ROWS = 9
 
 
 def objective_of(net, x, y, loss, weight=None, weight_decay=0.0):
-    return pose(
-        net.model,
-        net.backend,
-        x,
-        y,
-        trainer="lm",
-        loss=loss,
-        validation=None,
-        weight_decay=weight_decay,
-        sample_weight=weight,
-        seed=0,
-    ).objective
+    options = Options(trainer="lm", loss=loss, validation=None, weight_decay=weight_decay)
+    return Run(pose(net.model, net.backend, x, y, weight, options)).objective
 
 
 def last_net_input(net, flat, x):

@@ -29,7 +29,7 @@ def test_a_rare_class_is_never_held_out_whole():
     labels = np.repeat([0, 1, 2], [20, 19, 1])
     for seed in range(12):
         net = sh.Network([3, 3], ["softmax"], seed=seed)
-        record = sh.train(net, np.eye(3)[labels], labels, epochs=4)
+        record = sh.train(net, np.eye(3)[labels], labels, trainer="lm", epochs=4)
         assert record.validation_loss
         assert net([0, 0, 1]).argmax() == 2
 

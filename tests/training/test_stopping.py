@@ -1,11 +1,13 @@
 """When a run stops, and which weights it keeps."""
 
+import sys
+
 import numpy as np
 import pytest
 
 import shallows as sh
 from shallows.objective.objective import Objective
-from shallows.trainers import BY_NAME, Adam, GradientDescent
+from shallows.trainers import BY_MATLAB_NAME, BY_NAME, Adam, GradientDescent
 from shallows.training import progress
 
 X = np.linspace(-1, 1, 80)
@@ -68,7 +70,7 @@ def test_an_equal_validation_loss_does_not_use_up_patience(monkeypatch):
     ],
 )
 def test_each_rule_stops_the_run_and_says_so(options, reason, epochs):
-    record = sh.train(fresh(), X, Y, **options)
+    record = sh.train(fresh(), X, Y, trainer="lm", **options)
     assert (record.stop_reason, record.epochs, record.trainer) == (reason, epochs, "lm")
     assert len(record.loss) == len(record.validation_loss) == epochs + 1
     assert record.stop_reason.advice in repr(record)
@@ -91,13 +93,13 @@ def test_without_validation_the_lowest_objective_is_kept():
 
 
 def test_few_rows_are_not_held_out():
-    assert sh.train(fresh(), X[:33], Y[:33], epochs=0).validation_loss == []
-    assert sh.train(fresh(), X[:34], Y[:34], epochs=0).validation_loss != []
+    assert sh.train(fresh(), X[:33], Y[:33], trainer="lm", epochs=0).validation_loss == []
+    assert sh.train(fresh(), X[:34], Y[:34], trainer="lm", epochs=0).validation_loss != []
 
 
 def test_a_second_call_holds_out_the_same_rows():
     net = sh.Network([1, 4, 1])
-    first = sh.train(net, X, Y, epochs=2)
+    first = sh.train(net, X, Y, trainer="lm", epochs=2)
     second = sh.train(net, X, Y, epochs=0)
     assert second.validation_loss[0] == first.validation_loss[first.best_epoch]
     assert sh.train(net, X, Y, epochs=0, seed=1).validation_loss != second.validation_loss
@@ -126,6 +128,8 @@ def test_an_interruption_keeps_the_best_weights_and_is_raised_again(error):
         sh.train(net, X, Y, callback=interrupt)
     sh.train(twin, X, Y, epochs=4)
     np.testing.assert_array_equal(net(X), twin(X))
+    assert net.record.epochs == 4
+    assert (net.model.posterior is not None) == (error is KeyboardInterrupt)
 
 
 @pytest.mark.parametrize("trainer", ["lm", "gdx", Adam(batch_size=16)])
@@ -166,11 +170,52 @@ def test_rows_too_few_to_hold_out_are_regularised_instead(seed):
     np.testing.assert_allclose(net(X), Y, atol=0.25)
 
 
-def test_rows_that_the_weights_outnumber_are_regularised_too():
-    def chosen(rows, **options):
-        return sh.train(sh.Network([1, 15, 1]), X[:rows], Y[:rows], epochs=0, **options).trainer
+def test_auto_regularises_unless_the_user_has_decided_that():
+    def chosen(**options):
+        return sh.train(fresh(), X, Y, epochs=0, **options).trainer
 
-    assert (chosen(46), chosen(47), chosen(46, validation=0.2)) == ("br", "lm", "lm")
+    assert chosen() == chosen(validation=0.2) == "br"
+    assert chosen(validation=None) == chosen(weight_decay=1e-3) == "lm"
+
+
+def test_auto_goes_on_while_exact_data_rewards_it(rng):
+    x = rng.uniform(-1, 1, (200, 2))
+    y = np.sin(3 * x[:, 0]) * x[:, 1]
+    noisy = sh.train(sh.Network([2, 12, 1], seed=0), x, y + rng.normal(0, 0.1, 200))
+    exact = sh.train(sh.Network([2, 12, 1], seed=0), x, y, epochs=noisy.epochs + 20)
+    assert (noisy.stop_reason, exact.stop_reason) == ("settled", "epochs")
+
+
+def test_a_preset_carries_its_own_patience(rng):
+    y = Y + rng.normal(0, 0.3, 80)
+    by_name, as_object, ours = (
+        sh.train(fresh(), X, y, trainer=trainer, epochs=60)
+        for trainer in ("trainscg", BY_MATLAB_NAME["trainscg"], "scg")
+    )
+    assert by_name.epochs == as_object.epochs == by_name.best_epoch + 6 < ours.epochs
+
+
+@pytest.mark.once
+@pytest.mark.parametrize("mode", ["auto", True])
+def test_a_windowed_program_with_no_stderr_trains(mode, monkeypatch):
+    monkeypatch.setattr(progress, "_QUIET_SECONDS", 0)
+    monkeypatch.setattr("sys.stderr", None)
+    assert sh.train(fresh(), X, Y, epochs=2, progress=mode).epochs == 2
+
+
+@pytest.mark.parametrize("where", ["Run.advance", "fit_posterior"])
+def test_ctrl_c_leaves_the_error_bars_of_weights_that_stay(where, monkeypatch):
+    def interrupt(*args):
+        raise KeyboardInterrupt
+
+    net = fresh()
+    sh.train(net, X, Y, epochs=5)
+    before = net.predict(X, return_std=True)
+    module = sys.modules["shallows.training.train"]
+    monkeypatch.setattr(*((module.Run, "advance") if "." in where else (module, where)), interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        sh.train(net, X, Y, epochs=int("." in where))
+    np.testing.assert_array_equal(net.predict(X, return_std=True), before)
 
 
 def test_a_few_noisy_rows_do_not_wipe_out_what_other_rows_taught(rng):

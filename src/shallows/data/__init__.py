@@ -1,5 +1,5 @@
 """Training data: checking it, splitting it, describing its columns, and summing over its rows."""
 
-from shallows.data.dataset import Batch, Dataset
+from shallows.data.dataset import Batch, Dataset, Summary
 
-__all__ = ["Batch", "Dataset"]
+__all__ = ["Batch", "Dataset", "Summary"]

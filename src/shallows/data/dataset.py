@@ -31,6 +31,14 @@ class Batch(NamedTuple):
     share: Array
 
 
+class Summary(NamedTuple):
+    """What a plan may know of the data."""
+
+    rows: int
+    """Those with any weight."""
+    is_partitioned: bool
+
+
 Measure: TypeAlias = Callable[..., tuple[Array, ...]]
 """``measure(backend, batch, *arrays)`` returns arrays that add up over batches."""
 
@@ -88,6 +96,10 @@ class Dataset:
     def total_weight(self) -> float:
         """The sum of their weights."""
         return float(self._totals[2])
+
+    @property
+    def summary(self) -> Summary:
+        return Summary(self.rows_with_weight, self.is_partitioned)
 
     def survey(self, job: Callable[[Dataset], T]) -> list[T]:
         """Return what `job` finds in each part of the rows. In memory there is one part."""

@@ -49,6 +49,15 @@ def gauss_newton(measures: Measures, data: Dataset, arrays: tuple[Array, ...]) -
     return _assemble(backend, pairs, data.total(partial(_blocks, measures), size, *arrays))
 
 
+def gauss_newton_cost(architecture: Architecture, rows: int) -> float:
+    """Return about how many operations one member's epoch of Levenberg-Marquardt takes."""
+    weights, residuals = architecture.weight_count, rows * architecture.sizes[-1]
+    order = min(weights, residuals)
+    columns = min(residuals, max(weights, 2 * rows))  # Many outputs are summed layer by layer.
+    # The Jacobian also has to be written, which is what counts when the system is small.
+    return (order + 200) * weights * columns + order**3
+
+
 def jacobian(measures: Measures, backend: Backend, batch: Batch, *arrays: Array) -> Array:
     """Return J for one batch, members by weights by residuals."""
     forward, deltas = measures.sensitivities(backend, batch, arrays)

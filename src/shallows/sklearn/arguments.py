@@ -16,8 +16,6 @@ from shallows.transfer import TransferFunction
 SCIKIT_SOLVERS = ("adam", "sgd", "lbfgs")
 OUR_TRAINERS = BY_NAME | BY_MATLAB_NAME
 
-_MILD_ALPHA = 0.1
-"""A larger alpha was meant for scikit-learn's wide rectifiers, and would flatten our small nets."""
 _COUNTS = ("members", "batch_size", "max_iter", "n_iter_no_change", "max_fun")
 _UNCOUNTED = {"batch_size": "auto", "n_iter_no_change": math.inf}
 _RANGES = {
@@ -90,17 +88,8 @@ def _one_of(name: str, value: object, options: tuple[object, ...]) -> None:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}; got {value!r}.")
 
 
-def hidden_sizes(args: Arguments) -> tuple[int, ...] | None:
-    """Return the hidden layers' sizes as a tuple, if they were given."""
-    if (sizes := args.hidden_layer_sizes) is None:
-        return None
-    listed = sizes if isinstance(sizes, Iterable) and not isinstance(sizes, str) else [sizes]
-    return tuple(whole_number("Each of hidden_layer_sizes", size) for size in listed)
-
-
 def solver_of(args: Arguments) -> str | Trainer[Any]:
     """Return the solver: "auto" gives way to scikit-learn's default if that was given a setting."""
     settings = {args.learning_rate_init, args.beta_1, args.beta_2, args.epsilon}
     is_set = settings != {None} or args.batch_size != "auto" or not args.shuffle
-    is_set = is_set or (args.alpha or 0) > _MILD_ALPHA
     return "adam" if args.solver == "auto" and is_set else args.solver

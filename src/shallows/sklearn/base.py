@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -16,15 +18,20 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from shallows.backend import Array, Backend, get_backend
-from shallows.data.splits import Split
-from shallows.network import Ensemble, Network
-from shallows.sklearn import arguments
+from shallows.data.scaling import with_scaling
+from shallows.data.statistics import ColumnStatistics
+from shallows.network import Network
+from shallows.sklearn import arguments, translation
 from shallows.sklearn.data import Samples, checked_inputs, checked_samples, device_of, on_host
-from shallows.sklearn.plan import Loss, Plan, Task, plan
-from shallows.sklearn.stream import Stream
-from shallows.trainers import Trainer
+from shallows.sklearn.solvers import Plateau
+from shallows.sklearn.translation import LossUnits
+from shallows.trainers.base import State
 from shallows.trainers.first_order import FirstOrder
-from shallows.training import StopReason, TrainingRecord, train
+from shallows.training import StopReason, TrainingRecord
+from shallows.training.fit import network_of
+from shallows.training.options import hidden_sizes
+from shallows.training.run import Problem, Run
+from shallows.training.train import pose, solve
 from shallows.transfer import transfer_function
 
 
@@ -37,7 +44,10 @@ class MLP(arguments.Arguments, BaseEstimator, ABC):  # type: ignore[misc]
     loss_curve_: list[float]
     best_loss_: float
     t_: int
-    _stream: Stream
+    _suspended: dict[str, State | None]
+    """The state of the trainer that `partial_fit` last used, by its name."""
+    _statistics: tuple[ColumnStatistics, ColumnStatistics | None] | None
+    """Those of all the rows so far, if the network began with `partial_fit`."""
 
     @abstractmethod
     def _coded(self, samples: Samples, *, first: bool) -> Samples:
@@ -48,7 +58,7 @@ class MLP(arguments.Arguments, BaseEstimator, ABC):  # type: ignore[misc]
         """Score the network's outputs against coded targets, as `score` would."""
 
     @abstractmethod
-    def _loss(self) -> Loss:
+    def _loss(self) -> LossUnits:
         """Return the loss to train on."""
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -68,12 +78,10 @@ class MLP(arguments.Arguments, BaseEstimator, ABC):  # type: ignore[misc]
         with self._all_or_nothing():
             samples = checked_samples(self, X, y, sample_weight, reset=first)
             samples, solver = self._coded(samples, first=first), arguments.solver_of(self)
-            if solver in ("auto", "br", "trainbr"):
-                samples = samples.without_copies()
-            chosen = self._prepare(samples, solver, first=first)
-            record, scores = self._train(samples, chosen)
+            problem, plateau = self._pose(samples, solver, first=first)
+            record, scores = self._train(samples, problem, plateau)
             self._note(record.loss[1:] or record.loss, scores, len(samples.y))
-            self.record_, self._stream = record, Stream()
+            self.record_, self._suspended, self._statistics = record, {}, None
         if solver in arguments.SCIKIT_SOLVERS and record.stop_reason == StopReason.EPOCHS:
             message = f"{solver} had not converged after {record.epochs} epochs. Raise max_iter."
             if solver != self.solver:
@@ -97,16 +105,8 @@ class MLP(arguments.Arguments, BaseEstimator, ABC):  # type: ignore[misc]
             samples = checked_samples(self, X, y, sample_weight, reset=first)
             samples = self._coded(samples, first=first, **coding)
             solver = "adam" if self.solver == "auto" else self.solver
-            options = self._prepare(samples, solver, first=first).options
-            stream = Stream.starting(self.network_) if first else self._stream
-            self._stream, loss = stream.advanced(
-                self.network_,
-                samples,
-                options["trainer"],
-                self._loss().name,
-                options["weight_decay"],
-            )
-            self._note([loss], [], len(samples.y))
+            problem, _ = self._pose(samples, solver, first=first, validation=None)
+            self._advance(problem)
         return self
 
     @contextmanager
@@ -119,33 +119,40 @@ class MLP(arguments.Arguments, BaseEstimator, ABC):  # type: ignore[misc]
             self.__dict__ = before
             raise
 
-    def _prepare(self, samples: Samples, solver: str | Trainer[Any], *, first: bool) -> Plan:
-        """Plan the training, and make `network_` a new network or a copy of the present one."""
-        backend, task = self._backend_for(samples.x), self._task(samples)
-        if not first:
-            self._require_same_shape()
-            net = self.network_ = self.network_.to(backend)
-            return plan(self, task, solver, net.sizes[1:-1], net.model.members)
-
-        chosen = plan(self, task, solver, arguments.hidden_sizes(self), self.members)
-        sizes = [task.inputs, *chosen.hidden, task.outputs]
-        transfer = [chosen.transfer] * len(chosen.hidden) + [self.out_activation_]
-        seed = int(check_random_state(self.random_state).randint(2**31 - 1))
-        shared: dict[str, Any] = {"dtype": chosen.dtype, "seed": seed, "backend": backend}
-        if chosen.members == 1:
-            net = Network(sizes, transfer, **shared)
+    def _pose(
+        self, samples: Samples, solver: Any, *, first: bool, **fixed: Any
+    ) -> tuple[Problem, Plateau | None]:
+        """Make `network_` a new network or a copy of the present one, and plan its training."""
+        (x, y, weight), loss = samples, self._loss()
+        backend = self._backend_for(x)
+        variance = 1.0 if is_classifier(self) else float(y.var(axis=0).mean())
+        plateau = translation.plateau_of(self, loss, variance)
+        options = replace(translation.options_of(self, solver, loss, len(y), plateau), **fixed)
+        if first:
+            dtype = "float32" if on_host(x[:1, :1]).dtype == np.float32 else "float64"
+            options.design = translation.design_of(self, solver, dtype)
+            seed = int(check_random_state(self.random_state).randint(2**31 - 1))
+            sizes, names = [x.shape[1], self.n_outputs_], getattr(self, "feature_names_in_", ())
+            ends = Network(sizes, self.out_activation_, seed=seed, backend=backend)
+            model = ends.model.edited(columns=tuple(names) or None)
+            self.loss_curve_, self.best_loss_, self.t_ = [], np.inf, 0
+            self._suspended, self._statistics = {}, None
         else:
-            net = Ensemble(sizes, transfer, members=chosen.members, **shared)
-        net.model = net.model.edited(columns=tuple(getattr(self, "feature_names_in_", ())) or None)
-        self.network_, self.n_layers_ = net, len(sizes)
-        self.loss_curve_, self.best_loss_, self.t_ = [], np.inf, 0
-        return chosen
+            self._require_same_shape()
+            model = self.network_.model
+        problem = pose(model, backend, x, y, weight, options)
+        self.network_ = network_of(problem.model, backend)
+        self.n_layers_ = len(self.network_.sizes)
+        is_watched = translation.stops_on_plateau(self, solver, problem)
+        return translation.with_alpha_and_tol(
+            self, solver, loss, problem
+        ), plateau if is_watched else None
 
     def _require_same_shape(self) -> None:
         model = self.network_.model
         sizes, transfers = model.architecture.sizes[1:-1], model.architecture.transfers[:-1]
         if (
-            arguments.hidden_sizes(self) not in (None, sizes)
+            hidden_sizes(self.hidden_layer_sizes, "hidden_layer_sizes") not in (None, sizes)
             or self.members not in (None, model.members)
             or (self.activation and set(transfers) - {transfer_function(self.activation)})
         ):
@@ -165,55 +172,54 @@ class MLP(arguments.Arguments, BaseEstimator, ABC):  # type: ignore[misc]
             )
         return backend
 
-    def _task(self, samples: Samples) -> Task:
-        x, y, weight = samples
-        return Task(
-            rows=len(y),
-            inputs=x.shape[1],
-            outputs=self.n_outputs_,
-            classifies=is_classifier(self),
-            dtype="float32" if on_host(x[:1, :1]).dtype == np.float32 else "float64",
-            total_weight=len(y) if weight is None else float(weight.sum()),
-            loss=self._loss(),
-            variance=1.0 if is_classifier(self) else float(y.var(axis=0).mean()),
-        )
-
-    def _train(self, samples: Samples, chosen: Plan) -> tuple[TrainingRecord, list[float]]:
+    def _train(
+        self, samples: Samples, problem: Problem, plateau: Plateau | None
+    ) -> tuple[TrainingRecord, list[float]]:
         """Train `network_`. Return the record and, under `early_stopping`, each epoch's score."""
         net, scores = self.network_, []
-        held = self._held_out(samples) if self.early_stopping else None
+        held = self._held_out(samples, problem) if self.early_stopping else None
 
         def watch(record: TrainingRecord) -> bool:
             if held:
                 scores.append(self._score_outputs(held.y, on_host(net(held.x)), held.weight))
-            return bool(chosen.converged and chosen.converged(record))
+            return bool(plateau and plateau(record))
 
-        record = train(
-            net,
-            samples.x,
-            samples.y,
-            loss=self._loss().name,
-            sample_weight=samples.weight,
-            progress=bool(self.verbose),
-            callback=watch if held or chosen.converged else None,
-            **chosen.options,
-        )
-        return record, scores
+        return solve(net, problem, bool(self.verbose), watch if held or plateau else None), scores
 
-    def _held_out(self, samples: Samples) -> Samples:
-        """Return the rows that `train` will validate on, if that leaves it enough of everything."""
-        net, fraction = self.network_, self.validation_fraction
-        _, split = Split.sides(len(samples.y), fraction, net.model.seed)
-        is_held = split.keeps(np.arange(len(samples.y)))
+    def _held_out(self, samples: Samples, problem: Problem) -> Samples:
+        """Return the rows that are validated on, if that leaves enough of everything."""
+        is_held = np.zeros(len(samples.y), dtype=bool)
+        if problem.held and problem.held.split:
+            is_held = problem.held.split.keeps(np.arange(len(samples.y)))
         if is_held.sum() < 2:
             raise ValueError(
-                f"The validation set is too small: {fraction} of {len(is_held)} rows is fewer than "
-                "two. Raise validation_fraction, or turn early_stopping off."
+                f"The validation set is too small: {self.validation_fraction} of {len(is_held)} "
+                "rows is fewer than two. Raise validation_fraction, or turn early_stopping off."
             )
         if is_classifier(self) and np.setdiff1d(samples.y[is_held], samples.y[~is_held]).size:
             message = "early_stopping holds out every row of a class, so it cannot be learned."
             warnings.warn(message, stacklevel=4)
         return samples.take(np.flatnonzero(is_held))
+
+    def _advance(self, problem: Problem) -> None:
+        """Train `network_` for one epoch, going on from the last call of `partial_fit`."""
+        net, model, name = self.network_, problem.model, problem.plan.trainer.name
+        with net.backend.running():
+            # A first batch may be one row, or unlike the rest, so all rows so far set the scaling.
+            if model.awaits_scaling or self._statistics:
+                x, y = problem.statistics()
+                if earlier := self._statistics:
+                    x, y = earlier[0] + x, earlier[1] and y and earlier[1] + y
+                self._statistics, model = (x, y), with_scaling(model, x, y)
+            endless = replace(problem.plan, epochs=math.inf, min_gradient=0.0)
+            problem = replace(problem, model=model, plan=endless)
+            run = Run(problem, is_ensemble=net.is_ensemble, suspended=self._suspended.get(name))
+            if run.running.any():
+                run.advance()
+            if any(record.stop_reason == StopReason.DIVERGED for record in run.records):
+                raise ValueError("Training diverged on this batch. Lower learning_rate_init.")
+            net.model, self._suspended = run.model(run.latest), {name: run.suspend()}
+        self._note(run.record.loss[-1:], [], len(problem.fitted))
 
     def _note(self, losses: list[float], scores: list[float], rows: int) -> None:
         """Set the attributes that tell of the epochs just run. Nothing may fail after this."""

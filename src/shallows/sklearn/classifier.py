@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -18,9 +18,11 @@ from sklearn.utils.multiclass import check_classification_targets, unique_labels
 from shallows.backend import Array, Namespace, backend_of, get_backend
 from shallows.sklearn.base import MLP
 from shallows.sklearn.data import Samples, checked_weights, device_of, on_host
-from shallows.sklearn.plan import Loss, Plan
+from shallows.sklearn.solvers import Plateau
+from shallows.sklearn.translation import LossUnits
 from shallows.trainers import BayesianRegularization
 from shallows.training import TrainingRecord
+from shallows.training.run import Problem
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -138,25 +140,33 @@ class MLPClassifier(ClassifierMixin, MLP):  # type: ignore[misc]
         self.n_outputs_ = len(classes) if multilabel or len(classes) > 2 else 1
         self.out_activation_ = "logistic" if multilabel or len(classes) == 2 else "softmax"
 
-    def _train(self, samples: Samples, chosen: Plan) -> tuple[TrainingRecord, list[float]]:
+    def _train(
+        self, samples: Samples, problem: Problem, plateau: Plateau | None
+    ) -> tuple[TrainingRecord, list[float]]:
         """Under Bayesian regularisation, put each class's mean weight into the odds afterwards.
 
         That is what the weight does to the best probabilities. Left in the loss, it would pass for
         more evidence than the class has, and the noise in a rare class would be fitted.
         """
-        _, y, weight = samples
-        is_bayesian = isinstance(chosen.options["trainer"], BayesianRegularization)
-        if weight is None or self._is_multilabel or not is_bayesian:
-            return super()._train(samples, chosen)
+        data, net = problem.fitted, self.network_
+        is_bayesian = isinstance(problem.plan.trainer, BayesianRegularization)
+        if data.weight is None or self._is_multilabel or not is_bayesian:
+            return super()._train(samples, problem, plateau)
 
+        y, weight = (net.backend.to_numpy(column)[:, 0] for column in (data.y, data.weight))
         totals, rows = (np.bincount(y, each, len(self.classes_)) for each in (weight, weight > 0))
         means = totals / np.maximum(rows, 1)
         means[rows == 0] = means[rows > 0].min()
-        shift = np.log(means / means[0])[-self.n_outputs_ :]
-        last = self.network_.layers[-1]
+        shift, last = np.log(means / means[0])[-self.n_outputs_ :], net.layers[-1]
         if self.loss_curve_:  # A warm start has the shift in it already.
             last.bias = last.bias - shift
-        result = super()._train(samples._replace(weight=weight / means[y]), chosen)
+        even = net.backend.asarray((weight / means[y])[:, None])
+        fitted, held = (
+            replace(data, weight=even),
+            problem.held and replace(problem.held, weight=even),
+        )
+        problem = replace(problem, model=net.model, fitted=fitted, held=held)
+        result = super()._train(samples, problem, plateau)
         last.bias = last.bias + shift
         return result
 
@@ -168,9 +178,9 @@ class MLPClassifier(ClassifierMixin, MLP):  # type: ignore[misc]
     def _score_outputs(self, y: NDArray[Any], outputs: NDArray[Any], weight: Any) -> float:
         return float(accuracy_score(y, self._decided(outputs), sample_weight=weight))
 
-    def _loss(self) -> Loss:
+    def _loss(self) -> LossUnits:
         terms = self.n_outputs_ if self._is_multilabel else 1
-        return Loss("crossentropy", terms, terms)
+        return LossUnits("crossentropy", terms, terms)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -11,7 +11,7 @@ from sklearn.utils import check_array, check_consistent_length
 from sklearn.utils.validation import validate_data
 
 from shallows.backend import Array, Backend, Numbers, backend_of
-from shallows.data.duplicates import originals
+from shallows.network.partitions import is_partitioned
 
 _LARGEST_DENSE_COPY = 2 << 30
 """The most bytes that sparse inputs may take once they are dense."""
@@ -30,13 +30,6 @@ class Samples(NamedTuple):
         x = device.take_rows(self.x, rows) if device else self.x[rows]
         return Samples(x, self.y[rows], None if self.weight is None else self.weight[rows])
 
-    def without_copies(self) -> Samples:
-        """Merge identical rows into one that has their total weight, and drop weightless rows."""
-        if (found := originals(*self, on_host)) is None:
-            return self
-        rows, totals = found[0][found[1] > 0], found[1][found[1] > 0]
-        return self if len(rows) == len(self.y) else self.take(rows)._replace(weight=totals)
-
 
 def device_of(data: Any) -> Backend | None:
     """Return the backend of an array that is not NumPy's."""
@@ -51,6 +44,7 @@ def on_host(data: Any) -> Any:
 
 def checked_inputs(estimator: Any, x: Any, *, reset: bool = False) -> Array:
     """Return `x` as a dense, finite matrix. Its columns are noted if `reset`, else compared."""
+    _refuse_dask(x)
     if device := device_of(x):
         if x.ndim != 2:
             raise ValueError(f"X has shape {tuple(x.shape)}, but must be samples by features.")
@@ -75,6 +69,7 @@ def checked_samples(estimator: Any, x: Any, y: Any, weight: Any, *, reset: bool)
     """Check what `fit` was given. `y` is left in its own dtype."""
     if y is None:
         raise ValueError("Fitting requires y to be passed, but the target y is None.")
+    _refuse_dask(x, y, weight)
     y = check_array(on_host(y), accept_sparse="csr", ensure_2d=False, dtype=None, input_name="y")
     y = y.toarray() if issparse(y) else y
     x = checked_inputs(estimator, x, reset=reset)
@@ -96,3 +91,11 @@ def checked_weights(weight: Any, rows: int, name: str = "sample_weight") -> Numb
             f"it runs from {weights.min():g} to {weights.max():g}."
         )
     return weights
+
+
+def _refuse_dask(*arrays: Any) -> None:
+    if any(map(is_partitioned, arrays)):
+        raise TypeError(
+            "An estimator would gather this Dask collection onto one machine. Give it to "
+            "shallows.fit or shallows.train, or to network_, which work where the rows are."
+        )

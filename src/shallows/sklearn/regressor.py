@@ -15,7 +15,7 @@ from sklearn.utils.metaestimators import available_if
 from shallows.backend import Array
 from shallows.sklearn.base import MLP
 from shallows.sklearn.data import Samples, on_host
-from shallows.sklearn.plan import Loss
+from shallows.sklearn.translation import LossUnits
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -37,7 +37,7 @@ class MLPRegressor(RegressorMixin, MLP):  # type: ignore[misc]
         How many networks to average.
     backend : str, optional
         Where to train. By default where `X` is, if that is a device; else see `get_backend`.
-    loss : {"squared_error"}
+    loss : {"squared_error", "huber"}
 
     Attributes
     ----------
@@ -85,10 +85,12 @@ class MLPRegressor(RegressorMixin, MLP):  # type: ignore[misc]
     def _score_outputs(self, y: NDArray[Any], outputs: NDArray[Any], weight: Any) -> float:
         return float(r2_score(y, outputs, sample_weight=weight))
 
-    def _loss(self) -> Loss:
+    def _loss(self) -> LossUnits:
+        if self.loss == "huber":
+            return LossUnits("huber", self.n_outputs_, 1)
         if self.loss != "squared_error":
             raise ValueError(
-                f"loss must be 'squared_error'; got {self.loss!r}. For counts, transform the "
-                "target with TransformedTargetRegressor."
+                f"loss must be 'squared_error' or 'huber'; got {self.loss!r}. For counts, "
+                "transform the target with TransformedTargetRegressor."
             )
-        return Loss("mse", self.n_outputs_ / 2, 1 / 2)
+        return LossUnits("mse", self.n_outputs_ / 2, 1 / 2)

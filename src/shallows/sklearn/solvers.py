@@ -30,7 +30,7 @@ class _Solver(FirstOrder):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Adam(_Solver, trainers.Adam):
+class ScikitAdam(_Solver, trainers.Adam):
     """Adam with an `epsilon`, which is added before the correction for bias."""
 
     epsilon: float
@@ -71,6 +71,18 @@ class SGD(_Solver):
         return self.factor * rate, momentum, momentum * self.nesterov
 
 
+@dataclass(frozen=True)
+class InverseScaling:
+    """A learning rate that falls as a `power` of the number of rows that have been seen."""
+
+    rate: float
+    rows: int
+    power: float
+
+    def __call__(self, epoch: int) -> float:
+        return float(self.rate / (epoch * self.rows + 1) ** self.power)
+
+
 @dataclass
 class Plateau:
     """Stops a run after more than `patience` epochs that improve the loss by less than `tol`.
@@ -83,6 +95,10 @@ class Plateau:
     adaptive_rate: float = 0.0
     _best: float = math.inf
     _idle: int = 0
+
+    def rate(self, epoch: int) -> float:
+        """The schedule of the adaptive learning rate."""
+        return self.adaptive_rate
 
     def __call__(self, record: TrainingRecord) -> bool:
         loss = (record.validation_loss or record.loss)[-1]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import difflib
+from dataclasses import replace
 from typing import Any
 
 from shallows.trainers.adam import Adam
@@ -48,7 +50,23 @@ BY_NAME: dict[str, Trainer[Any]] = {
 
 BY_MATLAB_NAME: dict[str, Trainer[Any]] = {
     "learnp": BY_NAME["perceptron"],
-    **{f"train{name}": BY_NAME[name] for name in ("gd", "gdm", "gdx", "rp", "scg")},
-    "trainlm": LevenbergMarquardt(mu_dec=0.1, mu_inc=10),
-    "trainbr": BayesianRegularization(mu_dec=0.1, mu_inc=10),
+    **{
+        f"train{name}": replace(BY_NAME[name], is_preset=True)
+        for name in ("gd", "gdm", "gdx", "rp", "scg")
+    },
+    "trainlm": LevenbergMarquardt(mu_dec=0.1, mu_inc=10, is_preset=True),
+    "trainbr": BayesianRegularization(mu_dec=0.1, mu_inc=10, is_preset=True),
 }
+
+
+def named(name: str) -> Trainer[Any]:
+    """Return the trainer that has this name, ours or MATLAB's."""
+    known = BY_NAME | BY_MATLAB_NAME
+    if name in known:
+        return known[name]
+    close = difflib.get_close_matches(name.lower().removeprefix("train"), BY_NAME, n=1, cutoff=0.5)
+    raise ValueError(
+        f"There is no trainer called {name!r}. "
+        + (f"Did you mean {close[0]!r}? " if close else "")
+        + f"Choose from auto, {', '.join(BY_NAME)}."
+    )

@@ -7,12 +7,12 @@ the few numbers a member that steer a method are NumPy arrays, so its logic read
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from typing import Any, ClassVar, Generic, TypeVar
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
 from numpy.typing import NDArray
 
-from shallows.backend import Array, Mask
+from shallows.backend import Array, Backend, Mask
 from shallows.objective import Objective, Point
 
 
@@ -24,24 +24,44 @@ class State:
     stalled: Mask
     """Which members the method can take no further."""
 
+    def suspended(self, backend: Backend) -> Self:
+        """Return what is worth remembering for a run on other rows, with no array on a device."""
+        return replace(self, point=None)  # type: ignore[arg-type]
+
+    def resumed(self, backend: Backend, point: Point) -> Self:
+        """Undo `suspended`, given the point that the weights make on the other rows."""
+        return replace(self, point=point)
+
 
 S = TypeVar("S", bound=State)
 
 
-class Trainer(ABC, Generic[S]):
+@dataclass(frozen=True)
+class Preset:
+    """Under one of MATLAB's names, a trainer is a preset, and has MATLAB's defaults."""
+
+    is_preset: bool = field(default=False, kw_only=True, repr=False)
+
+
+class Trainer(Preset, ABC, Generic[S]):
     """A method of training: frozen settings, with all that changes in an explicit state.
 
     The training loop owns stopping, validation, the best weights, callbacks and progress.
     """
 
     epochs: ClassVar[int] = 1000
-    patience: ClassVar[int | None] = 100
+    patience: ClassVar[float] = 100
     min_gradient: ClassVar[float] = 1e-5
     regularises: ClassVar[bool] = False
     """Whether the method sets its own penalty: it needs no validation, and its last weights win."""
     uses_derivatives: ClassVar[bool] = True
     batch_size: int | None = None
     """How many rows a step sees; None for all."""
+
+    @property
+    def default_patience(self) -> float:
+        """How many epochs the validation loss may stay above its best."""
+        return 6 if self.is_preset and not self.regularises else self.patience
 
     @property
     @abstractmethod

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -58,7 +59,7 @@ class BayesianRegularization(LevenbergMarquardt):
     mu: float = 5e-3
 
     name = "br"
-    patience = None
+    patience = math.inf
     regularises = True
 
     def init(self, objective: Objective, weights: Array) -> BayesianState:

@@ -6,14 +6,14 @@ import math
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import ClassVar, TypeAlias
+from typing import ClassVar, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from shallows.arguments import number_within, whole_number
-from shallows.backend import Array, Formula, Numbers
-from shallows.objective import Objective
+from shallows.backend import Array, Backend, Formula, Numbers
+from shallows.objective import Objective, Point
 from shallows.trainers.base import State, Trainer
 
 Schedule: TypeAlias = Callable[[int], float]
@@ -28,6 +28,13 @@ class FirstOrderState(State):
     boost: Numbers
     """What an adaptive method multiplies each member's learning rate by."""
     epoch: int = 0
+
+    def suspended(self, backend: Backend) -> Self:
+        moments = tuple(backend.to_numpy(moment).copy() for moment in self.moments)
+        return replace(super().suspended(backend), moments=moments)
+
+    def resumed(self, backend: Backend, point: Point) -> Self:
+        return replace(self, point=point, moments=tuple(map(backend.asarray, self.moments)))
 
 
 class FirstOrder(Trainer[FirstOrderState]):

@@ -73,7 +73,7 @@ class LevenbergMarquardt(Trainer[DampedState]):
     geodesic: bool | None = None
 
     name = "lm"
-    patience: ClassVar[int | None] = 20
+    patience: ClassVar[float] = 20
     min_gradient = 1e-7
 
     def __post_init__(self) -> None:

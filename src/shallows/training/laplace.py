@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -16,14 +15,12 @@ from shallows.network import Architecture, Model
 from shallows.network.passes import Pass
 from shallows.network.posterior import Posterior, last_inputs
 from shallows.objective.curvature import WeightSpace
-from shallows.objective.gauss_newton import gauss_newton
+from shallows.objective.gauss_newton import gauss_newton, gauss_newton_cost
 from shallows.objective.losses import SquaredError
 from shallows.objective.measures import Measures
 from shallows.objective.objective import Objective
 from shallows.trainers import LevenbergMarquardt
-from shallows.training.choice import gauss_newton_cost
-from shallows.training.problem import Problem
-from shallows.training.record import TrainingRecord
+from shallows.training.run import Run
 
 LARGEST_POSTERIOR = 4_000_000
 """The most numbers in the members' matrices together: 32 MB in float64."""
@@ -46,21 +43,20 @@ class _Survey(NamedTuple):
     """The products of the last layer's inputs."""
 
 
-def fit_posterior(
-    problem: Problem, model: Model, records: Sequence[TrainingRecord]
-) -> Posterior | None:
-    """Return the posterior about a trained model's weights, given each member's record.
+def fit_posterior(run: Run, model: Model) -> Posterior | None:
+    """Return the posterior about a trained model's weights.
 
     Classifiers, the perceptron rule, a single row and weights that overflow have none.
     """
-    objective, weight_count = problem.objective, model.architecture.weight_count
-    if not (objective.has_noise and problem.trainer.uses_derivatives and objective.data.rows > 1):
+    records = [run.records[member] for member in run.stand_ins()]
+    objective, weight_count = run.objective, model.architecture.weight_count
+    if not (objective.has_noise and run.trainer.uses_derivatives and objective.data.rows > 1):
         return None
     backend, count = objective.backend, objective.observations
-    order = _order(problem, model, max(record.epochs for record in records))
+    order = _order(run, model, max(record.epochs for record in records))
     is_whole = order == weight_count
     errors, spread, target_variance, matrix = _survey(objective, model, 1 if is_whole else order)
-    matrix = count * (_whole_matrix(problem, model) if is_whole else matrix)
+    matrix = count * (_whole_matrix(run, model) if is_whole else matrix)
     if not all(np.isfinite(a).all() for a in (errors, target_variance, backend.to_numpy(matrix))):
         return None
 
@@ -72,8 +68,8 @@ def fit_posterior(
     known = np.array([record.effective_parameters or 0.0 for record in records])
     at_most = np.where(known > 0, known, weight_count)
     least, most = 0 * errors, math.inf + errors
-    if problem.validation is not None:
-        least = np.nan_to_num(_survey(problem.validation, model, 1).errors)
+    if run.validation is not None:
+        least = np.nan_to_num(_survey(run.validation, model, 1).errors)
         most = _LEEWAY * np.maximum(least, errors)
     first_noise = np.maximum(errors / free(known)[:, None], least / _LEEWAY)
     damping = first_noise.mean(axis=1) / _prior(model, at_most, target_variance)
@@ -103,11 +99,11 @@ def _prior(model: Model, effective: Numbers, target_variance: Numbers) -> Number
     return np.asarray(np.clip(squared_norm / effective, np.finfo(float).eps, most))
 
 
-def _order(problem: Problem, model: Model, epochs: int) -> int:
+def _order(run: Run, model: Model, epochs: int) -> int:
     """Return how many weights the posterior can cover, within its size and its share of the run."""
-    architecture, rows = model.architecture, problem.objective.data.rows
+    architecture, rows = model.architecture, run.objective.data.rows
     weights, residuals = architecture.weight_count, rows * architecture.sizes[-1]
-    is_second_order = isinstance(problem.trainer, LevenbergMarquardt)
+    is_second_order = isinstance(run.trainer, LevenbergMarquardt)
     epoch = gauss_newton_cost(architecture, rows) if is_second_order else 6 * weights * rows
     budget = max(_SHARE_OF_RUN * epochs * epoch, _ALWAYS_AFFORDABLE)
     largest = max(1, math.isqrt(LARGEST_POSTERIOR // model.members))
@@ -144,11 +140,11 @@ def _sums(
     return *sums, backend.gram(xp.sqrt(share) * inputs)
 
 
-def _whole_matrix(problem: Problem, model: Model) -> Array:
+def _whole_matrix(run: Run, model: Model) -> Array:
     """Return the mean of ``J Jᵀ`` in float64: float32 would lose the directions that matter."""
-    backend, architecture = problem.objective.backend, model.architecture
+    backend, architecture = run.objective.backend, model.architecture
     wide = model.edited(weights=model.weights.astype(np.float64))
-    data = problem.objective.data.coded(wide, architecture.sizes[-1])
+    data = run.objective.data.coded(wide, architecture.sizes[-1])
     measures = Measures(architecture, SquaredError(architecture.transfers[-1]))
     arrays = architecture.split(backend.xp, backend.asarray(wide.weights))
     return gauss_newton(measures, data, arrays) / 2

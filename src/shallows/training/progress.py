@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 from shallows.training.record import TrainingRecord
@@ -12,10 +13,10 @@ _QUIET_SECONDS = 1.0
 class Progress:
     """Shows a bar always (True), never (False), or on a long run that someone watches ("auto")."""
 
-    def __init__(self, mode: bool | str, epochs: int) -> None:
+    def __init__(self, mode: bool | str, epochs: float) -> None:
         if mode not in (True, False, "auto"):
             raise ValueError(f"progress must be True, False or 'auto'; got {mode!r}.")
-        self._mode = mode
+        self._mode = sys.stderr is not None and mode  # A windowed program has nowhere to draw.
         self._epochs = epochs
         self._bar: Any = None
 

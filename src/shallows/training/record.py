@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+from shallows.training.plan import Plan
+
 
 class StopReason(StrEnum):
     """Why training stopped. Each compares equal to its text, and has a line of `advice`."""
@@ -12,6 +14,7 @@ class StopReason(StrEnum):
     GOAL = "goal"
     VALIDATION = "validation"
     NO_IMPROVEMENT = "no_improvement"
+    SETTLED = "settled"
     MIN_GRADIENT = "min_gradient"
     STALLED = "stalled"
     EPOCHS = "epochs"
@@ -29,6 +32,7 @@ _ADVICE = {
     StopReason.GOAL: "The loss reached the goal.",
     StopReason.VALIDATION: "The validation loss stopped falling. More patience may get further.",
     StopReason.NO_IMPROVEMENT: "The objective stopped falling. More patience may get further.",
+    StopReason.SETTLED: "The loss has stopped falling.",
     StopReason.MIN_GRADIENT: "The gradient vanished. If the fit is poor, try more units or seeds.",
     StopReason.STALLED: "No step lowers the loss. If the fit is poor, try more units or seeds.",
     StopReason.EPOCHS: "The epochs ran out. If the loss was still falling, allow more.",
@@ -44,9 +48,8 @@ class TrainingRecord:
 
     Attributes
     ----------
-    trainer : str
-        The method's name, whether it was given or chosen.
-    loss_name : str
+    plan : Plan
+        What was chosen for the run. Printing it gives the reasons too.
     loss : list of float
         The loss on the training rows, with no weight penalty, in the user's units. After an epoch
         of mini-batches it is the mean of their losses.
@@ -72,8 +75,7 @@ class TrainingRecord:
     (3, 4, True)
     """
 
-    trainer: str
-    loss_name: str
+    plan: Plan
     loss: list[float] = field(default_factory=list)
     validation_loss: list[float] = field(default_factory=list)
     details: dict[str, list[float]] = field(default_factory=dict)
@@ -83,13 +85,23 @@ class TrainingRecord:
     members: list[TrainingRecord] = field(default_factory=list)
 
     @property
+    def trainer(self) -> str:
+        """The method's name, whether it was given or chosen."""
+        return self.plan.trainer.name
+
+    @property
+    def loss_name(self) -> str:
+        """``"mse"``, ``"huber"`` or ``"crossentropy"``."""
+        return self.plan.loss.name
+
+    @property
     def epochs(self) -> int:
         """How many epochs have run."""
         return len(self.loss) - 1
 
     @property
     def effective_parameters(self) -> float | None:
-        """Under Bayesian regularisation, how many of the kept weights the data determine."""
+        """Under Bayesian regularisation, the effective number of parameters, or None."""
         counts = self.details.get("effective_parameters")
         return counts[self.best_epoch] if counts else None
 
@@ -104,3 +116,36 @@ class TrainingRecord:
             f"{self.trainer}: {self.epochs} epochs in {self.seconds:.2f} s; "
             f"best at epoch {self.best_epoch} with {best}. {ending}"
         )
+
+
+def summarise(summary: TrainingRecord) -> None:
+    """Bring an ensemble's record up to date with its members', leaving out those that diverged."""
+    if not summary.members:
+        return
+    stable = [m for m in summary.members if m.stop_reason != StopReason.DIVERGED] or summary.members
+    last = max(stable, key=lambda member: (member.stop_reason is None, member.epochs))
+    # One that has only now diverged is taken out of the earlier means too.
+    is_stale = any(
+        m.stop_reason == StopReason.DIVERGED and m.epochs >= summary.epochs for m in summary.members
+    )
+    first = 0 if is_stale else max(summary.epochs, 0)
+
+    def update(means: list[float], series: list[list[float]]) -> None:
+        means[first:] = [
+            sum(values[_standing(m, epoch)] for m, values in zip(stable, series, strict=True))
+            / len(stable)
+            for epoch in range(first, last.epochs + 1)
+        ]
+
+    update(summary.loss, [member.loss for member in stable])
+    if last.validation_loss:
+        update(summary.validation_loss, [member.validation_loss for member in stable])
+    for name in last.details:
+        update(summary.details.setdefault(name, []), [member.details[name] for member in stable])
+    summary.best_epoch, summary.stop_reason = last.epochs, last.stop_reason
+    summary.seconds = max(member.seconds for member in summary.members)
+
+
+def _standing(member: TrainingRecord, epoch: int) -> int:
+    """Return the epoch whose weights a member has at this epoch of the ensemble."""
+    return member.best_epoch if member.stop_reason and epoch >= member.epochs else epoch

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import itertools
-import math
 import time
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from shallows.backend import Array, Mask, Numbers
+from shallows.data import Dataset
+from shallows.data.statistics import ColumnStatistics
+from shallows.network import Model
+from shallows.objective import Objective, Prior
 from shallows.objective.members import choose, dot, pick, put
-from shallows.objective.objective import Objective
-from shallows.trainers import Trainer
 from shallows.trainers.base import State
-from shallows.training.record import StopReason, TrainingRecord
+from shallows.training.plan import Plan
+from shallows.training.record import StopReason, TrainingRecord, summarise
 
 # A run has diverged if its objective grows to so many times its start (or 1, which is what
 # guessing scores on the scaled problem): at any epoch, and at its last. A member that starts far
@@ -25,14 +26,22 @@ _ENDED_HIGH = 10.0
 
 
 @dataclass(frozen=True)
-class Limits:
-    """When to stop."""
+class Problem:
+    """A model, the plan for training it, the rows to fit, and any that are held out."""
 
-    epochs: int
-    patience: float = math.inf
-    goal: float = 0.0
-    min_gradient: float = 0.0
-    max_time: float = math.inf
+    model: Model
+    plan: Plan
+    fitted: Dataset
+    held: Dataset | None
+    seed: int
+
+    def statistics(self) -> tuple[ColumnStatistics, ColumnStatistics | None]:
+        """Describe the inputs, and the targets unless they are probabilities."""
+        loss, inputs = self.plan.loss, ColumnStatistics.of(self.fitted, "x")
+        if loss.name == "crossentropy" or loss.f.fullderiv:
+            return inputs, None
+        describe = ColumnStatistics.winsorised if loss.name == "huber" else ColumnStatistics.of
+        return inputs, describe(self.fitted, "y")
 
 
 class Run:
@@ -40,17 +49,15 @@ class Run:
 
     Parameters
     ----------
-    trainer : Trainer
-    state : State
-        The trainer's state at epoch 0.
-    objective : Objective
-    validation : Objective or None
-    limits : Limits
-    units : ndarray
-        What each output's part of the loss is multiplied by to be in the user's units.
+    problem : Problem
+    is_ensemble : bool
+        Whether `record` summarises the members' records, even if there is only one.
+    suspended : State, optional
+        What `suspend` returned from a run of the same trainer, to go on from on these rows.
 
     Attributes
     ----------
+    record : TrainingRecord
     records : list of TrainingRecord
         Each member's.
     latest, best : array
@@ -58,35 +65,37 @@ class Run:
     """
 
     def __init__(
-        self,
-        trainer: Trainer[Any],
-        state: State,
-        objective: Objective,
-        validation: Objective | None,
-        limits: Limits,
-        units: Numbers,
+        self, problem: Problem, *, is_ensemble: bool = False, suspended: State | None = None
     ) -> None:
-        if not np.isfinite(state.point.value).any():
+        model, plan, held = problem.model, problem.plan, problem.held
+        self.plan, self.trainer, self.backend = plan, plan.trainer, problem.fitted.backend
+        self.objective = Objective(model, plan.loss, plan.prior, problem.fitted, problem.seed)
+        self.validation = None if held is None else Objective(model, plan.loss, Prior(), held)
+        self.state = plan.trainer.init(self.objective, self.backend.asarray(model.weights))
+        if suspended:
+            self.state = suspended.resumed(self.backend, self.state.point)
+        if not np.isfinite(self.state.point.value).any():
             raise ValueError(
                 "The loss is not finite before any step: the data is too large for this network's "
                 "scaling, weights or dtype. Use a new network with scale=True."
             )
-        self.trainer, self.state, self.limits = trainer, state, limits
-        self.objective, self.validation = objective, validation
-        members = len(state.stalled)
-        loss_name = objective.measures.loss.name
-        self.records = [TrainingRecord(trainer.name, loss_name) for _ in range(members)]
-        self.latest: Array = state.point.weights
-        self.best: Array = state.point.weights
+        self.records = [TrainingRecord(plan) for _ in range(model.members)]
+        self.record = TrainingRecord(plan, members=self.records) if is_ensemble else self.records[0]
+        self.latest = self.best = self.state.point.weights
         self.epoch = 0
-        self.running = np.ones(members, dtype=bool)
-        self._units = units
+        self.running = np.ones(model.members, dtype=bool)
+        self._units = model.output_scaling.gain**-2
         self._started = time.perf_counter()
-        starts = np.maximum(state.point.value, 1.0)
-        self._yardstick = np.fmin(starts, _ENDED_HIGH * np.nanmin(starts))
-        self._best_score = np.full(members, np.inf)
-        self._worse_epochs = np.zeros(members, dtype=int)
+        starts = np.maximum(self.state.point.value, 1.0)
+        self._reference = np.fmin(starts, _ENDED_HIGH * np.nanmin(starts))
+        self._best_score = np.full(model.members, np.inf)
+        self._worse_epochs = np.zeros(model.members, dtype=int)
         self._judge()
+
+    @property
+    def has_moved(self) -> bool:
+        """Whether any member's best weights are other than those that it started with."""
+        return any(record.best_epoch for record in self.records)
 
     def advance(self) -> None:
         """Run one epoch for every member that has not stopped."""
@@ -99,13 +108,22 @@ class Run:
         for member in np.flatnonzero(self.running):
             self.records[member].stop_reason = reason
         self.running[:] = False
+        summarise(self.record)
+
+    def suspend(self) -> State | None:
+        """Return what the trainer remembers, on the host, unless a member has stopped."""
+        return self.state.suspended(self.backend) if self.running.all() else None
+
+    def model(self, weights: Array) -> Model:
+        """Return the model with these weights, which are `latest` or `best`."""
+        return self.objective.model.edited(weights=self.backend.to_numpy(weights)[self.stand_ins()])
 
     def stand_ins(self) -> list[int]:
-        """Return whose weights each member gets: its own, or a sound member's if it diverged."""
+        """Return whose weights each member gets: its own, or a stable member's if it diverged."""
         members = range(len(self.records))
-        sound = [m for m in members if self.records[m].stop_reason != StopReason.DIVERGED]
-        spare = itertools.cycle(sound or members)
-        return [member if member in sound else next(spare) for member in members]
+        stable = [m for m in members if self.records[m].stop_reason != StopReason.DIVERGED]
+        spare = itertools.cycle(stable or members)
+        return [member if member in stable else next(spare) for member in members]
 
     def _judge(self) -> None:
         """Record the epoch, keep what is best, and retire the members that have finished."""
@@ -115,11 +133,10 @@ class Run:
         if self.validation is not None:
             losses = self.validation.losses(point.weights)
             figures["validation_loss"], score = losses @ self._units, losses.sum(axis=1)
-        sound = point.value <= _BLOWN_UP * self._yardstick[members]
-        self._keep_best(score, sound)
+        stable = point.value <= _BLOWN_UP * self._reference[members]
+        self._keep_best(score, stable)
 
         seconds = time.perf_counter() - self._started
-        rules = self._rules(sound, figures["loss"], seconds)
         details = self.trainer.report(self.state)
         for index, member in enumerate(members):
             record = self.records[member]
@@ -128,18 +145,22 @@ class Run:
             for name, values in details.items():
                 record.details.setdefault(name, []).append(float(values[index]))
             record.seconds = seconds
+        rules = self._rules(stable, figures["loss"], seconds)
+        for index, member in enumerate(members):
+            record = self.records[member]
             record.stop_reason = next((why for why, met in rules.items() if met[index]), None)
-            if record.stop_reason and point.value[index] > _ENDED_HIGH * self._yardstick[member]:
+            if record.stop_reason and point.value[index] > _ENDED_HIGH * self._reference[member]:
                 record.stop_reason = StopReason.DIVERGED
             self.running[member] = record.stop_reason is None
+        summarise(self.record)
         if self.running.any():
-            self.state = pick(self.objective.backend, self.state, self.running[members])
+            self.state = pick(self.backend, self.state, self.running[members])
 
-    def _keep_best(self, score: Numbers, sound: Mask) -> None:
+    def _keep_best(self, score: Numbers, stable: Mask) -> None:
         """Take in the running members' weights, given their scores and which have not blown up."""
-        backend, members = self.objective.backend, np.flatnonzero(self.running)
+        backend, members = self.backend, np.flatnonzero(self.running)
         keeps_last = self.trainer.regularises and self.validation is None
-        is_better = sound & (keeps_last | (score < self._best_score[members]))
+        is_better = stable & (keeps_last | (score < self._best_score[members]))
         better = members[is_better]
         self._worse_epochs[members] += ~(score <= self._best_score[members])
         self._worse_epochs[better], self._best_score[better] = 0, score[is_better]
@@ -151,55 +172,29 @@ class Run:
         for member in better:
             self.records[member].best_epoch = self.epoch
 
-    def _rules(self, sound: Mask, loss: Numbers, seconds: float) -> dict[StopReason, Mask]:
+    def _rules(self, stable: Mask, loss: Numbers, seconds: float) -> dict[StopReason, Mask]:
         """Say which running members meet each rule for stopping, the most telling rule first."""
-        limits, gradient = self.limits, self.state.point.gradient
-        everyone = np.ones_like(sound)
+        plan, gradient = self.plan, self.state.point.gradient
+        everyone = np.ones_like(stable)
         flat = ~everyone
         if gradient is not None:
-            flat = np.sqrt(dot(self.objective.backend, gradient, gradient)) < limits.min_gradient
+            flat = np.sqrt(dot(self.backend, gradient, gradient)) < plan.min_gradient
         out_of_patience = StopReason.VALIDATION if self.validation else StopReason.NO_IMPROVEMENT
         # Units so small that their square underflows must not pass for a perfect fit.
-        at_goal = loss <= limits.goal if limits.goal else self.state.point.loss == 0
+        at_goal = loss <= plan.goal if plan.goal else self.state.point.loss == 0
         return {
-            StopReason.DIVERGED: ~sound,
+            StopReason.DIVERGED: ~stable,
             StopReason.GOAL: at_goal,
-            out_of_patience: self._worse_epochs[self.running] >= limits.patience,
+            out_of_patience: self._worse_epochs[self.running] >= plan.patience,
+            StopReason.SETTLED: np.array(
+                [self._has_settled(m) for m in np.flatnonzero(self.running)]
+            ),
             StopReason.MIN_GRADIENT: flat,
             StopReason.STALLED: self.state.stalled,
-            StopReason.EPOCHS: everyone & (self.epoch >= limits.epochs),
-            StopReason.MAX_TIME: everyone & (seconds >= limits.max_time),
+            StopReason.EPOCHS: everyone & (self.epoch >= plan.epochs),
+            StopReason.MAX_TIME: everyone & (seconds >= plan.max_time),
         }
 
-
-def summarise(summary: TrainingRecord) -> None:
-    """Bring an ensemble's record up to date with its members', leaving out those that diverged."""
-    if not summary.members:
-        return
-    sound = [m for m in summary.members if m.stop_reason != StopReason.DIVERGED] or summary.members
-    last = max(sound, key=lambda member: (member.stop_reason is None, member.epochs))
-    # One that has only now diverged is taken out of the earlier means too.
-    is_stale = any(
-        m.stop_reason == StopReason.DIVERGED and m.epochs >= summary.epochs for m in summary.members
-    )
-    first = 0 if is_stale else max(summary.epochs, 0)
-
-    def update(means: list[float], series: list[list[float]]) -> None:
-        means[first:] = [
-            sum(values[_standing(m, epoch)] for m, values in zip(sound, series, strict=True))
-            / len(sound)
-            for epoch in range(first, last.epochs + 1)
-        ]
-
-    update(summary.loss, [member.loss for member in sound])
-    if last.validation_loss:
-        update(summary.validation_loss, [member.validation_loss for member in sound])
-    for name in last.details:
-        update(summary.details.setdefault(name, []), [member.details[name] for member in sound])
-    summary.best_epoch, summary.stop_reason = last.epochs, last.stop_reason
-    summary.seconds = max(member.seconds for member in summary.members)
-
-
-def _standing(member: TrainingRecord, epoch: int) -> int:
-    """Return the epoch whose weights a member has at this epoch of the ensemble."""
-    return member.best_epoch if member.stop_reason and epoch >= member.epochs else epoch
+    def _has_settled(self, member: int | np.intp) -> bool:
+        loss = self.records[member].loss
+        return self.epoch >= self.plan.settles_after and loss[-1] > 0.99 * loss[-11:][0]

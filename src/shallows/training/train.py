@@ -1,25 +1,32 @@
-"""`train`, the one way to fit a network."""
+"""`train`, the one way to fit a network: pose the problem, and then solve it."""
 
 from __future__ import annotations
 
-import math
 import warnings
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
-from shallows.arguments import number_within, whole_number
-from shallows.backend import Array
-from shallows.network import Network
-from shallows.trainers import Cosine, Trainer
+import numpy as np
+
+from shallows.backend import Backend
+from shallows.data.duplicates import without_copies
+from shallows.data.holdout import hold_out
+from shallows.data.intake import checked_dataset
+from shallows.data.scaling import with_scaling, without_constants
+from shallows.network import Model, Network
+from shallows.network.network import new_model
+from shallows.network.samples import column_names
+from shallows.objective.losses import choose_loss
+from shallows.trainers import Trainer
 from shallows.training.laplace import fit_posterior
-from shallows.training.problem import Problem, pose
+from shallows.training.options import Options, is_auto
+from shallows.training.plan import make_plan
 from shallows.training.progress import Progress
 from shallows.training.record import StopReason, TrainingRecord
-from shallows.training.run import Limits, Run, summarise
-
-_STOP_AS_MATLAB = ("trainlm", "trainscg", "trainrp", "traingd", "traingdm", "traingdx")
+from shallows.training.run import Problem, Run
 
 
 def train(
@@ -35,7 +42,7 @@ def train(
     goal: float = 0,
     min_gradient: float | None = None,
     max_time: float | None = None,
-    weight_decay: float = 0,
+    weight_decay: float | None = None,
     sample_weight: Any = None,
     seed: int | None = None,
     progress: bool | str = "auto",
@@ -56,16 +63,14 @@ def train(
         Samples by outputs; 1-D for one output; or class indices for a ``softmax`` output layer.
     trainer : str or Trainer
         A name, MATLAB's name, or an object from `shallows.trainers`. ``"auto"`` picks by the
-        size of the problem, and the record says which.
+        size of the problem, and ``print(record.plan)`` says which and why.
     loss : {"auto", "mse", "crossentropy", "huber"}
         ``"auto"`` is cross-entropy after ``softmax`` or ``log_softmax``, else mse.
     epochs : int, optional
-        The most passes over the rows. Here and below, None means the trainer's own default;
-        under a `Cosine` schedule that is the schedule's length.
+        The most passes over the rows. Here and below, None leaves the choice to the plan.
     validation : "auto", float, (x, y) or None
-        The fraction of rows to hold out, or other rows to use. ``"auto"`` holds out 15%, but
-        none under Bayesian regularisation, and none of fewer than 34 rows (10 for a trained
-        network, if the trainer is ``"auto"`` too). It also merges copies of rows.
+        The fraction of rows to hold out, or other rows to use. ``"auto"`` holds some out if the
+        trainer needs them to stop by, and merges copies of rows.
     patience : int, optional
         Stop after this many epochs above the best validation loss. Given without validation, it
         watches the objective.
@@ -75,7 +80,7 @@ def train(
         Stop once the norm of the gradient over all rows, on the scaled problem, is below this.
     max_time : float, optional
         Stop after the epoch that passes this many seconds.
-    weight_decay : float
+    weight_decay : float, optional
         Add this times the sum of the squared weights and biases to the scaled loss.
     sample_weight : array_like, optional
         How much each row counts, relative to the others.
@@ -90,6 +95,7 @@ def train(
     Returns
     -------
     TrainingRecord
+        It is also kept as ``net.record``.
 
     Examples
     --------
@@ -102,100 +108,90 @@ def train(
     """
     if not isinstance(net, Network):
         raise TypeError(f"net must be a Network or an Ensemble; got {type(net).__name__}.")
-    if callback is not None and not callable(callback):
-        raise TypeError(f"callback must be a function of the record; got {callback!r}.")
-    if epochs is not None:
-        epochs = whole_number("epochs", epochs, least=0)
     net.require_changeable()
-    backend = net.backend
-    with backend.running():
-        problem = pose(
-            net.model,
-            backend,
-            x,
-            y,
-            trainer=trainer,
-            loss=loss,
-            validation=validation,
-            weight_decay=number_within("weight_decay", weight_decay, ends="[)"),
-            sample_weight=sample_weight,
-            seed=net.model.seed if seed is None else whole_number("seed", seed, least=0),
-            epochs=epochs,
-        )
-        if patience is None and problem.validation and trainer in _STOP_AS_MATLAB:
-            patience = 6
-        limits = _limits(problem, epochs, patience, goal, min_gradient, max_time)
-        with closing(Progress(progress, limits.epochs)) as bar:
-            state = problem.trainer.init(problem.objective, backend.asarray(problem.model.weights))
-            units = problem.model.output_scaling.gain**-2
-            run = Run(problem.trainer, state, problem.objective, problem.validation, limits, units)
-            record = _drive(net, problem, run, bar, callback)
-        records = [run.records[member] for member in run.stand_ins()]
-        net.model = replace(net.model, posterior=fit_posterior(problem, net.model, records))
-    _warn_of_divergence(run.records)
-    return record
-
-
-def _limits(
-    problem: Problem,
-    epochs: int | None,
-    patience: float | None,
-    goal: float,
-    min_gradient: float | None,
-    max_time: float | None,
-) -> Limits:
-    trainer = problem.trainer
-    if epochs is None:
-        rate = getattr(trainer, "learning_rate", None)
-        epochs = rate.epochs if isinstance(rate, Cosine) else trainer.epochs
-    if patience is None:
-        patience = (problem.validation and trainer.patience) or math.inf
-    if min_gradient is None:
-        min_gradient = trainer.min_gradient
-    return Limits(
-        epochs,
-        patience if patience == math.inf else whole_number("patience", patience),
-        number_within("goal", goal, ends="[)"),
-        number_within("min_gradient", min_gradient, ends="[)"),
-        math.inf if max_time is None else number_within("max_time", max_time, ends="[]"),
+    options = Options(
+        trainer=trainer,
+        loss=loss,
+        epochs=epochs,
+        validation=validation,
+        patience=patience,
+        goal=goal,
+        min_gradient=min_gradient,
+        max_time=max_time,
+        weight_decay=weight_decay,
+        seed=seed,
     )
+    problem = pose(net.model, net.backend, x, y, sample_weight, options)
+    return solve(net, problem, progress, callback)
 
 
-def _drive(
+def pose(model: Model, backend: Backend, x: Any, y: Any, weight: Any, options: Options) -> Problem:
+    """Check the data, plan the run, and split the rows.
+
+    Under a design, `model` only gives the inputs and outputs of the network that the plan chooses.
+    """
+    last, is_mapped = model.architecture.transfers[-1], not model.output_scaling.is_identity
+    loss = choose_loss(options.loss, last, mapped=is_mapped)
+    checked = partial(checked_dataset, probabilities=loss.name == "crossentropy")
+    seed = model.seed if options.seed is None else options.seed
+    with backend.running():
+        data = checked(model, backend, x, y, weight)
+        is_as_given = not last.differentiable or getattr(options.trainer, "follows_matlab", False)
+        if is_auto(options.validation) and not is_as_given:
+            data = without_copies(data)
+        plan = make_plan(data.summary, model, loss, options)
+        columns, is_flat = model.columns or column_names(x), np.ndim(y) == 1 and not data.classes
+        if options.design:
+            model = new_model(plan.architecture, plan.members, True, plan.dtype, model.seed)
+        model = replace(model, columns=columns, flat_output=is_flat, trainer=plan.trainer.name)
+        fitted, held = hold_out(data, plan.holdout, seed, required=not is_auto(options.validation))
+        if options.has_validation_data:
+            held = checked(model, backend, *options.validation, role="validation ")
+    return Problem(model, plan, fitted, held, seed)
+
+
+def solve(
     net: Network,
     problem: Problem,
-    run: Run,
-    bar: Progress,
-    callback: Callable[[TrainingRecord], object] | None,
+    progress: bool | str = False,
+    callback: Callable[[TrainingRecord], object] | None = None,
 ) -> TrainingRecord:
-    """Run to the end, and leave the best weights in the network."""
-    original, record = net.model, run.records[0]
-    if net.is_ensemble:
-        record = TrainingRecord(record.trainer, record.loss_name, members=run.records)
+    """Run to the end, and leave the best weights and their error bars in the network."""
+    if callback is not None and not callable(callback):
+        raise TypeError(f"callback must be a function of the record; got {callback!r}.")
+    original, backend = net.model, net.backend
+    with backend.running(), closing(Progress(progress, problem.plan.epochs)) as bar:
+        if problem.model.awaits_scaling:
+            statistics = problem.statistics()
+            model = without_constants(with_scaling(problem.model, *statistics), *statistics)
+            problem = replace(problem, model=model)
+        run = Run(problem, is_ensemble=net.is_ensemble)
+        try:
+            while run.running.any():
+                run.advance()
+                bar.show(run.record)
+                if callback is not None:
+                    net.model = run.model(run.latest)
+                    with net.fixed("it is being trained"):
+                        if callback(run.record):
+                            run.stop(StopReason.CALLBACK)
+        except BaseException as error:  # Ctrl-C, too little memory, or a fault in the callback.
+            net.model = original
+            if run.has_moved:
+                _keep_best(net, run, original, error_bars=isinstance(error, KeyboardInterrupt))
+            raise
+        _keep_best(net, run, original)
+    _warn_of_divergence(run.records)
+    return run.record
 
-    def keep(weights: Array) -> None:
-        net.model = problem.model.edited(weights=net.backend.to_numpy(weights)[run.stand_ins()])
 
-    try:
-        summarise(record)
-        while run.running.any():
-            run.advance()
-            summarise(record)
-            bar.show(record)
-            if callback is not None:
-                keep(run.latest)
-                with net.fixed("it is being trained"):
-                    is_done = callback(record)
-                if is_done:
-                    run.stop(StopReason.CALLBACK)
-                    summarise(record)
-    except BaseException:  # Ctrl-C, too little memory, or a fault in the callback.
-        net.model = original
-        if any(member.best_epoch for member in run.records):
-            keep(run.best)
-        raise
-    keep(run.best)
-    return record
+def _keep_best(net: Network, run: Run, original: Model, *, error_bars: bool = True) -> None:
+    """Give the network its best weights, and then their error bars, which take a while to fit."""
+    model = run.model(run.best)
+    net.model = model if run.has_moved else replace(model, posterior=original.posterior)
+    net.record = run.record
+    if error_bars:
+        net.model = replace(model, posterior=fit_posterior(run, model))
 
 
 def _warn_of_divergence(records: list[TrainingRecord]) -> None:
@@ -206,4 +202,4 @@ def _warn_of_divergence(records: list[TrainingRecord]) -> None:
             outcome = (
                 f"{diverged} of {len(records)} members diverged, and are now copies of others."
             )
-        warnings.warn(f"{outcome} {StopReason.DIVERGED.advice}", RuntimeWarning, stacklevel=3)
+        warnings.warn(f"{outcome} {StopReason.DIVERGED.advice}", RuntimeWarning, stacklevel=4)

@@ -1,0 +1,130 @@
+"""Translating scikit-learn's arguments into the options of `train`."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import fields, replace
+from typing import Any, NamedTuple, TypeVar
+
+from shallows.objective import Prior
+from shallows.sklearn.arguments import OUR_TRAINERS, SCIKIT_SOLVERS, Arguments
+from shallows.sklearn.solvers import SGD, InverseScaling, Plateau, ScikitAdam
+from shallows.trainers import Trainer
+from shallows.trainers.first_order import FirstOrder, Schedule
+from shallows.training.options import Design, Options, hidden_sizes
+from shallows.training.run import Problem
+
+T = TypeVar("T")
+
+_SCIKIT_UNITS = 100
+
+
+class LossUnits(NamedTuple):
+    """One of `train`'s losses, and how scikit-learn's compares with it."""
+
+    name: str
+    minimised: float
+    """What scikit-learn minimises, over this loss. It sums over outputs and halves squares."""
+    reported: float
+    """What it reports as ``loss_``, over this loss."""
+
+
+def design_of(args: Arguments, solver: object, dtype: str) -> Design:
+    """Return what is fixed of a new network. scikit-learn's solvers bring its default network."""
+    hidden = hidden_sizes(args.hidden_layer_sizes, "hidden_layer_sizes")
+    if solver not in SCIKIT_SOLVERS:
+        return Design(hidden, args.members, args.activation)
+    hidden = _given(hidden, (_SCIKIT_UNITS,))
+    return Design(hidden, args.members or 1, args.activation or "relu", dtype)
+
+
+def plateau_of(args: Arguments, loss: LossUnits, variance: float) -> Plateau:
+    """Return scikit-learn's rule for stopping. Targets in small units must not meet it early."""
+    tol = _given(args.tol, 1e-4) * min(variance, 1) / loss.reported
+    return Plateau(tol, _given(args.n_iter_no_change, 10))
+
+
+def options_of(
+    args: Arguments, solver: Any, loss: LossUnits, rows: int, plateau: Plateau
+) -> Options:
+    """Return the options that the arguments set. scikit-learn's solvers bring its defaults."""
+    options: dict[str, Any] = {"trainer": solver, "loss": loss.name, "epochs": args.max_iter}
+    if solver in SCIKIT_SOLVERS:
+        epochs = min(args.max_iter or 200, (solver == "lbfgs" and args.max_fun) or math.inf)
+        trainer = _scikit_solver(args, solver, loss, rows, plateau)
+        options |= {"trainer": trainer, "epochs": epochs, "validation": None}
+    elif solver in OUR_TRAINERS:
+        options["trainer"] = _with_settings(OUR_TRAINERS[solver], args)
+    if args.early_stopping is not None:
+        options["validation"] = args.validation_fraction if args.early_stopping else None
+    if args.early_stopping or args.n_iter_no_change is not None:
+        options["patience"] = plateau.patience
+    return Options(**options)
+
+
+def stops_on_plateau(args: Arguments, solver: object, problem: Problem) -> bool:
+    """Say whether `tol` is a fall in the loss, rather than the norm of the gradient."""
+    is_asked = solver in SCIKIT_SOLVERS or args.tol is not None
+    return is_asked and isinstance(problem.plan.trainer, FirstOrder)
+
+
+def with_alpha_and_tol(
+    args: Arguments, solver: object, loss: LossUnits, problem: Problem
+) -> Problem:
+    """Translate the two arguments whose meaning depends on the trainer that was chosen."""
+    plan = problem.plan
+    if solver in SCIKIT_SOLVERS or args.alpha is not None:
+        # scikit-learn divides its penalty by the weight of one batch.
+        weight = sum(side.total_weight for side in (problem.fitted, problem.held) if side)
+        batch = weight * min(1, (plan.trainer.batch_size or math.inf) / len(problem.fitted))
+        decay = _given(args.alpha, 1e-4) / (2 * batch * loss.minimised)
+        if solver == "auto" and (hidden := plan.architecture.sizes[1:-1]):
+            # The same alpha holds fewer units back more, since each needs larger weights.
+            decay *= min(1, hidden[0] / _SCIKIT_UNITS)
+        plan = replace(plan, prior=Prior(decay))
+    if stops_on_plateau(args, solver, problem):
+        plan = replace(plan, patience=math.inf)
+    elif args.tol is not None:
+        plan = replace(plan, min_gradient=args.tol, settles_after=math.inf)
+    return replace(problem, plan=plan)
+
+
+def _with_settings(trainer: Any, args: Arguments) -> Trainer[Any]:
+    """Return one of our trainers with those of the arguments that it has."""
+    given = {
+        "learning_rate": args.learning_rate_init,
+        "batch_size": None if args.batch_size == "auto" else args.batch_size,
+        "momentum": args.momentum,
+    }
+    names = [field.name for field in fields(trainer) if given.get(field.name) is not None]
+    return replace(trainer, **{name: given[name] for name in names})  # type: ignore[no-any-return]
+
+
+def _scikit_solver(
+    args: Arguments, solver: str, loss: LossUnits, rows: int, plateau: Plateau
+) -> Trainer[Any]:
+    if solver == "lbfgs":
+        return OUR_TRAINERS["lbfgs"]
+    rate = _given(args.learning_rate_init, 1e-3)
+    size = 200 if args.batch_size == "auto" else args.batch_size
+    shared: dict[str, Any] = {"batch_size": size, "shuffle": args.shuffle, "factor": loss.minimised}
+    if solver == "adam":
+        betas = _given(args.beta_1, 0.9), _given(args.beta_2, 0.999)
+        return ScikitAdam(rate, betas=betas, epsilon=_given(args.epsilon, 1e-8), **shared)
+
+    schedules: dict[str, float | Schedule] = {
+        "constant": rate,
+        "invscaling": InverseScaling(rate, rows, args.power_t),
+        "adaptive": plateau.rate,
+    }
+    plateau.adaptive_rate = rate if args.learning_rate == "adaptive" else 0.0
+    return SGD(
+        learning_rate=schedules[args.learning_rate],
+        momentum=_given(args.momentum, 0.9),
+        nesterov=args.nesterovs_momentum,
+        **shared,
+    )
+
+
+def _given(value: T | None, default: T) -> T:
+    return default if value is None else value

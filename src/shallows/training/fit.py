@@ -1,0 +1,90 @@
+"""`fit`, which chooses a network for the data and trains it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from shallows.arguments import whole_number
+from shallows.backend import Backend, backend_of, get_backend
+from shallows.network import Ensemble, Model, Network
+from shallows.training.options import Design, Options, hidden_sizes
+from shallows.training.record import TrainingRecord
+from shallows.training.train import pose, solve
+
+
+def fit(
+    x: Any,
+    y: Any,
+    *,
+    task: str = "auto",
+    hidden: int | Iterable[int] | None = None,
+    members: int | None = None,
+    backend: str | Backend | None = None,
+    seed: int | None = None,
+    sample_weight: Any = None,
+    progress: bool | str = "auto",
+    callback: Callable[[TrainingRecord], object] | None = None,
+    **options: Any,
+) -> Network:
+    """Build the network or ensemble that suits the data, train it, and return it.
+
+    ``print(net.record.plan)`` says what was chosen, and why.
+
+    Parameters
+    ----------
+    x : array_like
+        Samples by inputs, in any units; 1-D for one input.
+    y : array_like
+        Samples by outputs; 1-D for one output; or a class for each sample.
+    task : {"auto", "regression", "classification"}
+        ``"auto"`` takes boolean targets for classes.
+    hidden : int or sequence of int, optional
+        The hidden layers' sizes.
+    members : int, optional
+        How many networks to average.
+    backend : str or Backend, optional
+        Where to train. By default where `x` is, if that is a device; else see `get_backend`.
+    seed : int, optional
+        Fixes the starting weights, the split and the order of mini-batches.
+    sample_weight, progress, callback, **options
+        As for `train`.
+
+    Returns
+    -------
+    Network or Ensemble
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> x = np.linspace(0, 6, 60)
+    >>> net = fit(x, 1000 * np.sin(x), seed=0)
+    >>> net(np.pi / 2).round(-1)
+    array([1000.])
+    """
+    if task not in ("auto", "regression", "classification"):
+        raise ValueError(f"task must be 'auto', 'regression' or 'classification'; got {task!r}.")
+    members = None if members is None else whole_number("members", members)
+    chosen = Options(design=Design(hidden_sizes(hidden, "hidden"), members), **options)
+    backend = get_backend(backend or (None if isinstance(x, np.ndarray) else backend_of(x)))
+    y = y if hasattr(y, "shape") else np.asarray(y)
+    outputs, transfer = _columns(y), "purelin"
+    if task == "classification" or (task == "auto" and getattr(y, "dtype", None) == np.bool_):
+        outputs, transfer = max(int(np.max(y)) + 1, 2), "softmax"
+    ends = Network([_columns(x), outputs], [transfer], seed=seed, backend=backend)
+    problem = pose(ends.model, backend, x, y, sample_weight, chosen)
+    net = network_of(problem.model, backend)
+    solve(net, problem, progress, callback)
+    return net
+
+
+def network_of(model: Model, backend: Backend) -> Network:
+    """Return an `Ensemble` if the model has several members, and else a `Network`."""
+    return (Ensemble if model.members > 1 else Network).from_model(model, backend)
+
+
+def _columns(table: Any) -> int:
+    shape = table.shape if hasattr(table, "shape") else np.shape(table)
+    return int(shape[1]) if len(shape) > 1 else 1

@@ -1,0 +1,87 @@
+"""What a user asked of a run, checked. Whatever is left open, the plan decides."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from shallows.arguments import number_within, whole_number
+from shallows.trainers import Trainer, named
+from shallows.transfer import TransferFunction
+
+
+@dataclass(frozen=True)
+class Design:
+    """What is fixed of a network that the plan is to choose."""
+
+    hidden: tuple[int, ...] | None = None
+    members: int | None = None
+    transfer: str | TransferFunction | None = None
+    dtype: str | None = None
+
+
+@dataclass(kw_only=True)
+class Options:
+    """The arguments of `train` that shape a run, and a `Design` if the network is yet to choose."""
+
+    design: Design | None = None
+    trainer: Any = "auto"
+    loss: str = "auto"
+    epochs: int | None = None
+    validation: Any = "auto"
+    patience: float | None = None
+    goal: float = 0
+    min_gradient: float | None = None
+    max_time: float | None = None
+    weight_decay: float | None = None
+    seed: int | None = None
+
+    def __post_init__(self) -> None:
+        if isinstance(self.trainer, str) and not is_auto(self.trainer):
+            self.trainer = named(self.trainer)
+        if not isinstance(self.trainer, str | Trainer):
+            raise TypeError(
+                "trainer must be a name, or an object such as trainers.Adam(); "
+                f"got {self.trainer!r}."
+            )
+        for name, least in ("epochs", 0), ("seed", 0), ("patience", 1):
+            if (value := getattr(self, name)) is not None and (name, value) != (
+                "patience",
+                math.inf,
+            ):
+                setattr(self, name, whole_number(name, value, least))
+        for name in "goal", "min_gradient", "weight_decay", "max_time":
+            if (value := getattr(self, name)) is not None:
+                ends = "[]" if name == "max_time" else "[)"
+                setattr(self, name, number_within(name, value, ends=ends))
+        if is_auto(self.validation) or self.validation is None or self.has_validation_data:
+            return
+        if isinstance(self.validation, str | tuple | list | bool):
+            raise ValueError(
+                "validation must be 'auto', a fraction, a pair (x, y) or None; "
+                f"got {self.validation!r:.60}."
+            )
+        self.validation = number_within("validation", self.validation, 0, 1, ends="[)")
+
+    @property
+    def has_validation_data(self) -> bool:
+        """Whether `validation` is a pair of arrays."""
+        pair = self.validation
+        return isinstance(pair, tuple | list) and len(pair) == 2 and np.ndim(pair[0]) > 0
+
+
+def is_auto(argument: object) -> bool:
+    """Say whether an argument, which might be an array, is ``"auto"``."""
+    return isinstance(argument, str) and argument == "auto"
+
+
+def hidden_sizes(sizes: int | Iterable[int] | None, name: str) -> tuple[int, ...] | None:
+    """Return the hidden layers' sizes as a tuple, if they were given."""
+    if sizes is None:
+        return None
+    listed = sizes if isinstance(sizes, Iterable) and not isinstance(sizes, str) else [sizes]
+    return tuple(whole_number(f"Each of {name}", size) for size in listed)

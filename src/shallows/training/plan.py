@@ -1,0 +1,284 @@
+"""Every default of `fit`, `train` and the estimators, chosen by one pure function.
+
+A run gets a budget of operations that grows with the rows. It buys Bayesian regularisation if it
+can, and otherwise Adam. The constants were chosen with ``benchmarks/accuracy.py``.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
+
+from shallows.data import Summary
+from shallows.network import Architecture, Model
+from shallows.objective import Prior
+from shallows.objective.gauss_newton import gauss_newton_cost
+from shallows.objective.losses import Loss
+from shallows.trainers import BY_NAME, Adam, Cosine, Trainer
+from shallows.training.options import Design, Options, is_auto
+
+T = TypeVar("T")
+
+_OPERATIONS_A_ROW = 7e7
+_BUDGETED_ROWS = (500, 15_000)
+"""Fewer rows than the first get its budget, and more than the second get that one's."""
+_MOST_BAYESIAN_ROWS = 50_000
+"""More rows than this repay a larger network than Bayesian regularisation can afford."""
+_BAYESIAN_EPOCHS = 40
+_MOST_MEMBERS = 8
+_AFFORDABLE_EPOCH = 2e10
+"""The most operations in a Gauss-Newton epoch of a network whose size the user chose."""
+_FIXED_COST = 4e7
+"""The operations that take as long as the bookkeeping of one member's epoch."""
+_ADAM_STEPS = 30_000
+_HELD_OUT = 0.15
+_ENOUGH_TO_JUDGE_NOISE = 10
+"""Fewer rows than this, such as a truth table's, would all be explained as noise."""
+_ENOUGH_TO_SPLIT = 34
+"""Of fewer rows than this, under five would be held out."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What a run trains, by which method, and until when. Printing it gives the reasons too.
+
+    Attributes
+    ----------
+    architecture : Architecture
+    members : int
+    dtype : str
+    trainer : Trainer
+    loss : Loss
+    prior : Prior
+    holdout : float
+        The share of the rows that is held out for validation.
+    epochs, patience, goal, min_gradient, max_time
+        As for `train`.
+    settles_after : float
+        From this epoch on, a member stops once ten epochs have lowered its loss by less than 1%.
+    reasons : tuple of str
+    """
+
+    architecture: Architecture
+    members: int
+    dtype: str
+    trainer: Trainer[Any]
+    loss: Loss
+    prior: Prior = field(default_factory=Prior)
+    holdout: float = 0.0
+    epochs: float = math.inf
+    patience: float = math.inf
+    goal: float = 0.0
+    min_gradient: float = 0.0
+    max_time: float = math.inf
+    settles_after: float = math.inf
+    reasons: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        networks = f"{self.members} networks" if self.members > 1 else "One network"
+        transfers = ", ".join(f.name for f in self.architecture.transfers)
+        training = f"Trained by {self.trainer.name} on {self.loss.name}"
+        if decay := self.prior.weight_decay:
+            training += f" with a weight decay of {decay:.2g}"
+        training += f", for at most {self.epochs:,} epochs"
+        if self.holdout:
+            training += f", with {self.holdout:.0%} of the rows held out"
+        shape = f"{networks} of {self.architecture} ({transfers}) in {self.dtype}."
+        return "\n".join([shape, f"{training}.", *self.reasons])
+
+
+def make_plan(data: Summary, model: Model, loss: Loss, options: Options) -> Plan:
+    """Return the plan for training `model`, or under a design for a network with its outputs."""
+    plan = Plan(model.architecture, model.members, model.dtype, BY_NAME["lm"], loss)
+    if options.design:
+        plan = _with_network(plan, data, options.design)
+    chosen = _with_method(plan, data, model, options)
+    if is_auto(options.trainer):
+        plan = chosen
+    else:
+        plan = _with_trainer(plan, data, options.trainer)
+        if options.design and plan.trainer.name == chosen.trainer.name == "br":
+            plan = replace(plan, epochs=chosen.epochs, settles_after=chosen.settles_after)
+    _require_trainable(plan, data)
+    return _with_options(plan, options)
+
+
+def _with_network(plan: Plan, data: Summary, design: Design) -> Plan:
+    """Choose an ensemble that the budget affords under Bayesian regularisation, or a wide one."""
+    inputs, outputs = plan.architecture.sizes[0], plan.architecture.sizes[-1]
+    last, rows = plan.architecture.transfers[-1], data.rows
+
+    def shaped(hidden: tuple[int, ...], transfer: str) -> Architecture:
+        transfers = [design.transfer or transfer] * len(hidden) + [last]
+        return Architecture.of([inputs, *hidden, outputs], transfers)
+
+    for hidden, fewest in _small_networks(data, inputs, outputs, design):
+        small = shaped(hidden, "tansig")
+        affordable = _budget(rows) / (_BAYESIAN_EPOCHS * _bayesian_cost(small, rows))
+        members = design.members or _clip(affordable, 1, _MOST_MEMBERS)
+        if affordable >= fewest and _is_solvable(small, members, data):
+            return replace(
+                plan, architecture=small, members=members, dtype=design.dtype or "float64"
+            )
+
+    wide = shaped(_given(design.hidden, (128, 128)), "silu")
+    members = _clip(_affordable_adam_epochs(wide, rows) / _wanted_adam_epochs(rows), 1, 4)
+    plan = replace(plan, architecture=wide, members=design.members or members)
+    return replace(plan, dtype=design.dtype or "float32", trainer=BY_NAME["adam"])
+
+
+def _small_networks(
+    data: Summary, inputs: int, outputs: int, design: Design
+) -> Iterator[tuple[tuple[int, ...], float]]:
+    """Yield hidden layers in order of preference, each with the fewest members worth having."""
+    if design.hidden is not None:
+        yield design.hidden, 0
+    elif data.is_partitioned:  # Adam cannot serve, and the workers share the cost of the rows.
+        yield from (((max(24, 2 * outputs), max(16, outputs)), 0), ((max(16, outputs),), 0))
+    elif data.rows <= _MOST_BAYESIAN_ROWS:
+        for first, second in (24, 16), (20, 8):
+            sizes = max(first, 2 * outputs), max(second, outputs)
+            if data.rows * outputs >= 1.5 * Architecture.of([inputs, *sizes, outputs]).weight_count:
+                yield sizes, 3
+        for units, fewest in (24, 3), (16, 2), (8, 1):
+            if units > 8 or data.rows <= 10 * inputs * units:  # So few only suit very wide data.
+                yield (max(units, 2 * outputs),), fewest
+
+
+def _with_method(plan: Plan, data: Summary, model: Model, options: Options) -> Plan:
+    """Choose the trainer, and the regularisation and the epochs that go with it."""
+    architecture, size = plan.architecture, f"{data.rows:,} rows"
+    size += f" and {plan.members * architecture.weight_count:,} weights"
+    if len(architecture.transfers) == 1 and not architecture.transfers[0].differentiable:
+        reason = "Only the perceptron rule trains a layer of thresholds."
+        return _with_trainer(plan, data, BY_NAME["perceptron"], reason)
+    if plan.trainer.name == "adam" or not _is_solvable(architecture, plan.members, data):
+        reason = f"With {size}, Gauss-Newton steps would take too long."
+        if data.is_partitioned:
+            return _with_trainer(plan, data, BY_NAME["lbfgs"], reason)
+        return replace(_with_adam(plan, data.rows, options.epochs), reasons=(reason,))
+
+    is_left_to_us = options.validation is not None and not options.weight_decay
+    is_new = model.awaits_scaling and data.rows >= _ENOUGH_TO_JUDGE_NOISE
+    if options.design or model.trainer == "br" or (is_new and is_left_to_us):
+        cost = _bayesian_cost(architecture, data.rows)
+        budget = _budget(data.rows) / plan.members
+        usual = _clip(budget / cost, _BAYESIAN_EPOCHS, 2 * _BAYESIAN_EPOCHS)
+        reason = (
+            f"With {size}, Bayesian regularisation is affordable. It finds its own weight decay, "
+            "so it needs no rows held out."
+        )
+        plan = _with_trainer(plan, data, BY_NAME["br"], reason)
+        most = _clip(budget / (cost + _FIXED_COST), usual, plan.trainer.epochs)
+        return replace(plan, epochs=most, settles_after=usual)
+    if not is_left_to_us:
+        reason = "Regularisation was decided by validation=None or weight_decay."
+        return _with_trainer(plan, data, BY_NAME["lm"], reason)
+    if data.rows < _ENOUGH_TO_JUDGE_NOISE:
+        return _with_trainer(plan, data, BY_NAME["lm"], "So few rows are taken to be exact.")
+    reason = "Weight decay would make this network forget what its weights already hold."
+    plan = _with_trainer(plan, data, BY_NAME["lm"], reason)
+    has_learnt = model.trainer or not model.input_scaling.is_identity
+    return replace(plan, holdout=_HELD_OUT) if has_learnt else plan
+
+
+def _with_trainer(plan: Plan, data: Summary, trainer: Trainer[Any], *reasons: str) -> Plan:
+    """Give the plan a trainer, with that trainer's own defaults."""
+    stops_early = trainer.uses_derivatives and not trainer.regularises
+    rate = getattr(trainer, "learning_rate", None)
+    return replace(
+        plan,
+        trainer=trainer,
+        holdout=_HELD_OUT if stops_early and data.rows >= _ENOUGH_TO_SPLIT else 0.0,
+        epochs=rate.epochs if isinstance(rate, Cosine) else trainer.epochs,
+        patience=trainer.default_patience,
+        min_gradient=trainer.min_gradient,
+        reasons=reasons,
+    )
+
+
+def _with_adam(plan: Plan, rows: int, epochs: int | None) -> Plan:
+    """Give the plan Adam, with a learning rate that has fallen to zero by the last epoch."""
+    wanted, sizes = _wanted_adam_epochs(rows), plan.architecture.sizes
+    affordable = _affordable_adam_epochs(plan.architecture, rows) / plan.members
+    epochs = epochs or _clip(affordable, min(wanted, 20), wanted)
+    trainer = Adam(Cosine(3e-3, epochs, warmup=epochs // 20), _batch_size(rows))
+    # Keeping the best epoch is not enough where there are few rows for each input.
+    decay = min((sizes[0] / rows) ** 2, 0.03) / (
+        10 if plan.loss.name == "crossentropy" else sizes[-1]
+    )
+    holdout = min(0.1, 20_000 / rows) if rows >= _ENOUGH_TO_SPLIT else 0.0
+    return replace(plan, trainer=trainer, epochs=epochs, prior=Prior(decay), holdout=holdout)
+
+
+def _with_options(plan: Plan, options: Options) -> Plan:
+    """Let what the user set override what was chosen."""
+    holdout = plan.holdout
+    if not is_auto(options.validation):
+        holdout = 0.0 if options.has_validation_data else options.validation or 0.0
+    patience = plan.patience if holdout or options.has_validation_data else math.inf
+    return replace(
+        plan,
+        prior=plan.prior if options.weight_decay is None else Prior(options.weight_decay),
+        holdout=holdout,
+        epochs=_given(options.epochs, plan.epochs),
+        patience=_given(options.patience, patience),
+        goal=options.goal,
+        min_gradient=_given(options.min_gradient, plan.min_gradient),
+        max_time=_given(options.max_time, math.inf),
+        settles_after=math.inf if options.goal or options.min_gradient else plan.settles_after,
+    )
+
+
+def _require_trainable(plan: Plan, data: Summary) -> None:
+    name = plan.trainer.name
+    if data.is_partitioned and plan.trainer.batch_size is not None:
+        raise ValueError(
+            f"{name!r} steps through mini-batches, which a Dask array cannot serve. Use a "
+            "full-batch trainer such as 'lm', 'br' or 'lbfgs', or arrays that are in memory."
+        )
+    for index, f in enumerate(plan.architecture.transfers):
+        if plan.trainer.uses_derivatives and not f.differentiable:
+            raise ValueError(
+                f"Layer {index} is {f.name}, whose derivative is zero, so {name!r} cannot train "
+                "it. Use tansig or logsig, or trainer='perceptron' for a single layer."
+            )
+
+
+def _budget(rows: int) -> float:
+    return _OPERATIONS_A_ROW * _clip(rows, *_BUDGETED_ROWS)
+
+
+def _is_solvable(architecture: Architecture, members: int, data: Summary) -> bool:
+    if data.is_partitioned:  # Workers share the sums over rows, but one machine solves the system.
+        return members * architecture.weight_count**3 <= _AFFORDABLE_EPOCH / 10
+    epoch = members * gauss_newton_cost(architecture, data.rows)
+    return epoch <= max(_AFFORDABLE_EPOCH, _budget(data.rows) / _BAYESIAN_EPOCHS)
+
+
+def _bayesian_cost(architecture: Architecture, rows: int) -> float:
+    """Return the operations in a member's epoch, which factorises three times more than lm's."""
+    order = min(architecture.weight_count, rows * architecture.sizes[-1])
+    return gauss_newton_cost(architecture, rows) + 3 * order**3
+
+
+def _batch_size(rows: int) -> int:
+    return _clip(math.isqrt(rows) // 32 * 16, 32, 512)
+
+
+def _wanted_adam_epochs(rows: int) -> int:
+    return _clip(_ADAM_STEPS * _batch_size(rows) // rows, 10, 200)
+
+
+def _affordable_adam_epochs(architecture: Architecture, rows: int) -> float:
+    return _budget(rows) / (6 * architecture.weight_count * rows)
+
+
+def _clip(value: float, least: int, most: int) -> int:
+    return min(max(int(value), least), most)
+
+
+def _given(value: T | None, default: T) -> T:
+    return default if value is None else value
