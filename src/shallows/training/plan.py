@@ -18,6 +18,7 @@ from shallows.objective.gauss_newton import gauss_newton_cost
 from shallows.objective.losses import Loss
 from shallows.trainers import BY_NAME, Adam, Cosine, Trainer
 from shallows.training.options import Design, Options, is_auto
+from shallows.transfer.checking import check_derivative
 
 T = TypeVar("T")
 
@@ -239,12 +240,15 @@ def _require_trainable(plan: Plan, data: Summary) -> None:
             f"{name!r} steps through mini-batches, which a Dask array cannot serve. Use a "
             "full-batch trainer such as 'lm', 'br' or 'lbfgs', or arrays that are in memory."
         )
+    if not plan.trainer.uses_derivatives:
+        return
     for index, f in enumerate(plan.architecture.transfers):
-        if plan.trainer.uses_derivatives and not f.differentiable:
+        if not f.differentiable:
             raise ValueError(
                 f"Layer {index} is {f.name}, whose derivative is zero, so {name!r} cannot train "
                 "it. Use tansig or logsig, or trainer='perceptron' for a single layer."
             )
+        check_derivative(f, plan.architecture.sizes[index + 1])
 
 
 def _budget(rows: int) -> float:
