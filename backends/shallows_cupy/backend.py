@@ -77,7 +77,7 @@ class CuPyBackend(Backend):
 
     @_on_device
     def _apply(self, formula: Formula, /, *arrays: Array, **settings: Any) -> Any:
-        result = _submit(partial(kernels.prepare, formula, settings), arrays)
+        result = _submit(partial(kernels.preparer(formula), **settings), arrays)
         return formula(self.xp, *arrays, **settings) if result is None else result
 
     @_on_device

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
-from functools import cache, lru_cache
+from collections.abc import Callable
+from functools import cache, lru_cache, partial
 from typing import Any, NamedTuple
 
 import cupy
 import numpy as np
 
 from shallows.backend import Array, Formula
-from shallows.backend.graph import REDUCTIONS, UntraceableError
+from shallows.backend.graph import REDUCTIONS, Graph
 from shallows.backend.loops import Shape, plan_loops
-from shallows.backend.tracer import trace
+from shallows.backend.plans import fused
 from shallows_cupy import printer
 from shallows_cupy.launch import Launch
 from shallows_cupy.layout import PACK_BYTES, arrange
@@ -31,15 +31,17 @@ class _Plan(NamedTuple):
     returns_tuple: bool
 
 
-def prepare(formula: Formula, settings: Mapping[str, Any], *arrays: Array) -> Launch | None:
-    """Allocate for a call of `formula`; return None if it is beyond a kernel."""
-    try:
-        forms = tuple([(a.dtype, a.shape, a.strides, a.data.ptr % PACK_BYTES) for a in arrays])
-        plan = _plan(formula, tuple(settings.items()), forms)
-    except (AttributeError, TypeError):  # An array that is not CuPy's, or a setting with no hash.
-        return None
-    if plan is None:
-        return None
+@lru_cache(maxsize=512)
+def preparer(formula: Formula) -> Callable[..., Launch | None]:
+    """Return a function that allocates for a call of `formula`, or gives None if no kernel can."""
+    return fused(formula, _plan, _layout, lambda *arrays, **settings: None)
+
+
+def _layout(array: Array) -> object:
+    return array.dtype, array.shape, array.strides, array.data.ptr % PACK_BYTES
+
+
+def _prepare(plan: _Plan, arrays: tuple[Array, ...]) -> Launch:
     outputs = tuple([cupy.ndarray(shape, dtype) for shape, dtype in plan.outputs])
     partials = cupy.ndarray((plan.partials,), np.float64) if plan.partials else _NULL
 
@@ -52,22 +54,10 @@ def prepare(formula: Formula, settings: Mapping[str, Any], *arrays: Array) -> La
     return Launch(outputs if plan.returns_tuple else outputs[0], enqueue)
 
 
-@lru_cache(maxsize=4096)
-def _plan(
-    formula: Formula,
-    settings: tuple[tuple[str, Any], ...],
-    forms: tuple[tuple[Any, Shape, Shape, int], ...],
-) -> _Plan | None:
-    dtypes, shapes, strides, addresses = zip(*forms, strict=True)
-    steps = [
-        tuple(step // dtype.itemsize for step in stride)
-        for stride, dtype in zip(strides, dtypes, strict=True)
-    ]
-    try:
-        graph = trace(formula, dtypes, max(map(len, shapes)), dict(settings))
-        loops = plan_loops(graph, shapes, steps)
-    except UntraceableError:
-        return None
+def _plan(graph: Graph, arrays: tuple[Array, ...]) -> Callable[..., Launch] | None:
+    steps = [tuple(step // array.itemsize for step in array.strides) for array in arrays]
+    loops = plan_loops(graph, [array.shape for array in arrays], steps)
+    addresses = [array.data.ptr % PACK_BYTES for array in arrays]
     if any(node.dtype.name not in printer.C_TYPES for node in graph.nodes):
         return None
 
@@ -76,7 +66,7 @@ def _plan(
     rounds = max(graph.stages) if grid.parts > 1 else 0
     reductions = sum(node.op in REDUCTIONS for node in graph.nodes) if rounds else 0
     numbers = grid.parts, *grid.extents, *(step for each in grid.strides for step in each)
-    return _Plan(
+    plan = _Plan(
         _kernel(printer.print_kernel(graph, layout)),
         (grid.blocks,),
         grid.block,
@@ -88,6 +78,7 @@ def _plan(
         partials=reductions * layout.width * math.prod(grid.extents[:-1]) * grid.parts,
         returns_tuple=graph.returns_tuple,
     )
+    return partial(_prepare, plan)
 
 
 @cache

@@ -12,6 +12,7 @@ import cupy
 
 from shallows.backend import Array, Backend, Namespace, Step
 from shallows.backend.graph import UntraceableError
+from shallows.backend.plans import watching_formulas
 from shallows_cupy.launch import Sealed, Tape
 
 _MOST_STEPS = 32
@@ -26,7 +27,7 @@ class Replay:
 
     def __init__(self, backend: Backend, step: Step, eager: Step) -> None:
         self._backend, self._step, self._eager = backend, step, eager
-        self._recordings: dict[object, _Recording | None] = {}
+        self._recordings: dict[object, _CapturedSteps | None] = {}
         self._most_steps = _MOST_STEPS
         self._lock = threading.Lock()
 
@@ -37,7 +38,9 @@ class Replay:
                 sequences = tuple(sequence[recording.steps :] for sequence in sequences)
             return self._eager(tuple(array.copy() for array in state), sequences)
 
-    def _recording(self, state: Sequence[Array], sequences: Sequence[Array]) -> _Recording | None:
+    def _recording(
+        self, state: Sequence[Array], sequences: Sequence[Array]
+    ) -> _CapturedSteps | None:
         steps = min(sequences[0].shape[0], self._most_steps)
         form = (
             cupy.cuda.get_current_stream().ptr,
@@ -45,11 +48,15 @@ class Replay:
             *[(array.shape[1:], array.dtype) for array in sequences],
         )
         if (form, steps) in self._recordings:
-            return self._recordings[form, steps]
+            known = self._recordings[form, steps]
+            if known is None or known.is_current():
+                return known
         if len(self._recordings) >= _MOST_RECORDINGS:
             self._recordings.clear()
         try:
-            recording = _Recording(self._backend, self._step, state, [s[:steps] for s in sequences])
+            recording = _CapturedSteps(
+                self._backend, self._step, state, [s[:steps] for s in sequences]
+            )
         except Exception as error:  # A real fault in the step shows again when it runs eagerly.
             if isinstance(error, RuntimeError):  # CUDA's errors, which may be the capture's alone.
                 message = f"A step runs eagerly, as its CUDA graph failed: {error}"
@@ -62,7 +69,7 @@ class Replay:
         return recording
 
 
-class _Recording:
+class _CapturedSteps:
     """Some steps as a graph, and all the memory that it uses, which a graph does not keep alive.
 
     No array is written twice, so a launch waits only for those that make its operands. It takes
@@ -77,10 +84,11 @@ class _Recording:
         self._sequences = [cupy.empty_like(sequence) for sequence in sequences]
         latest = tuple(Sealed(array, tape) for array in self._state)
         self.steps = 0
-        while self.steps < len(sequences[0]) and tape.nbytes < backend.block_bytes // 8:
-            items = tuple(Sealed(each[self.steps], tape) for each in self._sequences)
-            latest = step(latest, items)
-            self.steps += 1
+        with watching_formulas() as self.is_current:
+            while self.steps < len(sequences[0]) and tape.nbytes < backend.block_bytes // 8:
+                items = tuple(Sealed(each[self.steps], tape) for each in self._sequences)
+                latest = step(latest, items)
+                self.steps += 1
         if [(each.shape, each.dtype) for each in latest] != [(a.shape, a.dtype) for a in state]:
             raise UntraceableError("the state changes its shape")
         # An input that is handed straight back would be overwritten as the next inputs go in.

@@ -17,10 +17,12 @@ from shallows_numpy.runtime import threads
 Block: TypeAlias = tuple[slice, ...]
 
 BLOCK = 1 << 15
-"""How many elements are worked on at once."""
+"""How many elements are worked on at once, so that a formula's temporaries stay in the cache."""
+LARGEST_WHOLE = 8 * BLOCK
+"""A call of no more elements than this does not repay the Python that cuts it into blocks."""
 
 
-class _Namespace:
+class _PairwiseNumpy:
     """NumPy, but summing in pairs along every axis; NumPy does so only along a contiguous one."""
 
     def __getattr__(self, name: str) -> Any:
@@ -44,13 +46,13 @@ class _Namespace:
         return total / (x.size // max(total.size, 1))
 
 
-_xp = _Namespace()
+namespace = _PairwiseNumpy()
 
 
 @np.errstate(all="ignore")
-def run_whole(formula: Formula, settings: dict[str, Any], arrays: tuple[Array, ...]) -> Any:
+def run_whole(formula: Formula, /, *arrays: Array, **settings: Any) -> Any:
     """Call the formula, and see that what it returns are arrays of their own."""
-    result = formula(_xp, *arrays, **settings)
+    result = formula(namespace, *arrays, **settings)
     outputs: list[Array] = []
     for output in result if isinstance(result, tuple) else (result,):
         shared = any(np.may_share_memory(output, other) for other in (*arrays, *outputs))
@@ -129,7 +131,7 @@ def _evaluate(
 
 
 def _reduce(graph: Graph, index: int, values: Array) -> Array:
-    return getattr(_xp, graph.nodes[index].op)(values, axis=graph.axis, keepdims=True)
+    return getattr(namespace, graph.nodes[index].op)(values, axis=graph.axis, keepdims=True)
 
 
 def _part(array: Array, block: Block) -> Array:

@@ -1,11 +1,14 @@
 """What `fuse` promises on every backend: the formula's own result, whatever the layout."""
 
 import math
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+
+import shallows as sh
 
 DTYPES = ["float32", "float64"]
 
@@ -49,6 +52,47 @@ def test_results_are_those_of_the_bare_formula(backend, host, formula, shape, dt
 def test_each_setting_gets_its_own_result(backend, host):
     scaled, x = backend.fuse(lambda xp, x, by: x * by), backend.asarray([1.0, 2.0])
     assert [host(scaled(x, by=by)).tolist() for by in (2, 3, 2)] == [[2, 4], [3, 6], [2, 4]]
+
+
+def test_a_setting_keeps_the_sign_of_its_zero(backend, host):
+    signed = backend.fuse(lambda xp, x, zero: xp.copysign(x, xp.full_like(x, zero)))
+    x = backend.asarray([1.0])
+    assert [host(signed(x, zero=zero))[0] for zero in (0.0, -0.0, 0.0)] == [1, -1, 1]
+    for slope in 0.0, -0.0:
+        result = host(sh.leaky_relu.with_params(slope=slope)(-x))
+        assert np.signbit(result) == np.signbit(sh.leaky_relu._formula(np, -np.ones(1), slope))
+
+
+GAIN = 1.0
+
+
+def by_a_global(xp, x):
+    return GAIN * x
+
+
+def test_a_formula_follows_the_variables_that_it_reads(backend, host, monkeypatch):
+    gain, options, x = 1.0, SimpleNamespace(gain=1.0), backend.asarray([1.0])
+    formulas = by_a_global, lambda xp, x: gain * x, lambda xp, x, of=options: of.gain * x
+    linear = sh.TransferFunction("linear", lambda xp, n: gain * n, lambda xp, n: gain)
+    functions = [*map(backend.fuse, formulas), linear, linear.derivative]
+    for gain in 1.0, 2.0, 3.0:
+        options.gain = gain
+        monkeypatch.setitem(globals(), "GAIN", gain)
+        assert [host(function(x))[0] for function in functions] == [gain] * 5
+
+
+def test_the_librarys_formulas_are_traced_only_once(monkeypatch, rng):
+    x = rng.normal(size=(100, 2))
+
+    def use():
+        for trainer in "adam", "br":
+            net = sh.Network([2, 3, 1], ["leaky_relu", "purelin"], seed=0)
+            sh.train(net, x, x[:, 0], trainer=trainer, epochs=2)
+            sh.softmax(net(x))
+
+    use()
+    monkeypatch.setattr("shallows.backend.plans.trace", None)
+    use()
 
 
 def test_a_tuple_of_one_stays_a_tuple(backend, host):

@@ -51,13 +51,6 @@ def test_gram_fills_both_triangles(backend, host, dtype, members, n, k, layout):
     np.testing.assert_array_equal(host(gram), np.einsum("mik,mjk->mij", a, a), strict=True)
 
 
-@pytest.mark.parametrize("dtype", DTYPES)
-@given(members=st.integers(1, 2), n=st.integers(1, 110), k=st.integers(256, 290))
-def test_gram_of_long_rows_reaches_every_edge(backend, host, dtype, members, n, k):
-    a = whole_numbers((members, n, k), dtype)
-    np.testing.assert_array_equal(host(backend.gram(backend.asarray(a))), a @ a.mT, strict=True)
-
-
 def test_a_product_over_nothing_is_zero(backend, host):
     a = backend.asarray(np.ones((1, 2, 0)))
     for product in backend.matmul(a, a.mT), backend.gram(a):

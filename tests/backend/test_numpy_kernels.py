@@ -12,8 +12,9 @@ from hypothesis import strategies as st
 
 import shallows as sh
 from shallows.backend.graph import BINARY, COMPARISONS, UNARY
-from shallows_numpy import NumpyBackend
+from shallows_numpy import NumpyBackend, plain
 from shallows_numpy.compile import layout
+from shallows_numpy.linalg import dots
 
 pytestmark = pytest.mark.once
 
@@ -21,6 +22,11 @@ DTYPES = ["float32", "float64"]
 SPECIAL = [0.0, -0.0, 1.0, -1.0, 0.5, -2.5, 3.0, 1e-30, -1e-40, 5e-324, 1e30, -1e30]
 SPECIAL += [88.7, 89.0, -103.0, 709.7, 710.0, -745.0, math.inf, -math.inf, math.nan]
 PLAIN = NumpyBackend(jit=False)
+
+
+@pytest.fixture(autouse=True)
+def blocks_from_the_second_on(monkeypatch):
+    monkeypatch.setattr(plain, "LARGEST_WHOLE", plain.BLOCK)
 
 
 @pytest.fixture(scope="module", params=[None, "+avx2,+avx,+fma", ""], ids=["own", "avx2", "base"])
@@ -176,6 +182,14 @@ def test_blocks_suit_any_shape_strides_and_axis(formula, call):
 def test_vectors_that_are_worked_on_in_tiles_come_back_in_place(compiled, rng, shape, axis, dtype):
     z, bias = rng.normal(size=(2, *shape)).astype(dtype)
     assert_as_numpy(compiled, layer, z, bias, axis)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@given(members=st.integers(1, 2), n=st.integers(1, 34), k=st.integers(17, 70))
+def test_gram_by_dot_products_reaches_every_edge(compiled, dtype, members, n, k):
+    a = np.random.default_rng(0).integers(-4, 5, (members, n, k)).astype(dtype)
+    assert dots.serves(a, compiled._compiler) == (compiled._compiler.vector_bits > 128)
+    np.testing.assert_array_equal(compiled.gram(a), a @ a.mT, strict=True)
 
 
 @pytest.mark.parametrize("axis", [0, 1, 2])

@@ -1,5 +1,6 @@
 """The NumPy backend in its process: threads, forks, interrupts, recordings and imports."""
 
+import ctypes
 import os
 import subprocess
 import sys
@@ -11,12 +12,13 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import scipy.linalg
-from threadpoolctl import threadpool_info, threadpool_limits
+from threadpoolctl import ThreadpoolController, threadpool_info, threadpool_limits
 
 import shallows as sh
 from shallows.trainers import Adam
 from shallows_numpy import NumpyBackend
-from shallows_numpy.runtime import threads
+from shallows_numpy.linalg import blas
+from shallows_numpy.runtime import blas_threads, threads
 
 pytestmark = pytest.mark.once
 
@@ -113,7 +115,7 @@ def test_tasks_run_at_once_and_their_errors_come_back():
 
 def test_blocks_get_a_thread_each_and_come_back_in_order(compiled, monkeypatch):
     monkeypatch.setattr(threads, "_cores", lambda: 2)
-    monkeypatch.setattr(threads.serial_blas, "settings", lambda: [2])
+    monkeypatch.setattr(blas_threads.serial, "limits", lambda: [2])
     meeting = threading.Barrier(2)
 
     def divide(block):
@@ -128,8 +130,6 @@ def test_blocks_get_a_thread_each_and_come_back_in_order(compiled, monkeypatch):
 
 
 def test_threadpoolctl_limits_the_threads():
-    if not threadpool_info():
-        pytest.skip("threadpoolctl does not know this BLAS")
     with threadpool_limits(2):
         assert threads.allowed() == min(2, threads._cores())
         assert threads.worth(threads.TASK_WORK) == 1
@@ -137,23 +137,122 @@ def test_threadpoolctl_limits_the_threads():
         assert threads.allowed() == 1
 
 
-def test_any_thread_can_hold_blas_to_one(compiled):
-    compiled.gram(np.ones((1, 2, 2)))
+def blas_limits():
+    return {library.get_num_threads() for library in blas_threads.libraries()[0]}
 
-    def held():
-        with threads.serial_blas:
-            return {library.get_num_threads() for library in threads.blas_libraries()[0]}
 
-    with threadpool_limits(2), ThreadPoolExecutor(1) as other:
-        assert other.submit(held).result() <= {1}
-        assert set(threads.serial_blas.settings()) <= {2}
+def test_limits_hold_for_a_blas_that_threadpoolctl_does_not_know():
+    program = """
+        import numpy as np, threadpoolctl, shallows as sh
+        threadpoolctl.OpenBLASController.filename_prefixes = ()
+        threadpoolctl.MKLController.filename_prefixes = ()
+        with threadpoolctl.threadpool_limits(1):  # Before the backend has been loaded.
+            from shallows_numpy.runtime import blas_threads, threads
+            threads._cores = lambda: 8
+            print(blas_threads.serial.limits(), threads.allowed())
+        print(threads.allowed())
+    """
+    limit = {"OPENBLAS_NUM_THREADS": "3", "OMP_NUM_THREADS": "4", "MKL_NUM_THREADS": "4"}
+    assert run_python(program, **limit) == "[] 1\n3"
+
+
+def test_the_pools_threads_have_one_blas_thread_each():
+    """MKL and OpenBLAS on OpenMP keep a limit for each thread, which starts at the default."""
+    program = """
+        import threading, numpy as np, shallows as sh
+        from shallows_numpy.runtime import blas_threads, threads
+        backend, meeting = sh.get_backend("numpy"), threading.Barrier(2)
+        backend.matmul(*np.ones((2, 100, 100)))
+        threads.allowed = lambda: 2
+        def limits(block):
+            meeting.wait(timeout=30)
+            return [each.get_num_threads() for each in blas_threads.libraries()[0]]
+        print(sum(backend.map_blocks(limits, range(2)), []))
+    """
+    two = dict.fromkeys(["OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"], "2")
+    assert run_python(program, **two) in ("[1, 1]", "[]")
+
+
+def test_each_of_two_threads_gets_its_limit_back_whichever_leaves_last(compiled):
+    compiled.matmul(*np.ones((2, 100, 100)))
+    gate = threading.Barrier(2, timeout=30)
+
+    def leave_last():
+        before = blas_limits()
+        gate.wait()
+        with threads.serial_blas():
+            gate.wait()
+            gate.wait()
+            inside = blas_limits()
+        return before, inside, blas_limits()
+
+    with threadpool_limits(2), ThreadPoolExecutor(1) as pool:
+        mine, other = blas_limits(), pool.submit(leave_last)
+        gate.wait()
+        with threads.serial_blas():
+            gate.wait()
+        gate.wait()
+        before, inside, after = other.result()
+        assert inside <= {1}
+        assert (after, blas_limits()) == (before, mine)
+
+
+def test_a_blas_with_64_bit_integers_gives_the_same_results(either, monkeypatch, rng):
+    """NumPy's wheels bring such a library, so it takes the place of SciPy's."""
+    loaded = (each.dynlib for each in ThreadpoolController().lib_controllers)
+    wide = next((each for each in loaded if hasattr(each, "scipy_dgemm_64_")), None)
+    if wide is None:
+        pytest.skip("NumPy has no BLAS with 64-bit integers here")
+    assert blas.integer() == np.int32
+    monkeypatch.setattr(
+        blas, "address", lambda name: ctypes.cast(wide[f"scipy_{name}_64_"], ctypes.c_void_p).value
+    )
+    monkeypatch.setattr(blas, "integer", blas.integer.__wrapped__)
+    assert blas.integer() == np.int64
+
+    a = rng.normal(size=(2, 400, 90)).mT
+    gram = either.gram(a)
+    np.testing.assert_allclose(gram, a @ a.mT, atol=1e-10)
+    np.testing.assert_allclose(either.matmul(a, a.mT), gram, atol=1e-10)
+    gram[1, 50, 50] = -1
+    x, solved = either.solve_spd(gram, gram[..., :1])
+    assert solved.tolist() == either.inverse_root(gram)[1].tolist() == [True, False]
+    np.testing.assert_allclose(x[0], np.eye(90, 1), atol=1e-12)
+
+
+@pytest.mark.usefixtures("compiled")
+def test_ctrl_c_as_any_call_to_llvm_returns_does_no_harm():
+    program = """
+        import _thread, gc, itertools, signal, numpy as np, shallows as sh
+        from llvmlite.binding import ffi
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
+        backend, left = sh.get_backend("numpy"), 0
+        def count_down():
+            global left
+            if (left := left - 1) == 0:
+                _thread.interrupt_main()
+        def shifted(by):
+            return backend.fuse(lambda xp, x: x + by)(np.zeros(3))[0]
+        shifted(0.5)
+        ffi.register_lock_callback(lambda: None, count_down)
+        for calls in itertools.count(1):
+            try:
+                left = calls
+                shifted(-calls)
+                break
+            except KeyboardInterrupt:
+                gc.collect()
+                assert shifted(calls) == calls
+        print(calls > 10)
+    """
+    assert run_python(program) == "True"
 
 
 def test_an_exit_that_was_cut_off_is_made_good_by_the_next_product(either):
     with threadpool_limits(2):
         before = threadpool_info()
-        threads.serial_blas.__enter__()
-        either.gram(np.ones((1, 2, 2)))
+        blas_threads.serial.__enter__()
+        either.matmul(*np.ones((2, 100, 100)))
         assert threadpool_info() == before
 
 
@@ -186,7 +285,7 @@ def test_a_fork_gets_through_while_another_thread_works_on_blocks():
         if not os.fork():
             os._exit(0)
     """
-    assert run_python(program) == "100.0 100.0"
+    assert run_python(program, OPENBLAS_NUM_THREADS="2") == "100.0 100.0"
 
 
 def test_a_large_state_may_be_transposed(compiled, rng):
@@ -248,6 +347,16 @@ def test_the_mini_batch_step_of_training_is_recorded(compiled, monkeypatch, rng,
     y = x[:, :2] if output == "purelin" else (x[:, 0] > 0).astype(int)
     record = sh.train(net, x, y, trainer=Adam(0.01, batch_size=16), epochs=5, validation=None)
     assert record.loss[-1] < record.loss[0]
+
+
+def test_without_a_compiler_a_mini_batch_step_is_bare_numpy(monkeypatch, rng):
+    """Planning and checking each small call would make it slower than the default backend."""
+    backend = NumpyBackend(jit=False)
+    monkeypatch.setattr(backend, "_fuse", None)
+    monkeypatch.setattr(backend, "_matmul", None)
+    run = backend.replay(lambda s, items: (backend.fuse(squash)(backend.matmul(*s, *items)),))
+    a, b = rng.normal(size=(2, 3, 3))
+    np.testing.assert_array_equal(run((a,), (b[None],))[0], np.tanh(a @ b))
 
 
 @pytest.mark.usefixtures("compiled")

@@ -119,6 +119,16 @@ def test_one_array_may_be_two_sequences(backend, host):
     assert host(run((zero,), (x, y))[0]).tolist() == [11]
 
 
+def test_a_recording_follows_a_variable_that_its_formula_reads(backend, host):
+    def scaled(xp, total, item):
+        return total + gain * item
+
+    run = backend.replay(lambda state, items: (backend.fuse(scaled)(*state, *items),))
+    zero, ones = backend.asarray([0.0]), backend.asarray(np.ones((3, 1)))
+    for gain in 1, 2, 2, 5:
+        assert host(run((zero,), (ones,))[0]).tolist() == [3 * gain]
+
+
 def test_a_fault_in_the_step_is_raised(backend, rng):
     with pytest.raises(ZeroDivisionError):
         backend.replay(lambda state, items: 1 / 0)(*problem(backend, rng, 2))

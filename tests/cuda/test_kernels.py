@@ -32,7 +32,7 @@ def check(backend):
 
     def check(formula, *hosts, view=lambda array: array, **settings):
         arrays = [view(cupy.asarray(host)) for host in hosts]
-        assert kernels.prepare(formula, settings, *arrays), "the formula did not become a kernel"
+        assert kernels.preparer(formula)(*arrays, **settings), "it did not become a kernel"
         results = backend.fuse(formula)(*arrays, **settings)
         expected = formula(np, *(view(host).astype(np.longdouble) for host in hosts), **settings)
         if not isinstance(expected, tuple):

@@ -13,11 +13,11 @@ from shallows.trainers import Adam
 @pytest.fixture
 def launches(monkeypatch):
     """The graphs that have been launched, as the number of steps in each."""
-    from shallows_cupy.replay import _Recording
+    from shallows_cupy.replay import _CapturedSteps
 
-    steps, run = [], _Recording.run
+    steps, run = [], _CapturedSteps.run
     monkeypatch.setattr(
-        _Recording, "run", lambda self, *a: steps.append(self.steps) or run(self, *a)
+        _CapturedSteps, "run", lambda self, *a: steps.append(self.steps) or run(self, *a)
     )
     return steps
 
@@ -94,7 +94,7 @@ def test_a_capture_that_fails_says_why_and_the_step_runs_eagerly(backend, launch
     def refuse(self, streams):
         raise RuntimeError("no room for a node")
 
-    monkeypatch.setattr("shallows_cupy.replay._Recording._spread", refuse)
+    monkeypatch.setattr("shallows_cupy.replay._CapturedSteps._spread", refuse)
     backend = variant(backend, graphs=True)
     run = backend.replay(lambda state, items: (backend.fuse(add)(*state, *items),))
     with pytest.warns(RuntimeWarning, match="no room for a node"):

@@ -4,12 +4,19 @@ from __future__ import annotations
 
 import ctypes
 import threading
+import weakref
 from collections.abc import Callable
+from concurrent.futures import Future
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
 
 from shallows_numpy.compile.ir import Function
 from shallows_numpy.runtime import threads
+
+T = TypeVar("T")
+
+_engines: dict[weakref.ref[Code], Any] = {}
+"""What owns each piece of machine code. One that has fallen out of use goes at the next compile."""
 
 
 class Compiler:
@@ -22,52 +29,76 @@ class Compiler:
     """
 
     def __init__(self, features: str | None = None) -> None:
-        with threads.llvm_lock:
-            import llvmlite.binding as llvm
-
-            llvm.initialize_native_target()
-            llvm.initialize_native_asmprinter()
-            self.llvm = llvm
-            self.processor, self.features = "", features or ""
-            if features is None:
-                self.processor = llvm.get_host_cpu_name()
-                with suppress(RuntimeError):  # Where LLVM has no list, the name implies one.
-                    self.features = llvm.get_host_cpu_features().flatten()
-            self.machine = self.new_machine()
-            llvm.check_jit_execution()
-        enabled = self.features  # Each later AVX implies the first.
+        self._processor, self._features = "", features or ""
+        _uninterrupted(self._start, features is None)
+        enabled = self._features  # Each later AVX implies the first.
         self.vector_bits = 512 if "+avx512" in enabled else 256 if "+avx" in enabled else 128
 
-    def new_machine(self) -> Any:
-        target = self.llvm.Target.from_triple(self.llvm.get_process_triple())
-        return target.create_target_machine(self.processor, self.features, opt=1, jit=True)
+    def _start(self, for_this_processor: bool) -> None:
+        import llvmlite.binding as llvm
+
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
+        self._llvm = llvm
+        if for_this_processor:
+            self._processor = llvm.get_host_cpu_name()
+            with suppress(RuntimeError):  # Where LLVM has no list, the name implies one.
+                self._features = llvm.get_host_cpu_features().flatten()
+        self._machine = self._new_machine()
+        llvm.check_jit_execution()
+
+    def _new_machine(self) -> Any:
+        target = self._llvm.Target.from_triple(self._llvm.get_process_triple())
+        return target.create_target_machine(self._processor, self._features, opt=1, jit=True)
+
+    def _compile(self, source: Function, code: Code) -> int:
+        for unused in [owner for owner in _engines if owner() is None]:
+            del _engines[unused]
+        llvm = self._llvm
+        with llvm.create_context() as context, llvm.parse_assembly(str(source), context) as module:
+            module.triple = self._machine.triple
+            module.data_layout = str(self._machine.target_data)
+            image = self._machine.emit_object(module)
+        engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), self._new_machine())
+        engine.add_object_file(llvm.ObjectFileRef.from_data(image))
+        engine.finalize_object()
+        _engines[weakref.ref(code)] = engine
+        return int(engine.get_function_address(source.name))
 
 
 class Code:
-    """Machine code, which lasts as long as this object."""
+    """Machine code, which lasts as long as this object. So do the other codes that it calls."""
 
     def __init__(self, compiler: Compiler, source: Function) -> None:
-        llvm = compiler.llvm
-        with threads.llvm_lock:
-            with (
-                llvm.create_context() as context,
-                llvm.parse_assembly(str(source), context) as module,
-            ):
-                module.triple = compiler.machine.triple
-                module.data_layout = str(compiler.machine.target_data)
-                image = compiler.machine.emit_object(module)
-            engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), compiler.new_machine())
-            engine.add_object_file(llvm.ObjectFileRef.from_data(image))
-            engine.finalize_object()
-            self.address: int = engine.get_function_address(source.name)
-        self.compiler, self._engine = compiler, engine
-
-    def __del__(self, lock: threading.RLock = threads.llvm_lock) -> None:
-        with lock:
-            self.__dict__.clear()
+        self.compiler, self._callees = compiler, source.callees
+        self.address = _uninterrupted(compiler._compile, source, self)
 
     def function(self, *parameters: Any) -> Callable[..., None]:
         """Return the code as a function that releases the interpreter lock."""
         function = ctypes.CFUNCTYPE(None, *parameters)(self.address)
         function.code = self  # type: ignore[attr-defined]
         return function
+
+
+def _uninterrupted(function: Callable[..., T], *arguments: Any) -> T:
+    """Call into llvmlite on a thread other than the main one, which is where Ctrl-C is raised.
+
+    An exception just after LLVM has taken over an object would leave two owners to free it.
+    """
+    future: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            with threads.llvm_lock:
+                future.set_result(function(*arguments))
+        except Exception as error:
+            future.set_exception(error)
+
+    thread = threading.Thread(target=run, name="shallows compiler")
+    try:
+        thread.start()
+    except RuntimeError:  # No thread can start, as at shutdown.
+        run()
+    else:
+        thread.join()
+    return future.result()

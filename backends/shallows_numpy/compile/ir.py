@@ -137,6 +137,8 @@ class Function:
         self.name = name
         self.parameters = [Value(self, kind, 0, f"%p{i}") for i, kind in enumerate(parameters)]
         self.lines: list[str] = []
+        self.callees: list[object] = []
+        """What must be kept alive for the addresses in this function to stay valid."""
         self._declarations: set[str] = set()
         self._numbers = count()
         self._block = "entry"

@@ -20,15 +20,14 @@ from shallows_numpy.compile.compiler import Code, Compiler
 from shallows_numpy.compile.ir import BITS, Function, Value
 from shallows_numpy.compile.memory import Lanes, print_copy
 from shallows_numpy.compile.operations import OPERATIONS, astype, maximum, minimum
-from shallows_numpy.compile.passes import Pass, plan_passes
-from shallows_numpy.runtime import threads
+from shallows_numpy.compile.passes import AxisPass, plan_passes
 
 KINDS = {"?": "i1", "f": "float", "d": "double"}
 ANY = 2
 
 
 @dataclass(frozen=True)
-class Layout:
+class KernelLayout:
     """All that a kernel knows of its arrays before it runs.
 
     Attributes
@@ -47,9 +46,9 @@ class Layout:
     staged: tuple[int, ...]
 
 
-def print_kernel(graph: Graph, layout: Layout, compiler: Compiler) -> Function:
+def print_kernel(graph: Graph, layout: KernelLayout, compiler: Compiler) -> Function:
     """Return the source of the kernel."""
-    return _Printer(graph, layout, compiler).code
+    return _LoopPrinter(graph, layout, compiler).code
 
 
 class _View(NamedTuple):
@@ -66,8 +65,8 @@ class _View(NamedTuple):
         return self._replace(pointer=self.pointer.at(index * self.strides[loop], self.kind))
 
 
-class _Printer:
-    def __init__(self, graph: Graph, layout: Layout, compiler: Compiler) -> None:
+class _LoopPrinter:
+    def __init__(self, graph: Graph, layout: KernelLayout, compiler: Compiler) -> None:
         self.graph, self.layout, self.compiler = graph, layout, compiler
         self.code = Function("task", "ptr", "ptr", "i64")
         self.kinds = [KINDS[node.dtype.char] for node in graph.nodes]
@@ -94,7 +93,7 @@ class _Printer:
                     self._store(self.inputs + output, self._value(node))
 
     def _read_row(self) -> None:
-        arrays, row, seat = self.code.parameters
+        arrays, row, thread = self.code.parameters
         words = (row.at(index).load() for index in count())
         self.extents = [next(words) for _ in range(self.last + 1)]
         self.views: list[_View] = []
@@ -108,7 +107,7 @@ class _Printer:
             self.views.append(_View(pointer, kind, strides, known))
         if self.layout.staged:
             self.tile, self.pitch = next(words), next(words)
-            self.scratch = arrays.at(len(self.views)).load("ptr").at(seat * next(words), "i8")
+            self.scratch = arrays.at(len(self.views)).load("ptr").at(thread * next(words), "i8")
 
     @contextmanager
     def _loop(self, loop: int, carried: list[Value] | None = None) -> Iterator[Value]:
@@ -146,8 +145,8 @@ class _Printer:
 
     def _copy(self, source: _View, target: _View, length: Value, width: Value) -> None:
         by_lanes = [view.known[-1] == 1 for view in (source, target)]
-        with threads.llvm_lock:  # Only the cache keeps a copier alive, so there must be just one.
-            copy = _copier(self.compiler, source.kind, transposing=not all(by_lanes))
+        copy = _copier(self.compiler, source.kind, transposing=not all(by_lanes))
+        self.code.callees.append(copy)
         arguments = [
             word
             for view, straight in zip((source, target), by_lanes, strict=True)
@@ -156,7 +155,7 @@ class _Printer:
         shape = (length, width) if by_lanes[0] else (width, length)
         self.code.call(self.code.address(copy.address), *arguments, *shape)
 
-    def _run(self, this: Pass) -> None:
+    def _run(self, this: AxisPass) -> None:
         nodes, along_lanes = self.graph.nodes, self.layout.axis == self.last
         for node in sorted(this.steady):
             self._value(node)
@@ -242,8 +241,8 @@ class _Total:
     def result(self, across_lanes: bool) -> Value:
         total = self.parts[0]
         if len(self.parts) == 2:
-            lost = self.parts[1]
-            total = lost.differs(lost).select(total, total + lost)  # Infinity loses NaN.
+            lost = self.parts[1]  # It is NaN if the sum is infinite, and is then left out.
+            total = lost.differs(lost).select(total, total + lost)
         for bit in range(total.lanes.bit_length() - 1 if across_lanes else 0):
             partners = [lane ^ 1 << bit for lane in range(total.lanes)]
             total = self.combine(total, total.shuffle(partners))

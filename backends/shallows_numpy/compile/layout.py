@@ -11,7 +11,7 @@ import numpy as np
 from shallows.backend.graph import Graph
 from shallows.backend.loops import Loops
 from shallows_numpy.compile.compiler import Code, Compiler
-from shallows_numpy.compile.kernel import ANY, Layout, print_kernel
+from shallows_numpy.compile.kernel import ANY, KernelLayout, print_kernel
 from shallows_numpy.compile.operations import COSTLY
 from shallows_numpy.runtime import threads
 from shallows_numpy.runtime.job import Job
@@ -34,8 +34,7 @@ def kernel_job(graph: Graph, loops: Loops, compiler: Compiler) -> Job:
         tuple(s if s == 0 or (s == 1 and loop == last) else ANY for loop, s in enumerate(each))
         for each in strides
     )
-    signs = tuple(repr(node.value) for node in graph.nodes)
-    kernel = _kernel(graph, signs, Layout(known, axis, staged), compiler)
+    kernel = _kernel(graph, KernelLayout(known, axis, staged), compiler)
 
     tile = min(max(_TILE_WIDTH, _LEAST_TILE // extents[axis]), _MOST_TILE // extents[axis])
     tile -= tile % 16
@@ -57,7 +56,7 @@ def kernel_job(graph: Graph, loops: Loops, compiler: Compiler) -> Job:
 
     dtypes = [graph.nodes[node].dtype for node in graph.outputs]
     outputs = list(zip(loops.output_shapes, dtypes, strict=True))
-    return Job(kernel, rows, outputs, work, scratch, graph.returns_tuple)
+    return Job(kernel, rows, outputs, work, scratch, returns_tuple=graph.returns_tuple)
 
 
 def _arrange(graph: Graph, loops: Loops) -> tuple[Loops, tuple[int, ...]]:
@@ -92,6 +91,5 @@ def _is_stageable(graph: Graph, loops: Loops) -> bool:
 
 
 @lru_cache(maxsize=512)
-def _kernel(graph: Graph, signs: object, layout: Layout, compiler: Compiler) -> Code:
-    """`signs` is there for the cache: graphs that differ only in the sign of a zero are equal."""
+def _kernel(graph: Graph, layout: KernelLayout, compiler: Compiler) -> Code:
     return Code(compiler, print_kernel(graph, layout, compiler))

@@ -10,7 +10,7 @@ from shallows_numpy.compile.operations import COSTLY
 
 
 @dataclass
-class Pass:
+class AxisPass:
     """One loop along the axis. Nodes and outputs are given by their places in the graph.
 
     Attributes
@@ -31,7 +31,7 @@ class Pass:
     steady: set[int] = field(default_factory=set)
 
 
-def plan_passes(graph: Graph, moving: Sequence[bool], filled: Collection[int]) -> list[Pass]:
+def plan_passes(graph: Graph, moving: Sequence[bool], filled: Collection[int]) -> list[AxisPass]:
     """Plan for inputs that are `moving` along the axis or not, and outputs `filled` along it.
 
     A costly value that two passes need waits in an output that is not yet written.
@@ -43,7 +43,7 @@ def plan_passes(graph: Graph, moving: Sequence[bool], filled: Collection[int]) -
         varies.append(follows or node.op == "position")
         costly.append(follows and (node.op in COSTLY or any(costly[i] for i in node.operands)))
 
-    passes: list[Pass] = []
+    passes: list[AxisPass] = []
     first_computed: dict[int, int] = {}
     kept = {graph.outputs[output]: output for output in filled}
     spare = set(filled)
@@ -64,7 +64,7 @@ def plan_passes(graph: Graph, moving: Sequence[bool], filled: Collection[int]) -
         return stages[graph.outputs[output]]
 
     for stage in range(max(stages) + 1):
-        this = Pass(
+        this = AxisPass(
             [i for i, node in enumerate(nodes) if node.op in REDUCTIONS and stages[i] == stage + 1],
             {output: graph.outputs[output] for output in filled if due(output) == stage},
         )

@@ -1,1 +1,1 @@
-"""Linear algebra on SciPy's BLAS and LAPACK: matrix `products`, and `symmetric` systems."""
+"""Linear algebra on SciPy's BLAS and LAPACK: matrix `products`, and `cholesky` factors."""

@@ -8,12 +8,12 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable
-from functools import cache, lru_cache
-from typing import Any
+from functools import cache
 
 import numpy as np
 
 from shallows.backend import Array
+from shallows.backend.plans import Launch
 from shallows_numpy.compile.compiler import Code, Compiler
 from shallows_numpy.compile.ir import BITS, Function, Value
 from shallows_numpy.compile.kernel import KINDS
@@ -21,43 +21,38 @@ from shallows_numpy.compile.memory import Lanes
 from shallows_numpy.linalg import blas
 from shallows_numpy.runtime.job import Job
 
-_DOWN, _ACROSS = 4, 6
-"""The sums of one tile, which take 24 of AVX-512's 32 registers."""
-_VECTOR_BITS = 512
-_MOST_ROWS, _LEAST_LENGTH = 400, 256
+_TILES = {512: (4, 6), 256: (3, 4)}
+"""By vector width, the rows and columns of sums that the registers hold: 24 of 32, or 12 of 16."""
+_MOST_ROWS = 300
+"""Against OpenBLAS, this is about 1.5 times as fast at 100 rows, and level at 300 to 400."""
 _PANEL_BYTES = 400_000
+"""What fits in a second-level cache of 512 kB."""
 
 
 def serves(a: Array, compiler: Compiler) -> bool:
     """Whether this is the quicker way for an array that BLAS can work on."""
     return bool(
-        compiler.vector_bits == _VECTOR_BITS
-        and a.shape[-2] <= _MOST_ROWS
-        and a.shape[-1] >= _LEAST_LENGTH
+        compiler.vector_bits in _TILES
+        and a.shape[-2] <= min(_MOST_ROWS, 2 * a.shape[-1])
+        and a.shape[-1] > compiler.vector_bits // 32  # The loop reads at least one whole vector.
         and a.flags.c_contiguous
     )
 
 
-def gram(a: Array, compiler: Compiler) -> Array:
-    """Return ``a @ a.mT``."""
-    return _job(a.shape, a.dtype, compiler).run((a,))
-
-
-@lru_cache(maxsize=64)
-def _job(shape: tuple[int, ...], dtype: np.dtype[Any], compiler: Compiler) -> Job:
+def plan_gram(a: Array, compiler: Compiler) -> Launch:
     """Make a task of each panel of the lower triangle's columns, whose rows stay in the cache."""
-    *stack, n, k = shape
+    (*stack, n, k), dtype = a.shape, a.dtype
     matrices = math.prod(stack)
-    width = _ACROSS * max(1, min(_PANEL_BYTES // (k * dtype.itemsize), n // 8) // _ACROSS)
+    _, tile = _TILES[compiler.vector_bits]
+    width = tile * max(1, min(_PANEL_BYTES // (k * dtype.itemsize), n // 8) // tile)
     rows = [
         (matrix, n, k, start, min(width, n - start))
         for matrix in range(matrices)
         for start in range(0, n, width)
     ]
     work = blas.work(matrices * n * n * k / 2, dtype)
-    return Job(
-        _kernel(compiler, KINDS[dtype.char]), np.array(rows), [((*stack, n, n), dtype)], work
-    )
+    kernel = _kernel(compiler, KINDS[dtype.char])
+    return Job(kernel, np.array(rows), [((*stack, n, n), dtype)], work).run
 
 
 @cache
@@ -67,21 +62,24 @@ def _kernel(compiler: Compiler, kind: str) -> Code:
     matrix, n, k, start, width = (row.at(index).load() for index in range(5))
     a = arrays.load("ptr").at(matrix * n * k, kind)
     result = arrays.at(1).load("ptr").at(matrix * n * n, kind)
-    with code.loop(n - start, _DOWN) as i, code.loop(width.apply("smin", i + _DOWN), _ACROSS) as j:
+    (tall, wide), lanes = _TILES[compiler.vector_bits], compiler.vector_bits // BITS[kind]
+    with code.loop(n - start, tall) as i, code.loop(width.apply("smin", i + tall), wide) as j:
         # Past the edge, a tile repeats its last row or column.
-        down = [(start + i + each).apply("smin", n - 1) for each in range(_DOWN)]
-        across = [start + (j + each).apply("smin", width - 1) for each in range(_ACROSS)]
+        down = [(start + i + each).apply("smin", n - 1) for each in range(tall)]
+        across = [start + (j + each).apply("smin", width - 1) for each in range(wide)]
         outer, inner = ([a.at(index * k, kind) for index in side] for side in (across, down))
-        dots = _dots(outer, inner, k, kind)
+        dots = _dots(outer, inner, k, kind, lanes)
         for (x, y), dot in zip(itertools.product(across, down), dots, strict=True):
             result.at(x * n + y, kind).store(dot)
             result.at(y * n + x, kind).store(dot)
     return Code(compiler, code)
 
 
-def _dots(outer: list[Value], inner: list[Value], length: Value, kind: str) -> list[Value]:
+def _dots(
+    outer: list[Value], inner: list[Value], length: Value, kind: str, lanes: int
+) -> list[Value]:
     """Write the dot product of each outer row with each inner one."""
-    code, lanes = length.code, _VECTOR_BITS // BITS[kind]
+    code = length.code
     sums = [code.constant(0, kind, lanes)] * (len(outer) * len(inner))
 
     def add(load: Callable[[Value], Value]) -> None:

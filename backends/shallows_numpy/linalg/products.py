@@ -1,184 +1,140 @@
-"""Matrix products, as tables of calls to gemm and gemv.
-
-A row of a table holds the routine's address, which of its arguments are a, b and the product, the
-arguments themselves, and then the numbers that the rest of them point to.
-"""
+"""Matrix products by gemm and gemv, and Gram matrices by syrk, in parts for threads."""
 
 from __future__ import annotations
 
 import itertools
 import math
 from collections.abc import Callable
-from functools import cache, lru_cache, partial
-from operator import attrgetter
-from typing import Any, NamedTuple
+from functools import cache
 
 import numpy as np
-from numpy.typing import NDArray
 
 from shallows.backend import Array
+from shallows.backend.plans import Launch
 from shallows_numpy.compile.compiler import Code, Compiler
 from shallows_numpy.compile.ir import Function
+from shallows_numpy.compile.kernel import KINDS
 from shallows_numpy.linalg import blas
+from shallows_numpy.linalg.blas import Call, Element
 from shallows_numpy.runtime import threads
-from shallows_numpy.runtime.job import Job, Plan
 
-_ARGUMENTS = 13
-_MOST_PLANS = 512
 _MOST_MATRICES = 1024
-# Up to this many multiplications, OpenBLAS keeps to one thread unasked.
+"""For a longer stack of small matrices, a table would be larger than the matrices."""
 _SMALL = {"gemm": 1 << 18, "gemv": 1 << 16}
-_form = attrgetter("shape", "strides", "dtype", "flags.aligned")
-_numpy_matmul: Plan = np.errstate(all="ignore")(lambda pair: np.matmul(*pair))
+"""Up to this many multiplications, OpenBLAS keeps to one thread unasked."""
+numpy_matmul: Launch = np.errstate(all="ignore")(lambda pair: np.matmul(*pair))
 
 
-class _Place(NamedTuple):
-    """An argument that points into a (0), b (1) or their product (2)."""
-
-    array: int
-    row: int
-    column: int
-
-
-def multiplier(find_compiler: Callable[[], Compiler | None]) -> Callable[[Array, Array], Array]:
-    """Return a `matmul` that plans once for each layout."""
-    plans: dict[object, Plan] = {}
-
-    def matmul(a: Array, b: Array) -> Array:
-        key = (_form(a), _form(b))
-        plan = plans.get(key)
-        if plan is None:
-            if len(plans) >= _MOST_PLANS:
-                plans.clear()
-            plan = plans[key] = choose(a, b)
-        return plan((a, b))
-
-    def choose(a: Array, b: Array) -> Plan:
-        if not blas.serves(a, b) or a.shape[-1] != b.shape[-2]:
-            return _numpy_matmul
-        if not blas.storage(a):
-            return lambda pair: matmul(pair[0].copy(), pair[1])
-        if not blas.storage(b):
-            return lambda pair: matmul(pair[0], pair[1].copy())
-        return _plan(a, b, find_compiler())
-
-    return matmul
-
-
-def _plan(a: Array, b: Array, compiler: Compiler | None) -> Plan:
-    (m, k), n, dtype = a.shape[-2:], b.shape[-1], a.dtype
+def plan_matmul(a: Array, b: Array, compiler: Compiler | None) -> Launch:
+    """Plan ``a @ b``, for arrays that BLAS can read where they lie."""
+    (m, k), n = a.shape[-2:], b.shape[-1]
     stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
-    shape, matrices = (*stack, m, n), math.prod(stack)
-    name = "gemv" if 1 in (m, n) else "gemm"
-    small = m * n * k <= _SMALL[name]
+    matrices = math.prod(stack)
+    small = m * n * k <= _SMALL["gemv" if 1 in (m, n) else "gemm"]
     if small and (compiler is None or matrices > _MOST_MATRICES):
-        return _numpy_matmul
-    work = matrices * blas.work(m * n * k + 8 * (m * k + k * n + m * n), dtype)
-    product_strides = [dtype.itemsize * math.prod(shape[d + 1 :]) for d in range(len(shape))]
-    strides = [np.broadcast_to(x, stack + x.shape[-2:]).strides for x in (a, b)] + [product_strides]
-    storages = [blas.storage(a), blas.storage(b)]
+        return numpy_matmul
+    work = matrices * blas.work(m * n * k + 8 * (m * k + k * n + m * n), a.dtype)
+    outputs = [((*stack, m, n), a.dtype)]
 
-    @lru_cache(maxsize=4)
-    def split(pieces: int) -> Plan:
-        length = 16 * math.ceil(max(m, n) / pieces / 16)
-        cuts = [(start, min(length, max(m, n) - start)) for start in range(0, max(m, n), length)]
-        parts = [(cut, (0, n)) if m >= n else ((0, m), cut) for cut in cuts]
-        calls = [_arguments(name, *part, k, n, storages, strides, dtype) for part in parts]
-        rows = _table(blas.address(name, dtype), calls, stack, strides, dtype)
-        if compiler is None:
-            return partial(_run_in_python, rows, shape, work)
-        return Job(_caller(compiler), rows, [(shape, dtype)], work).run
+    def split(pieces: int, pair: tuple[Array, ...]) -> Launch:
+        cuts = _cuts(max(m, n), pieces, multiple=16)
+        parts = [(cut, range(n)) if m >= n else (range(m), cut) for cut in cuts]
+        tasks = [[_product(pair[0], pair[1], *part)] for part in parts]
+        return blas.table(tasks, pair, outputs, work, compiler, one_blas_thread=not small)
 
     if small:
-        return split(1)
-    most_pieces = int(work / matrices // (2 * threads.TASK_WORK))
-
-    def large(pair: tuple[Array, ...]) -> Array:
-        run = split(max(1, min(most_pieces, threads.allowed() // matrices)))
-        with threads.serial_blas:
-            return run(pair)
-
-    return large
+        return split(1, (a, b))
+    return _for_threads(split, matrices, most_pieces=int(work / matrices // threads.TASK_WORK // 2))
 
 
-def _arguments(
-    name: str,
-    rows: tuple[int, int],
-    columns: tuple[int, int],
-    k: int,
-    width: int,
-    storages: list[Any],
-    strides: list[Any],
-    dtype: np.dtype[Any],
-) -> list[Any]:
-    """List the arguments for part of a product, given as a start and a length each way."""
-    (row, m), (column, n) = rows, columns
-    a, b, product = _Place(0, row, 0), _Place(1, 0, column), _Place(2, row, column)
-    (a_letter, a_leading), (b_letter, b_leading) = storages
-    if name == "gemm":  # Fortran sees transposes, so it is asked for b.T @ a.T.
-        return [b_letter, a_letter, n, m, k, 1.0, b, b_leading, a, a_leading, 0.0, product, width]
+def plan_gram(a: Array, compiler: Compiler | None) -> Launch:
+    """Plan ``a @ a.mT``: tiles of the lower triangle, each then copied to the upper."""
+    *stack, n, k = a.shape
+    letter, leading = blas.storage(a)  # type: ignore[misc]
+    other = "T" if letter == "N" else "N"
+    work = blas.work(math.prod(stack) * n * n * k / 2, a.dtype)
+    outputs, kind = [((*stack, n, n), a.dtype)], KINDS[a.dtype.char]
+
+    def tile(columns: range, rows: range) -> list[Call]:
+        right, left = (Element(0, columns[0]), leading), (Element(0, rows[0]), leading)
+        result, sizes = (0.0, Element(1, rows[0], columns[0]), n), (len(columns), len(rows))
+        product: Call = ("gemm", other, letter, *sizes, k, 1.0, *right, *left, *result)
+        if rows == columns:
+            product = ("syrk", "U", other, len(rows), k, 1.0, *left, *result)
+        if compiler is None:
+            return [product]
+        corners = columns.start, columns.stop, rows.start, rows.stop
+        return [product, (_mirror(compiler, kind), Element(1), n, *corners)]
+
+    def split(pieces: int, inputs: tuple[Array, ...]) -> Launch:
+        cuts = _cuts(n, 1 if pieces == 1 else math.ceil(math.sqrt(2 * pieces)), multiple=8)
+        tiles = [*itertools.combinations(cuts, 2), *zip(cuts, cuts, strict=True)]
+        run = blas.table([tile(*each) for each in tiles], inputs, outputs, work, compiler)
+        return run if compiler else lambda inputs: _mirrored(run(inputs))
+
+    matrices = math.prod(stack)
+    return _for_threads(split, matrices, most_pieces=int(work / matrices // threads.WAKING_WORK))
+
+
+def _for_threads(split: Callable[..., Launch], matrices: int, most_pieces: int) -> Launch:
+    """Cut each matrix's work into as many pieces as the threads at hand can take."""
+    launches: dict[int, Launch] = {}
+
+    def launch(inputs: tuple[Array, ...]) -> Array:
+        pieces = max(1, min(most_pieces, threads.allowed() // matrices))
+        if pieces not in launches:
+            launches[pieces] = split(pieces, inputs)
+        return launches[pieces](inputs)
+
+    return launch
+
+
+def _cuts(length: int, pieces: int, multiple: int) -> list[range]:
+    step = multiple * math.ceil(length / pieces / multiple)
+    return [range(start, min(start + step, length)) for start in range(0, length, step)]
+
+
+def _product(a: Array, b: Array, rows: range, columns: range) -> Call:
+    """Return the call for these rows and columns of ``a @ b``."""
+    (m, n), (k, width) = (len(rows), len(columns)), b.shape[-2:]
+    left, right = Element(0, rows[0], 0), Element(1, 0, columns[0])
+    result = 0.0, Element(2, rows[0], columns[0])
+    (a_letter, a_leading), (b_letter, b_leading) = blas.storage(a), blas.storage(b)  # type: ignore[misc]
     if width == 1:
         matrix = ("T", k, m) if a_letter == "N" else ("N", m, k)
-        operands = (a, a_leading, b, max(1, strides[1][-2] // dtype.itemsize))
-    else:
+        step = max(1, b.strides[-2] // b.itemsize)
+        return "gemv", *matrix, 1.0, left, a_leading, right, step, *result, 1
+    if a.shape[-2] == 1:
         matrix = ("N", n, k) if b_letter == "N" else ("T", k, n)
-        operands = (b, b_leading, a, max(1, strides[0][-1] // dtype.itemsize))
-    return [*matrix, 1.0, *operands, 0.0, product, 1]
-
-
-def _table(
-    routine: int,
-    calls: list[list[Any]],
-    stack: tuple[int, ...],
-    strides: list[Any],
-    dtype: np.dtype[Any],
-) -> NDArray[np.int64]:
-    """Make a row for each call on each matrix of the stack."""
-    table = np.zeros((math.prod(stack) * len(calls), 4 + 2 * _ARGUMENTS), np.int64)
-    table[:, 0] = routine
-    matrices = np.array(list(itertools.product(*map(range, stack))), np.int64)
-    for first, call in enumerate(calls):
-        rows = table[first :: len(calls)]
-        starts = rows.ctypes.data + rows.strides[0] * np.arange(len(rows))
-        for place, argument in enumerate(call):
-            if isinstance(argument, _Place):
-                *between, down, across = strides[argument.array]
-                rows[:, 1 + argument.array] = place
-                offset = argument.row * down + argument.column * across
-                rows[:, 4 + place] = matrices @ np.array(between, np.int64) + offset
-            else:
-                home = 4 + _ARGUMENTS + place
-                kind: Any = {str: "S1", int: np.intc, float: dtype}[type(argument)]
-                rows[:, home : home + 1].view(kind)[:, 0] = argument
-                rows[:, 4 + place] = starts + 8 * home
-    return table
-
-
-def _run_in_python(
-    rows: NDArray[np.int64], shape: tuple[int, ...], work: float, inputs: tuple[Array, ...]
-) -> Array:
-    product = np.empty(shape, inputs[0].dtype)
-
-    def call(index: int) -> None:
-        row = rows[index].tolist()
-        # This holds the arrays, not just their addresses: Ctrl-C may leave a helper at work.
-        for place, array in zip(row[1:4], (*inputs, product), strict=True):
-            row[4 + place] += array.ctypes.data
-        blas.function(row[0], _ARGUMENTS)(*row[4 : 4 + _ARGUMENTS])
-
-    threads.share(call, len(rows), threads.worth(work))
-    return product
+        step = max(1, a.strides[-1] // a.itemsize)
+        return "gemv", *matrix, 1.0, right, b_leading, left, step, *result, 1
+    operands = right, b_leading, left, a_leading  # Fortran sees transposes: it takes b.T @ a.T.
+    return "gemm", b_letter, a_letter, n, m, k, 1.0, *operands, *result, width
 
 
 @cache
-def _caller(compiler: Compiler) -> Code:
-    """Compile the task that makes one row's call. A routine ignores arguments past its own."""
-    code = Function("task", "ptr", "ptr", "i64")
-    arrays, row, _ = code.parameters
-    arguments = code.stack(_ARGUMENTS)
-    arguments.store(row.at(4).load("i64", _ARGUMENTS))
-    for array in range(3):
-        argument = arguments.at(row.at(1 + array).load())
-        argument.store(argument.load() + arrays.at(array).load())
-    code.call(row.load("ptr"), *(arguments.at(i).load("ptr") for i in range(_ARGUMENTS)))
+def _mirror(compiler: Compiler, kind: str) -> Code:
+    """Compile the copying of a tile to above the diagonal, a cache line's width at a time."""
+    code = Function("mirror", *["ptr"] * 6)
+    square, *numbers = code.parameters
+    integer = f"i{8 * blas.integer().itemsize}"
+    n, left, right, top, bottom = (each.load(integer).cast("sext", "i64") for each in numbers)
+    with code.loop(right - left, 8) as strip:
+        start = left + strip
+        stop, first = right.apply("smin", start + 8), top.apply("smax", start)
+        with code.loop(bottom - first) as down:
+            row = first + down
+            with code.loop(stop.apply("smin", row + 1) - start) as across:
+                number = square.at(row * n + start + across, kind).load(kind)
+                square.at((start + across) * n + row, kind).store(number)
     return Code(compiler, code)
+
+
+def _mirrored(squares: Array, strip: int = 64) -> Array:
+    """Copy the lower triangles to the upper with NumPy, in strips that stay in the cache."""
+    for start in range(0, squares.shape[-1], strip):
+        inside, beyond = slice(start, start + strip), slice(start + strip, None)
+        corner = squares[..., inside, inside]
+        np.copyto(corner, corner.mT, where=~np.tri(corner.shape[-1], dtype=bool))
+        squares[..., inside, beyond] = squares[..., beyond, inside].mT
+    return squares

@@ -16,22 +16,22 @@ from shallows_numpy.compile.compiler import Code, Compiler
 from shallows_numpy.compile.ir import Function
 from shallows_numpy.runtime import scheduler, threads
 
-Plan: TypeAlias = Callable[[tuple[Any, ...]], Any]
-"""A function from a call's arrays to its result, for arrays of one layout."""
+Output: TypeAlias = tuple[tuple[int, ...], np.dtype[Any]]
+"""The shape and dtype of an array to allocate."""
 
 MOST_ARRAYS = 64
 _LEAST_SHARED_WORK = 30_000
-"""Less than this does not repay the Python that gathers a team for one call."""
+"""Less than this does not repay the Python that wakes the thread pool for one call."""
 
 recorder: ContextVar[Callable[[Job, Any], Any] | None] = ContextVar("recorder", default=None)
 """While a step is being recorded, the function that takes its jobs in place of running them."""
 
 
 class Job:
-    """Tasks that may run in any order: a call ``task(arrays, row, seat)`` for each row of a table.
+    """Tasks that may run in any order: ``task(arrays, row, thread)`` for each row of a table.
 
-    `arrays` holds the addresses of the inputs, the outputs and any scratch memory. `seat` tells
-    apart the threads that are at work on the job, counting from 0.
+    `arrays` holds the addresses of the inputs, the outputs and any scratch memory. `thread` numbers
+    the threads that are at work on the job, from 0.
 
     Attributes
     ----------
@@ -41,6 +41,8 @@ class Job:
         An estimate of its time, in nanoseconds.
     scratch : int
         The bytes of working memory that each thread needs.
+    blas : bool
+        Whether it calls BLAS on matrices so large that BLAS must be held to one thread.
     widest : int
         The most threads that it is worth.
     header : ndarray of int64
@@ -51,18 +53,23 @@ class Job:
         self,
         task: Code,
         rows: NDArray[np.int64],
-        outputs: list[tuple[tuple[int, ...], np.dtype[Any]]],
+        outputs: list[Output],
         work: float,
         scratch: int = 0,
+        *,
         returns_tuple: bool = False,
+        blas: bool = False,
+        uses: object = None,
     ) -> None:
-        self.outputs, self.work, self.scratch = outputs, work, scratch
+        self.outputs, self.work, self.scratch, self.blas = outputs, work, scratch, blas
         self.widest = max(1, min(len(rows), int(work // threads.TASK_WORK), scheduler.LARGEST_TEAM))
         self.header = np.array([task.address, rows.ctypes.data, rows.shape[1], len(rows)])
         self._task, self._rows, self._returns_tuple = task, rows, returns_tuple
+        self._uses = uses  # Whatever the rows hold addresses in must last as long as they do.
         self._address = ctypes.c_void_p(self.header.ctypes.data)
         self._launch = _launcher(task.compiler, together=False)
-        self._is_small = not scratch and (self.widest == 1 or work < _LEAST_SHARED_WORK)
+        is_shared = self.widest > 1 and work >= _LEAST_SHARED_WORK
+        self._is_small = not (scratch or blas or is_shared)
 
     def run(self, inputs: tuple[NDArray[Any], ...]) -> Any:
         """Allocate the outputs, and fill them."""
@@ -85,8 +92,9 @@ class Job:
         launch = _launcher(compiler, together=True)
         if self.scratch:
             arrays += (aligned_bytes(team * self.scratch),)
-        scheduler.gather(compiler, team)
-        launch(self._address, arrays, team)
+        scheduler.wake(compiler, team)
+        with threads.serial_blas(self.blas):
+            launch(self._address, arrays, team)
 
 
 def aligned_bytes(size: int) -> NDArray[np.uint8]:

@@ -12,6 +12,7 @@ import numpy as np
 
 from shallows.backend import Array, Step
 from shallows.backend.graph import UntraceableError
+from shallows.backend.plans import watching_formulas
 from shallows_numpy.compile.compiler import Code, Compiler
 from shallows_numpy.compile.ir import Function
 from shallows_numpy.runtime import scheduler, threads
@@ -37,6 +38,8 @@ def replay(step: Step, eager: Step, copy: Callable[[Array], Array], compiler: Co
         )
         try:
             recording = recordings.pop(key)  # While it runs, no other thread can find it.
+            if recording and not recording.is_current():
+                raise KeyError
         except KeyError:
             try:
                 recording = _Recording(step, state, sequences, copy, compiler)
@@ -90,7 +93,9 @@ class _Recording:
         successors: list[int] = []
         token = recorder.set(self._record)
         try:
-            for index, (old, new) in enumerate(zip(before, step(before, items), strict=True)):
+            with watching_formulas() as self.is_current:
+                after = step(before, items)
+            for index, (old, new) in enumerate(zip(before, after, strict=True)):
                 if (old.shape, old.dtype) != (new.shape, new.dtype):
                     raise UntraceableError("the state changes its shape")
                 buffer, _ = self._locate(new)
@@ -137,8 +142,8 @@ class _Recording:
         addresses = [array.ctypes.data for array in (self._table, self._places, self._scratch)]
         at_once = max(1, int(_WORK_BETWEEN_INTERRUPTS // self._work))
         for first in range(0, steps if self._jobs else 0, at_once):
-            scheduler.gather(self._compiler, team)
-            with threads.serial_blas:
+            scheduler.wake(self._compiler, team)
+            with threads.serial_blas():
                 self._repeat(*addresses, len(self._jobs), first, min(at_once, steps - first), team)
         return tuple(buffer.copy() for buffer in self._states[steps % 2])
 

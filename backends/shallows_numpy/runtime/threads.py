@@ -1,8 +1,4 @@
-"""How many threads to use, and sharing tasks among them.
-
-The BLAS libraries' own threads spin while they wait, which is ruinous when cores are shared. So
-BLAS runs on one thread, and products are split like any other work, among threads that give way.
-"""
+"""The thread pool: how many threads to use, and sharing Python tasks among them."""
 
 from __future__ import annotations
 
@@ -11,41 +7,51 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
-from contextvars import ContextVar, copy_context
+from contextlib import AbstractContextManager, nullcontext, suppress
+from contextvars import Context, ContextVar, copy_context
 from functools import cache
 from itertools import chain, islice
-from pathlib import Path
 from typing import Any, TypeVar
+
+from shallows.backend.thread_limit import ThreadLimit
+from shallows_numpy.runtime import blas_threads
 
 # Work is estimated in nanoseconds on a fast core.
 TASK_WORK = 3_000
 """The least work that is worth making a task of."""
-_WAKING_WORK = 100_000
+WAKING_WORK = 100_000
+"""About how long it takes to hand a Python task to a sleeping thread."""
 _MOST_AT_ONCE = 8
-"""Each item in hand needs its own working memory, and its turns at the interpreter."""
+"""Each item that is being worked on needs its own memory, and its turns at the interpreter."""
 _is_alone = ContextVar("is_alone", default=False)
 T = TypeVar("T")
 
 queued = ctypes.c_int64()
-"""Nonzero while `share` may be waiting for a helper, so that one that is only lingering leaves."""
-
-_VARIABLES = ("OMP_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
+"""Nonzero while `share` may be waiting for a worker, so that an idle one stops polling."""
 
 
 def allowed() -> int:
     """Return the number of threads that BLAS has been given, by variables or threadpoolctl."""
     if _is_alone.get():
         return 1
-    # Apple's Accelerate cannot be asked.
-    variables = (os.environ.get(name, "") for name in _VARIABLES)
-    limits = serial_blas.settings() or [int(value) for value in variables if value.isdecimal()]
-    return max(1, min([_cores(), *limits]))
+    return min(_cores(), *(blas_threads.serial.limits() or [ThreadLimit.get_num_threads()]))
 
 
 def worth(work: float) -> int:
     """Return the number of threads to `share` this much work among."""
-    return 1 if work < 2 * _WAKING_WORK else min(allowed(), int(work // _WAKING_WORK))
+    return 1 if work < 2 * WAKING_WORK else min(allowed(), int(work // WAKING_WORK))
+
+
+def serial_blas(needed: bool = True) -> AbstractContextManager[None]:
+    """Hold BLAS to one thread. Work that is `alone` is covered by the thread that handed it out."""
+    return blas_threads.serial if needed and not _is_alone.get() else nullcontext()
+
+
+def alone() -> Context:
+    """Return a copy of the current context, in which no work is shared with other threads."""
+    context = copy_context()  # It holds NumPy's rules for warnings.
+    context.run(_is_alone.set, True)
+    return context
 
 
 def share(task: Callable[[int], object], count: int, threads: int) -> None:
@@ -64,17 +70,17 @@ def share(task: Callable[[int], object], count: int, threads: int) -> None:
                 return
             task(index)
 
-    helpers: list[Future[None]] = []
+    workers: list[Future[None]] = []
     try:
         queued.value = 1
-        helpers += [start(work) for _ in range(min(threads, count) - 1)]
+        workers += [start(work) for _ in range(min(threads, count) - 1)]
         work()
     finally:
         queued.value = 0
         waiting.clear()
-        for helper in helpers:
-            if not helper.cancel():
-                helper.result()
+        for worker in workers:
+            if not worker.cancel():
+                worker.result()
 
 
 def one_each(function: Callable[[Any], T], items: Iterable[Any]) -> Iterator[T]:
@@ -84,34 +90,34 @@ def one_each(function: Callable[[Any], T], items: Iterable[Any]) -> Iterator[T]:
     """
     items = iter(items)
     group = list(islice(items, 2))
-    team = min(allowed(), _MOST_AT_ONCE) if len(group) > 1 else 1
+    threads = min(allowed(), _MOST_AT_ONCE) if len(group) > 1 else 1
     items = chain(group, items)
-    while group := list(islice(items, team)):
+    while group := list(islice(items, threads)):
         yield from (
-            _at_once(function, group) if len(group) > (team + 1) // 2 else map(function, group)
+            _at_once(function, group) if len(group) > (threads + 1) // 2 else map(function, group)
         )
 
 
 def _at_once(function: Callable[[Any], T], items: list[Any]) -> list[T]:
-    results, context = list(items), copy_context()  # It holds NumPy's rules for warnings.
-    context.run(_is_alone.set, True)
+    results, context = list(items), alone()
 
     def run(index: int) -> None:
         results[index] = context.copy().run(function, items[index])
 
-    with serial_blas:
-        is_crowded = len(serial_blas.inside) > 1
-        share(run, len(items), 1 if is_crowded else len(items))
+    with serial_blas():
+        others_need_cores = len(blas_threads.serial.inside) > 1
+        share(run, len(items), 1 if others_need_cores else len(items))
     return results
 
 
 def start(function: Callable[..., Any], *arguments: object) -> Future[None]:
-    """Have a helper call `function` if one comes free, which may be never."""
+    """Have a worker call `function` if one comes free, which may be never."""
     future: Future[None] = Future()
 
     def run() -> None:
         if future.set_running_or_notify_cancel():
             try:
+                blas_threads.limit_this_thread()
                 future.set_result(function(*arguments))
             except BaseException as error:
                 future.set_exception(error)
@@ -131,81 +137,13 @@ def _cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-@cache
-def blas_libraries() -> tuple[list[Any], list[Any]]:
-    """Return the controls of the BLAS libraries now loaded: those SciPy may use, and the rest."""
-    from threadpoolctl import ThreadpoolController
-
-    found = ThreadpoolController().select(user_api="blas").lib_controllers
-    bundled = [
-        each for each in found if {"scipy", "scipy.libs"} & {*Path(each.filepath).parts[-3:]}
-    ]
-    return bundled or found, [each for each in found if bundled and each not in bundled]
-
-
-def _set_threads(library: Any, threads: int) -> None:
-    # Recent threadpoolctl ignores every thread but the first to ask, and any may be the last out.
-    getattr(library, "_real_set_num_threads", library.set_num_threads)(threads)
-
-
-class _SerialBlas:
-    """Holds SciPy's BLAS to one thread while any thread is inside, and then puts it back.
-
-    It notes who is inside rather than how many, so an exit that Ctrl-C cuts off is made good by
-    that thread's next. The items of `one_each` are covered by the thread that hands them out.
-    """
-
-    def __init__(self) -> None:
-        self._door, self._lock = threading.Lock(), threading.Lock()
-        self._emptied = threading.Condition(self._lock)
-        self.inside: set[int] = set()
-        self._held: dict[Any, int] = {}
-
-    def __enter__(self) -> None:
-        if _is_alone.get():
-            return
-        with self._door, self._lock:
-            for library in blas_libraries()[0]:
-                if (threads := library.get_num_threads() or 1) > 1:
-                    self._held[library] = threads
-                    _set_threads(library, 1)
-            self.inside.add(threading.get_ident())
-
-    def __exit__(self, *error: object) -> None:
-        if _is_alone.get():
-            return
-        with self._lock:
-            self.inside.discard(threading.get_ident())
-            if not self.inside:
-                for library, threads in self._held.items():
-                    _set_threads(library, threads)
-                self._held.clear()
-                self._emptied.notify()
-
-    def settings(self) -> list[int]:
-        """Return each library's number of threads, as its user set it."""
-        with self._lock:
-            ours, others = blas_libraries()
-            return [self._held.get(each) or each.get_num_threads() or 1 for each in ours + others]
-
-    def close(self) -> None:
-        """Let no thread in, and wait for those inside to leave."""
-        self.__exit__()
-        self._door.acquire()
-        self._lock.acquire()
-        self._emptied.wait_for(lambda: not self.inside)
-
-    def reopen(self) -> None:
-        self._lock.release()
-        self._door.release()
-
-
-serial_blas = _SerialBlas()
 llvm_lock = threading.RLock()
 
 # A fork in the middle of a compilation would leave the child a locked LLVM, and one in the middle
-# of a product can hang OpenBLAS. The last to be registered is the first to run.
+# of a product can hang OpenBLAS. The last hook to be registered runs first: a thread that is
+# holding BLAS may need LLVM in order to finish.
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pool.cache_clear)
-    for stop, go in (llvm_lock.acquire, llvm_lock.release), (serial_blas.close, serial_blas.reopen):
+    _blas = blas_threads.serial
+    for stop, go in (llvm_lock.acquire, llvm_lock.release), (_blas.close, _blas.reopen):
         os.register_at_fork(before=stop, after_in_parent=go, after_in_child=go)

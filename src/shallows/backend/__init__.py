@@ -1,5 +1,6 @@
 """The backend contract, the registry, and the tracer that backends compile formulas from."""
 
+from shallows.backend import thread_limit
 from shallows.backend.contract import (
     Array,
     Backend,
@@ -33,5 +34,6 @@ __all__ = [
     "backend_of",
     "get_backend",
     "register_backend",
+    "thread_limit",
     "use_backend",
 ]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -41,7 +41,12 @@ class Node:
     op: str
     operands: tuple[int, ...]
     dtype: np.dtype[Any]
-    value: Any = None
+    value: Any = field(default=None, compare=False)
+    spelling: str = field(init=False, repr=False)
+    """Nodes are compared by this, which tells -0.0 from 0.0 and finds NaN equal to itself."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "spelling", repr(self.value))
 
 
 @dataclass(frozen=True)

@@ -137,7 +137,7 @@ class _Tracer:
         self.ndim = ndim
         self.axis: int | None = None
         self.nodes: list[Node] = []
-        self._seen: dict[object, int] = {}
+        self._seen: dict[Node, int] = {}
 
     def __getattr__(self, name: str) -> Callable[..., _Traced]:
         if name in UNARY + BINARY + COMPARISONS + LOGICAL:
@@ -153,11 +153,10 @@ class _Tracer:
     ) -> _Traced:
         """Add a node, unless the same one is there already."""
         node = Node(op, tuple(operand.index for operand in operands), dtype, value)
-        key = (op, node.operands, dtype, repr(value))  # repr tells -0.0 from 0.0
-        if key not in self._seen:
-            self._seen[key] = len(self.nodes)
+        index = self._seen.setdefault(node, len(self.nodes))
+        if index == len(self.nodes):
             self.nodes.append(node)
-        return _Traced(self, self._seen[key])
+        return _Traced(self, index)
 
     def astype(self, x: _Traced, dtype: Any, *, copy: bool = True) -> _Traced:
         return x if x.dtype == dtype else self.record("astype", (x,), np.dtype(dtype))

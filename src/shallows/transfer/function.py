@@ -21,8 +21,8 @@ Range: TypeAlias = tuple[float, float]
 class TransferFunction:
     """A function from a layer's net input to its output, which runs on every backend.
 
-    Formulas are pure functions of an array namespace `xp` and floating arrays. Outside
-    values that they read are frozen into kernels, so what may change belongs in `params`. Two
+    Formulas are pure functions of an array namespace `xp` and floating arrays. One that reads
+    an outside variable is traced again at every call, so it is quicker to use `params`. Two
     transfer functions are equal when their formulas and parameters are.
 
     Parameters
@@ -217,6 +217,10 @@ class TransferFunction:
             and self._formula == other._formula
             and self._derivative == other._derivative
             and self._params == other._params
+            and all(  # Zeros are equal, but their signs make different functions.
+                math.copysign(1, value) == math.copysign(1, other._params[name])
+                for name, value in self._params.items()
+            )
         )
 
     def __hash__(self) -> int:

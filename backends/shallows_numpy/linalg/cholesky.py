@@ -1,0 +1,58 @@
+"""Cholesky factors and triangular solves, for stacks of matrices.
+
+Fortran reads a matrix in C order as its transpose. So its lower factor L lies in our upper
+triangle, and our right-hand sides reach it as rows.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from shallows.backend import Array
+from shallows.backend.plans import Launch
+from shallows_numpy.compile.compiler import Compiler
+from shallows_numpy.linalg import blas
+from shallows_numpy.linalg.blas import Call, Element
+from shallows_numpy.runtime import threads
+
+_THREADED_ORDER = 2000
+"""A factorisation cannot be split into tasks. From about this order, BLAS's threads repay it."""
+
+
+def plan_factors(a: Array, compiler: Compiler | None, *, inverted: bool) -> Launch:
+    """Plan the factors, or their inverses, and LAPACK's status for each, as its bytes."""
+    members, n, columns = a.shape
+    if n != columns:
+        raise ValueError(f"Expected a stack of square matrices, but the shape is {a.shape}.")
+    _, leading = blas.storage(a)  # type: ignore[misc]
+    factor, status = (Element(1), n), Element(2)
+    calls: list[Call] = [
+        ("lacpy", "L", n, n, Element(0), leading, *factor),
+        ("potrf", "L", n, *factor, status),
+    ]
+    if inverted:
+        zeros = "laset", "U", n, n, 0.0, 0.0, *factor
+        calls = [zeros, *calls, ("trtri", "L", "N", n, *factor, Element(2, 1))]
+    outputs = [(a.shape, a.dtype), ((members, 2, blas.integer().itemsize), np.dtype(bool))]
+    work = blas.work(members * (1 + inverted) * n**3 / 3, a.dtype)
+    serial = blas.table([calls], [a], outputs, work, compiler)
+    if n < _THREADED_ORDER:
+        return serial
+    threaded = blas.table([calls], [a], outputs, 0, None, one_blas_thread=False)
+    return lambda inputs: (threaded if members < threads.allowed() else serial)(inputs)
+
+
+def plan_substitution(factors: Array, b: Array, compiler: Compiler | None) -> Launch:
+    """Plan ``(L Lᵀ)⁻¹ b``, for right-hand sides whose rows are contiguous."""
+    (members, n, _), sides = factors.shape, b.shape[-1]
+    if b.shape[-2] != n or len(b) not in (1, members):
+        raise ValueError(f"Matrices of shape {factors.shape} cannot be solved for {b.shape}.")
+    _, leading = blas.storage(b)  # type: ignore[misc]
+    factor, x = (Element(0), n), (Element(2), sides)
+    calls: list[Call] = [("lacpy", "A", sides, n, Element(1), leading, *x)]
+    if sides == 1:  # trsm would copy the factor.
+        calls += [("trsv", "L", way, "N", n, *factor, *x) for way in "NT"]
+    else:
+        calls += [("trsm", "R", "L", way, "N", sides, n, 1.0, *factor, *x) for way in "TN"]
+    work = blas.work(members * n * n * (8 + sides), b.dtype)
+    return blas.table([calls], [factors, b], [((members, n, sides), b.dtype)], work, compiler)
