@@ -9,6 +9,7 @@ from shallows.backend.contract import (
     Mask,
     Namespace,
     Numbers,
+    Recurrence,
     Step,
 )
 from shallows.backend.registry import (
@@ -28,6 +29,7 @@ __all__ = [
     "Mask",
     "Namespace",
     "Numbers",
+    "Recurrence",
     "Step",
     "available_backends",
     "backend_names",

@@ -17,6 +17,7 @@ Numbers: TypeAlias = NDArray[np.float64]
 Mask: TypeAlias = NDArray[np.bool_]
 Formula: TypeAlias = Callable[..., Any]
 Step: TypeAlias = Callable[[tuple[Array, ...], tuple[Array, ...]], tuple[Array, ...]]
+Recurrence: TypeAlias = Callable[[Array, tuple[Array, ...], tuple[Array, ...]], Array]
 T = TypeVar("T")
 
 
@@ -182,5 +183,24 @@ class Backend:
             for index in range(sequences[0].shape[0]):
                 state = step(state, tuple(sequence[index, ...] for sequence in sequences))
             return state
+
+        return run
+
+    def recur(self, step: Recurrence) -> Recurrence:
+        """Return ``run(past, constants, sequences)``, which continues the series `past`.
+
+        ``step(window, constants, items)`` gets the latest values, as many as `past` has along its
+        first axis and oldest first, and one item of each sequence. It returns the next value, with
+        a first axis of 1. `run` returns `past` and then a value for each item. A backend may record
+        the step, on the same terms as in `replay`.
+        """
+
+        def run(past: Array, constants: tuple[Array, ...], sequences: tuple[Array, ...]) -> Array:
+            values, window = [past], past
+            for index in range(sequences[0].shape[0]):
+                items = tuple(sequence[index, ...] for sequence in sequences)
+                values.append(step(window, constants, items))
+                window = self.xp.concat([window, values[-1]])[1:, ...]
+            return self.xp.concat(values)
 
         return run

@@ -75,10 +75,14 @@ class Pass:
         quantities by rows; by default the quantities are the outputs. Returns the same for each
         layer.
         """
-        deltas = [self._through_transfer(-1, self.unit_vectors()) if seeds is None else seeds]
+        deltas = [self.output_seeds() if seeds is None else seeds]
         for layer in reversed(range(len(self.matrices) - 1)):
             deltas.insert(0, self._through_transfer(layer, self.to_inputs(layer + 1, deltas[0])))
         return deltas
+
+    def output_seeds(self) -> Array:
+        """Return the outputs' derivatives by the last layer's net input, as `seeds`."""
+        return self._through_transfer(-1, self.unit_vectors())
 
     def to_inputs(self, layer: int, delta: Array) -> Array:
         """Carry a layer's sensitivities back through its weights."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import time
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 
@@ -25,6 +26,15 @@ _BLOWN_UP = 1e12
 _ENDED_HIGH = 10.0
 
 
+class Posed(Protocol):
+    """What a run needs: a `Problem`, or one stage in the training of a time-series network."""
+
+    @property
+    def plan(self) -> Plan: ...
+
+    def objectives(self) -> tuple[Objective, Objective | None]: ...
+
+
 @dataclass(frozen=True)
 class Problem:
     """A model, the plan for training it, the rows to fit, and any that are held out."""
@@ -34,6 +44,12 @@ class Problem:
     fitted: Dataset
     held: Dataset | None
     seed: int
+
+    def objectives(self) -> tuple[Objective, Objective | None]:
+        """Return what to minimise, and the loss on the rows that are held out."""
+        model, plan, held = self.model, self.plan, self.held
+        validation = None if held is None else Objective(model, plan.loss, Prior(), held)
+        return Objective(model, plan.loss, plan.prior, self.fitted, self.seed), validation
 
     def statistics(self) -> tuple[ColumnStatistics, ColumnStatistics | None]:
         """Describe the inputs, and the targets unless they are probabilities."""
@@ -49,7 +65,7 @@ class Run:
 
     Parameters
     ----------
-    problem : Problem
+    problem : Posed
     is_ensemble : bool
         Whether `record` summarises the members' records, even if there is only one.
     suspended : State, optional
@@ -65,12 +81,11 @@ class Run:
     """
 
     def __init__(
-        self, problem: Problem, *, is_ensemble: bool = False, suspended: State | None = None
+        self, problem: Posed, *, is_ensemble: bool = False, suspended: State | None = None
     ) -> None:
-        model, plan, held = problem.model, problem.plan, problem.held
-        self.plan, self.trainer, self.backend = plan, plan.trainer, problem.fitted.backend
-        self.objective = Objective(model, plan.loss, plan.prior, problem.fitted, problem.seed)
-        self.validation = None if held is None else Objective(model, plan.loss, Prior(), held)
+        self.objective, self.validation = problem.objectives()
+        model, plan = self.objective.model, problem.plan
+        self.plan, self.trainer, self.backend = plan, plan.trainer, self.objective.backend
         self.state = plan.trainer.init(self.objective, self.backend.asarray(model.weights))
         if suspended:
             self.state = suspended.resumed(self.backend, self.state.point)
