@@ -1,8 +1,10 @@
-"""Checks of the plain numbers that users pass as sizes and options."""
+"""Checks of the plain numbers that users pass as sizes and options, and warnings to them."""
 
 from __future__ import annotations
 
+import inspect
 import math
+import warnings
 from numbers import Integral, Real
 from typing import Any
 
@@ -37,3 +39,11 @@ def float_dtype(dtype: Any) -> str:
     if dtype not in ("float32", "float64", float, np.float32, np.float64):
         raise ValueError(f"dtype must be 'float32' or 'float64'; got {dtype!r}.")
     return str(np.dtype(dtype))
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Warn, pointing at the user's line that called into this package."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").startswith("shallows."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)

@@ -42,8 +42,7 @@ def test_a_network_comes_back_bit_for_bit(options, dtype, backend, path):
     assert (loaded.input_scaling, loaded.output_scaling) == (net.input_scaling, net.output_scaling)
     np.testing.assert_array_equal(loaded(X), net(X), strict=True)
     np.testing.assert_allclose(sh.load(path, backend="numpy")(X), net(X), atol=1e-4)
-    with pytest.raises(ValueError, match="trained on"):
-        loaded(X.iloc[:, ::-1])
+    np.testing.assert_array_equal(loaded(X.iloc[:, ::-1]), net(X))
 
 
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
@@ -170,8 +169,11 @@ def test_damage_that_leaves_a_valid_network_is_found_by_the_checksum(spoil, path
         ({"sizes": "231"}, {}, "sizes"),
         ({"transfer": [{"name": "elu"}] * 2}, {}, "lacks 'params'"),
         ({"transfer": [3, 4]}, {}, "Cannot load"),
-        ({"columns": ["a"]}, {}, "2 names"),
-        ({"columns": ["a", 1, "b"]}, {}, "2 names"),
+        ({"columns": [["a", "number", []]]}, {}, "suits its column"),
+        ({"columns": [["a", "category", []]] * 2}, {}, "categories of text"),
+        ({"features": [[0, "value", []], [1, "lookup", [1.0]]]}, {}, "suits its column"),
+        ({"classes": ["a", "b", "c"]}, {}, "do not suit 1 outputs"),
+        ({}, {"input_softness": np.zeros(2)}, "softness above 0"),
         ({"flat_output": "no"}, {}, "flat_output"),
         ({"sizes": [1, 3, 2], "columns": None}, {}, "Cannot load"),
         ({}, {"weights": np.zeros((2, 13))}, "shape"),

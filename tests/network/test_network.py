@@ -96,8 +96,8 @@ def test_a_frames_columns_are_remembered(rng):
     net = sh.Network([2, 1], seed=0)
     sh.train(net, frame, frame["a"], epochs=1)
     np.testing.assert_array_equal(net(frame), net(frame.to_numpy(float)))
+    np.testing.assert_array_equal(net(frame[["b", "a"]]), net(frame))
     for other in (
-        frame[["b", "a"]],
         frame.rename(columns={"b": "c"}),
         frame.rename(columns={"b": 0}),
     ):
@@ -154,19 +154,12 @@ def test_a_bad_argument_is_named(arguments, error, match):
         sh.Network(**{"sizes": [3, 2, 1]} | arguments)
 
 
-def test_one_row_of_a_frame_is_checked_by_its_labels():
+def test_one_row_of_a_frame_is_matched_by_its_labels():
     frame = pd.DataFrame({"a": [0.0, 1, 2], "b": [1.0, 0, 5]})
     net = sh.Network([2, 1], seed=0)
     sh.train(net, frame, frame["a"])
     assert net(frame.iloc[2]) == pytest.approx(2)
-    with pytest.raises(ValueError, match="trained on"):
-        net(frame.iloc[2][["b", "a"]])
-
-
-def test_a_missing_value_in_a_nullable_column_is_located():
-    frame = pd.DataFrame({"a": [True, False, True], "b": pd.array([1, None, 3], "Int64")})
-    with pytest.raises(ValueError, match="row 1, column 1"):
-        sh.train(sh.Network([2, 1]), frame, [0, 1, 2])
+    assert net(frame.iloc[2][["b", "a"]]) == pytest.approx(2)
 
 
 def test_a_users_constant_slope_trains_an_output_layer():

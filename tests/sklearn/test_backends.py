@@ -87,6 +87,6 @@ def test_a_pickle_predicts_where_its_backend_is_missing(backend, curve):
 
 def test_bad_arrays_on_the_device_are_refused(backend, curve):
     model = MLPRegressor(**QUICK).fit(*curve)
-    for x, message in ([[1, np.nan]], "NaN"), ([[1.0, 2, 3]], "3 features"), ([1.0, 2], "shape"):
+    for x, message in ([[1, np.inf]], "inf"), ([[1.0, 2, 3]], "3 features"), ([1.0, 2], "shape"):
         with pytest.raises(ValueError, match=message):
             model.predict(backend.asarray(x))

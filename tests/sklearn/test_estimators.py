@@ -83,9 +83,10 @@ def test_a_data_frames_columns_are_remembered_by_the_network_too(curve):
     frame = pytest.importorskip("pandas").DataFrame(curve[0], columns=["load", "gap"])
     model = MLPRegressor(**QUICK).fit(frame, curve[1]).partial_fit(frame, curve[1])
     assert model.feature_names_in_.tolist() == ["load", "gap"]
-    for predict in model.predict, model.network_:
-        with pytest.raises(ValueError, match="order"):
-            predict(frame[["gap", "load"]])
+    assert model.network_.columns == ("load", "gap")
+    np.testing.assert_array_equal(model.network_(frame[["gap", "load"]]), model.predict(frame))
+    with pytest.raises(ValueError, match="order"):
+        model.predict(frame[["gap", "load"]])
 
 
 @pytest.mark.parametrize(

@@ -30,7 +30,7 @@ def refused(net, error, match, **arguments):
 @pytest.mark.parametrize(
     ("arguments", "error", "match"),
     [
-        ({"x": spoilt(X, (17, 2), np.nan)}, ValueError, "x has nan at row 17, column 2"),
+        ({"x": spoilt(X, (17, 2), np.inf)}, ValueError, "x has inf at row 17, column 2"),
         ({"y": spoilt(Y, 39, -np.inf)}, ValueError, "y has -inf at row 39, column 0"),
         (
             {"validation": (spoilt(X, (0, 1), np.inf), Y)},
@@ -44,9 +44,9 @@ def refused(net, error, match, **arguments):
         ({"x": X[:0], "y": Y[:0]}, ValueError, "no rows"),
         ({"x": X[None]}, ValueError, r"\(1, 40, 3\)"),
         ({"x": X + 1j}, TypeError, "complex"),
-        ({"y": ["a"] * 40}, TypeError, "real numbers"),
+        ({"y": ["a"] * 40}, ValueError, "'a' at row 0.*real numbers"),
         ({"y": None}, TypeError, "None"),
-        ({"x": np.ma.masked_less(X, 0)}, TypeError, "masked"),
+        ({"y": np.nan * Y}, ValueError, "all NaN"),
         ({"sample_weight": Y}, ValueError, "sample_weight has -.*0 or more"),
         ({"sample_weight": 0 * Y}, ValueError, "zero on every"),
         ({"sample_weight": [1, 2]}, ValueError, "each of the 40 rows"),
@@ -75,7 +75,7 @@ def test_a_bad_argument_is_named(arguments, error, match):
 
 def test_a_bad_value_is_located_in_a_later_block(backend, monkeypatch):
     monkeypatch.setattr(backend, "block_bytes", 2000)
-    x = spoilt(X, (33, 1), np.nan)
+    x = spoilt(X, (33, 1), np.inf)
     refused(sh.Network([3, 1]), ValueError, "row 33, column 1", x=x)
 
 

@@ -117,14 +117,12 @@ def test_mini_batches_are_refused(trainer, client):
 
 def test_bad_data_is_named_by_its_row_in_the_whole(client):
     x = X.copy()
-    x[200, 1] = np.nan
+    x[200, 1] = np.inf
     net = sh.Network([3, 1])
     with pytest.raises(ValueError, match="row 200, column 1"):
         sh.train(net, spread(x), Y)
     with pytest.raises(ValueError, match=r"pass x\.T"):
         sh.train(net, spread(X).T, Y)
-    with pytest.raises(TypeError, match="masked"):
-        sh.train(net, spread(X), spread(np.ma.masked_less(Y, 1)))
     with pytest.raises(TypeError, match="map_blocks"):
         sh.logsig(spread(X))
     with pytest.raises(TypeError, match="x must be one too"):

@@ -35,8 +35,8 @@ def test_targets_outside_an_outputs_range_are_reached(output):
 
 def test_class_codes_are_not_mapped():
     net = sh.Network([1, 2], ["logsig"], seed=0)
-    sh.train(net, X, np.column_stack([X > 0, 0.5 + X / 2]), epochs=0, validation=None)
-    ends = net.output_scaling.apply([[0, 0], [1, 1]])
+    sh.train(net, X, np.column_stack([X > 0, 0.5 + X / 4]), epochs=0, validation=None)
+    ends = net.output_scaling.apply([[0, 0.25], [1, 0.75]])
     np.testing.assert_allclose(ends, [[0, 0.1], [1, 0.9]], atol=1e-12)
 
 
@@ -98,7 +98,7 @@ def test_scaling_is_fitted_once():
 
 def test_assigned_weights_and_unscaled_networks_keep_the_identity():
     assigned, unscaled = sh.Network([1, 1]), sh.Network([1, 1], scale=False)
-    assigned.layers[0].bias = [2]
+    assigned.layers[0].weights = [[2]]
     for net in assigned, unscaled:
         sh.train(net, 10 * X, X + 5, epochs=1)
         assert net.input_scaling.is_identity

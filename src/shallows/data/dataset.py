@@ -13,7 +13,9 @@ import numpy as np
 from shallows.backend import Array, Backend
 from shallows.data.splits import RowNumbers, Split, in_order, in_whole_batches, shuffled
 from shallows.network import Model
+from shallows.network.coding import Encoder
 from shallows.network.scaling import scale
+from shallows.network.table import ColumnStack
 
 T = TypeVar("T")
 
@@ -179,7 +181,7 @@ class Dataset:
                 yield rows
 
     def _take(self, rows: RowNumbers) -> Dataset:
-        return self._block(lambda array: self.backend.take_rows(array, rows))
+        return self._block(lambda array: take_rows(self.backend, array, rows))
 
     def _block(self, select: Callable[[Array], Array]) -> Dataset:
         xp, y = self.backend.xp, select(self.y)
@@ -198,26 +200,33 @@ class Dataset:
         return (self._scale(each.x, each.y, each.weight, self.unit_share) for each in self.blocks())
 
     @cached_property
-    def _scalings(self) -> list[Array]:
-        """The inputs' offset and gain, and then the outputs', on the device."""
+    def _scalings(self) -> tuple[Encoder, Array, Array]:
+        """The inputs' encoder, and the outputs' offset and gain, on the device."""
         assert self.model is not None
-        inputs, outputs = self.model.input_scaling, self.model.output_scaling
-        arrays = inputs.offset, inputs.gain, outputs.offset[:, None], outputs.gain[:, None]
-        return list(map(self.backend.asarray, arrays))
+        backend, outputs = self.backend, self.model.output_scaling
+        offset, gain = (backend.asarray(each[:, None]) for each in (outputs.offset, outputs.gain))
+        return Encoder(self.model.input_scaling, backend), offset, gain
 
     def _scale(self, x: Array, y: Array, weight: Array | None, share: float) -> Batch:
         assert self.model is not None
         backend, xp, dtype = self.backend, self.backend.xp, self.model.dtype
         is_gathered = x.ndim == 3  # So it is a copy already, laid out as the passes want it.
-        if not (
-            is_gathered and self.model.input_scaling.is_identity and x.dtype == getattr(xp, dtype)
+        coding, (encoder, *outputs) = self.model.input_scaling, self._scalings
+        if (
+            not (is_gathered and coding.is_identity and x.dtype == getattr(xp, dtype))
+            or coding.fills
         ):
-            x = backend.fuse(scale)(x, *self._scalings[:2], dtype=dtype)
-        x, y = x.mT, backend.fuse(scale)(y.mT, *self._scalings[2:], dtype=dtype)
+            x = encoder(x, dtype)
+        x, y = x.mT, backend.fuse(scale)(y.mT, *outputs, dtype=dtype)
         if weight is None:
             shape = (*x.shape[:-2], 1, 1)
             return Batch(x, y, xp.full(shape, share, dtype=x.dtype, device=backend.device))
         return Batch(x, y, xp.astype(share * weight.mT, x.dtype))
+
+
+def take_rows(backend: Backend, array: Array, rows: RowNumbers) -> Array:
+    """Gather rows from an array of the backend, or from a long table that stands in for one."""
+    return array[rows] if isinstance(array, ColumnStack) else backend.take_rows(array, rows)
 
 
 def add_up(parts: Iterable[tuple[Array, ...]]) -> tuple[Array, ...]:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shallows.data.dataset import Dataset
+from shallows.data.dataset import Dataset, take_rows
 from shallows.data.splits import RowNumbers
 
 _MOST_ROWS, _MOST_NUMBERS = 20_000, 1_000_000
@@ -36,7 +36,7 @@ def without_copies(data: Dataset) -> Dataset:
     rows, distinct = np.flatnonzero(totals), len(np.unique(firsts))
     if len(rows) == count or len(np.unique(inputs)) < 0.95 * distinct or count > 5 * distinct:
         return data
-    x, y = (backend.take_rows(array, rows) for array in (data.x, data.y))
+    x, y = (take_rows(backend, array, rows) for array in (data.x, data.y))
     return replace(data, x=x, y=y, weight=backend.asarray(totals[rows, None], "float64"))
 
 

@@ -2,58 +2,50 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from shallows.backend import Array, Backend, Namespace
+from shallows.backend import Array, Backend, Mask, Namespace
 from shallows.data.cluster import PartitionedDataset, evaluated_together
+from shallows.data.column_kinds import SEPARATOR_HINT, columns_for
 from shallows.data.dataset import Dataset
+from shallows.data.features import with_features
+from shallows.data.targets import target_numbers
 from shallows.network import Model
+from shallows.network.columns import Name
 from shallows.network.partitions import is_partitioned
-from shallows.network.samples import input_rows, usable_array
+from shallows.network.samples import (
+    column_names,
+    input_numbers,
+    input_samples,
+    table_or_array,
+    usable_array,
+)
+from shallows.network.table import ColumnStack, column_label
 
 
 def checked_dataset(
-    model: Model,
-    backend: Backend,
-    x: Any,
-    y: Any,
-    weight: Any = None,
-    *,
-    probabilities: bool = False,
-    role: str = "",
-) -> Dataset:
+    model: Model, backend: Backend, x: Any, y: Any, weight: Any = None, *, role: str = ""
+) -> tuple[Model, Dataset]:
     """Return `x`, `y` and their weights as a `Dataset`, or say what is wrong with them.
 
-    The targets may have to be `probabilities`. Errors put `role` before the arrays' names.
+    The model comes back with what it learns from them before training: names, classes, and the
+    first layer's inputs if it is new. Errors put `role` before the arrays' names.
     """
-    f = model.architecture.transfers[-1]
+    require_same_order(x, **{f"{role}y": y, "sample_weight": weight})
     if is_partitioned(x):
         x, y, weight = evaluated_together(x, y, weight)
-    x = input_rows(x, model, backend, f"{role}x")
-    count, outputs = x.shape[0], model.architecture.sizes[-1]
+    samples = input_samples(x, model.input_scaling.columns, backend, f"{role}x")
+    count = samples.shape[0]
     if count == 0:
         raise ValueError(f"{role}x has no rows; training needs at least one.")
-
-    y = usable_array(y, f"{role}y", backend)
-    shape = tuple(y.shape)
-    y = y[:, None] if y.ndim == 1 else y
-    is_classes = f.fullderiv and outputs > 1 and tuple(y.shape) == (count, 1)
-    if not is_classes and tuple(y.shape) != (count, outputs):
-        cure = (
-            f"Samples are rows here: pass {role}y.T."
-            if shape == (outputs, count)
-            else (
-                f"It must be ({count}, {outputs}), or class indices if the output layer is softmax."
-            )
-        )
-        raise ValueError(
-            f"{role}y has shape {shape}, but {role}x has {count} rows and the network has "
-            f"{outputs} outputs. {cure}"
-        )
+    columns = model.input_scaling.columns if role else columns_for(model, samples)
+    x = input_numbers(samples, columns, f"{role}x")
+    model, y, classes = target_numbers(model, backend, y, count, role)
 
     if weight is not None:
         weight = usable_array(weight, "sample_weight", backend)
@@ -64,13 +56,61 @@ def checked_dataset(
             )
         weight = weight[:, None]
 
-    data = _placed(backend, x, y, weight, classes=outputs if is_classes else None)
-    data.survey(
-        partial(_check_values, probabilities=probabilities, exclusive=f.fullderiv, role=role)
+    data = _placed(backend, x, y, weight, classes)
+    targets = model.output_scaling
+    check = partial(
+        _check_values,
+        inputs=column_names(columns),
+        targets=targets.names,
+        log=targets.log,
+        role=role,
     )
-    if not data.total_weight:
-        raise ValueError("sample_weight is zero on every row. Some rows must have weight.")
-    return data
+    has_gaps, is_known = (np.any(each, axis=0) for each in zip(*data.survey(check), strict=True))
+    if not data.rows_with_weight:
+        raise ValueError("sample_weight is zero on every row. Some must have weight.")
+    if not is_known.any() or (model.awaits_scaling and not role and not is_known.all()):
+        column = column_label(targets.names, int(is_known.argmin()))
+        raise ValueError(f"{role}y's {column} is all NaN, so there is nothing to learn from it.")
+    if not role:
+        model = with_features(model, columns, x, has_gaps, (classes or y.shape[1] + 1) - 1)
+    if has_gaps.any():
+        model = replace(model, input_scaling=replace(model.input_scaling, fills=True))
+    return model, data
+
+
+def count_columns(x: Any, backend: Backend) -> int:
+    """Return how many inputs `x` has, or say that it has none."""
+    shape = (
+        x.shape
+        if is_partitioned(x) and hasattr(x, "chunks")
+        else table_or_array(x, "x", backend).shape
+    )
+    if len(shape) > 1 and not shape[1]:
+        raise ValueError(f"x has no columns. {SEPARATOR_HINT}")
+    return int(shape[1]) if len(shape) > 1 else 1
+
+
+def require_same_order(x: Any, **others: Any) -> None:
+    """Refuse pandas objects that have the same index labels as `x`, in another order."""
+    for name, other in others.items():
+        if not (hasattr(x, "iloc") and hasattr(other, "iloc")) or is_partitioned(x):
+            continue
+        ours, theirs = x.index, other.index
+        differ = len(ours) == len(theirs) and not ours.equals(theirs)
+        if differ and ours.isin(theirs).all() and theirs.isin(ours).all():
+            raise ValueError(
+                f"x and {name} have the same index labels in another order, as if only one had "
+                f"been shuffled or sorted. To pair rows by label, pass {name}.loc[x.index]; by "
+                f"position, {name}.to_numpy()."
+            )
+
+
+def require_probabilities(data: Dataset, model: Model, role: str = "") -> None:
+    """Raise a `ValueError` that names the first target that cross-entropy cannot take."""
+    is_exclusive = model.architecture.transfers[-1].fullderiv
+    check = partial(_check_probabilities, names=model.output_scaling.names, name=f"{role}y")
+    if not data.classes:
+        data.survey(partial(check, is_exclusive=is_exclusive))
 
 
 def _placed(backend: Backend, x: Array, y: Array, weight: Array, classes: int | None) -> Dataset:
@@ -78,51 +118,91 @@ def _placed(backend: Backend, x: Array, y: Array, weight: Array, classes: int | 
         return PartitionedDataset.of(backend, x, y, weight, classes)
     if is_partitioned(y) or is_partitioned(weight):
         raise TypeError("y or sample_weight is a Dask array, so x must be one too.")
+    # A backend that works on the host's arrays reads a long table where it lies.
+    stays = isinstance(x, ColumnStack) and issubclass(np.ndarray, backend.array_type)
     weight = None if weight is None else backend.asarray(weight)
-    return Dataset(backend, backend.asarray(x), backend.asarray(y), weight, classes)
+    return Dataset(backend, x if stays else backend.asarray(x), backend.asarray(y), weight, classes)
 
 
-def _check_values(rows: Dataset, probabilities: bool, exclusive: bool, role: str) -> None:
-    x, y, weight = rows.x, rows.y, rows.weight
+def _check_values(
+    rows: Dataset,
+    inputs: Sequence[Name] | None,
+    targets: Sequence[Name] | None,
+    log: bool,
+    role: str,
+) -> tuple[Mask, Mask]:
+    """Return which columns of x have gaps in rows that count, and which of y have any value."""
     require = partial(_require, rows)
-    for name, array in (f"{role}x", x), (f"{role}y", y):
-        require(name, array, lambda xp, v: xp.isfinite(v), "be finite: drop or fill in that row")
-    if weight is not None:
+    finite = "be finite, or NaN if it is unknown"
+    require(f"{role}x", inputs, rows.x, lambda xp, v: xp.isinf(v), finite)
+    if log:
+        cure = "be above 0, as the network models its logarithm"
         require(
-            "sample_weight",
-            weight,
-            lambda xp, v: xp.isfinite(v) & (v >= 0),
-            "be finite, and 0 or more",
+            f"log({role}y)",
+            targets,
+            rows.y,
+            lambda xp, v: v == -xp.inf,
+            f"be finite: {role}y must {cure}",
         )
+    require(f"{role}y", targets, rows.y, lambda xp, v: xp.isinf(v), finite)
+    if rows.weight is not None:
+        must = "be finite, and 0 or more"
+        require("sample_weight", None, rows.weight, lambda xp, v: ~(v >= 0) | xp.isinf(v), must)
     if classes := rows.classes:
         require(
             f"{role}y",
-            y,
-            lambda xp, v: (v == xp.floor(v)) & (v >= 0) & (v < classes),
+            targets,
+            rows.y,
+            lambda xp, v: (v > xp.floor(v)) | (v < 0) | (v >= classes),
             f"be a class index from 0 to {classes - 1}, as the network has {classes} outputs",
         )
-    elif probabilities:
-        require(f"{role}y", y, lambda xp, v: (v >= 0) & (v <= 1), "be a probability, from 0 to 1")
-        if exclusive:
-            require(
-                f"{role}y",
-                y,
-                lambda xp, v: xp.abs(xp.sum(v, axis=1, keepdims=True) - 1) < 1e-3,
-                "be in a row that sums to 1. For labels that can occur together, use logsig",
-            )
+
+    backend, xp = rows.backend, rows.backend.xp
+    has_gaps, is_known = np.zeros(rows.x.shape[1], bool), np.zeros(rows.y.shape[1], bool)
+    for block in _slices(rows):
+        known = ~xp.isnan(xp.astype(rows.y[block, :], xp.float64))
+        is_known |= backend.to_numpy(xp.any(known, axis=0))
+        if xp.isdtype(rows.x.dtype, "real floating"):
+            counts = xp.any(known, axis=1, keepdims=True)
+            if rows.weight is not None:
+                counts = counts & xp.astype(rows.weight[block, :], xp.bool)
+            has_gaps |= backend.to_numpy(xp.any(xp.isnan(rows.x[block, :]) & counts, axis=0))
+    return has_gaps, is_known
+
+
+def _check_probabilities(
+    rows: Dataset, names: Sequence[Name] | None, name: str, is_exclusive: bool
+) -> None:
+    require = partial(_require, rows, name, names, rows.y)
+    require(lambda xp, v: (v < 0) | (v > 1), "be a probability, from 0 to 1")
+    if is_exclusive:
+        require(
+            lambda xp, v: xp.abs(xp.sum(v, axis=1, keepdims=True) - 1) >= 1e-3,
+            "be in a row that sums to 1. For labels that can occur together, use logsig",
+        )
 
 
 def _require(
-    rows: Dataset, name: str, array: Array, holds: Callable[[Namespace, Array], Array], must: str
+    rows: Dataset,
+    name: str,
+    names: Sequence[Name] | None,
+    array: Array,
+    is_wrong: Callable[[Namespace, Array], Array],
+    must: str,
 ) -> None:
-    """Raise a `ValueError` that names the first value of `array` for which `holds` is false."""
+    """Raise a `ValueError` that names the first value of `array` that `is_wrong`."""
     backend, xp = rows.backend, rows.backend.xp
-    for start in range(0, len(rows), rows.block_size):
-        values = xp.astype(array[start : min(start + rows.block_size, len(rows)), :], xp.float64)
-        fine = holds(xp, values)
-        if not xp.all(fine):
-            row, column = np.argwhere(~backend.to_numpy(fine))[0].tolist()
+    for block in _slices(rows):
+        values = xp.astype(array[block, :], xp.float64, copy=False)
+        wrong = is_wrong(xp, values)
+        if xp.any(wrong):
+            row, column = np.argwhere(backend.to_numpy(wrong))[0].tolist()
             raise ValueError(
-                f"{name} has {float(values[row, column]):g} at row {rows.first + start + row}, "
-                f"column {column}. It must {must}."
+                f"{name} has {float(values[row, column]):g} at row "
+                f"{rows.first + block.start + row}, {column_label(names, column)}. It must {must}."
             )
+
+
+def _slices(rows: Dataset) -> list[slice]:
+    count, size = len(rows), rows.block_size
+    return [slice(start, min(start + size, count)) for start in range(0, count, size)]

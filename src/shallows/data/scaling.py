@@ -9,53 +9,83 @@ import numpy as np
 
 from shallows.backend import Numbers
 from shallows.data.statistics import ColumnStatistics
-from shallows.network import Model, Scaling
+from shallows.data.tails import spread_of
+from shallows.network import Coding, Model, Scaling
 from shallows.transfer import TransferFunction, purelin
 
-_FARTHEST_INPUT = 5.0
-"""No scaled training input is larger than this, however rare its value."""
 _MARGIN = 0.1
 """The part of a bounded output's range that the targets leave free at each end."""
 
 
-def with_scaling(model: Model, x: ColumnStatistics, y: ColumnStatistics | None) -> Model:
-    """Return the model with scaling for these inputs and, unless they are None, these targets."""
-    # Inputs spread evenly land in [-1, 1], which is what the Nguyen-Widrow start expects.
-    reach = np.maximum(x.high - x.mean, x.mean - x.low)
-    inputs = _scaling(x, x.mean, np.maximum(math.sqrt(3) * x.deviation, reach / _FARTHEST_INPUT))
-    outputs = _target_scaling(y, model.architecture.transfers[-1]) if y else model.output_scaling
-    return replace(model, input_scaling=inputs, output_scaling=outputs, awaits_scaling=False)
+def is_linear(model: Model) -> bool:
+    """Say whether no hidden layer bends. Such a model must see its inputs unsquashed."""
+    return all(f == purelin for f in model.architecture.transfers[:-1])
 
 
-def without_constants(model: Model, x: ColumnStatistics, y: ColumnStatistics | None) -> Model:
+def with_scaling(model: Model, x: ColumnStatistics | None, y: ColumnStatistics | None) -> Model:
+    """Return the model with scaling for these inputs and these targets, unless they are None."""
+    inputs, outputs = model.input_scaling, model.output_scaling
+    if x:
+        inputs = _input_scaling(x, inputs)
+    if y:
+        outputs = outputs.with_scaling(_target_scaling(y, model.architecture.transfers[-1]))
+    return replace(model, input_scaling=inputs, output_scaling=outputs, awaits_scaling=())
+
+
+def without_constants(
+    model: Model, x: ColumnStatistics | None, y: ColumnStatistics | None
+) -> Model:
     """Return a scaled model that ignores constant inputs, and gives constant targets exactly."""
     weights, scaling = model.weights.copy(), model.output_scaling
     arrays = model.architecture.split(np, weights)
-    arrays[0][:, x.is_constant, :] = 0
+    if x:
+        arrays[0][:, x.is_constant, :] = 0
     if y:
         # A constant target's unit starts at a point with a slope, which is mapped to the target.
         # Class codes are left alone, because later training may bring the other class.
         f = model.architecture.transfers[-1]
+        if f == purelin:  # A bias that was assigned may be in either units: the nearer is meant.
+            bias = arrays[-1][:, :, 0]
+            scaled = (bias - scaling.offset) * scaling.gain
+            bias[...] = np.where((bias != 0) & (abs(scaled) < abs(bias)), scaled, bias)
         is_constant = y.is_constant & ~np.isin(y.middle, f.output)
         net_input = 0.0 if f == purelin else 0.5
         arrays[-2][:, :, is_constant], arrays[-1][:, is_constant] = 0, net_input
         offset = y.middle - f.value(np, np.full(1, net_input), 0) / scaling.gain
-        scaling = Scaling(np.where(is_constant, offset, scaling.offset), scaling.gain)
+        scaling = replace(scaling, offset=np.where(is_constant, offset, scaling.offset))
     return replace(model, weights=weights, output_scaling=scaling)
 
 
+def _input_scaling(x: ColumnStatistics, coding: Coding) -> Coding:
+    reach = np.maximum(x.high - x.mean, x.mean - x.low)
+    plain = _scaling(x, x.mean, spread_of(x.deviation, reach))
+    arrays = np.array(coding.with_scaling(plain).arrays)
+    for index in np.flatnonzero(~x.is_constant):
+        is_value = coding.features[index].kind == "value"
+        if is_value and x.tails and (tails := x.tails.tails(int(index))):
+            limits = np.array([tails.low - tails.mean, tails.high - tails.mean, tails.softness])
+            arrays[:, index] = tails.mean, 1 / tails.spread, *limits / tails.spread
+    offset, gain, low, high, softness = arrays
+    return replace(coding, offset=offset, gain=gain, low=low, high=high, softness=softness)
+
+
 def _target_scaling(y: ColumnStatistics, f: TransferFunction) -> Scaling:
+    """Fit the targets into the function's range. If they are in it, so are all predictions."""
     floor, ceiling = f.output
+    is_inside = (y.low >= floor) & (y.high <= ceiling)
     if math.isfinite(ceiling - floor):
-        used = 1 - 2 * _MARGIN if f.differentiable else 1
-        spread = y.half_range / (used * (ceiling - floor) / 2)
-        scaling = _scaling(y, y.middle, spread, to=(floor + ceiling) / 2)
+        reach = y.half_range / (1 - 2 * _MARGIN if f.differentiable else 1)
+        low, high = y.middle - reach, y.middle + reach
+        low, high = (np.where(is_inside, np.clip(end, floor, ceiling), end) for end in (low, high))
+        spread = (high / 2 - low / 2) / ((ceiling - floor) / 2)
+        scaling = _scaling(y, low / 2 + high / 2, spread, to=(floor + ceiling) / 2)
         is_codes = y.holds_only(floor, ceiling)
         return Scaling(np.where(is_codes, 0, scaling.offset), np.where(is_codes, 1, scaling.gain))
-    if math.isfinite(floor):
-        return _scaling(y, y.low, y.deviation, to=floor + _MARGIN)
-    if math.isfinite(ceiling):
-        return _scaling(y, y.high, y.deviation, to=ceiling - _MARGIN)
+    for bound, nearest, outward in (floor, y.low, -1), (ceiling, y.high, 1):
+        if math.isfinite(bound):
+            end = nearest + outward * _MARGIN * y.deviation
+            end = np.where(is_inside, np.clip(end, floor, ceiling), end)
+            return _scaling(y, end, y.deviation, to=bound)
     return _scaling(y, y.mean, y.deviation)
 
 

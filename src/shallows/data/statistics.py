@@ -4,24 +4,34 @@ from __future__ import annotations
 
 import math
 import operator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 
 import numpy as np
 
 from shallows.backend import Array, Backend, Mask, Numbers
 from shallows.data.dataset import Dataset
+from shallows.data.tails import SAMPLE_ROWS, TailSurvey
+from shallows.network import Coding
+from shallows.network.coding import Encoder, condition
+
+_GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
+"""Its multiples spread evenly over the rows, and keep step with no pattern in them."""
 
 
 @dataclass(frozen=True, eq=False)
 class ColumnStatistics:
-    """One number of each kind for each column, over the rows that have any weight."""
+    """One number of each kind for each column, over the cells that are known and have weight.
 
-    weight: float
+    A column with no such cell has a weight of 0, and counts as a constant 0.
+    """
+
+    weight: Numbers
     low: Numbers
     high: Numbers
     mean: Numbers
     deviation: Numbers
+    tails: TailSurvey | None = None
 
     @classmethod
     def of(cls, data: Dataset, name: str, limits: Numbers | None = None) -> ColumnStatistics:
@@ -30,21 +40,44 @@ class ColumnStatistics:
         return reduce(operator.add, (each for part in parts for each in part))
 
     @classmethod
+    def of_features(cls, data: Dataset, coding: Coding, *, tails: bool = False) -> ColumnStatistics:
+        """Describe the first layer's inputs before they are scaled, and if asked their `tails`."""
+        share = SAMPLE_ROWS / data.rows_with_weight if tails else 0.0
+        parts, samples = zip(*data.survey(partial(_features_part, coding, share)), strict=True)
+        found: ColumnStatistics = reduce(operator.add, (each for part in parts for each in part))
+        if not tails:
+            return found
+        sample = np.concatenate(samples)
+        return replace(
+            found, tails=TailSurvey(sample, data.rows_with_weight, found.low, found.high)
+        )
+
+    @classmethod
     def winsorised(cls, data: Dataset, name: str) -> ColumnStatistics:
         """Return `of`, with a mean and deviation for which outliers were pulled in."""
         whole = found = cls.of(data, name)
         for _ in range(4):
             found = cls.of(data, name, found.mean + np.outer([-2, 2], found.deviation))
-        return cls(whole.weight, whole.low, whole.high, found.mean, found.deviation)
+        return replace(whole, mean=found.mean, deviation=found.deviation)
 
     def __add__(self, other: ColumnStatistics) -> ColumnStatistics:
         """Combine two sets of rows (Chan, Golub and LeVeque, 1979), with no square to overflow."""
         weight = self.weight + other.weight
-        a, b, gap = self.weight / weight, other.weight / weight, other.mean - self.mean
-        within = np.hypot(math.sqrt(a) * self.deviation, math.sqrt(b) * other.deviation)
-        low, high = np.minimum(self.low, other.low), np.maximum(self.high, other.high)
-        deviation = np.hypot(within, math.sqrt(a * b) * gap)
-        return ColumnStatistics(weight, low, high, self.mean + b * gap, deviation)
+        b = other.weight / np.where(weight > 0, weight, 1.0)
+        a, gap = 1 - b, other.mean - self.mean
+        within = np.hypot(np.sqrt(a) * self.deviation, np.sqrt(b) * other.deviation)
+        low, high = (
+            np.where(
+                other.weight == 0, ours, np.where(self.weight == 0, theirs, outer(ours, theirs))
+            )
+            for outer, ours, theirs in (
+                (np.minimum, self.low, other.low),
+                (np.maximum, self.high, other.high),
+            )
+        )
+        deviation = np.hypot(within, np.sqrt(a * b) * gap)
+        tails = self.tails and other.tails and self.tails.extended(other.tails, low, high)
+        return ColumnStatistics(weight, low, high, self.mean + b * gap, deviation, tails)
 
     @property
     def middle(self) -> Numbers:
@@ -56,8 +89,16 @@ class ColumnStatistics:
 
     @property
     def is_constant(self) -> Mask:
-        """Which columns vary by no more than rounding."""
-        return np.asarray(self.half_range <= 2 * np.abs(np.spacing(self.middle)))
+        """Which columns vary by no more than rounding.
+
+        Arithmetic leaves errors of up to a thousand units in the last place. A difference of two
+        large numbers has larger ones, and shows it: its last bits are zeros, which puts all values
+        a few steps apart on a binary grid that is finer than anyone measures on.
+        """
+        size = np.abs(self.middle)
+        step = np.minimum(_lowest_bit(self.low), _lowest_bit(self.high))
+        is_on_grid = (self.half_range <= 8 * step) & (step < 1e-5 * np.minimum(size, 10))
+        return np.asarray((self.half_range <= 1000 * np.spacing(size)) | is_on_grid)
 
     def holds_only(self, one: float, other: float) -> Mask:
         """Say which columns hold no values but these two."""
@@ -67,8 +108,28 @@ class ColumnStatistics:
         return np.asarray(at_ends & np.isin([self.low, self.high], (one, other)).all(axis=0))
 
 
+def input_range(data: Dataset, coding: Coding) -> Numbers:
+    """Return the lowest of each of the first layer's inputs over these rows, and the highest."""
+    found = ColumnStatistics.of_features(data, coding)
+    ends = np.where(found.weight > 0, [found.low, found.high], np.nan)
+    return np.sort(condition(np, ends, *coding.arrays, fills=True, dtype="float64"), axis=0)
+
+
+def sample_of_features(data: Dataset, coding: Coding, rows: int) -> Numbers:
+    """Return the unscaled inputs of the first layer for about so many rows, evenly spread."""
+    job = partial(_features_part, coding, rows / data.rows_with_weight, describe=False)
+    return np.concatenate([sample for _, sample in data.survey(job)])
+
+
+def _lowest_bit(values: Numbers) -> Numbers:
+    """Return the largest power of two that each value is a multiple of; 0 for 0."""
+    fractions, exponents = np.frexp(values)
+    digits = np.ldexp(fractions, 53).astype(np.int64)
+    return np.asarray(np.ldexp((digits & -digits).astype(float), exponents - 53))
+
+
 def _describe_part(data: Dataset, name: str, limits: Numbers | None) -> list[ColumnStatistics]:
-    """Return the statistics of all of a part's rows, or nothing if they have no weight."""
+    """Return the statistics of all of a part's rows, or nothing if it has none."""
     backend, xp = data.backend, data.backend.xp
     found: list[ColumnStatistics] = []
     for block in data.blocks():
@@ -76,20 +137,54 @@ def _describe_part(data: Dataset, name: str, limits: Numbers | None) -> list[Col
         if limits is not None:
             low, high = map(backend.asarray, limits)
             values = xp.minimum(xp.maximum(values, low), high)
-        weight = xp.ones_like(values[:, :1]) if block.weight is None else block.weight
-        if total := float(xp.sum(weight)):
-            statistics = ColumnStatistics(total, *_describe(backend, values, weight / total))
-            found = [sum(found, statistics)]
+        found = [sum(found, _describe(backend, values, _row_weights(block)))]
     return found
 
 
-def _describe(backend: Backend, values: Array, share: Array) -> Numbers:
+def _features_part(
+    coding: Coding, share: float, data: Dataset, *, describe: bool = True
+) -> tuple[list[ColumnStatistics], Numbers]:
+    """Return the same for the features, and a sample of this `share` of the rows that count."""
+    backend, xp = data.backend, data.backend.xp
+    encoder, first = Encoder(coding, backend), data.first
+    found: list[ColumnStatistics] = []
+    samples = [np.empty((0, len(coding.features)))]
+    for block in data.blocks():
+        values, weight = (
+            xp.astype(encoder.features(block.x), xp.float64, copy=False),
+            _row_weights(block),
+        )
+        if describe:
+            found = [sum(found, _describe(backend, values, weight))]
+        if share:
+            rows = np.flatnonzero(backend.to_numpy(weight))
+            chosen = rows[(first + np.arange(len(rows))) * _GOLDEN_RATIO % 1 < share]
+            first += len(rows)
+            if len(chosen):
+                samples.append(backend.to_numpy(backend.take_rows(values, chosen)))
+    return found, np.concatenate(samples)
+
+
+def _row_weights(block: Dataset) -> Array:
+    """Return each row's weight, samples by 1. It is 0 if none of the row's targets is known."""
+    xp = block.backend.xp
+    is_known = xp.any(~xp.isnan(xp.astype(block.y, xp.float64, copy=False)), axis=1, keepdims=True)
+    weight = xp.astype(is_known, xp.float64)
+    return weight if block.weight is None else weight * block.weight
+
+
+def _describe(backend: Backend, values: Array, weight: Array) -> ColumnStatistics:
     xp = backend.xp
-    low = xp.min(xp.where(share > 0, values, math.inf), axis=0)
-    high = xp.max(xp.where(share > 0, values, -math.inf), axis=0)
+    counts = (weight > 0) & ~xp.isnan(values)
+    weight = xp.where(counts, weight, 0.0)
+    total = xp.sum(weight, axis=0)
+    share = weight / xp.where(total > 0, total, 1.0)
+    low = xp.where(total > 0, xp.min(xp.where(counts, values, math.inf), axis=0), 0.0)
+    high = xp.where(total > 0, xp.max(xp.where(counts, values, -math.inf), axis=0), 0.0)
     # Measured from the middle and in half ranges, squares neither overflow nor cancel.
     middle, unit = low / 2 + high / 2, xp.where(low < high, high / 2 - low / 2, 1.0)
-    u = xp.where(share > 0, (values - middle) / unit, 0.0)
+    u = xp.where(counts, (values - middle) / unit, 0.0)
     mean = xp.sum(share * u, axis=0)
     deviation = xp.sqrt(xp.sum(share * (u - mean) ** 2, axis=0))
-    return backend.to_numpy(xp.stack([low, high, middle + unit * mean, unit * deviation]))
+    found = xp.stack([total, low, high, middle + unit * mean, unit * deviation])
+    return ColumnStatistics(*backend.to_numpy(found))

@@ -9,7 +9,7 @@ import numpy as np
 from shallows import transfer
 from shallows.matlab.processing import Numbers, Processing
 from shallows.matlab.stored import Stored
-from shallows.network import Architecture, Model, Scaling
+from shallows.network import Architecture, Coding, Model, TargetCoding
 from shallows.network.architecture import join
 from shallows.transfer import TransferFunction, compet, purelin, radbasn, softmax
 
@@ -56,8 +56,8 @@ def to_model(net: Stored) -> Model:
     return Model(
         Architecture.of(sizes, [layer.f for layer in layers]),
         join(np, arrays),
-        inputs.scaling,
-        Scaling(offset - added_values / gain, gain),
+        Coding(inputs.scaling.offset, inputs.scaling.gain),
+        TargetCoding(offset - added_values / gain, gain),
     )
 
 

@@ -6,6 +6,7 @@ import hashlib
 import json
 import os
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ from shallows.files import write_file
 from shallows.network.architecture import Architecture
 from shallows.network.model import Model
 from shallows.network.posterior import Posterior
-from shallows.network.scaling import Scaling
+from shallows.network.stored_coding import coding_arrays, coding_fields, read_inputs, read_outputs
 from shallows.transfer import TransferFunction, transfer_function
 from shallows.transfer.names import BUILT_IN
 
@@ -35,20 +36,14 @@ def write(path: str | os.PathLike[str], model: Model, *, is_ensemble: bool) -> N
         "ensemble": is_ensemble,
         "sizes": model.architecture.sizes,
         "transfer": [_describe(f) for f in model.architecture.transfers],
-        "columns": model.columns,
+        **coding_fields(model.input_scaling, model.output_scaling),
         "flat_output": model.flat_output,
         "awaits_scaling": model.awaits_scaling,
         "seed": model.seed,
         "trainer": model.trainer,
         "posterior": model.posterior is not None,
     }
-    arrays = {
-        "weights": model.weights,
-        "input_offset": model.input_scaling.offset,
-        "input_gain": model.input_scaling.gain,
-        "output_offset": model.output_scaling.offset,
-        "output_gain": model.output_scaling.gain,
-    }
+    arrays = {"weights": model.weights, **coding_arrays(model.input_scaling, model.output_scaling)}
     if model.posterior is not None:
         arrays |= {f"posterior_{name}": array for name, array in vars(model.posterior).items()}
     arrays = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
@@ -109,25 +104,18 @@ def _parse(file: Any) -> tuple[Model, bool]:
     architecture = Architecture.of(
         field("sizes", list), map(_transfer_from, field("transfer", list))
     )
-    inputs, outputs = architecture.sizes[0], architecture.sizes[-1]
-    columns = field("columns", list | None)
-    if columns is not None and (len(columns), {*map(type, columns)}) != (inputs, {str}):
-        raise ValueError(f"its columns are not {inputs} names.")
     members = None if field("ensemble", bool) else 1
     weights = _array(file, "weights", (members, architecture.weight_count), ("F32", "F64"))
-    input_scaling, output_scaling = (
-        Scaling(_array(file, f"{side}_offset", (size,)), _array(file, f"{side}_gain", (size,)))
-        for side, size in (("input", inputs), ("output", outputs))
-    )
+    if version == 1:
+        description["awaits_scaling"] = ["input", "output"] * field("awaits_scaling", bool)
     model = Model(
         architecture,
         weights,
-        input_scaling,
-        output_scaling,
+        read_inputs(field, partial(_array, file), architecture.sizes[0], version),
+        read_outputs(field, partial(_array, file), architecture.sizes[-1], version),
         seed=whole_number("its seed", description["seed"], least=0),
         trainer=field("trainer", str | None),
-        awaits_scaling=field("awaits_scaling", bool),
-        columns=columns and tuple(columns),
+        awaits_scaling=tuple(field("awaits_scaling", list)),
         flat_output=field("flat_output", bool),
         posterior=_posterior(file, architecture, weights) if field("posterior", bool) else None,
     )

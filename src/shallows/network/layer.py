@@ -72,7 +72,8 @@ class Layer:
         architecture = replace(model.architecture, transfers=tuple(transfers))
         if self._index == len(transfers) - 1 and transfers[-1].fullderiv:
             # Probabilities have no units, so the scaling of earlier targets no longer applies.
-            model = model.edited(output_scaling=Scaling.identity(architecture.sizes[-1]))
+            identity = model.output_scaling.with_scaling(Scaling.identity(architecture.sizes[-1]))
+            model = model.edited(output_scaling=replace(identity, log=False))
         self._network.model = model.edited(architecture=architecture)
 
     def _views(self, weights: NDArray[Any]) -> dict[str, NDArray[Any]]:
@@ -82,9 +83,7 @@ class Layer:
         return {"weights": matrix[members], "bias": bias[members, :, 0]}
 
     def _assign(self, name: str, values: Any) -> None:
-        values, backend = real_array(values, name)
-        if backend and not isinstance(values, np.ndarray):
-            values = backend.to_numpy(values)
+        values = host_array(values, name)
         model = self._network.model
         weights = model.weights.copy()
         view = self._views(weights)[name]
@@ -98,4 +97,19 @@ class Layer:
             view[...] = values
         if not np.isfinite(view).all():
             raise ValueError(f"Layer {self._index}'s {name} must be finite in {model.dtype}.")
-        self._network.model = model.edited(weights=weights, awaits_scaling=False)
+        if name == "weights":  # Those of the first and last layers are in the user's units.
+            last = len(model.architecture.transfers) - 1
+            model = model.settled(
+                *["input"] * (self._index == 0), *["output"] * (self._index == last)
+            )
+        self._network.model = model.edited(weights=weights)
+
+
+def host_array(values: Any, name: str) -> NDArray[Any]:
+    """Return numbers that a user assigns as a NumPy array, wherever they are."""
+    array, backend = real_array(values, name)
+    return (
+        backend.to_numpy(array)
+        if backend and not isinstance(array, np.ndarray)
+        else np.asarray(array)
+    )

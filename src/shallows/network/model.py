@@ -9,8 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shallows.network.architecture import Architecture
+from shallows.network.coding import Coding
+from shallows.network.columns import Name
 from shallows.network.posterior import Posterior
 from shallows.network.scaling import Scaling
+from shallows.network.table import is_numbering
+from shallows.network.targets import TargetCoding
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,13 +26,13 @@ class Model:
     architecture : Architecture
     weights : ndarray
         Members by weights, in float32 or float64, and read-only.
-    input_scaling, output_scaling : Scaling
+    input_scaling : Coding
+    output_scaling : TargetCoding
+        A plain `Scaling` may be given for either.
     seed : int
         What the start was drawn from, and what training draws from by default.
-    awaits_scaling : bool
-        Whether training is to fit the scaling: true while the weights are the random start.
-    columns : tuple of str, optional
-        The names of the inputs, if it was trained on a data frame.
+    awaits_scaling : tuple of str
+        The sides, ``"input"`` and ``"output"``, whose scaling training is still to fit.
     flat_output : bool
         Whether predictions are 1-D, as the targets were.
     posterior : Posterior, optional
@@ -39,23 +43,21 @@ class Model:
 
     architecture: Architecture
     weights: NDArray[np.floating]
-    input_scaling: Scaling
-    output_scaling: Scaling
+    input_scaling: Coding
+    output_scaling: TargetCoding
     seed: int = 0
-    awaits_scaling: bool = False
-    columns: tuple[str, ...] | None = None
+    awaits_scaling: tuple[str, ...] = ()
     flat_output: bool = False
     posterior: Posterior | None = None
     trainer: str | None = None
 
     def __post_init__(self) -> None:
         sizes = self.architecture.sizes
-        for name, columns in ("input_scaling", sizes[0]), ("output_scaling", sizes[-1]):
-            scaling = getattr(self, name)
-            if not isinstance(scaling, Scaling):
-                raise TypeError(f"{name} must be a Scaling; got {scaling!r}.")
-            if len(scaling.gain) != columns:
-                raise ValueError(f"{name} has {len(scaling.gain)} columns, but needs {columns}.")
+        sides = ("input_scaling", Coding, sizes[0]), ("output_scaling", TargetCoding, sizes[-1])
+        for name, kind, columns in sides:
+            scaling = checked_scaling(getattr(self, name), name, columns)
+            if not isinstance(scaling, kind):
+                object.__setattr__(self, name, kind(scaling.offset, scaling.gain))
         if self.flat_output and sizes[-1] > 1:
             raise ValueError(f"flat_output needs one output, but there are {sizes[-1]}.")
         self.weights.flags.writeable = False
@@ -73,6 +75,37 @@ class Model:
         """The name of the dtype that the layers work in."""
         return self.weights.dtype.name
 
+    @property
+    def columns(self) -> tuple[Name, ...] | None:
+        """The names of the user's columns, if it was trained on a table."""
+        names = self.input_scaling.names
+        return None if is_numbering(names) else names
+
+    def settled(self, *sides: str) -> Model:
+        """Return this model with the scaling of these sides no longer left to training."""
+        return replace(self, awaits_scaling=tuple(s for s in self.awaits_scaling if s not in sides))
+
+    def with_scaling(self, side: str, scaling: Scaling) -> Model:
+        """Return this model with a user's scaling on one side. A plain one keeps the names."""
+        name = f"{side}_scaling"
+        present = getattr(self, name)
+        if not isinstance(checked_scaling(scaling, name, len(present.gain)), type(present)):
+            scaling = present.with_scaling(scaling)
+        return self.settled(side).edited(**{name: scaling})
+
+    def with_parameters(self, values: NDArray[Any]) -> Model:
+        """Return this model with a user's weights: one vector, or members by weights."""
+        if values.shape not in ((self.weights.size,), self.weights.shape):
+            raise ValueError(
+                f"parameters must be a vector of {self.weights.size} numbers; "
+                f"got shape {values.shape}."
+            )
+        with np.errstate(over="ignore"):
+            weights = values.astype(self.dtype).reshape(self.weights.shape)
+        if not np.isfinite(weights).all():
+            raise ValueError(f"parameters must be finite in {self.dtype}.")
+        return self.edited(weights=weights, awaits_scaling=())
+
     def edited(self, **changes: Any) -> Model:
         """Return this model with other weights, functions or scaling, and so no posterior."""
         return replace(self, posterior=None, **changes)
@@ -81,3 +114,12 @@ class Model:
         """Return one member on its own."""
         posterior = self.posterior and self.posterior.member(index)
         return replace(self, weights=self.weights[index : index + 1], posterior=posterior)
+
+
+def checked_scaling(scaling: object, name: str, columns: int) -> Scaling:
+    """Return `scaling`, or say why it is not a `Scaling` of so many `columns`."""
+    if not isinstance(scaling, Scaling):
+        raise TypeError(f"{name} must be a Scaling; got {scaling!r}.")
+    if len(scaling.gain) != columns:
+        raise ValueError(f"{name} has {len(scaling.gain)} columns, but needs {columns}.")
+    return scaling

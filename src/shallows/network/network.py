@@ -9,17 +9,22 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any, ClassVar, Self
 
+from numpy.typing import NDArray
+
 from shallows.arguments import float_dtype, whole_number
 from shallows.backend import Array, Backend, BackendError, get_backend
 from shallows.network import file
 from shallows.network.architecture import Architecture
+from shallows.network.coding import Coding
+from shallows.network.columns import Name
 from shallows.network.initialisation import random_start
-from shallows.network.layer import Layer
+from shallows.network.labels import labels_of
+from shallows.network.layer import Layer, host_array
 from shallows.network.model import Model
 from shallows.network.partitions import is_partitioned, map_rows, worker_backend
 from shallows.network.predictor import Predictor
-from shallows.network.samples import input_rows
 from shallows.network.scaling import Scaling
+from shallows.network.targets import Label, TargetCoding
 from shallows.transfer import TransferFunction
 
 MAX_MEMBERS = 10_000
@@ -126,8 +131,26 @@ class Network:
 
     @property
     def sizes(self) -> tuple[int, ...]:
-        """The number of inputs, then each layer's number of units."""
-        return self._model.architecture.sizes
+        """The number of the user's columns, then each layer's number of units.
+
+        Categories, dates and gaps can give the first layer more inputs than there are columns.
+        """
+        return len(self._model.input_scaling.columns), *self._model.architecture.sizes[1:]
+
+    @property
+    def columns(self) -> tuple[Name, ...] | None:
+        """The names of the inputs, if the network was trained on a table."""
+        return self._model.columns
+
+    @property
+    def targets(self) -> tuple[Name, ...] | None:
+        """The names of the targets, if they had any."""
+        return self._model.output_scaling.names
+
+    @property
+    def classes(self) -> tuple[Label, ...] | None:
+        """The class labels, sorted as the outputs are, if the network was trained on labels."""
+        return self._model.output_scaling.classes
 
     @property
     def dtype(self) -> str:
@@ -140,30 +163,43 @@ class Network:
         return tuple(Layer(self, index) for index in range(len(self.sizes) - 1))
 
     @property
-    def input_scaling(self) -> Scaling:
-        """The map from the user's inputs to the first layer's."""
+    def parameters(self) -> NDArray[Any]:
+        """All weights and biases as one read-only vector. To change them, assign the whole of it.
+
+        Each layer's matrix, in C order, is followed by its biases, and each member by the next.
+        """
+        return self._model.weights.reshape(-1)
+
+    @parameters.setter
+    def parameters(self, values: Any) -> None:
+        self.model = self._model.with_parameters(host_array(values, "parameters"))
+
+    @property
+    def input_scaling(self) -> Coding:
+        """The whole map from the user's columns to the first layer's inputs."""
         return self._model.input_scaling
 
     @input_scaling.setter
     def input_scaling(self, scaling: Scaling) -> None:
-        self.model = self._model.edited(input_scaling=scaling, awaits_scaling=False)
+        self.model = self._model.with_scaling("input", scaling)
 
     @property
-    def output_scaling(self) -> Scaling:
+    def output_scaling(self) -> TargetCoding:
         """The map from the user's targets to the last layer's outputs; prediction undoes it."""
         return self._model.output_scaling
 
     @output_scaling.setter
     def output_scaling(self, scaling: Scaling) -> None:
-        self.model = self._model.edited(output_scaling=scaling, awaits_scaling=False)
+        self.model = self._model.with_scaling("output", scaling)
 
     def predict(self, x: Any, return_std: bool = False) -> Array:
         """Return the outputs for `x`, in the user's units. ``net(x)`` is the same.
 
         Parameters
         ----------
-        x : array_like
+        x : array_like or table
             Samples by inputs. A 1-D `x` is samples if the network has one input, else one sample.
+            A table's columns are matched by name.
         return_std : bool
             Whether to give error bars too. They need a network that `train` has fitted to values,
             not classes.
@@ -183,8 +219,24 @@ class Network:
 
     __call__ = predict
 
+    def classify(self, x: Any) -> Array:
+        """Return each row's most probable label, or its class index if there are no `classes`.
+
+        The result is a NumPy array, or a Dask array if `x` is one.
+
+        Examples
+        --------
+        >>> net = Network([1, 2], ["softmax"])
+        >>> net.parameters = [-1, 1, 0, 0]
+        >>> net.classify([-3, 3])
+        array([0, 1])
+        """
+        return labels_of(self._compute(Predictor.outputs, x), self._model)
+
     def jacobian(self, x: Any) -> Array:
         """Return the outputs' derivatives, samples by outputs by inputs, in the user's units.
+
+        They are by the day for a date, and 0 for a category or a gap that is filled.
 
         Examples
         --------
@@ -239,7 +291,7 @@ class Network:
             self._backend = get_backend()
 
     def _compute(self, method: Callable[[Predictor, Array], Array], x: Any) -> Array:
-        x = input_rows(x, self._model, self._backend, count_rows=False)
+        x = self._model.input_scaling.numbers(x, self._backend, count_rows=False)
         if is_partitioned(x):
             return map_rows(partial(_on_worker, method, self._model, self._backend.name), x)
         with self._backend.running():
@@ -272,8 +324,8 @@ def new_model(
     return Model(
         architecture,
         random_start(architecture, members, seed).astype(dtype, copy=False),
-        Scaling.identity(architecture.sizes[0]),
-        Scaling.identity(architecture.sizes[-1]),
+        Coding.identity(architecture.sizes[0]),
+        TargetCoding.identity(architecture.sizes[-1]),
         seed,
-        awaits_scaling=bool(scale),
+        awaits_scaling=("input", "output") if scale else (),
     )

@@ -27,13 +27,17 @@ def in_whole_rows(data: Any, name: str, *, count_rows: bool = True) -> Array:
             f"{name} is a {type(data).__name__} backed by Dask, but must be a Dask array. "
             f"For a data frame, pass {name}.to_dask_array(lengths=True)."
         )
-    if isinstance(data._meta, np.ma.MaskedArray):
-        raise TypeError(f"{name} is a masked array. Fill or drop its masked values first.")
     if data.dtype.kind not in "biuf":
         raise TypeError(f"{name} must hold real numbers, but its dtype is {data.dtype}.")
+    if isinstance(data._meta, np.ma.MaskedArray):
+        data = data.map_blocks(_with_gaps, meta=np.empty(data._meta.shape))
     if any(map(math.isnan, data.shape if count_rows else data.shape[1:])):
         data = data.copy().compute_chunk_sizes()
     return data.rechunk({1: -1}) if data.ndim == 2 and data.numblocks[1] > 1 else data
+
+
+def _with_gaps(partition: Array) -> Array:
+    return np.ma.filled(partition.astype(np.float64), np.nan)
 
 
 def worker_backend(partition: Array, name: str) -> Backend:

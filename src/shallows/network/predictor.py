@@ -9,10 +9,13 @@ import numpy as np
 
 from shallows.backend import Array, Backend, Formula, Namespace
 from shallows.network.averaging import average, average_slopes
+from shallows.network.coding import Encoder
 from shallows.network.model import Model
 from shallows.network.passes import Pass
 from shallows.network.posterior import Uncertainty
-from shallows.network.scaling import scale, unscale
+from shallows.network.samples import refuse_infinity
+from shallows.network.table import ColumnStack
+from shallows.network.targets import decode
 from shallows.transfer import TransferFunction
 
 
@@ -25,9 +28,11 @@ class Predictor:
         self._dtype = model.dtype
         self._arrays = model.architecture.split(backend.xp, backend.asarray(model.weights))
         self._last_bias = self._arrays[-1][0, :, 0]
-        self._input, self._output = (
-            (backend.asarray(scaling.offset), backend.asarray(scaling.gain))
-            for scaling in (model.input_scaling, model.output_scaling)
+        self._encoder = Encoder(model.input_scaling, backend)
+        targets = model.output_scaling
+        self._output, self._log = (
+            (backend.asarray(targets.offset), backend.asarray(targets.gain)),
+            targets.log,
         )
         self._numbers_per_row = 3 * model.members * sum(model.architecture.sizes)
 
@@ -41,14 +46,14 @@ class Predictor:
         return self.in_blocks(self._deviations, x, numbers)
 
     def jacobian(self, x: Array) -> Array:
-        """Return the derivatives of `outputs`, samples by outputs by inputs."""
+        """Return the derivatives of `outputs`, samples by outputs by the user's columns."""
         outputs = self.model.architecture.sizes[-1]
         return self.in_blocks(self._jacobian, x, self._numbers_per_row * outputs)
 
     def forward(self, x: Array) -> Pass:
-        """Run the layers on one block of samples, in the user's units and on the device."""
-        scaled = self.backend.fuse(scale)(x, *self._input, dtype=self._dtype)
-        return Pass(self.backend, self.model.architecture, self._arrays, scaled.mT)
+        """Run the layers on one block of `Coding.numbers`, on the device."""
+        inputs = self._encoder(x, self._dtype)
+        return Pass(self.backend, self.model.architecture, self._arrays, inputs.mT)
 
     def in_blocks(self, compute: Callable[[Array, str], Array], x: Array, numbers: int) -> Array:
         """Call ``compute(block, dtype)`` on each block of rows, and concatenate the results.
@@ -57,7 +62,8 @@ class Predictor:
         the kind of array that `x` is. It is float32 only if `x` and the model are.
         """
         backend = self.backend
-        on_host = isinstance(x, np.ndarray)
+        refuse_infinity(x, self.model.input_scaling.columns, backend)
+        on_host = isinstance(x, np.ndarray | ColumnStack)
         xp: Namespace = np if on_host else backend.xp
         dtype = self._dtype if x.dtype == xp.float32 else "float64"
 
@@ -80,14 +86,18 @@ class Predictor:
         fuse, forward = self.backend.fuse, self.forward(x)
         if self.model.members > 1:
             mean = self._over_members(average, forward)[0, ...]
-            return fuse(unscale)(mean.mT, *self._output, dtype=dtype)
+            return fuse(decode)(mean.mT, *self._output, log=self._log, dtype=dtype)
         z, bias, f = forward.products[-1][0, ...].mT, self._last_bias, forward.transfers[-1]
-        return fuse(_unscaled_output)(z, bias, *self._output, f=f, dtype=dtype)
+        return fuse(_unscaled_output)(z, bias, *self._output, f=f, log=self._log, dtype=dtype)
 
     def _deviations(self, x: Array, dtype: str) -> Array:
         xp = self.backend.xp
         variance = self._uncertainty.variance(self.forward(x))
-        return xp.astype(xp.sqrt(variance).mT / xp.abs(self._output[1]), getattr(xp, dtype))
+        deviations = xp.sqrt(variance).mT / xp.abs(self._output[1])
+        if self._log:  # That of a lognormal distribution, about its median.
+            growth = xp.expm1(2 * deviations**2) - 2 * xp.expm1(deviations**2 / 2)
+            deviations = self._outputs(x, "float64") * xp.sqrt(growth)
+        return xp.astype(deviations, getattr(xp, dtype))
 
     @cached_property
     def _uncertainty(self) -> Uncertainty:
@@ -107,9 +117,10 @@ class Predictor:
         by_member = forward.to_inputs(0, forward.sensitivities()[0])
         if self.model.members > 1:
             by_member = by_member * self._over_members(average_slopes, forward)[:, None, :, :]
-        slopes = xp.sum(by_member, axis=0)
-        gains = self._input[1] / self._output[1][:, None]
-        return xp.astype(xp.permute_dims(slopes, (2, 1, 0)) * gains, getattr(xp, dtype))
+        slopes = xp.permute_dims(xp.sum(by_member, axis=0), (2, 1, 0)) / self._output[1][:, None]
+        if self._log:
+            slopes = slopes * self._outputs(x, "float64")[:, :, None]
+        return xp.astype(self._encoder.pull_back(x, slopes), getattr(xp, dtype))
 
     def _over_members(self, formula: Formula, forward: Pass) -> Array:
         f, members = forward.transfers[-1], self.model.members
@@ -124,7 +135,8 @@ def _unscaled_output(
     gain: Array,
     *,
     f: TransferFunction,
+    log: bool,
     dtype: str,
 ) -> Array:
     """Apply a single network's last function and undo its scaling, samples by outputs."""
-    return unscale(xp, f.value(xp, z + bias, -1), offset, gain, dtype=dtype)
+    return decode(xp, f.value(xp, z + bias, -1), offset, gain, log=log, dtype=dtype)

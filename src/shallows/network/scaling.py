@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -45,7 +45,7 @@ class Scaling:
         object.__setattr__(self, "gain", gain)
 
     @classmethod
-    def identity(cls, columns: int) -> Scaling:
+    def identity(cls, columns: int) -> Self:
         """Return the scaling that changes nothing."""
         return cls(np.zeros(columns), np.ones(columns))
 

@@ -21,8 +21,16 @@ from shallows.backend import Array, Backend, get_backend
 from shallows.data.scaling import with_scaling
 from shallows.data.statistics import ColumnStatistics
 from shallows.network import Network
+from shallows.network.targets import Label
 from shallows.sklearn import arguments, translation
-from shallows.sklearn.data import Samples, checked_inputs, checked_samples, device_of, on_host
+from shallows.sklearn.data import (
+    Samples,
+    checked_inputs,
+    checked_samples,
+    device_of,
+    is_single_precision,
+    on_host,
+)
 from shallows.sklearn.solvers import Plateau
 from shallows.sklearn.translation import LossUnits
 from shallows.trainers.base import State
@@ -46,7 +54,7 @@ class MLP(arguments.Arguments, BaseEstimator, ABC):  # type: ignore[misc]
     t_: int
     _suspended: dict[str, State | None]
     """The state of the trainer that `partial_fit` last used, by its name."""
-    _statistics: tuple[ColumnStatistics, ColumnStatistics | None] | None
+    _statistics: tuple[ColumnStatistics | None, ColumnStatistics | None] | None
     """Those of all the rows so far, if the network began with `partial_fit`."""
 
     @abstractmethod
@@ -60,6 +68,10 @@ class MLP(arguments.Arguments, BaseEstimator, ABC):  # type: ignore[misc]
     @abstractmethod
     def _loss(self) -> LossUnits:
         """Return the loss to train on."""
+
+    def _labels(self) -> tuple[Label, ...] | None:
+        """Return the classes that `network_` is to know."""
+        return None
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit a new network, or with `warm_start` train the present one further.
@@ -123,24 +135,29 @@ class MLP(arguments.Arguments, BaseEstimator, ABC):  # type: ignore[misc]
         self, samples: Samples, solver: Any, *, first: bool, **fixed: Any
     ) -> tuple[Problem, Plateau | None]:
         """Make `network_` a new network or a copy of the present one, and plan its training."""
-        (x, y, weight), loss = samples, self._loss()
+        (x, y, weight, targets), loss = samples, self._loss()
         backend = self._backend_for(x)
-        variance = 1.0 if is_classifier(self) else float(y.var(axis=0).mean())
+        variance = 1.0 if is_classifier(self) else _mean_variance(y)
         plateau = translation.plateau_of(self, loss, variance)
         options = replace(translation.options_of(self, solver, loss, len(y), plateau), **fixed)
         if first:
-            dtype = "float32" if on_host(x[:1, :1]).dtype == np.float32 else "float64"
+            dtype = "float32" if is_single_precision(x) else "float64"
             options.design = translation.design_of(self, solver, dtype)
             seed = int(check_random_state(self.random_state).randint(2**31 - 1))
-            sizes, names = [x.shape[1], self.n_outputs_], getattr(self, "feature_names_in_", ())
-            ends = Network(sizes, self.out_activation_, seed=seed, backend=backend)
-            model = ends.model.edited(columns=tuple(names) or None)
+            sizes = [x.shape[1], self.n_outputs_]
+            model = Network(sizes, self.out_activation_, seed=seed, backend=backend).model
             self.loss_curve_, self.best_loss_, self.t_ = [], np.inf, 0
             self._suspended, self._statistics = {}, None
         else:
             self._require_same_shape()
             model = self.network_.model
-        problem = pose(model, backend, x, y, weight, options)
+        # The labels are coded already, so the network is told of them only afterwards.
+        coding = replace(
+            model.output_scaling, names=model.output_scaling.names or targets, classes=None
+        )
+        problem = pose(replace(model, output_scaling=coding), backend, x, y, weight, options)
+        labelled = replace(problem.model, output_scaling=replace(coding, classes=self._labels()))
+        problem = replace(problem, model=labelled)
         self.network_ = network_of(problem.model, backend)
         self.n_layers_ = len(self.network_.sizes)
         is_watched = translation.stops_on_plateau(self, solver, problem)
@@ -207,9 +224,9 @@ class MLP(arguments.Arguments, BaseEstimator, ABC):  # type: ignore[misc]
         with net.backend.running():
             # A first batch may be one row, or unlike the rest, so all rows so far set the scaling.
             if model.awaits_scaling or self._statistics:
-                x, y = problem.statistics()
+                x, y = problem.statistics(("input", "output"))
                 if earlier := self._statistics:
-                    x, y = earlier[0] + x, earlier[1] and y and earlier[1] + y
+                    x, y = earlier[0] and x and earlier[0] + x, earlier[1] and y and earlier[1] + y
                 self._statistics, model = (x, y), with_scaling(model, x, y)
             endless = replace(problem.plan, epochs=math.inf, min_gradient=0.0)
             problem = replace(problem, model=model, plan=endless)
@@ -257,6 +274,11 @@ class MLP(arguments.Arguments, BaseEstimator, ABC):  # type: ignore[misc]
                 f"An average of {net.model.members} networks has no coefs_ or intercepts_. "
                 "Fit with members=1, or read network_.members."
             )
+        if not net.input_scaling.is_plain:
+            raise AttributeError(
+                "No weights apply to this data's raw inputs, as it has categories, dates, gaps or "
+                "very long tails. network_.layers has those for network_.input_scaling.apply(X)."
+            )
         arrays = [a.astype(float) for layer in net.layers for a in (layer.weights, layer.bias)]
         arrays[0] *= net.input_scaling.gain[:, None]
         arrays[1] -= net.input_scaling.offset @ arrays[0]
@@ -268,5 +290,11 @@ class MLP(arguments.Arguments, BaseEstimator, ABC):  # type: ignore[misc]
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
+        tags.input_tags.sparse = tags.input_tags.allow_nan = tags.input_tags.categorical = True
         return tags
+
+
+def _mean_variance(y: NDArray[Any]) -> float:
+    """Return the targets' variance over the cells that are known, averaged over the outputs."""
+    known = (column[~np.isnan(column)] for column in y.reshape(len(y), -1).T)
+    return float(np.mean([column.var() if len(column) else 1.0 for column in known]))

@@ -16,6 +16,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets, unique_labels
 
 from shallows.backend import Array, Namespace, backend_of, get_backend
+from shallows.network.targets import Label
 from shallows.sklearn.base import MLP
 from shallows.sklearn.data import Samples, checked_weights, device_of, on_host
 from shallows.sklearn.solvers import Plateau
@@ -131,7 +132,14 @@ class MLPClassifier(ClassifierMixin, MLP):  # type: ignore[misc]
         if self.class_weight is not None:
             weight = compute_sample_weight(self.class_weight, y) * (1 if weight is None else weight)
             weight = checked_weights(weight, len(y), "class_weight")
-        return Samples(samples.x, y == 1 if y.ndim == 2 else np.searchsorted(classes, y), weight)
+        return samples._replace(
+            y=y == 1 if y.ndim == 2 else np.searchsorted(classes, y), weight=weight
+        )
+
+    def _labels(self) -> tuple[Label, ...] | None:
+        labels = tuple(self.classes_.tolist())
+        is_plain = all(isinstance(label, Label) for label in labels)
+        return labels if is_plain and not self._is_multilabel else None
 
     def _set_classes(self, classes: NDArray[Any], *, multilabel: bool) -> None:
         if len(classes) < 2:

@@ -7,11 +7,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import issparse
+from sklearn.base import is_regressor
 from sklearn.utils import check_array, check_consistent_length
 from sklearn.utils.validation import validate_data
 
 from shallows.backend import Array, Backend, Numbers, backend_of
+from shallows.data.intake import require_same_order
+from shallows.network import Column
+from shallows.network.columns import Name
 from shallows.network.partitions import is_partitioned
+from shallows.network.samples import table_or_array
+from shallows.network.table import Table
 
 _LARGEST_DENSE_COPY = 2 << 30
 """The most bytes that sparse inputs may take once they are dense."""
@@ -23,11 +29,18 @@ class Samples(NamedTuple):
     x: Array
     y: NDArray[Any]
     weight: Numbers | None
+    targets: tuple[Name, ...] | None = None
 
     def take(self, rows: NDArray[np.intp]) -> Samples:
         """Return the rows with these numbers."""
         device = device_of(self.x)
-        x = device.take_rows(self.x, rows) if device else self.x[rows]
+        x = (
+            device.take_rows(self.x, rows)
+            if device
+            else self.x.take(rows)
+            if isinstance(self.x, Table)
+            else self.x[rows]
+        )
         return Samples(x, self.y[rows], None if self.weight is None else self.weight[rows])
 
 
@@ -42,18 +55,27 @@ def on_host(data: Any) -> Any:
     return device.to_numpy(data) if device else data
 
 
+def is_single_precision(x: Table | Array) -> bool:
+    """Say whether all of the inputs are float32."""
+    if isinstance(x, Table):
+        return {str(series.dtype).lower() for series in x.series()} == {"float32"}
+    return bool(on_host(x[:1, :1]).dtype == np.float32)
+
+
 def checked_inputs(estimator: Any, x: Any, *, reset: bool = False) -> Array:
-    """Return `x` as a dense, finite matrix. Its columns are noted if `reset`, else compared."""
+    """Return `x` as a table or a dense matrix. Its columns are noted if `reset`, else compared."""
     _refuse_dask(x)
-    if device := device_of(x):
+    if device_of(x):
         if x.ndim != 2:
             raise ValueError(f"X has shape {tuple(x.shape)}, but must be samples by features.")
-        with device.running():
-            if not device.xp.all(device.xp.isfinite(x)):
-                raise ValueError("X contains NaN or infinity. Drop or fill in those rows.")
         return validate_data(estimator, x, reset=reset, skip_check_array=True)
+    if table := _as_table(x):
+        validate_data(estimator, x, reset=reset, skip_check_array=True)
+        return table
 
-    x = validate_data(estimator, x, reset=reset, accept_sparse=["csr", "csc"])
+    x = validate_data(
+        estimator, x, reset=reset, accept_sparse=["csr", "csc"], ensure_all_finite=False
+    )
     if not issparse(x):
         return x
     if (size := x.shape[0] * x.shape[1] * x.dtype.itemsize) > _LARGEST_DENSE_COPY:
@@ -70,11 +92,24 @@ def checked_samples(estimator: Any, x: Any, y: Any, weight: Any, *, reset: bool)
     if y is None:
         raise ValueError("Fitting requires y to be passed, but the target y is None.")
     _refuse_dask(x, y, weight)
-    y = check_array(on_host(y), accept_sparse="csr", ensure_2d=False, dtype=None, input_name="y")
+    require_same_order(x, y=y, sample_weight=weight)
+    names = None
+    if table := Table.of(y):
+        known = None if reset else estimator.network_.targets
+        table = table.matched(known, "y") if table.shape[1] > 1 else table
+        names, y = table.names, table.frame.to_native() if table.shape[1] > 1 else y
+    if is_regressor(estimator):
+        y = _with_gaps_as_nan(y)
+    elif np.ma.is_masked(y):
+        raise ValueError("y has masked labels. Drop those rows, or use shallows.fit.")
+    gaps = "allow-nan" if is_regressor(estimator) else True
+    y = check_array(
+        on_host(y), "csr", ensure_2d=False, dtype=None, ensure_all_finite=gaps, input_name="y"
+    )
     y = y.toarray() if issparse(y) else y
     x = checked_inputs(estimator, x, reset=reset)
-    check_consistent_length(x, y)
-    return Samples(x, y, None if weight is None else checked_weights(weight, len(y)))
+    check_consistent_length(x.frame if isinstance(x, Table) else x, y)
+    return Samples(x, y, None if weight is None else checked_weights(weight, len(y)), names)
 
 
 def checked_weights(weight: Any, rows: int, name: str = "sample_weight") -> Numbers:
@@ -91,6 +126,31 @@ def checked_weights(weight: Any, rows: int, name: str = "sample_weight") -> Numb
             f"it runs from {weights.min():g} to {weights.max():g}."
         )
     return weights
+
+
+def _as_table(x: Any) -> Table | None:
+    """Return 2-D data with names, text or masks as a `Table`. scikit-learn checks the rest."""
+    if issparse(x) or not (isinstance(x, list | tuple | np.ndarray) or Table.of(x)):
+        return None
+    found = table_or_array(x, "X", None) if _is_matrix(x) else None
+    return (
+        found if isinstance(found, Table) and len(found.shape) == 2 and all(found.shape) else None
+    )
+
+
+def _is_matrix(x: Any) -> bool:
+    if isinstance(x, np.ndarray):
+        return x.ndim == 2 and x.dtype.kind != "c"
+    return len(x.shape) == 2 if hasattr(x, "shape") else np.ndim(x) == 2
+
+
+def _with_gaps_as_nan(y: Any) -> Any:
+    """Return targets with names, nulls or masks as plain numbers."""
+    if not (isinstance(y, np.ma.MaskedArray) or Table.of(y)):
+        return y
+    table = table_or_array(y, "y", None)
+    numbers = np.asarray(table.numbers([Column()] * table.shape[1], "y"))
+    return numbers if len(getattr(y, "shape", ())) > 1 else numbers[:, 0]
 
 
 def _refuse_dask(*arrays: Any) -> None:

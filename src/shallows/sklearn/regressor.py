@@ -70,7 +70,13 @@ class MLPRegressor(RegressorMixin, MLP):  # type: ignore[misc]
         return self._score_outputs(on_host(y), on_host(self.predict(X)), on_host(sample_weight))
 
     def _coded(self, samples: Samples, *, first: bool) -> Samples:
-        y = check_array(samples.y, ensure_2d=False, dtype=np.float64, input_name="y")
+        y = check_array(
+            samples.y,
+            ensure_2d=False,
+            dtype=np.float64,
+            ensure_all_finite="allow-nan",
+            input_name="y",
+        )
         if y.shape[1:] == (1,):
             y = column_or_1d(y, warn=True)
         if first:

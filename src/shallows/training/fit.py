@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from shallows.arguments import whole_number
 from shallows.backend import Backend, backend_of, get_backend
+from shallows.data.intake import count_columns
+from shallows.data.targets import choose_outputs
 from shallows.network import Ensemble, Model, Network
-from shallows.training.options import Design, Options, hidden_sizes
+from shallows.training.options import Design, Options, hidden_sizes, is_auto
 from shallows.training.record import TrainingRecord
 from shallows.training.train import pose, solve
 
@@ -22,6 +25,7 @@ def fit(
     task: str = "auto",
     hidden: int | Iterable[int] | None = None,
     members: int | None = None,
+    target_transform: str | None = None,
     backend: str | Backend | None = None,
     seed: int | None = None,
     sample_weight: Any = None,
@@ -35,16 +39,19 @@ def fit(
 
     Parameters
     ----------
-    x : array_like
-        Samples by inputs, in any units; 1-D for one input.
-    y : array_like
+    x : array_like or table
+        Samples by inputs, in any units; 1-D for one input. A table of pandas, polars or pyarrow may
+        have text, categories, dates and gaps.
+    y : array_like or table
         Samples by outputs; 1-D for one output; or a class for each sample.
     task : {"auto", "regression", "classification"}
-        ``"auto"`` takes boolean targets for classes.
+        ``"auto"`` takes text, boolean and categorical targets for classes.
     hidden : int or sequence of int, optional
         The hidden layers' sizes.
     members : int, optional
         How many networks to average.
+    target_transform : {None, "log"}
+        ``"log"`` models the logarithm of positive targets. Predictions are in the user's units.
     backend : str or Backend, optional
         Where to train. By default where `x` is, if that is a device; else see `get_backend`.
     seed : int, optional
@@ -66,14 +73,19 @@ def fit(
     """
     if task not in ("auto", "regression", "classification"):
         raise ValueError(f"task must be 'auto', 'regression' or 'classification'; got {task!r}.")
+    if target_transform not in (None, "log"):
+        raise ValueError(f"target_transform must be 'log' or None; got {target_transform!r}.")
     members = None if members is None else whole_number("members", members)
     chosen = Options(design=Design(hidden_sizes(hidden, "hidden"), members), **options)
     backend = get_backend(backend or (None if isinstance(x, np.ndarray) else backend_of(x)))
-    y = y if hasattr(y, "shape") else np.asarray(y)
-    outputs, transfer = _columns(y), "purelin"
-    if task == "classification" or (task == "auto" and getattr(y, "dtype", None) == np.bool_):
-        outputs, transfer = max(int(np.max(y)) + 1, 2), "softmax"
-    ends = Network([_columns(x), outputs], [transfer], seed=seed, backend=backend)
+    outputs, transfer, classes = choose_outputs(y, task, backend)
+    if target_transform and transfer != "purelin":
+        raise ValueError("target_transform is for values, but y holds classes.")
+    ends = Network([count_columns(x, backend), outputs], [transfer], seed=seed, backend=backend)
+    coding = replace(ends.output_scaling, classes=classes, log=target_transform == "log")
+    ends.model = replace(ends.model, output_scaling=coding)
+    if transfer == "logsig" and is_auto(chosen.loss):
+        chosen.loss = "crossentropy"
     problem = pose(ends.model, backend, x, y, sample_weight, chosen)
     net = network_of(problem.model, backend)
     solve(net, problem, progress, callback)
@@ -83,8 +95,3 @@ def fit(
 def network_of(model: Model, backend: Backend) -> Network:
     """Return an `Ensemble` if the model has several members, and else a `Network`."""
     return (Ensemble if model.members > 1 else Network).from_model(model, backend)
-
-
-def _columns(table: Any) -> int:
-    shape = table.shape if hasattr(table, "shape") else np.shape(table)
-    return int(shape[1]) if len(shape) > 1 else 1

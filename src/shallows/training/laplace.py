@@ -10,7 +10,7 @@ import numpy as np
 
 from shallows.backend import Array, Backend, Numbers
 from shallows.data import Batch
-from shallows.data.statistics import ColumnStatistics
+from shallows.data.statistics import input_range
 from shallows.network import Architecture, Model
 from shallows.network.passes import Pass
 from shallows.network.posterior import Posterior, last_inputs
@@ -85,8 +85,7 @@ def fit_posterior(run: Run, model: Model) -> Posterior | None:
     # The training rows show that fairly only if they far outnumber the parameters.
     cancelled = 2 * spread / (errors.mean(axis=0) + spread)
     uncancelled = 1 - np.minimum(cancelled, 1) * max(0, 1 - 3 * at_most.mean() / count)
-    x = ColumnStatistics.of(objective.data, "x")
-    low, high = np.sort(model.input_scaling.apply([x.low, x.high]), axis=0)
+    low, high = input_range(objective.data, model.input_scaling)
     return Posterior(noise, root.astype(model.dtype), low, high, target_variance, uncancelled)
 
 

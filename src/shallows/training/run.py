@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import time
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -11,6 +12,7 @@ import numpy as np
 
 from shallows.backend import Array, Mask, Numbers
 from shallows.data import Dataset
+from shallows.data.scaling import is_linear
 from shallows.data.statistics import ColumnStatistics
 from shallows.network import Model
 from shallows.objective import Objective, Prior
@@ -51,10 +53,15 @@ class Problem:
         validation = None if held is None else Objective(model, plan.loss, Prior(), held)
         return Objective(model, plan.loss, plan.prior, self.fitted, self.seed), validation
 
-    def statistics(self) -> tuple[ColumnStatistics, ColumnStatistics | None]:
-        """Describe the inputs, and the targets unless they are probabilities."""
-        loss, inputs = self.plan.loss, ColumnStatistics.of(self.fitted, "x")
-        if loss.name == "crossentropy" or loss.f.fullderiv:
+    def statistics(
+        self, sides: Collection[str]
+    ) -> tuple[ColumnStatistics | None, ColumnStatistics | None]:
+        """Describe these `sides`: the inputs, and the targets unless they are probabilities."""
+        loss, model, inputs = self.plan.loss, self.model, None
+        if "input" in sides:
+            tails = not is_linear(model)
+            inputs = ColumnStatistics.of_features(self.fitted, model.input_scaling, tails=tails)
+        if "output" not in sides or loss.name == "crossentropy" or loss.f.fullderiv:
             return inputs, None
         describe = ColumnStatistics.winsorised if loss.name == "huber" else ColumnStatistics.of
         return inputs, describe(self.fitted, "y")

@@ -6,20 +6,18 @@ import warnings
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
-import numpy as np
-
 from shallows.backend import Backend
+from shallows.data import Dataset
 from shallows.data.duplicates import without_copies
 from shallows.data.holdout import hold_out
-from shallows.data.intake import checked_dataset
+from shallows.data.intake import checked_dataset, require_probabilities
 from shallows.data.scaling import with_scaling, without_constants
+from shallows.data.statistics import ColumnStatistics
 from shallows.network import Model, Network
 from shallows.network.network import new_model
-from shallows.network.samples import column_names
-from shallows.objective.losses import choose_loss
+from shallows.objective.losses import Loss, choose_loss
 from shallows.trainers import Trainer
 from shallows.training.laplace import fit_posterior
 from shallows.training.options import Options, is_auto
@@ -27,6 +25,7 @@ from shallows.training.plan import make_plan
 from shallows.training.progress import Progress
 from shallows.training.record import StopReason, TrainingRecord
 from shallows.training.run import Problem, Run
+from shallows.transfer import logsig
 
 
 def train(
@@ -130,24 +129,41 @@ def pose(model: Model, backend: Backend, x: Any, y: Any, weight: Any, options: O
 
     Under a design, `model` only gives the inputs and outputs of the network that the plan chooses.
     """
-    last, is_mapped = model.architecture.transfers[-1], not model.output_scaling.is_identity
-    loss = choose_loss(options.loss, last, mapped=is_mapped)
-    checked = partial(checked_dataset, probabilities=loss.name == "crossentropy")
+    last = model.architecture.transfers[-1]
     seed = model.seed if options.seed is None else options.seed
     with backend.running():
-        data = checked(model, backend, x, y, weight)
+        model, data = checked_dataset(model, backend, x, y, weight)
+        loss = _loss(model, data, options)
         is_as_given = not last.differentiable or getattr(options.trainer, "follows_matlab", False)
         if is_auto(options.validation) and not is_as_given:
             data = without_copies(data)
         plan = make_plan(data.summary, model, loss, options)
-        columns, is_flat = model.columns or column_names(x), np.ndim(y) == 1 and not data.classes
         if options.design:
-            model = new_model(plan.architecture, plan.members, True, plan.dtype, model.seed)
-        model = replace(model, columns=columns, flat_output=is_flat, trainer=plan.trainer.name)
+            drawn = new_model(plan.architecture, plan.members, True, plan.dtype, model.seed)
+            coding = replace(model.input_scaling, fills=True)
+            model = replace(
+                model, architecture=drawn.architecture, weights=drawn.weights, input_scaling=coding
+            )
+        model = replace(model, trainer=plan.trainer.name)
         fitted, held = hold_out(data, plan.holdout, seed, required=not is_auto(options.validation))
         if options.has_validation_data:
-            held = checked(model, backend, *options.validation, role="validation ")
+            model, held = checked_dataset(model, backend, *options.validation, role="validation ")
+            if loss.name == "crossentropy":
+                require_probabilities(held, model, "validation ")
     return Problem(model, plan, fitted, held, seed)
+
+
+def _loss(model: Model, data: Dataset, options: Options) -> Loss:
+    """Return the loss that was asked for, or that suits the output layer and these targets."""
+    name, last = options.loss, model.architecture.transfers[-1]
+    is_mapped = not model.output_scaling.is_identity
+    is_open = is_auto(name) and not is_mapped and not getattr(options.trainer, "is_preset", False)
+    if is_open and last == logsig and ColumnStatistics.of(data, "y").holds_only(0, 1).all():
+        name = "crossentropy"
+    loss = choose_loss(name, last, mapped=is_mapped)
+    if loss.name == "crossentropy":
+        require_probabilities(data, model)
+    return loss
 
 
 def solve(
@@ -162,7 +178,7 @@ def solve(
     original, backend = net.model, net.backend
     with backend.running(), closing(Progress(progress, problem.plan.epochs)) as bar:
         if problem.model.awaits_scaling:
-            statistics = problem.statistics()
+            statistics = problem.statistics(problem.model.awaits_scaling)
             model = without_constants(with_scaling(problem.model, *statistics), *statistics)
             problem = replace(problem, model=model)
         run = Run(problem, is_ensemble=net.is_ensemble)

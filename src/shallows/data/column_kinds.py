@@ -1,0 +1,187 @@
+"""Deciding what each column of a training table holds, and saying where it was misread."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from shallows.arguments import warn
+from shallows.backend import Array
+from shallows.network import Column, Model
+from shallows.network.cells import Cells, Series, category_name, declared_content, interpreted
+from shallows.network.columns import ROWS_AT_ONCE, Name
+from shallows.network.table import Table, column_label
+
+MOST_CATEGORIES = 50_000
+"""Counting a column's values stops here, which bounds the memory that it takes."""
+
+_NUMBER = re.compile(
+    r"[(<>~]?\s*[-+\u2212]?\s*[$€£¥]?\s*[-+\u2212]?[.,]?\d[\d.,'\u2019\s]*([eE][-+]?\d+)?\s*[-%$€£¥)]?"
+)
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_DATE = re.compile(
+    rf"(\w+,? )?(\d{{1,4}}([-/.]) ?\d{{1,2}}\3 ?\d{{2,4}}|\d{{4}}([-/.])\d{{1,2}}\4\d"
+    rf"|\d{{1,2}}\w*\.?[- ]{_MONTH},?[- ]\d{{2,4}}|{_MONTH} \d{{1,2}}\w*,? \d{{4}})([T ,].*)?",
+    re.IGNORECASE,
+)
+
+
+def columns_for(model: Model, samples: Table | Array) -> tuple[Column, ...]:
+    """Return the model's columns, or what a table says of them if the model does not know yet."""
+    columns = model.input_scaling.columns
+    if not isinstance(samples, Table):
+        return columns
+    if "input" in model.awaits_scaling:
+        return infer_columns(samples)
+    for index, (column, series) in enumerate(zip(columns, samples.series(), strict=True)):
+        if column.kind == "category":
+            Census(series, f"x's {column_label(model.columns, index)}").warn_of_unseen(column)
+    if model.input_scaling.names or not samples.names:
+        return columns
+    return tuple(
+        replace(each, name=name) for each, name in zip(columns, samples.names, strict=True)
+    )
+
+
+def infer_columns(table: Table, role: str = "x") -> tuple[Column, ...]:
+    """Return what each column holds. One that cannot be learnt from is left out, with a warning."""
+    names = table.names or (None,) * table.shape[1]
+    columns = tuple(
+        _infer(series, name, f"{role}'s {column_label(table.names, index)}")
+        for index, (series, name) in enumerate(zip(table.series(), names, strict=True))
+    )
+    if all(column.kind == "unused" for column in columns):
+        raise ValueError(f"{role} has no column to learn from. {SEPARATOR_HINT}")
+    return columns
+
+
+SEPARATOR_HINT = "If it was read from a file, check the separator: pandas.read_csv(path, sep=...)."
+
+
+class Census:
+    """How often each value occurs in a column, gaps aside, and where it first does.
+
+    Attributes
+    ----------
+    counts : collections.Counter
+        It is incomplete if it has over `MOST_CATEGORIES` values.
+    """
+
+    def __init__(self, series: Series, where: str) -> None:
+        self.where = where
+        self.counts: Counter[Any] = Counter()
+        self._rows: dict[Any, int] = {}
+        self.contents: dict[str, Any] = {}
+        for start in range(0, len(series), ROWS_AT_ONCE):
+            cells = Cells.of(series[start : start + ROWS_AT_ONCE])
+            _, firsts, counts = np.unique(cells.rows, return_index=True, return_counts=True)
+            for value, first, count in zip(cells.values, firsts, counts.tolist(), strict=True):
+                content = interpreted(value)[0]
+                if content == "other" and declared_content(series) != "category":
+                    raise TypeError(
+                        f"{where} has {value!r:.60} at row {start + first}, but each cell of the "
+                        "argument must be a string, a real number, a date or a gap."
+                    )
+                if content != "gap":
+                    self.counts[value] += count
+                    self._rows.setdefault(value, start + int(first))
+                    self.contents.setdefault(content, value)
+            if len(self.counts) > MOST_CATEGORIES:
+                break
+
+    @property
+    def is_nearly_all_distinct(self) -> bool:
+        """Whether a new row's value is likelier to be unseen than seen (Good, 1953)."""
+        singles = sum(count == 1 for count in self.counts.values())
+        return len(self.counts) > MOST_CATEGORIES or singles > max(self.counts.total() / 2, 4)
+
+    def is_mostly(self, pattern: re.Pattern[str]) -> bool:
+        """Say whether half or more of the distinct values are spelt so."""
+        return 2 * len(self._unlike(pattern)) <= len(self.counts)
+
+    def refuse_numbers_as_text(self) -> None:
+        """Raise a `ValueError` if the column is numbers, which a few cells have made text."""
+        others = self._unlike(_NUMBER)
+        # Many kinds of other text among numbers that seldom recur, as on tickets, make an ID.
+        is_label = len(others) > max(5, len(self.counts) / 10) and self.is_nearly_all_distinct
+        if 2 * len(others) > len(self.counts) or is_label:
+            return
+        text = [value for value in self.counts if isinstance(value, str | bytes)]
+        cell = (others or [value for value in text if not _is_float(value)] or text)[0]
+        cure = "Convert it with pandas.to_numeric"
+        if others:
+            cure = f"If that marks a gap, read the file with na_values=[{cell!r:.40}]"
+            if self._rows[cell] < 5:
+                cure += "; if it is a heading, skip the rows above the data with skiprows"
+        elif not _is_float(cell):
+            cure = "Read the file with the right decimal= and thousands=, and remove any symbols"
+        raise ValueError(
+            f"{self.where} looks like numbers, but is text: it has {cell!r:.60} at row "
+            f"{self._rows[cell]}. {cure}. If these are categories, use astype('category')."
+        )
+
+    def warn_of_spellings(self) -> None:
+        """Warn of values that differ only in case. They may be "m" and "M", so they stay apart."""
+        seen: dict[str, str] = {}
+        for name in map(category_name, self.counts):
+            if (other := seen.setdefault(name.casefold(), name)) != name:
+                warn(
+                    f"{self.where} has both {other!r} and {name!r}, which differ only in letter "
+                    "case, and are kept apart. If they are the same, apply str.lower() first."
+                )
+                return
+
+    def warn_of_unseen(self, column: Column) -> None:
+        """Warn of a value that is not among a trained network's categories."""
+        known = {name.casefold() for name in column.categories}
+        if unseen := [
+            value for value in self.counts if category_name(value).casefold() not in known
+        ]:
+            warn(
+                f"{self.where} has {unseen[0]!r:.60}, which was not among its categories when the "
+                "network was first trained, so it counts as a gap. To learn it, fit a new network."
+            )
+
+    def _unlike(self, pattern: re.Pattern[str]) -> list[Any]:
+        # No number or date is long, and a short text cannot keep a pattern busy.
+        return [value for value in self.counts if not pattern.fullmatch(category_name(value)[:60])]
+
+
+def _infer(series: Series, name: Name | None, where: str) -> Column:
+    declared = declared_content(series)
+    if declared == "number" or declared == "date":
+        return Column(name, declared)
+    census = Census(series, where)
+    if not census.counts:
+        return Column(name, "unused")
+    if declared is None:
+        if "text" not in census.contents:
+            return Column(name, "date" if "date" in census.contents else "number")
+        if census.is_mostly(_DATE):
+            warn(
+                f"{where} is left out: it has dates as text, such as {census.contents['text']!r}. "
+                "To use it, parse it first, as pandas.to_datetime does."
+            )
+            return Column(name, "unused")
+        census.refuse_numbers_as_text()
+    if census.is_nearly_all_distinct:
+        warn(
+            f"{where} is left out: its values, such as {next(iter(census.counts))!r:.60}, are "
+            "nearly all distinct, as names and IDs are. If they are numbers or dates, parse them."
+        )
+        return Column(name, "unused")
+    census.warn_of_spellings()
+    categories = sorted({*map(category_name, census.counts)}, key=lambda c: (c.casefold(), c))
+    return Column(name, "category", tuple(categories))
+
+
+def _is_float(text: str | bytes) -> bool:
+    try:
+        float(text)
+    except ValueError:
+        return False
+    return True

@@ -1,0 +1,93 @@
+"""Choosing the first layer's inputs for a new network's columns."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import get_args
+
+import numpy as np
+
+from shallows.backend import Array, Mask, Numbers
+from shallows.network import Coding, Column, Feature, Model
+from shallows.network.columns import ROWS_AT_ONCE
+from shallows.network.features import FeatureKind
+from shallows.network.initialisation import random_start
+
+MOST_INDICATORS = 16
+"""Only so many of a column's categories, the commonest, get an input of their own."""
+MOST_LOOKUPS = 3
+"""The most inputs that tell the effects of a column's categories, if there are more than that."""
+_PERIODS = 1.0, 7.0, 365.2425
+"""The cycles of a date, in days."""
+
+
+def with_features(
+    model: Model, columns: Sequence[Column], x: Array, has_gaps: Mask, targets: int
+) -> Model:
+    """Return the model with these columns and, if it is new, a first layer that takes them.
+
+    `x` is their numbers, and `targets` is how many free numbers each row's targets have.
+    """
+    coding = model.input_scaling
+    if "input" not in model.awaits_scaling:
+        is_same = coding.columns == columns
+        return (
+            model
+            if is_same
+            else replace(model, input_scaling=replace(coding, columns=tuple(columns)))
+        )
+    features = []
+    for index, column in enumerate(columns):
+        if column.kind in ("number", "date"):
+            features.append(Feature(index))
+        if column.kind == "date":
+            features += _waves(index, x[:: len(x) // 2000 + 1, index])
+        if column.kind == "category":
+            features += _of_categories(index, _counts(x, index, len(column.categories)), targets)
+        if has_gaps[index] and column.kind != "unused":
+            features.append(Feature(index, "gap"))
+    features.sort(key=lambda feature: get_args(FeatureKind).index(feature.kind))
+    width = len(features)
+    coding = Coding(
+        np.zeros(width), np.ones(width), columns=tuple(columns), features=tuple(features)
+    )
+    return _with_first_layer(model, coding)
+
+
+def _waves(index: int, days: Numbers) -> Iterator[Feature]:
+    """Yield a sine and a cosine for each cycle that the dates go around at least twice."""
+    days = days[~np.isnan(days)]
+    for period in _PERIODS:
+        is_repeated = len(days) and np.ptp(days) >= 1.9 * period
+        # Dates that are all at one point of a cycle, such as midnight, say nothing of the rest.
+        if is_repeated and abs(np.exp(2j * np.pi * days / period).mean()) < 0.99:
+            yield from (Feature(index, "wave", (period, phase)) for phase in (0.0, 0.25))
+
+
+def _counts(x: Array, index: int, categories: int) -> Numbers:
+    counts = np.zeros(categories)
+    for start in range(0, len(x), ROWS_AT_ONCE):
+        codes = x[start : start + ROWS_AT_ONCE, index]
+        counts += np.bincount(codes[~np.isnan(codes)].astype(int), minlength=categories)
+    return counts
+
+
+def _of_categories(index: int, counts: Numbers, targets: int) -> Iterator[Feature]:
+    # One of two categories says all that both would.
+    commonest = np.argsort(-counts, kind="stable")[: 1 if len(counts) == 2 else MOST_INDICATORS]
+    yield from (Feature(index, "is", (int(code),)) for code in np.sort(commonest))
+    if len(counts) > MOST_INDICATORS:  # `with_category_effects` fills these in.
+        yield from [Feature(index, "lookup", (0.0,) * len(counts))] * min(targets, MOST_LOOKUPS)
+
+
+def _with_first_layer(model: Model, coding: Coding) -> Model:
+    """Return the model with this coding, and with first weights drawn anew if the width changes."""
+    old, width = model.architecture, len(coding.features)
+    if width == old.sizes[0]:
+        return replace(model, input_scaling=coding)
+    new = replace(old, sizes=(width, *old.sizes[1:]))
+    first = random_start(new, model.members, model.seed)[:, : width * old.sizes[1]]
+    rest = model.weights[:, old.sizes[0] * old.sizes[1] :]
+    weights = np.concatenate([first, rest], axis=1, dtype=model.dtype)
+    return model.edited(architecture=new, weights=weights, input_scaling=coding)

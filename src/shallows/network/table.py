@@ -1,0 +1,140 @@
+"""Tables of pandas, polars and pyarrow, and arrays of mixed cells, as columns and as numbers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from numpy.typing import NDArray
+
+from shallows.network.cells import Series
+from shallows.network.columns import Column, Name
+
+_LARGEST_COPY = 1 << 18
+"""A table of up to so many cells (2 MB) is copied into one array, which is quicker to read."""
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """A user's columns, uncopied.
+
+    Attributes
+    ----------
+    frame : narwhals.DataFrame or ndarray
+    names : tuple, optional
+    """
+
+    frame: Any
+    names: tuple[Name, ...] | None = None
+
+    @classmethod
+    def of(cls, data: Any) -> Table | None:
+        """Return a data frame as a `Table`, and a series as one of one column; else None."""
+        if isinstance(data, np.ndarray | list):
+            return None
+        if nw.dependencies.is_into_series(data):
+            name = getattr(data, "name", None)
+            frame = nw.from_native(data, series_only=True).alias("values").to_frame()
+            return cls(frame, None if name is None or name == "" else (_plain(name),))
+        if not nw.dependencies.is_into_dataframe(data):
+            return None
+        names = tuple(map(_plain, getattr(data, "column_names", None) or data.columns))
+        if len(set(names)) < len(names) and hasattr(data, "set_axis"):  # Only pandas allows it.
+            data = data.set_axis(range(len(names)), axis=1)
+        return cls(nw.from_native(data, eager_only=True), names)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.frame.shape)
+
+    def series(self) -> list[Series]:
+        """Return each column."""
+        return list(
+            self.frame.T if isinstance(self.frame, np.ndarray) else self.frame.iter_columns()
+        )
+
+    def take(self, rows: NDArray[np.intp]) -> Table:
+        """Return the rows with these numbers."""
+        return Table(self.frame[rows, :], self.names)
+
+    def matched(self, names: tuple[Name, ...] | None, role: str) -> Table:
+        """Return the columns with these `names`, in their order. Without names, all are kept."""
+        if names is None or self.names is None or self.names == names:
+            return self
+        given, wanted = [*map(str, self.names)], [*map(str, names)]
+        if len(set(wanted)) == len(wanted) and all(given.count(name) == 1 for name in wanted):
+            return Table(self.frame[:, [given.index(name) for name in wanted]], names)
+        if is_numbering(self.names) or is_numbering(names):
+            return self
+        missing = [name for name in names if str(name) not in given]
+        problem = f"lacks {missing}" if missing else "has some of them twice"
+        raise ValueError(
+            f"{role} has the columns {list(self.names)}, but the network was trained on "
+            f"{list(names)}. Columns are matched by name, and {role} {problem}."
+        )
+
+    def numbers(self, columns: Sequence[Column], role: str) -> NDArray[Any] | ColumnStack:
+        """Return one number for each cell, samples by columns, with NaN for a gap."""
+        if all(column.kind == "number" for column in columns) and self._is_one_array():
+            return np.asarray(self.frame.to_numpy())
+        stack = ColumnStack(
+            tuple(
+                column.numbers(series, f"{role}'s {column_label(self.names, index)}")
+                for index, (column, series) in enumerate(zip(columns, self.series(), strict=True))
+            )
+        )
+        return stack if np.prod(stack.shape) > _LARGEST_COPY else np.asarray(stack)
+
+    def _is_one_array(self) -> bool:
+        """Say whether all columns are floats of one dtype, as pandas keeps in a single array."""
+        return not isinstance(self.frame, np.ndarray) and set(self.frame.schema.values()) in (
+            {nw.Float32()},
+            {nw.Float64()},
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class ColumnStack:
+    """Stands in for a float64 array of samples by columns, and builds only the rows asked for."""
+
+    columns: tuple[NDArray[Any], ...]
+    ndim = 2
+    dtype = np.dtype(np.float64)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.columns[0]), len(self.columns)
+
+    def __len__(self) -> int:
+        return len(self.columns[0])
+
+    def __getitem__(self, index: Any) -> NDArray[np.float64]:
+        """Return ``self[rows]`` or ``self[rows, columns]``, for a slice or an array of rows."""
+        rows, columns = index if isinstance(index, tuple) else (index, slice(None))
+        return np.stack([each[rows] for each in self.columns], axis=1, dtype=np.float64)[:, columns]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        return self[:].astype(dtype, copy=False)
+
+
+def column_label(names: Sequence[Name] | None, index: int) -> str:
+    """Return what an error calls a column: its name if it has one, or else its number."""
+    return f"column {names[index]!r}" if names else f"column {index}"
+
+
+def names_of(labels: Any) -> tuple[Name, ...]:
+    """Return the labels of a pandas index as names."""
+    return tuple(map(_plain, labels))
+
+
+def _plain(name: Any) -> Name:
+    name = name.item() if isinstance(name, np.number | np.str_) else name
+    return name if isinstance(name, Name) and name == name else str(name)
+
+
+def is_numbering(names: tuple[Name, ...] | None) -> bool:
+    """Say whether these are the numbers that pandas gives to columns without names."""
+    return names == tuple(range(len(names or ())))

@@ -1,0 +1,85 @@
+"""The whole way between the user's targets and the last layer's outputs."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, fields, replace
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shallows.backend import Array, Namespace
+from shallows.network.columns import Name
+from shallows.network.scaling import Scaling, unscale
+
+Label: TypeAlias = str | int | float | bool
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TargetCoding(Scaling):
+    """A `Scaling` that also knows the targets' names, class labels and transform.
+
+    Attributes
+    ----------
+    offset, gain : ndarray
+        One number for each output.
+    names : tuple, optional
+        One for each output, or one alone for a column of classes.
+    classes : tuple, optional
+        The labels, sorted: one for each output, or two for a single probability of the second.
+    log : bool
+        Whether it is the targets' logarithm that is scaled.
+    """
+
+    names: tuple[Name, ...] | None = None
+    classes: tuple[Label, ...] | None = None
+    log: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        outputs = len(self.gain)
+        for name, counts in ("names", (1, outputs)), ("classes", (max(outputs, 2),)):
+            items = getattr(self, name)
+            if items is not None and not (
+                len(items) in counts and all(isinstance(item, Label) for item in items)
+            ):
+                raise ValueError(f"The {name} {items!r:.60} do not suit {outputs} outputs.")
+
+    @property
+    def is_identity(self) -> bool:
+        return not self.log and super().is_identity
+
+    def apply(self, values: Any) -> NDArray[np.float64]:
+        return super().apply(np.log(np.asarray(values, np.float64)) if self.log else values)
+
+    def undo(self, values: Any) -> NDArray[np.float64]:
+        arrays = np.asarray(values), self.offset, self.gain
+        return np.asarray(decode(np, *arrays, log=self.log, dtype="float64"))
+
+    def with_scaling(self, scaling: Scaling) -> TargetCoding:
+        """Return the coding of the same targets that scales them so."""
+        return replace(self, offset=scaling.offset, gain=scaling.gain)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, TargetCoding):
+            return (
+                not self.log and super().__eq__(other)
+                if isinstance(other, Scaling)
+                else NotImplemented
+            )
+        same = (self.names, self.classes, self.log) == (other.names, other.classes, other.log)
+        return same and super().__eq__(other)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return TargetCoding, tuple(getattr(self, field.name) for field in fields(self))
+
+    def __repr__(self) -> str:
+        if self.classes:
+            return f"<probabilities of {list(self.classes)!r:.200}>"
+        return super().__repr__() + " of the logarithm" * self.log
+
+
+def decode(xp: Namespace, a: Array, offset: Array, gain: Array, *, log: bool, dtype: str) -> Array:
+    """The formula of `TargetCoding.undo`, worked in float64 and then rounded to `dtype`."""
+    values = unscale(xp, a, offset, gain, dtype="float64")
+    return xp.astype(xp.exp(values) if log else values, getattr(xp, dtype))
