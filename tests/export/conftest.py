@@ -34,6 +34,10 @@ NOTATION = {
 }
 
 
+def outputs_of(net):
+    return getattr(net, "network_", net).sizes[-1]
+
+
 @pytest.fixture(scope="session")
 def folders(tmp_path_factory):
     """An endless supply of empty folders."""
@@ -66,7 +70,7 @@ def run_c(compiled, folders):
             to_c(net, folder / f"{k}.c", name=f"net{k}", dtype=dtype)
         (folder / "all.c").write_text("".join(f'#include "{k}.c"\n' for k in range(len(cases))))
         library = compiled(folder / "all.c")
-        outputs = [np.empty((len(x), net.sizes[-1]), dtype) for net, x in cases]
+        outputs = [np.empty((len(x), outputs_of(net)), dtype) for net, x in cases]
         for k, (_, x) in enumerate(cases):
             for sample, y in zip(np.array(x, dtype, order="C"), outputs[k], strict=True):
                 library[f"net{k}"](sample.ctypes, y.ctypes)
@@ -102,7 +106,7 @@ def run_equations():
                 assert name not in values
                 with np.errstate(all="ignore"):
                     values[name] = eval(expression, {"__builtins__": NOTATION}, values)
-        outputs = [values[f"y_{i + 1}"] for i in range(net.sizes[-1])]
+        outputs = [values[f"y_{i + 1}"] for i in range(outputs_of(net))]
         return np.stack([np.broadcast_to(y, len(x)) for y in outputs], axis=1)
 
     return lambda cases: [run(net, x) for net, x in cases]

@@ -127,7 +127,7 @@ def test_names_stay_text(run, own):
 
 
 def test_only_networks_are_exported(export):
-    with pytest.raises(TypeError, match="must be a Network or an Ensemble; got str"):
+    with pytest.raises(TypeError, match=r"must be a Network, an Ensemble, or .* fitted; got str"):
         export("net.safetensors")
 
 

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import math
 import os
-import textwrap
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from shallows.backend import Formula
 from shallows.backend.graph import Graph, Node
+from shallows.export.c_interface import Interface
 from shallows.export.c_names import check_name
+from shallows.export.c_syntax import TYPES, block, literal, loop, table
 from shallows.export.infix import (
     OPERATORS,
     Binding,
@@ -24,15 +24,20 @@ from shallows.export.infix import (
     infix,
     number,
     prefix,
-    quoted,
 )
-from shallows.export.source import average_graph, model_of, scaling_graph, summary, transfer_graph
+from shallows.export.legend import quoted
+from shallows.export.source import (
+    average_graph,
+    category_graph,
+    feature_graph,
+    input_graph,
+    model_of,
+    output_graph,
+    transfer_graph,
+)
 from shallows.files import write_file
-from shallows.network import Network
 from shallows.network.model import Model
-from shallows.network.scaling import scale, unscale
 
-_TYPES = {"bool": "int", "float32": "float", "float64": "double"}
 _OPERATORS = OPERATORS | {
     "equal": ("==", Binding.COMPARISON),
     "not_equal": ("!=", Binding.COMPARISON),
@@ -43,29 +48,31 @@ _FOLDS = {"sum": ("add", 0.0), "max": ("maximum", -math.inf), "min": ("minimum",
 
 
 def to_c(
-    net: Network, path: str | os.PathLike[str], *, name: str = "predict", dtype: Any = "float64"
+    net: Any, path: str | os.PathLike[str], *, name: str = "predict", dtype: Any = "float64"
 ) -> None:
     """Write a C99 file that defines ``void predict(const double *x, double *y)``.
 
     The function takes one sample and gives its outputs, both in the user's units. It needs only
-    ``math.h``, allocates nothing and keeps no state.
+    ``math.h``, allocates nothing and keeps no state. Inputs, categories and outputs have named
+    indices. ``predict_category`` finds a category from its text, if there are any, and
+    ``predict_label`` gives the most probable class of a network that has labels.
 
     Parameters
     ----------
-    net : Network or Ensemble
+    net : Network, Ensemble or fitted estimator
     path : str or path-like
         The file to write. If the export fails, a file that is there stays as it was.
     name : str
-        The name of the function, which is the file's one external symbol.
+        The name of the function, with which all the file's other names begin.
     dtype : {"float64", "float32"}
         What the function takes, returns and works its layers in. Scaling is always in float64.
 
     Examples
     --------
-    >>> import pathlib, tempfile
+    >>> import pathlib, tempfile, shallows as sh
     >>> with tempfile.TemporaryDirectory() as folder:
     ...     path = pathlib.Path(folder, "strength.c")
-    ...     to_c(Network([8, 10, 1]), path, name="strength")
+    ...     to_c(sh.Network([8, 10, 1]), path, name="strength")
     ...     "void strength(const double *x, double *y)" in path.read_text()
     True
     """
@@ -79,26 +86,48 @@ class _File:
     def __init__(self, model: Model, name: str) -> None:
         self.model = model
         self.name = name
-        self.real = _TYPES[model.dtype]
-        self.signature = f"void {name}(const {self.real} *x, {self.real} *y)"
+        self.real = TYPES[model.dtype]
+        self.interface = Interface(model, name)
         self.averages = model.members > 1
         self.helpers: dict[str, list[str]] = {}
 
     def text(self) -> str:
         layers = [self.layer(index) for index in range(len(self.model.architecture.transfers))]
         average = [self.average()] if self.averages else []
-        parts = [self.heading(), *self.helpers.values(), *layers, *average, self.entry()]
+        functions = [self.inputs(), *layers, *average, self.entry()]
+        interface = self.interface
+        parts = [*interface.heading(), *self.helpers.values(), *functions, *interface.functions()]
         return "\n\n".join("\n".join(lines) for lines in parts) + "\n"
 
-    def heading(self) -> list[str]:
-        inputs, *_, outputs = self.model.architecture.sizes
-        comment = [
-            summary(self.model),
-            f"It reads x[{inputs}], one sample, and writes y[{outputs}].",
-            *(f"  x[{i}] is {quoted(name)}" for i, name in enumerate(self.model.columns or ())),
+    def inputs(self) -> list[str]:
+        """Return the function from the user's columns to the first layer's inputs."""
+        coding, real = self.model.input_scaling, self.real
+        graph, arrays = input_graph(self.model, squashes=bool(coding.squashes.any()))
+        features = [] if coding.is_columnwise else list(self.features())
+        source = "f[i]" if features else self.as_double("x[i]")
+        body = [*features, *self.scaling(graph, arrays, source, "a[i]")]
+        return [
+            "/* The first layer's inputs */",
+            *block(f"static void {self.name}_inputs(const {real} *x, {real} *a)", body),
         ]
-        comment = ["/*", *(f" * {line}" for line in comment), " */"]
-        return [*comment, "", "#include <math.h>", "", f"{self.signature};"]
+
+    def features(self) -> Iterator[str]:
+        coding = self.model.input_scaling
+        for i in sorted(set(coding.sources)):
+            v, count = self.as_double(f"x[{i}]"), len(coding.columns[i].categories)
+            v = self.assignments(category_graph(), v, str(count))[1].text if count else v
+            yield f"const double v{i} = {v};"
+        yield f"double f[{len(coding.features)}];"
+        for i, feature in enumerate(coding.features):
+            v, values = f"v{feature.column}", np.array(feature.values, float)
+            operands = list(map(literal, values))
+            if feature.kind == "lookup":
+                yield from table(f"lookup{i}", values)
+                operands = [f"lookup{i}[(int){v}]"]
+            yield f"f[{i}] = {self.assignments(feature_graph(feature), v, *operands)[1].text};"
+
+    def as_double(self, value: str) -> str:
+        return value if self.real == "double" else f"(double){value}"
 
     def layer(self, index: int) -> list[str]:
         architecture, real = self.model.architecture, self.real
@@ -106,13 +135,13 @@ class _File:
         matrix, bias = architecture.split(np, self.model.weights)[2 * index : 2 * index + 2]
         members, at = (slice(None), "[member][i]") if self.averages else (0, "[i]")
         body = [
-            *_table("weights", matrix.mT[members]),
-            *_table("bias", bias[members, :, 0]),
+            *table("weights", matrix.mT[members]),
+            *table("bias", bias[members, :, 0]),
             "",
-            *_loop(
+            *loop(
                 units,
                 f"{real} sum = 0;",
-                *_loop(inputs, f"sum += weights{at}[j] * in[j];", index="j"),
+                *loop(inputs, f"sum += weights{at}[j] * in[j];", index="j"),
                 f"a[i] = sum + bias{at};",
             ),
             *self.transfer(transfer_graph(f, self.model.dtype), units),
@@ -120,7 +149,7 @@ class _File:
         parameters = "int member, " * self.averages + f"const {real} *in, {real} *a"
         return [
             f"/* Layer {index + 1}: {quoted(f.name)} */",
-            *_block(f"static void {self.name}_layer{index + 1}({parameters})", body),
+            *block(f"static void {self.name}_layer{index + 1}({parameters})", body),
         ]
 
     def transfer(self, graph: Graph, units: int) -> Iterator[str]:
@@ -128,27 +157,27 @@ class _File:
         steps, result = self.assignments(graph, "a[i]")
         yield from self.statements(steps, units)
         if result.text != "a[i]":
-            yield from _loop(units, f"a[i] = {result.text};")
+            yield from loop(units, f"a[i] = {result.text};")
 
     def average(self) -> list[str]:
         steps, result = self.assignments(average_graph(self.model), "a[i]")
         body = [*self.statements(steps, self.model.members), f"return {result.text};"]
         return [
             "/* One output of the ensemble, from that output of each member */",
-            *_block(f"static {self.real} {self.name}_average(const {self.real} *a)", body),
+            *block(f"static {self.real} {self.name}_average(const {self.real} *a)", body),
         ]
 
     def statements(self, steps: Iterable[Step], units: int) -> Iterator[str]:
         for step in steps:
-            kind, dtype = _TYPES[step.node.dtype.name], step.node.dtype
+            kind, dtype = TYPES[step.node.dtype.name], step.node.dtype
             if step.reduction:
                 op, start = _FOLDS[step.reduction]
                 folded = self.spell(Node(op, (), dtype), Term(step.name), step.term)
-                yield f"{kind} {step.name} = {_literal(dtype.type(start))};"
-                yield from _loop(units, f"{step.name} = {folded.text};")
+                yield f"{kind} {step.name} = {literal(dtype.type(start))};"
+                yield from loop(units, f"{step.name} = {folded.text};")
             elif step.per_unit:
                 yield f"{kind} {step.name.replace('[i]', f'[{units}]')};"
-                yield from _loop(units, f"{step.name} = {step.term.text};")
+                yield from loop(units, f"{step.name} = {step.term.text};")
             else:
                 yield f"const {kind} {step.name} = {step.term.text};"
 
@@ -161,28 +190,31 @@ class _File:
         ]
         output = f"a{last}[i]"
         if self.averages:
-            keeping = _loop(sizes[-1], f"outputs[i][member] = {output};")
+            keeping = loop(sizes[-1], f"outputs[i][member] = {output};")
             layers = [
                 f"{real} outputs[{sizes[-1]}][{model.members}];",
-                *_loop(model.members, *layers, *keeping, index="member"),
+                *loop(model.members, *layers, *keeping, index="member"),
             ]
             output = f"{self.name}_average(outputs[i])"
         body = [
-            *_table("x_offset", model.input_scaling.offset),
-            *_table("x_gain", model.input_scaling.gain),
-            *_table("y_offset", model.output_scaling.offset),
-            *_table("y_gain", model.output_scaling.gain),
             f"{real} {', '.join(f'a{k}[{size}]' for k, size in enumerate(sizes))};",
-            "",
-            *_loop(sizes[0], f"a0[i] = {self.scaling(scale, 'x[i]', 'x')};"),
+            f"{self.name}_inputs(x, a0);",
             *layers,
-            *_loop(sizes[-1], f"y[i] = {self.scaling(unscale, output, 'y')};"),
+            "",
+            *self.scaling(*output_graph(model), output, "y[i]"),
         ]
-        return _block(self.signature, body)
+        return block(self.interface.signature, body)
 
-    def scaling(self, formula: Formula, value: str, side: str) -> str:
-        graph = scaling_graph(formula, self.model.dtype)
-        return self.assignments(graph, value, f"{side}_offset[i]", f"{side}_gain[i]")[1].text
+    def scaling(
+        self, graph: Graph, arrays: dict[str, NDArray[Any]], source: str, target: str
+    ) -> Iterator[str]:
+        """Set each ``target`` to the graph of its ``source`` and its item in each of `arrays`."""
+        inputs = [Term(source), *(Term(f"{name}[i]") for name in arrays)]
+        steps, result = assignments(graph, inputs, self.spell)
+        for name, array in arrays.items():
+            yield from table(name, array)
+        body = (f"const {TYPES[s.node.dtype.name]} {s.name} = {s.term.text};" for s in steps)
+        yield from loop(len(arrays["gain"]), *body, f"{target} = {result.text};")
 
     def assignments(self, graph: Graph, *inputs: str) -> tuple[list[Step], Term]:
         return assignments(
@@ -193,10 +225,10 @@ class _File:
         )
 
     def spell(self, node: Node, *terms: Term) -> Term:
-        op, kind = node.op, _TYPES[node.dtype.name]
+        op, kind = node.op, TYPES[node.dtype.name]
         suffix = "f" * (kind == "float")
         if op == "constant":
-            return number(_literal(node.dtype.type(node.value)))
+            return number(literal(node.dtype.type(node.value)))
         if op == "position":
             return prefix(f"({kind})", Term("(i + 1)"))
         if op == "astype" and kind == "int":
@@ -217,48 +249,9 @@ class _File:
             return Term("{} ? {} : {}".format(*inner), Binding.LOGIC)
         if op in _EXTREMES:  # Not fmax and fmin, which would turn NaN into a number.
             helper = f"{self.name}_{op}{suffix}"
-            self.helpers[helper] = _block(
+            self.helpers[helper] = block(
                 f"static {kind} {helper}({kind} a, {kind} b)",
                 [f"return a {_EXTREMES[op]} b || isnan(a) ? a : b;"],
             )
             return call(helper, *terms)
         return call(("fabs" if op == "abs" else op) + suffix, *terms)
-
-
-def _literal(value: Any) -> str:
-    """Return the fewest digits that read back as this NumPy scalar."""
-    if isinstance(value, np.bool):
-        return str(int(value))
-    single = isinstance(value, np.float32)
-    if math.isfinite(value):
-        return repr(float(np.format_float_scientific(value))) + "f" * single
-    macro = {"inf": "INFINITY", "-inf": "-INFINITY", "nan": "NAN"}[str(value)]
-    return macro if single else f"(double){macro}"
-
-
-def _table(name: str, array: NDArray[Any]) -> list[str]:
-    shape = "".join(f"[{size}]" for size in array.shape)
-    first, *rest = _initialiser(array, end=";")
-    return [f"static const {_TYPES[array.dtype.name]} {name}{shape} = {first}", *rest]
-
-
-def _initialiser(array: NDArray[Any], end: str = ",") -> list[str]:
-    if array.ndim > 1:
-        lines = [line for row in array for line in _initialiser(row)]
-    else:
-        lines = textwrap.wrap(", ".join(map(_literal, array)), 84, break_on_hyphens=False)
-    if len(lines) == 1 and len(lines[0]) < 64:
-        return [f"{{{lines[0].removesuffix(',')}}}{end}"]
-    return ["{", *_indented(lines), "}" + end]
-
-
-def _loop(count: int, *body: str, index: str = "i") -> list[str]:
-    return _block(f"for (int {index} = 0; {index} < {count}; {index}++)", body)
-
-
-def _block(head: str, body: Iterable[str]) -> list[str]:
-    return [head + " {", *_indented(body), "}"]
-
-
-def _indented(lines: Iterable[str]) -> list[str]:
-    return [line and f"    {line}" for line in lines]

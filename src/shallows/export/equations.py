@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial, reduce
+from typing import Any
 
 import numpy as np
 
@@ -20,19 +21,19 @@ from shallows.export.infix import (
     infix,
     number,
     prefix,
-    quoted,
 )
+from shallows.export.legend import legend, quoted, summary
 from shallows.export.source import (
     average_graph,
+    category_graph,
+    feature_graph,
+    input_graph,
     model_of,
+    output_graph,
     rewritten,
-    scaling_graph,
-    summary,
     transfer_graph,
 )
-from shallows.network import Network, Scaling
 from shallows.network.model import Model
-from shallows.network.scaling import scale, unscale
 
 # Spreadsheets lack these functions.
 _SUBSTITUTES: dict[str, Formula] = {
@@ -55,9 +56,11 @@ _NAMES = {
 _HUGE = "1e+307"  # For infinity: the largest power of ten that a spreadsheet takes.
 _FALSE, _TRUE = Term("1 < 0", Binding.COMPARISON), Term("0 < 1", Binding.COMPARISON)
 _NEUTRAL = {"add": "0", "subtract": "0", "multiply": "1", "divide": "1"}
+_CHOICES_PER_LINE = 100
+"""About 4,500 characters. A spreadsheet's formula may have 8,192."""
 
 
-def to_equations(net: Network) -> str:
+def to_equations(net: Any) -> str:
     """Return the network as lines of ``name = expression``, for a paper or a spreadsheet.
 
     They lead from the inputs ``x_1``, ``x_2`` ... to the outputs ``y_1``, ``y_2`` ..., both in the
@@ -65,13 +68,14 @@ def to_equations(net: Network) -> str:
 
     Parameters
     ----------
-    net : Network or Ensemble
+    net : Network, Ensemble or fitted estimator
 
     Examples
     --------
-    >>> net = Network([2, 1], ["tansig"])
+    >>> import shallows as sh
+    >>> net = sh.Network([2, 1], ["tansig"])
     >>> net.layers[0].weights, net.layers[0].bias = [[0.5], [-2]], [0.25]
-    >>> net.output_scaling = Scaling(offset=[20], gain=[0.1])
+    >>> net.output_scaling = sh.Scaling(offset=[20], gain=[0.1])
     >>> print(to_equations(net))
     # A network of shape 2-1, exported by shallows with the scaling inside.
     a0_1 = x_1
@@ -92,9 +96,8 @@ def _lines(model: Model) -> Iterator[str]:
     tags = [f"m{m}_" for m in range(1, model.members + 1)] if model.members > 1 else [""]
 
     yield f"# {summary(model)}"
-    for i, column in enumerate(model.columns or (), 1):
-        yield f"# x_{i} is {quoted(column)}"
-    yield from _scaled("a0", scale, _vector("x", sizes[0]), model.input_scaling)
+    yield from (f"# {line}" for line in legend(model, "{}_{}", 1, "NA()"))
+    yield from _inputs(model)
 
     for member, tag in enumerate(tags):
         a = _vector("a0", sizes[0])
@@ -115,14 +118,58 @@ def _lines(model: Model) -> Iterator[str]:
         for output in outputs:
             by_member, name = f"m{{unit}}_{output.text}", output.text
             yield from _formula(graph, by_member, name, f"t_{name}", model.members)
-    yield from _scaled("y", unscale, outputs, model.output_scaling)
+    graph, settings = output_graph(model)
+    for i, output in enumerate(outputs):
+        yield from _scalar(f"y_{i + 1}", graph, output, *(_number(a[i]) for a in settings.values()))
 
 
-def _scaled(name: str, formula: Formula, values: list[Term], scaling: Scaling) -> Iterator[str]:
-    graph = scaling_graph(formula, "float64")
-    columns = zip(values, map(_number, scaling.offset), map(_number, scaling.gain), strict=True)
-    for i, inputs in enumerate(columns, 1):
-        yield f"{name}_{i} = {assignments(graph, inputs, partial(_spell, graph))[1].text}"
+def _inputs(model: Model) -> Iterator[str]:
+    coding = model.input_scaling
+    columns = _vector("x", len(coding.columns))
+    for i, column in enumerate(coding.columns):
+        if count := len(column.categories):
+            yield from _scalar(f"c_{i + 1}", category_graph(), columns[i], _number(count))
+            columns[i] = Term(f"c_{i + 1}")
+    graphs = {squashes: input_graph(model, squashes=squashes) for squashes in (False, True)}
+    for i, (feature, squashes) in enumerate(zip(coding.features, coding.squashes, strict=True)):
+        v, name = columns[feature.column], f"f_{i + 1}"
+        if feature.kind != "value":
+            values = list(map(_number, feature.values))
+            if feature.kind == "lookup":
+                yield from _lookup(f"t_{name}", v, values)
+                values = [Term(f"t_{name}")]
+            yield from _scalar(name, feature_graph(feature), v, *values)
+            v = Term(name)
+        graph, settings = graphs[squashes]
+        yield from _scalar(f"a0_{i + 1}", graph, v, *(_number(a[i]) for a in settings.values()))
+
+
+def _lookup(name: str, index: Term, values: Sequence[Term]) -> Iterator[str]:
+    """Print ``name = values[index]`` as a binary search, since IF nests only 64 deep."""
+    lines: list[str] = []
+
+    def choose(start: int, stop: int) -> Term:
+        if stop - start == 1:
+            return values[start]
+        middle = (start + stop) // 2
+        halves = [choose(start, middle), choose(middle, stop)]
+        if stop - start > _CHOICES_PER_LINE:
+            names = f"{name}_{start}_{middle}", f"{name}_{middle}_{stop}"
+            lines.extend(f"{each} = {half.text}" for each, half in zip(names, halves, strict=True))
+            halves = list(map(Term, names))
+        return _operation("where", _operation("less", index, _number(middle)), *halves)
+
+    last = f"{name} = {choose(0, len(values)).text}"
+    yield from [*lines, last]
+
+
+def _scalar(name: str, graph: Graph, *inputs: Term) -> Iterator[str]:
+    """Print ``name = graph(*inputs)``, for a graph without reductions."""
+    graph = rewritten(graph, _SUBSTITUTES)
+    spell = partial(_spell, graph)
+    steps, result = assignments(graph, inputs, spell, lambda count, _: f"t_{name}_{count}")
+    yield from (f"{step.name} = {step.term.text}" for step in steps)
+    yield f"{name} = {result.text}"
 
 
 def _formula(graph: Graph, source: str, target: str, temporary: str, units: int) -> Iterator[str]:

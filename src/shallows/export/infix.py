@@ -107,17 +107,3 @@ def assignments(
             term = Term(step.name)
         terms.append(term)
     return steps, terms[graph.outputs[0]]
-
-
-def quoted(text: str) -> str:
-    """Return a user's text as a Python string literal that is inert inside a one-line comment.
-
-    It can neither end a C comment, nor form a trigraph, nor start a cell of a spreadsheet.
-    """
-    return '"' + "".join(_escaped(character) for character in text) + '"'
-
-
-def _escaped(character: str) -> str:
-    if character in '"*?=,;':
-        return f"\\x{ord(character):02x}"
-    return repr(character)[1:-1]

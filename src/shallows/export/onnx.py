@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import json
 import os
+from collections.abc import Sequence
 from functools import cached_property
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -13,18 +15,20 @@ from numpy.typing import NDArray
 from shallows.backend import Array, Formula, Namespace
 from shallows.backend.graph import Graph, Node
 from shallows.export import identities
+from shallows.export.legend import summary
 from shallows.export.source import (
     average_graph,
+    category_graph,
+    feature_graph,
+    input_graph,
     model_of,
+    output_graph,
     rewritten,
-    scaling_graph,
-    summary,
     transfer_graph,
 )
 from shallows.files import write_file
-from shallows.network import Network, Scaling
+from shallows.network import Feature
 from shallows.network.model import Model
-from shallows.network.scaling import scale, unscale
 
 _OPSET, _IR_VERSION = 13, 7  # Those of ONNX 1.8.
 
@@ -74,15 +78,16 @@ _SUBSTITUTES: dict[str, Formula] = {
 }
 
 
-def to_onnx(net: Network, path: str | os.PathLike[str], *, dtype: Any = "float64") -> None:
+def to_onnx(net: Any, path: str | os.PathLike[str], *, dtype: Any = "float64") -> None:
     """Write an ONNX model from ``x``, samples by inputs, to ``y``, shaped as ``net(x)`` is.
 
-    Both are in the user's units. The column names, if there are any, are a JSON list under
-    ``columns`` in the model's metadata. This needs the ``onnx`` extra.
+    Both are in the user's units. A category is given by its index, a date in days since 1970, and
+    a gap as NaN; the model's metadata lists the columns and their categories. A network with class
+    labels has a second output, ``label``. This needs the ``onnx`` extra.
 
     Parameters
     ----------
-    net : Network or Ensemble
+    net : Network, Ensemble or fitted estimator
     path : str or path-like
         The file to write. If the export fails, a file that is there stays as it was.
     dtype : {"float64", "float32"}
@@ -90,14 +95,27 @@ def to_onnx(net: Network, path: str | os.PathLike[str], *, dtype: Any = "float64
 
     Examples
     --------
-    >>> import onnx, pathlib, tempfile
+    >>> import onnx, pathlib, tempfile, shallows as sh
     >>> with tempfile.TemporaryDirectory() as folder:
     ...     path = pathlib.Path(folder, "strength.onnx")
-    ...     to_onnx(Network([8, 10, 1]), path)
+    ...     to_onnx(sh.Network([8, 10, 1]), path)
     ...     print(onnx.helper.printable_value_info(onnx.load(path).graph.input[0]))
     %x[DOUBLE, samplesx8]
     """
     write_file(path, _Builder(model_of(net, dtype)).serialized())
+
+
+def _metadata(model: Model) -> dict[str, str]:
+    columns, targets = model.input_scaling.columns, model.output_scaling
+    kinds = [column.kind for column in columns]
+    entries = {
+        "columns": model.columns,
+        "kinds": kinds if set(kinds) != {"number"} else None,
+        "categories": [column.categories for column in columns] if "category" in kinds else None,
+        "targets": targets.names,
+        "classes": targets.classes,
+    }
+    return {key: json.dumps(value) for key, value in entries.items() if value}
 
 
 class _Builder:
@@ -118,20 +136,24 @@ class _Builder:
     def serialized(self) -> bytes:
         model, helper = self.model, self.onnx.helper
         self.network()
-        inputs, *_, outputs = model.architecture.sizes
-        element = helper.np_dtype_to_tensor_dtype(model.weights.dtype)
-        x = helper.make_tensor_value_info("x", element, ["samples", inputs])
-        y_shape = ["samples"] if model.flat_output else ["samples", outputs]
-        y = helper.make_tensor_value_info("y", element, y_shape)
+        outputs, columns = model.architecture.sizes[-1], len(model.input_scaling.columns)
+
+        def declared(name: str, dtype: Any, *shape: int) -> Any:
+            element = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+            return helper.make_tensor_value_info(name, element, ["samples", *shape])
+
+        x = declared("x", model.dtype, columns)
+        results = [declared("y", model.dtype, *([] if model.flat_output else [outputs]))]
+        if model.output_scaling.classes:
+            results.append(declared("label", self.labels.dtype))
         proto = helper.make_model(
-            helper.make_graph(self.nodes, "network", [x], [y], self.constants),
+            helper.make_graph(self.nodes, "network", [x], results, self.constants),
             opset_imports=[helper.make_opsetid("", _OPSET)],
             ir_version=_IR_VERSION,
             producer_name="shallows",
             doc_string=summary(model),
         )
-        if model.columns:
-            helper.set_model_props(proto, {"columns": json.dumps(model.columns)})
+        helper.set_model_props(proto, _metadata(model))
         content: bytes = proto.SerializeToString()
         return content
 
@@ -139,27 +161,64 @@ class _Builder:
         model = self.model
         arrays = model.architecture.split(np, model.weights)
         members = slice(None) if model.members > 1 else 0
-        a = self.scaled(scale, "x", model.input_scaling)
+        graph, settings = input_graph(model, squashes=bool(model.input_scaling.squashes.any()))
+        a = self.formula(graph, self.features(), *map(self.operand, settings.values()))
         for f, matrix, bias in zip(
             model.architecture.transfers, arrays[::2], arrays[1::2], strict=True
         ):
             product = self.node("MatMul", a, self.constant(matrix[members]))
             n = self.node("Add", product, self.operand(bias.mT[members]))
-            a = self.formula(rewritten(transfer_graph(f, model.dtype), _SUBSTITUTES), n)
+            a = self.formula(transfer_graph(f, model.dtype), n)
         if model.members > 1:
-            mean = self.formula(rewritten(average_graph(model), _SUBSTITUTES), a, axis=0)
+            mean = self.formula(average_graph(model), a, axis=0)
             a = self.node("Squeeze", mean, self.indices(0))
-        y = self.scaled(unscale, a, model.output_scaling)
-        if model.flat_output:
-            self.node("Squeeze", y, self.indices(1))
-        self.nodes[-1].output[0] = "y"
+        graph, settings = output_graph(model)
+        y = self.formula(graph, a, *map(self.operand, settings.values()))
+        self.result("y", self.node("Squeeze", y, self.indices(1)) if model.flat_output else y)
+        if model.output_scaling.classes:
+            if model.architecture.sizes[-1] == 1:
+                one = self.constant(np.ones((), model.dtype))
+                y = self.node("Concat", self.node("Sub", one, y), y, axis=1)
+            best = self.node("ArgMax", y, axis=1, keepdims=0)
+            self.result("label", self.node("Gather", self.constant(self.labels), best))
 
-    def scaled(self, formula: Formula, values: str, scaling: Scaling) -> str:
-        offset, gain = self.operand(scaling.offset), self.operand(scaling.gain)
-        return self.formula(scaling_graph(formula, self.model.dtype), values, offset, gain)
+    @cached_property
+    def labels(self) -> NDArray[Any]:
+        classes = self.model.output_scaling.classes or ()
+        if not any(isinstance(label, str) for label in classes):
+            return np.array(classes)
+        return np.array([str(label).encode(errors="replace") for label in classes], object)
+
+    def features(self) -> str:
+        """Return the first layer's inputs before they are scaled, in float64."""
+        coding, x = self.model.input_scaling, "x"
+        if self.model.dtype != "float64":
+            x = self.node("Cast", x, to=self.onnx.TensorProto.DOUBLE)
+        if coding.is_columnwise:
+            return x
+        counts = np.array([len(column.categories) for column in coding.columns], float)
+        if counts.any():
+            indices = self.formula(category_graph(), x, self.constant(counts))
+            x = self.node("Where", self.constant(counts > 0), indices, x)
+        runs = groupby(coding.features, key=lambda feature: feature.kind)
+        return self.node("Concat", *(self.run_of(list(run), x) for _, run in runs), axis=1)
+
+    def run_of(self, features: Sequence[Feature], x: str) -> str:
+        """Return features of one kind, which are computed together."""
+        v = self.node("Gather", x, self.indices(*(each.column for each in features)), axis=1)
+        tables = [np.array(each.values, float) for each in features]
+        if features[0].kind != "lookup":
+            values = list(map(self.operand, np.transpose(tables)))
+        else:
+            known = self.node("Where", self.node("Equal", v, v), v, self.constant(np.zeros(())))
+            index = self.node("Cast", known, to=self.onnx.TensorProto.INT64)
+            starts = np.cumsum([0, *map(len, tables[:-1])])
+            places = self.node("Add", index, self.indices(*starts))
+            values = [self.node("Gather", self.constant(np.concatenate(tables)), places)]
+        return self.formula(feature_graph(features[0]), v, *values)
 
     def formula(self, graph: Graph, *inputs: str, axis: int = -1) -> str:
-        tensors = list(inputs)
+        graph, tensors = rewritten(graph, _SUBSTITUTES), list(inputs)
         for node in graph.nodes[len(inputs) :]:
             operands = [tensors[each] for each in node.operands]
             tensors.append(self.operation(node, *operands, axis=axis))
@@ -200,8 +259,11 @@ class _Builder:
     def column_shape(self) -> str:
         return self.node("Shape", self.node("Gather", "x", self.indices(0), axis=1))
 
-    def indices(self, index: int) -> str:
-        return self.constant(np.array([index], np.int64))
+    def result(self, name: str, tensor: str) -> None:
+        self.nodes.append(self.onnx.helper.make_node("Identity", [tensor], [name], name))
+
+    def indices(self, *indices: int) -> str:
+        return self.constant(np.array(indices, np.int64))
 
     def constant(self, array: NDArray[Any]) -> str:
         name = f"constant_{len(self.constants)}"

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from shallows.arguments import float_dtype
 from shallows.backend import Array, Formula, Namespace
@@ -14,41 +16,51 @@ from shallows.backend.graph import REDUCTIONS, Graph, UntraceableError
 from shallows.backend.tracer import trace
 from shallows.network import Network
 from shallows.network.averaging import average
+from shallows.network.coding import condition, scale_and_fill
+from shallows.network.features import Feature, feature_value
 from shallows.network.model import Model
 from shallows.network.passes import UNITS
+from shallows.network.scaling import scale
+from shallows.network.targets import decode
 from shallows.transfer import TransferFunction
 
 _COARSEST_STEP = 2e-3
 """In the layers' units, where a column spans about 2: a float must resolve 1,000 steps of it."""
 
 
-def model_of(net: Network, dtype: Any = "float64") -> Model:
-    """Return the model of `net` with its weights in `dtype`, checking both as a user gave them."""
-    if not isinstance(net, Network):
+def model_of(net: Any, dtype: Any = "float64") -> Model:
+    """Return the model of a network or a fitted estimator, with its weights in `dtype`."""
+    if not isinstance(network := getattr(net, "network_", net), Network):
         raise TypeError(
-            f"net must be a Network or an Ensemble; got {type(net).__name__}. "
-            "Of a fitted estimator, pass its network_."
+            f"net must be a Network, an Ensemble, or an MLPRegressor or MLPClassifier that has "
+            f"been fitted; got {type(net).__name__}."
         )
     with np.errstate(over="ignore"):
-        weights = net.model.weights.astype(float_dtype(dtype))
+        weights = network.model.weights.astype(float_dtype(dtype))
     if not np.isfinite(weights).all():
         raise ValueError(f"The network has weights that are not finite in {weights.dtype}.")
     if weights.dtype == np.float32:
-        _require_float32_resolution(net.model)
-    return replace(net.model, weights=weights)
+        for what, size, gain in _magnitudes(network.model):
+            if (spacing := abs(size) * np.finfo(np.float32).eps) * abs(gain) > _COARSEST_STEP:
+                raise ValueError(
+                    f"float32 is too coarse for {what}: its values are near {size:.9g} and matter "
+                    f"on a scale of {1 / abs(gain):.2g}, but floats there are up to {spacing:.2g} "
+                    "apart. Export with dtype='float64', or subtract a constant before training."
+                )
+    return replace(network.model, weights=weights)
 
 
-def _require_float32_resolution(model: Model) -> None:
-    sides = ("input", model.input_scaling, model.columns), ("output", model.output_scaling, None)
-    for side, scaling, names in sides:
-        spacing = np.abs(scaling.offset) * np.finfo(np.float32).eps
-        for i in np.flatnonzero(spacing * np.abs(scaling.gain) > _COARSEST_STEP)[:1]:
-            raise ValueError(
-                f"float32 is too coarse for {side} {repr(names[i]) if names else i}: its values "
-                f"are near {scaling.offset[i]:.9g} and vary by about "
-                f"{1 / abs(scaling.gain[i]):.2g}, but floats there are up to {spacing[i]:.2g} "
-                "apart. Export with dtype='float64', or subtract a constant before training."
-            )
+def _magnitudes(model: Model) -> Iterator[tuple[str, float, float]]:
+    """Yield the name, typical size and gain of each number that an export takes or gives."""
+    coding, targets = model.input_scaling, model.output_scaling
+    for feature, offset, gain in zip(coding.features, coding.offset, coding.gain, strict=True):
+        what = f"input {coding.names[feature.column] if coding.names else feature.column!r}"
+        if feature.kind == "value":
+            yield what, offset, gain
+        elif feature.kind == "wave" and feature.values[0] <= 1:  # Whole days are exact.
+            yield what, 2e4, 2 * np.pi * gain / feature.values[0]  # Day 20,000 was in 2024.
+    for i, (offset, gain) in enumerate(zip(targets.offset, targets.gain, strict=True)):
+        yield f"output {i}", 1 if targets.log else offset, gain
 
 
 def transfer_graph(f: TransferFunction, dtype: str) -> Graph:
@@ -70,9 +82,38 @@ def transfer_graph(f: TransferFunction, dtype: str) -> Graph:
     return graph
 
 
-def scaling_graph(formula: Formula, dtype: str) -> Graph:
-    """Trace `scale` or `unscale`, whose inputs are values of `dtype`, an offset and a gain."""
-    return trace(formula, [dtype, "float64", "float64"], ndim=2, settings={"dtype": dtype})
+def category_graph() -> Graph:
+    """Trace the check of a category's index, whose inputs are the index and how many there are."""
+
+    def index_or_gap(xp: Namespace, v: Array, count: Array) -> Array:
+        return xp.where((v >= 0) & (v < count) & (v <= xp.floor(v)), v, xp.nan)
+
+    return trace(index_or_gap, ["float64"] * 2, ndim=2)
+
+
+def feature_graph(feature: Feature) -> Graph:
+    """Trace a feature, whose inputs are its column and its values, or the one that is looked up."""
+    count = 1 if feature.kind == "lookup" else len(feature.values)
+    return trace(feature_value, ["float64"] * (1 + count), ndim=2, settings={"kind": feature.kind})
+
+
+def input_graph(model: Model, *, squashes: bool) -> tuple[Graph, dict[str, NDArray[np.float64]]]:
+    """Trace the way from features to the first layer. Its other inputs are the arrays returned."""
+    coding = model.input_scaling
+    names = "offset", "gain", "low", "high", "softness"
+    formula: Formula = scale_and_fill if coding.fills else scale
+    if squashes:
+        formula = partial(condition, fills=coding.fills)
+    arrays = {name: getattr(coding, name) for name in (names if squashes else names[:2])}
+    dtypes = ["float64"] * (1 + len(arrays))
+    return trace(formula, dtypes, ndim=2, settings={"dtype": model.dtype}), arrays
+
+
+def output_graph(model: Model) -> tuple[Graph, dict[str, NDArray[np.float64]]]:
+    """Trace the way from the last layer to the user's units, as `input_graph` does the way in."""
+    targets, dtypes = model.output_scaling, [model.dtype, "float64", "float64"]
+    graph = trace(decode, dtypes, ndim=2, settings={"log": targets.log, "dtype": model.dtype})
+    return graph, {"offset": targets.offset, "gain": targets.gain}
 
 
 def average_graph(model: Model) -> Graph:
@@ -105,10 +146,3 @@ def rewritten(graph: Graph, substitutes: Mapping[str, Formula]) -> Graph:
 
     dtypes = [node.dtype for node in graph.nodes if node.op == "input"]
     return replace(trace(replay, dtypes, ndim=3), axis=graph.axis)
-
-
-def summary(model: Model) -> str:
-    """Say in a sentence what was exported."""
-    shape = model.architecture
-    what = f"The mean of {model.members} networks" if model.members > 1 else "A network"
-    return f"{what} of shape {shape}, exported by shallows with the scaling inside."

@@ -9,7 +9,7 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from shallows.backend import Array, Backend
+from shallows.backend import Array, Backend, Namespace
 from shallows.network.columns import Column
 
 FeatureKind: TypeAlias = Literal["value", "gap", "is", "lookup", "wave"]
@@ -73,25 +73,34 @@ class FeatureGroup:
     def values(self, x: Array) -> Array:
         """Return the features of float64 numbers, whose last axis is the user's columns."""
         xp, v = self._xp, self._xp.take(x, self._columns, axis=-1)
-        if self._kind == "value":
-            return v
-        if self._kind == "wave":
-            return xp.sin(self._angle(v))
-        is_gap = xp.isnan(v)
-        if self._kind == "gap":
-            return xp.astype(is_gap, xp.float64)
-        if self._kind == "is":
-            return xp.where(is_gap, v, xp.astype(v == self._table[0, :], xp.float64))
-        places = xp.astype(xp.where(is_gap, 0.0, v), xp.int64) + self._starts
+        if self._kind != "lookup":
+            return feature_value(xp, v, *xp.unstack(self._table), kind=self._kind)
+        places = xp.astype(xp.where(xp.isnan(v), 0.0, v), xp.int64) + self._starts
         found = xp.reshape(xp.take(self._table, xp.reshape(places, (-1,))), v.shape)
-        return xp.where(is_gap, v, found)
+        return feature_value(xp, v, found, kind="lookup")
 
     def slopes(self, x: Array) -> Array:
         """Return the derivatives of `values`, each by its own column. A category has none."""
         xp, v = self._xp, self._xp.take(x, self._columns, axis=-1)
         if self._kind == "wave":
-            return xp.cos(self._angle(v)) * (2 * math.pi / self._table[0, :])
+            period, phase = xp.unstack(self._table)
+            return xp.cos(_angle(v, period, phase)) * (2 * math.pi / period)
         return xp.full_like(v, float(self._kind == "value"))
 
-    def _angle(self, v: Array) -> Array:
-        return 2 * math.pi * (v / self._table[0, :] + self._table[1, :])
+
+def feature_value(xp: Namespace, v: Array, *values: Array, kind: FeatureKind) -> Array:
+    """The formula of a `Feature`. For a lookup, `values` is the one number that was looked up."""
+    match kind:
+        case "gap":
+            return xp.astype(xp.isnan(v), xp.float64)
+        case "is":
+            return xp.where(xp.isnan(v), v, xp.astype(v == values[0], xp.float64))
+        case "lookup":
+            return xp.where(xp.isnan(v), v, values[0])
+        case "wave":
+            return xp.sin(_angle(v, *values))
+    return v
+
+
+def _angle(v: Array, period: Array, phase: Array) -> Array:
+    return 2 * math.pi * (v / period + phase)

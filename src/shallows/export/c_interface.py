@@ -1,0 +1,117 @@
+"""What a caller sees of a C export: its declarations, named indices, categories and labels."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator
+
+from shallows.export.c_syntax import TYPES, block, loop, string
+from shallows.export.legend import legend, output_names, quoted, summary
+from shallows.network.model import Model
+
+_FIND = """\
+/* The index of the name that is this text, ignoring spaces around it; or else of the one name that
+ * differs from it only in the case of ASCII letters; or else NAN. */
+static {real} {name}_find(const char *const *names, int count, const char *text) {{
+    int length = 0, similar = 0, found = 0;
+    while (*text == ' ' || (*text >= '\\t' && *text <= '\\r')) text++;
+    for (int i = 0; text[i]; i++) {{
+        if (text[i] != ' ' && (text[i] < '\\t' || text[i] > '\\r')) length = i + 1;
+    }}
+    for (int k = 0; k < count; k++) {{
+        int i = 0, is_exact = 1;
+        for (; i < length; i++) {{
+            const int a = names[k][i], b = text[i], lower = a | 32;
+            if (a != b && !(lower >= 'a' && lower <= 'z' && lower == (b | 32))) break;
+            is_exact = is_exact && a == b;
+        }}
+        if (i < length || names[k][i]) continue;
+        if (is_exact) return ({real})k;
+        similar++;
+        found = k;
+    }}
+    return similar == 1 ? ({real})found : ({real})NAN;
+}}"""
+
+
+class Interface:
+    """The parts of the file that hold the user's names, each as lines."""
+
+    def __init__(self, model: Model, name: str) -> None:
+        self.model, self.name = model, name
+        self.real = real = TYPES[model.dtype]
+        self.columns, self.classes = model.input_scaling.columns, model.output_scaling.classes
+        self.has_categories = any(column.categories for column in self.columns)
+        self.signature = f"void {name}(const {real} *x, {real} *y)"
+        self.category_signature = f"{real} {name}_category(int input, const char *text)"
+        self.label_signature = f"const char *{name}_label(const {real} *y)"
+
+    def heading(self) -> Iterator[list[str]]:
+        """Yield the opening comment and the declarations, which can serve as a header."""
+        inputs, outputs = len(self.columns), self.model.architecture.sizes[-1]
+        comment = [
+            summary(self.model),
+            f"It reads x[{inputs}], one sample, and writes y[{outputs}].",
+            *(f"  {line}" for line in legend(self.model, "{}[{}]", 0, "NAN")),
+        ]
+        yield ["/*", *(f" * {line}" for line in comment), " */", "", "#include <math.h>"]
+        yield from self.enumerations()
+        yield [f"{self.signature};"]
+        if self.has_categories:
+            comment = ["/* What to put in x[input] for a category, from its name in UTF-8 */"]
+            yield [*comment, f"{self.category_signature};"]
+        if self.classes:
+            yield ["/* The most probable class, given the outputs */", f"{self.label_signature};"]
+
+    def enumerations(self) -> Iterator[list[str]]:
+        taken: set[str] = set()
+        inputs = _identifiers(f"{self.name}_x", self.model.columns or (), taken)
+        outputs = _identifiers(f"{self.name}_y", output_names(self.model), taken)
+        enumerations = {"Indices in x": inputs, "Indices in y": outputs}
+        for i, column in enumerate(self.columns):
+            prefix = list(inputs)[i] if inputs else f"{self.name}_x_{i}"
+            enumerations[f"Values of x[{i}]"] = _identifiers(prefix, column.categories, taken)
+        for title, members in enumerations.items():
+            if members:
+                lines = (f"    {each}, /* {quoted(text)} */" for each, text in members.items())
+                yield [f"/* {title} */", "enum {", *lines, "};"]
+
+    def functions(self) -> Iterator[list[str]]:
+        """Yield the definitions of the functions that take or give text."""
+        if self.has_categories:
+            yield _FIND.format(name=self.name, real=self.real).splitlines()
+            yield block(self.category_signature, self.category())
+        if self.classes:
+            best = ["const int best = 2 * y[0] > 1;"]
+            if (outputs := self.model.architecture.sizes[-1]) > 1:
+                best = ["int best = 0;", *loop(outputs, "if (y[i] > y[best]) best = i;")]
+            body = [*_strings("labels", self.classes), *best, "return labels[best];"]
+            yield block(self.label_signature, body)
+
+    def category(self) -> Iterator[str]:
+        for i, column in enumerate(self.columns):
+            if count := len(column.categories):
+                find = f"return {self.name}_find(names, {count}, text);"
+                body = [*_strings("names", column.categories), find]
+                yield from block(f"if (input == {i} && text)", body)
+        yield f"return ({self.real})NAN;"
+
+
+def _identifiers(prefix: str, names: Iterable[object], taken: set[str]) -> dict[str, object]:
+    """Return a new identifier for each name: its letters and digits, and its index if need be."""
+    identifiers = {}
+    for index, name in enumerate(names):
+        letters = unicodedata.normalize("NFKD", str(name)).encode("ascii", "ignore").decode()
+        words = re.findall("[A-Za-z0-9]+", letters[:48]) or [str(index)]
+        identifier = "_".join([prefix, *words])
+        while identifier in taken:
+            identifier += f"_{index}"
+        taken.add(identifier)
+        identifiers[identifier] = name
+    return identifiers
+
+
+def _strings(name: str, texts: Iterable[object]) -> list[str]:
+    lines = (f"    {string(text)}," for text in texts)
+    return [f"static const char *const {name}[] = {{", *lines, "};"]
