@@ -6,6 +6,7 @@ import pytest
 
 import shallows as sh
 from shallows.export import to_equations
+from shallows.network import Column
 
 pytestmark = pytest.mark.once
 
@@ -45,7 +46,7 @@ def test_the_notation_avoids_what_spreadsheets_read_differently(own):
 def test_column_names_read_back_and_cannot_start_a_cell():
     names = ("Größe (mm)", "=1+1", "a,=b;=c\t=d", 'say "\\n"\n')
     net = sh.Network([len(names), 1])
-    net.model = replace(net.model, columns=names)
+    net.input_scaling = replace(net.input_scaling, columns=tuple(map(Column, names)))
     literals = re.findall(r"^# x_\d is (.*)$", to_equations(net), re.MULTILINE)
     assert tuple(map(ast.literal_eval, literals)) == names
     assert literals[0] == '"Größe (mm)"'

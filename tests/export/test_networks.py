@@ -11,6 +11,7 @@ import pytest
 
 import shallows as sh
 from shallows.export import to_c, to_onnx
+from shallows.network import Column
 
 pytestmark = pytest.mark.once
 
@@ -122,7 +123,7 @@ def test_names_stay_text(run, own):
     net = sh.Network([len(names), 2, 1], [own(lambda xp, n: xp.tanh(n), "".join(names)), "purelin"])
     x = np.random.default_rng(0).normal(size=(3, len(names)))
     expected = net(x)
-    net.model = replace(net.model, columns=names)
+    net.input_scaling = replace(net.input_scaling, columns=tuple(map(Column, names)))
     np.testing.assert_allclose(run([(net, x)])[0], expected, atol=1e-14)
 
 

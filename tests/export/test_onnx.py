@@ -6,6 +6,7 @@ import pytest
 
 import shallows as sh
 from shallows.export import to_onnx
+from shallows.network import Column
 
 onnx = pytest.importorskip("onnx")
 pytestmark = pytest.mark.once
@@ -40,7 +41,7 @@ def test_column_names_are_in_the_metadata(exported):
     names = ["a,b", '"\n\\', "温度", "\ud800", "x", "x"]
     net = sh.Network([len(names), 1])
     assert not exported(net).metadata_props
-    net.model = replace(net.model, columns=tuple(names))
+    net.input_scaling = replace(net.input_scaling, columns=tuple(map(Column, names)))
     (entry,) = exported(net).metadata_props
     assert (entry.key, json.loads(entry.value)) == ("columns", names)
 

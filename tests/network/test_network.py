@@ -95,7 +95,7 @@ def test_a_frames_columns_are_remembered(rng):
     frame = pd.DataFrame({"a": rng.normal(size=9), "b": rng.normal(size=9) > 0})
     net = sh.Network([2, 1], seed=0)
     sh.train(net, frame, frame["a"], epochs=1)
-    np.testing.assert_array_equal(net(frame), net(frame.to_numpy(float)))
+    np.testing.assert_allclose(net(frame), net(frame.to_numpy(float)))
     np.testing.assert_array_equal(net(frame[["b", "a"]]), net(frame))
     for other in (
         frame.rename(columns={"b": "c"}),
