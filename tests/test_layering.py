@@ -38,4 +38,5 @@ def test_backends_know_only_the_contract():
 
 def test_the_core_imports_no_backend():
     packages = {name[0] for name in imports("src")}
-    assert not packages & {"cupy", "cupyx", "llvmlite", "shallows_cupy", "shallows_numpy"}
+    assert not packages & {"cupy", "cupyx", "jax", "llvmlite"}
+    assert not any(name.startswith("shallows_") for name in packages)

@@ -18,7 +18,7 @@ def laid_out(backend, values, layout):
         case "padded":
             return backend.asarray(np.concat([values, values], axis=-1))[..., : values.shape[-1]]
         case "reversed":
-            return backend.asarray(values[..., ::-1, :].copy())[..., ::-1, :]
+            return backend.xp.flip(backend.asarray(values[..., ::-1, :].copy()), axis=-2)
         case "stepped":
             return backend.asarray(np.repeat(values, 2, axis=-1))[..., ::2]
     return backend.asarray(values)
@@ -59,7 +59,7 @@ def test_a_product_over_nothing_is_zero(backend, host):
 
 def test_matrices_that_do_not_fit_are_refused(backend):
     a = backend.asarray(np.ones((2, 3)))
-    with pytest.raises(ValueError, match=r"mismatch|shape"):
+    with pytest.raises((ValueError, TypeError, RuntimeError), match=r"mismatch|shape"):
         backend.matmul(a, a)
 
 

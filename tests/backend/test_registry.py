@@ -143,4 +143,4 @@ def test_importing_loads_nothing_optional():
     loaded = set(python("-c", "import shallows, sys; print(*sys.modules)").split())
     optional = {"cupy", "llvmlite", "sklearn", "matio", "onnx", "matplotlib", "dask", "pandas"}
     assert "shallows" in loaded
-    assert not loaded & optional
+    assert not loaded & {*optional, "torch", "jax"}

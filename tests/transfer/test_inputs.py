@@ -67,7 +67,7 @@ def test_strided_and_transposed_arrays_are_read_and_left_unchanged(backend, host
     wide = np.repeat(MATRIX, 2, axis=1)
     views = [
         backend.asarray(wide.copy())[:, ::2],
-        backend.asarray(MATRIX[::-1].copy())[::-1, :],
+        backend.xp.flip(backend.asarray(MATRIX[::-1].copy()), axis=0),
         backend.asarray(MATRIX.T.copy()).T,
     ]
     for view in views:
@@ -81,7 +81,7 @@ def test_the_result_is_a_new_array_on_the_same_device(backend, host, f):
     for result in f(n), f.derivative(n):
         assert isinstance(result, backend.array_type)
         assert result.device == n.device
-        result[...] = 9.0
+        result *= 9.0  # In place, where arrays can change.
     assert_array_equal(host(n), MATRIX)
 
 

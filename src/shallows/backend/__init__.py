@@ -12,19 +12,24 @@ from shallows.backend.contract import (
     Recurrence,
     Step,
 )
+from shallows.backend.namespaces import DerivativeRule, DifferentiableNamespace, widest_float
 from shallows.backend.registry import (
     available_backends,
     backend_names,
     backend_of,
+    call_on,
     get_backend,
     register_backend,
     use_backend,
+    with_float64,
 )
 
 __all__ = [
     "Array",
     "Backend",
     "BackendError",
+    "DerivativeRule",
+    "DifferentiableNamespace",
     "Formula",
     "Mask",
     "Namespace",
@@ -34,8 +39,11 @@ __all__ = [
     "available_backends",
     "backend_names",
     "backend_of",
+    "call_on",
     "get_backend",
     "register_backend",
     "thread_limit",
     "use_backend",
+    "widest_float",
+    "with_float64",
 ]

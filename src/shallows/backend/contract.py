@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Self, TypeAlias, TypeVar
 
 import numpy as np
@@ -38,7 +38,7 @@ class Backend:
     xp : module
         A namespace that follows the array API standard, with its ``linalg`` extension.
     array_type : type
-        The class of its arrays, which must allow assigning to a slice.
+        The class of its arrays.
     device : optional
         Where new arrays go; by default, wherever `xp` puts them.
 
@@ -62,12 +62,27 @@ class Backend:
     def __repr__(self) -> str:
         return f"<backend {self.name!r} on {self.device}>"
 
+    @cached_property
+    def widest(self) -> str:
+        """The device's most precise dtype: ``"float64"``, or ``"float32"`` if it lacks that."""
+        info = self.xp.__array_namespace_info__()
+        return "float64" if "float64" in info.dtypes(device=self.device) else "float32"
+
+    @property
+    def float64_cure(self) -> str:
+        """What a user can do to get float64, where the device lacks it."""
+        return "choose a device that has it, or the backend 'numpy'"
+
     def describe(self) -> str:
         """Say in one line which device this is, and whether formulas are compiled."""
         return f"{self.device}; fused kernels off"
 
-    def on_device(self, index: int) -> Self:
-        """Return this backend on the device that a name like ``"cupy:1"`` picks."""
+    def on_device(self, index: int | str) -> Self:
+        """Return this backend on the device after the colon of ``"cupy:1"`` or ``"torch:mps"``."""
+        if isinstance(index, str):
+            raise BackendError(
+                f"'{self.name}:{index}' names no device. Write its number, as in '{self.name}:0'."
+            )
         devices = self.xp.__array_namespace_info__().devices()
         if index >= len(devices):
             raise BackendError(
@@ -83,6 +98,7 @@ class Backend:
     def _moved(self, device: Any) -> Self:
         moved = copy.copy(self)
         moved.device = device
+        vars(moved).pop("widest", None)
         return moved
 
     def block_rows(self, numbers: int) -> int:
@@ -97,12 +113,35 @@ class Backend:
         """
         return np.errstate(all="ignore")
 
+    def has_values(self, array: Array) -> bool:
+        """Say whether the values of `array` can be read, as they cannot while it is being traced.
+
+        If they cannot, no array that is made now may be kept for a later call.
+        """
+        return True
+
+    def call(self, function: Callable[..., T], constants: tuple[Any, ...], *arrays: Array) -> T:
+        """Return ``function(*constants, *arrays)``, which may be part of a user's compiled program.
+
+        Public calls on a user's arrays start here, so that a backend can tell its library's
+        compiler how to treat them. The constants are immutable.
+        """
+        return function(*constants, *arrays)
+
     def asarray(self, data: Any, dtype: str | None = None) -> Array:
-        """Put host data, or an array of this backend, on the device, copying only if needed."""
+        """Put host data, or an array of this backend, on the device, copying only if needed.
+
+        By default it keeps its dtype, except that float64 from the host is rounded to `widest`.
+        """
         if not isinstance(data, self.array_type):
-            data = np.asarray(data)
-            data = data.astype(dtype or data.dtype.newbyteorder("="), copy=False)
+            data = self._host_array(data, dtype)
         return self.xp.asarray(data, dtype=dtype and getattr(self.xp, dtype), device=self.device)
+
+    def _host_array(self, data: Any, dtype: str | None) -> NDArray[Any]:
+        array = np.asarray(data)
+        if not dtype and array.dtype.kind == "f" and array.itemsize >= 8:
+            dtype = self.widest
+        return array.astype(dtype or array.dtype.newbyteorder("="), copy=False)
 
     def to_numpy(self, array: Array) -> NDArray[Any]:
         """Return `array` on the host, waiting for the device. The two may share memory."""
@@ -120,6 +159,14 @@ class Backend:
         are hashable constants; a kernel is built for each combination of them.
         """
         return partial(formula, self.xp)
+
+    def compiled(self, function: Callable[..., T]) -> Callable[..., T]:
+        """Return `function`, at best compiled as a whole.
+
+        It takes arrays, or tuples of them, and returns the same. It may call `xp` and this
+        backend's arithmetic, but it reads no array's values and changes nothing.
+        """
+        return function
 
     def matmul(self, a: Array, b: Array) -> Array:
         """Multiply matrices, or stacks of them that broadcast. Both have one floating dtype."""
@@ -159,7 +206,7 @@ class Backend:
         for matrix in xp.unstack(a):
             try:
                 roots.append(xp.tril(xp.linalg.inv(xp.linalg.cholesky(matrix))))
-            except np.linalg.LinAlgError:
+            except getattr(xp.linalg, "LinAlgError", np.linalg.LinAlgError):
                 roots.append(xp.full_like(matrix, xp.nan))
         root = xp.stack(roots)
         solved = xp.all(xp.isfinite(root) & xp.isfinite(a), axis=(1, 2))

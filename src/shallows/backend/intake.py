@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from functools import cache
 from typing import Any
 
 import numpy as np
 
-from shallows.backend.contract import Array, Backend
+from shallows.backend.contract import Array, Backend, Namespace
 from shallows.backend.registry import backend_of
 
 
@@ -44,6 +45,14 @@ def real_array(data: object, name: str) -> tuple[Array, Backend | None]:
     if array.dtype.kind not in "biuf":
         raise TypeError(f"{name} must hold real numbers, but its dtype is {array.dtype}.")
     return array, backend
+
+
+@cache
+def float_name(xp: Namespace, dtype: Any) -> str | None:
+    """Return the name that `xp` has for a floating dtype, and None for any other."""
+    if not xp.isdtype(dtype, "real floating"):
+        return None
+    return "bfloat16" if "bfloat16" in str(dtype) else f"float{xp.finfo(dtype).bits}"
 
 
 def _without_objects(data: Any) -> Any:

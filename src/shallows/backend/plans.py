@@ -75,7 +75,7 @@ def fused(
             return launch or (lambda arrays: unfused(*arrays, **settings))
 
         dtypes, ndim = tuple(a.dtype for a in arrays), max((a.ndim for a in arrays), default=0)
-        if not _is_constant((formula, settings), set()):
+        if not is_constant((formula, settings), set()):
             return _following(partial(_graph, formula, dtypes, ndim, settings), launch_of)
         zeros = tuple(repr(value) for value in settings.values() if not value)
         return launch_of(trace_once(dtypes, ndim, tuple(settings.items()), zeros), arrays)
@@ -118,7 +118,7 @@ def _graph(formula: Formula, dtypes: Any, ndim: int, settings: Mapping[str, Any]
         return None
 
 
-def _is_constant(value: Any, seen: set[int]) -> bool:
+def is_constant(value: Any, seen: set[int]) -> bool:
     """Whether a formula or a setting is sure to mean the same at every call."""
     if id(value) in seen or isinstance(value, int | float | str | np.generic | np.dtype | None):
         return True
@@ -137,7 +137,7 @@ def _is_constant(value: Any, seen: set[int]) -> bool:
         parts = list(vars(value).values())
     else:
         return False
-    return all(_is_constant(part, seen) for part in parts)
+    return all(is_constant(part, seen) for part in parts)
 
 
 def _reads_globals(code: CodeType, names: Mapping[str, Any]) -> bool:

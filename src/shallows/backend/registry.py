@@ -8,15 +8,23 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from functools import cache
+from functools import cache, partial
+from typing import Any
 
 import numpy as np
 
 from shallows.backend.contract import Backend, BackendError
 
+_BUILT_IN = "numpy", "cupy", "torch", "jax"
+"""Each is named after the package that its arrays come from."""
+
+
+def _built_in(name: str) -> Backend:
+    return pkgutil.resolve_name(f"shallows_{name}:load")()  # type: ignore[no-any-return]
+
+
 _factories: dict[str, Callable[[], Backend]] = {
-    "numpy": lambda: pkgutil.resolve_name("shallows_numpy:load")(),
-    "cupy": lambda: pkgutil.resolve_name("shallows_cupy:load")(),
+    name: partial(_built_in, name) for name in _BUILT_IN
 }
 _loaded: dict[str, Backend] = {}
 _loading = threading.RLock()
@@ -70,9 +78,10 @@ def get_backend(name: str | Backend | None = None) -> Backend:
     Parameters
     ----------
     name : str or Backend, optional
-        ``"numpy"``, ``"cupy"``, a device such as ``"cupy:1"``, a plug-in's name, or ``"auto"``
-        for CuPy where a GPU works and NumPy elsewhere. By default the backend of the enclosing
-        `use_backend`, else the one in the variable ``SHALLOWS_BACKEND``, else NumPy.
+        ``"numpy"``, ``"cupy"``, ``"torch"``, ``"jax"``, a device such as ``"cupy:1"`` or
+        ``"torch:mps"``, a plug-in's name, or ``"auto"`` for CuPy where a GPU works and NumPy
+        elsewhere. By default the backend of the enclosing `use_backend`, else the one in the
+        variable ``SHALLOWS_BACKEND``, else NumPy.
 
     Examples
     --------
@@ -88,9 +97,8 @@ def get_backend(name: str | Backend | None = None) -> Backend:
     if name == "auto":
         return _load("cupy" if _works("cupy") else "numpy")
     library, colon, index = name.partition(":")
-    if colon and not index.isdecimal():
-        raise BackendError(f"{name!r} names no device. Write its number, as in '{library}:0'.")
-    return _load(library).on_device(int(index)) if colon else _load(library)
+    backend = _load(library)
+    return backend.on_device(int(index) if index.isdecimal() else index) if colon else backend
 
 
 @contextmanager
@@ -116,16 +124,44 @@ def backend_of(data: object) -> Backend | None:
     if isinstance(data, (np.ndarray, np.generic)):
         return _load("numpy")
     kind: type = type(data)
-    owner = _owner(kind) if hasattr(kind, "__dlpack__") else None
-    return owner and owner.following(data)
+    name = _owner(kind)
+    return _load(name).following(data) if name else None
+
+
+def with_float64(backend: Backend) -> Backend:
+    """Return `backend` if its device has float64, and else NumPy, to do the work that needs it."""
+    return backend if backend.widest == "float64" else _load("numpy")
+
+
+def call_on(function: Callable[..., Any], constants: tuple[Any, ...], *data: Any) -> Any:
+    """Return ``function(*constants, *data)``, through `Backend.call` if the first is an array."""
+    name = _owner_name(type(data[0]))
+    return _load(name).call(function, constants, *data) if name else function(*constants, *data)
+
+
+def _owner_name(kind: type) -> str | None:
+    return _owner(kind)
+
+
+# The mark by which torch.compile calls a function once, rather than reading its code.
+_owner_name._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
 @cache
-def _owner(array_type: type) -> Backend | None:
+def _owner(array_type: type) -> str | None:
+    """Return the name of the backend that has such arrays, which is then loaded."""
+    if not hasattr(array_type, "__dlpack__"):
+        return None
+    # Asking a built-in backend would import its library, so those go by the class's package.
+    packages = {base.__module__.partition(".")[0] for base in array_type.__mro__}
+    for name in _BUILT_IN:
+        if name in packages and _works(name):
+            return name
     for name in sorted(backend_names(), key=lambda name: name not in _loaded):
         with suppress(BackendError):
-            if issubclass(array_type, _load(name).array_type):
-                return _load(name)
+            may_ask = name in _loaded or name not in _BUILT_IN
+            if may_ask and issubclass(array_type, _load(name).array_type):
+                return name
     return None
 
 

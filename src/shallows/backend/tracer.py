@@ -139,6 +139,9 @@ class _Tracer:
         self.nodes: list[Node] = []
         self._seen: dict[Node, int] = {}
 
+    def __array_namespace_info__(self) -> Any:
+        return np.__array_namespace_info__()
+
     def __getattr__(self, name: str) -> Callable[..., _Traced]:
         if name in UNARY + BINARY + COMPARISONS + LOGICAL:
             return partial(self._elementwise, name)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -134,7 +135,7 @@ class Dataset:
     def total(self, measure: Measure, size: int, *arrays: Array) -> tuple[Array, ...]:
         """Add up `measure` over batches of at most `size` rows."""
         backend = self.backend
-        numbers = sum(array.size for array in arrays)
+        numbers = sum(math.prod(array.shape) for array in arrays)
         # A result may be as large as a matrix of the weights, and each block in hand has its own.
         suits = numbers >= _LEAST_AT_ONCE and numbers**2 <= _LARGEST_AT_ONCE * arrays[0].shape[0]
         each = backend.map_blocks if suits else map

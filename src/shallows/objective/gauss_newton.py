@@ -139,7 +139,7 @@ def _triangle(backend: Backend, a: Array) -> Array:
     The lower triangle's later columns are turned round to fill the space above its earlier ones.
     """
     xp, order = backend.xp, a.shape[1]
-    width, turned = order // 2 + 1, a[:, ::-1, ...]
+    width, turned = order // 2 + 1, xp.flip(a, axis=1)
     later = xp.concat([a[:, :1, ...], turned[:, : width - 1, ...]], axis=1)
     index = xp.arange(order, dtype=a.dtype, device=backend.device)[None, :, None, None]
     down = (each[:, :, None, ...] for each in (index, a, turned))

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from functools import cache
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any
 
 from shallows.backend import Array, Backend, Formula, Namespace, get_backend
-from shallows.backend.intake import real_array
+from shallows.backend.intake import float_name, real_array
 
 if TYPE_CHECKING:
     from shallows.transfer.function import TransferFunction
 
 
-def values(f: TransferFunction, data: object, axis: int | None, requested: Any) -> Array:
+def values(f: TransferFunction, axis: int | None, requested: Any, data: object) -> Array:
     """Return `f` of `data`, which goes to the backend `requested` unless it is on one."""
     n, backend = _on_backend(data, requested)
     axis = _vector_axis(f, data, n, axis)
@@ -21,7 +20,7 @@ def values(f: TransferFunction, data: object, axis: int | None, requested: Any) 
         return _scalar_if_number(data, _run(backend, _value, f, axis, n))
 
 
-def derivatives(f: TransferFunction, data: object, axis: int | None, requested: Any) -> Array:
+def derivatives(f: TransferFunction, axis: int | None, requested: Any, data: object) -> Array:
     """Return the slopes of `f` at `data`, or its Jacobian matrices if it takes vectors."""
     n, backend = _on_backend(data, requested)
     axis = _vector_axis(f, data, n, axis)
@@ -62,7 +61,7 @@ def _on_backend(data: object, requested: str | Backend | None) -> tuple[Array, B
     if owner is None:
         backend = get_backend(requested)
         with backend.running():
-            return backend.asarray(n), backend
+            return backend.asarray(n, None if n.dtype.kind == "f" else backend.widest), backend
     if requested is not None:
         get_backend(requested)  # A backend that cannot run is an error, even if it is unused.
     return n, owner
@@ -79,15 +78,10 @@ def _run(
     shape, xp = n.shape, backend.xp
     if not shape:
         return xp.reshape(_run(backend, formula, f, axis, n[None]), ())
-    dtype = _result_dtype(xp, n.dtype)
+    dtype = float_name(xp, n.dtype) or backend.widest
     if 0 in shape:  # An empty vector has no maximum.
         return xp.empty(shape, dtype=getattr(xp, dtype), device=backend.device)
     return backend.fuse(formula)(n, *others, f=f, axis=axis, dtype=dtype)
-
-
-@cache
-def _result_dtype(xp: Namespace, dtype: Any) -> str:
-    return f"float{xp.finfo(dtype).bits}" if xp.isdtype(dtype, "real floating") else "float64"
 
 
 # Casts are part of these formulas, so that a backend can make them block by block.
@@ -112,4 +106,4 @@ def _jacobian(
 
 
 def _promoted(xp: Namespace, n: Array, dtype: str) -> Array:
-    return xp.astype(n, xp.float32 if dtype == "float16" else getattr(xp, dtype), copy=False)
+    return xp.astype(n, xp.float32 if dtype.endswith("16") else getattr(xp, dtype), copy=False)

@@ -6,13 +6,22 @@ import copy
 import inspect
 import math
 from collections.abc import Callable, Mapping
+from functools import partial
 from numbers import Integral, Real
 from types import MappingProxyType
 from typing import Any, NoReturn, Self, TypeAlias
 
 import numpy as np
 
-from shallows.backend import Array, Backend, Formula, Namespace
+from shallows.backend import (
+    Array,
+    Backend,
+    DerivativeRule,
+    DifferentiableNamespace,
+    Formula,
+    Namespace,
+    call_on,
+)
 from shallows.transfer import evaluation
 
 Range: TypeAlias = tuple[float, float]
@@ -71,6 +80,7 @@ class TransferFunction:
     _output: Range | Callable[..., Range]
     _params: dict[str, float]
     _defaults: dict[str, float]
+    _origin: TransferFunction | None = None
 
     def __init__(
         self,
@@ -112,7 +122,8 @@ class TransferFunction:
         Parameters
         ----------
         n : array_like
-            Net inputs. The result has their floating dtype; integers and booleans give float64.
+            Net inputs. The result has their floating dtype; integers and booleans give float64,
+            or float32 on a device that lacks it.
         axis : int, optional
             The axis that a function of vectors works along. By default 0, the columns, as in
             MATLAB; data frames and arrays above two dimensions must name it.
@@ -121,7 +132,7 @@ class TransferFunction:
         """
         if isinstance(n, str):
             return self.info(n)
-        return evaluation.values(self, n, axis, backend)
+        return self._call(evaluation.values, n, axis, backend)
 
     def derivative(
         self, n: Any, axis: int | None = None, *, backend: str | Backend | None = None
@@ -138,10 +149,25 @@ class TransferFunction:
         array([[ 0.25, -0.25],
                [-0.25,  0.25]])
         """
-        return evaluation.derivatives(self, n, axis, backend)
+        return self._call(evaluation.derivatives, n, axis, backend)
+
+    def _call(self, evaluate: Formula, n: Any, *options: Any) -> Array:
+        if self._origin is None:
+            return call_on(evaluate, (self, *options), n)
+        # Made by `with_params` inside a program that is being compiled, this does not exist yet.
+        return call_on(_remade, (evaluate, self._origin, tuple(self._params.items()), options), n)
 
     def value(self, xp: Namespace, n: Array, axis: int) -> Array:
-        """Apply the bare formula to a floating array, as a part of a larger formula."""
+        """Apply the bare formula to a floating array, as a part of a larger formula.
+
+        Where the library differentiates, it does so by `pullback`.
+        """
+        if not isinstance(xp, DifferentiableNamespace):
+            return self._value(xp, n, axis)
+        value, pullback = (partial(each, xp, axis=axis) for each in (self._value, self.pullback))
+        return xp.apply_rule(DerivativeRule(value, pullback, not self.fullderiv), n)
+
+    def _value(self, xp: Namespace, n: Array, axis: int) -> Array:
         along = (axis,) if self.fullderiv else ()
         return _in_dtype_of(xp, n, self._formula(xp, n, *along, **self._params))
 
@@ -178,7 +204,9 @@ class TransferFunction:
                 known = ", ".join(self._params) or "none"
                 raise TypeError(f"{self.name} has no parameter {name!r}; it has {known}.")
         changed = copy.copy(self)
-        vars(changed)["_params"] = self._params | _checked_params(params)
+        vars(changed).update(
+            _params=self._params | _checked_params(params), _origin=self._origin or self
+        )
         return changed
 
     def info(self, code: str) -> Any:
@@ -232,6 +260,10 @@ class TransferFunction:
         )
 
     __delattr__ = __setattr__
+
+
+def _remade(evaluate: Formula, origin: TransferFunction, params: Any, options: Any, n: Any) -> Any:
+    return evaluate(origin.with_params(**dict(params)), *options, n)
 
 
 def _in_dtype_of(xp: Namespace, n: Array, result: Array) -> Array:

@@ -72,7 +72,8 @@ def _elu(xp: Namespace, n: Array, alpha: float) -> Array:
 
 
 def _elu_slope(xp: Namespace, n: Array, alpha: float) -> Array:
-    return xp.where(n >= 0, 1.0, alpha * xp.exp(n))
+    # The unused branch must not overflow, or the second derivative would be zero times infinity.
+    return xp.where(n >= 0, 1.0, alpha * xp.exp(xp.minimum(n, 0.0)))
 
 
 def _elu_output(alpha: float) -> tuple[float, float]:

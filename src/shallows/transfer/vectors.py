@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from math import inf
 
-from shallows.backend import Array, Namespace
+from shallows.backend import Array, Namespace, widest_float
 from shallows.transfer.function import TransferFunction
 
 
@@ -41,7 +41,7 @@ def _softmax(xp: Namespace, n: Array, axis: int) -> Array:
 
 
 def _softmax_pullback(xp: Namespace, n: Array, g: Array, axis: int) -> Array:
-    return _normalised_pullback(xp, _softmax(xp, n, axis), g, axis)
+    return _normalised_pullback(xp, softmax.value(xp, n, axis), g, axis)
 
 
 softmax = TransferFunction(
@@ -66,7 +66,7 @@ def _log_softmax(xp: Namespace, n: Array, axis: int) -> Array:
 
 def _log_softmax_pullback(xp: Namespace, n: Array, g: Array, axis: int) -> Array:
     # g - a sum(g). Where a is near 1, its own term needs 1 - a as the sum of the other outputs.
-    a = _softmax(xp, n, axis)
+    a = softmax.value(xp, n, axis)
     is_large = a > 0.5
     other_a, other_g = (_sum(xp, xp.where(is_large, 0.0, x), axis) for x in (a, g))
     return xp.where(is_large, g * other_a - a * other_g, g - a * _sum(xp, g, axis))
@@ -97,8 +97,8 @@ def _radbasn(xp: Namespace, n: Array, axis: int) -> Array:
 
 
 def _radbasn_pullback(xp: Namespace, n: Array, g: Array, axis: int) -> Array:
-    g = _normalised_pullback(xp, _radbasn(xp, n, axis), g, axis)
-    return xp.where(g == 0, 0.0, -2 * g * n)
+    g = _normalised_pullback(xp, radbasn.value(xp, n, axis), g, axis)
+    return -2 * g * xp.where((g == 0) & xp.isinf(n), 0.0, n)
 
 
 radbasn = TransferFunction(
@@ -123,7 +123,7 @@ def _compet(xp: Namespace, n: Array, axis: int) -> Array:
     array([0., 1., 0.])
     """
     top = xp.max(n, axis=axis, keepdims=True)
-    position = xp.cumulative_sum(xp.ones_like(n, dtype=xp.float64), axis=axis)
+    position = xp.cumulative_sum(xp.ones_like(n, dtype=widest_float(xp, n)), axis=axis)
     first = xp.min(xp.where(n == top, position, inf), axis=axis, keepdims=True)
     return xp.where(xp.isnan(top), top, xp.astype(position == first, n.dtype))
 

@@ -1,0 +1,146 @@
+"""The members of the backend contract, on one of JAX's devices."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.linalg import cho_solve, solve_triangular
+from numpy.typing import NDArray
+
+from shallows.backend import Array, Backend, BackendError, Formula, Recurrence, Step
+from shallows_jax.autodiff import JaxNamespace
+from shallows_jax.compiling import shared_jit
+
+
+class JaxBackend(Backend):
+    """JAX, by default on its first device. It has float64 only under ``jax_enable_x64``."""
+
+    block_bytes = 32 << 20
+
+    def __init__(self) -> None:
+        super().__init__("jax", JaxNamespace(), jax.Array, jax.local_devices()[0])
+
+    @property
+    def widest(self) -> str:
+        return jax.dtypes.canonicalize_dtype(np.float64).name
+
+    @property
+    def float64_cure(self) -> str:
+        return "call jax.config.update('jax_enable_x64', True) first"
+
+    def describe(self) -> str:
+        return f"{self.device}, JAX {jax.__version__}, up to {self.widest}; fused kernels on"
+
+    def on_device(self, index: int | str) -> Self:
+        platform, _, number = ("", "", index) if isinstance(index, int) else index.partition(":")
+        try:
+            return self._moved(jax.local_devices(backend=platform or None)[int(number or 0)])
+        except (IndexError, RuntimeError, ValueError) as error:
+            raise BackendError(
+                f"Backend 'jax' has no device {index}. Its devices are {jax.local_devices()}; "
+                "name one as in 'jax:0', 'jax:cpu' or 'jax:gpu:1'."
+            ) from error
+
+    def following(self, array: Array) -> Self:
+        # Arrays with no device of their own go wherever a traced or sharded operand is.
+        is_placed = not isinstance(array, jax.core.Tracer) and len(array.devices()) == 1
+        return super().following(array) if is_placed else self._moved(None)
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        try:
+            with super().running():
+                yield
+        except jax.errors.JaxRuntimeError as error:
+            if "RESOURCE_EXHAUSTED" not in str(error):
+                raise
+            raise MemoryError(
+                f"Device {self.device} is out of memory ({error}). Pass fewer rows at a time, or "
+                "use a smaller batch_size, fewer members or units, or dtype='float32'."
+            ) from error
+
+    def has_values(self, array: Array) -> bool:
+        # Inside `jit`, even what is computed from a concrete array is traced.
+        return not any(isinstance(each, jax.core.Tracer) for each in (array, jnp.negative(0)))
+
+    def asarray(self, data: Any, dtype: str | None = None) -> Array:
+        if not isinstance(data, jax.Array):
+            data = self._host_array(data, dtype)
+        elif dtype:
+            data = data.astype(dtype)
+        return jax.device_put(data, self.device)
+
+    def to_numpy(self, array: Array) -> NDArray[Any]:
+        return np.array(array)  # A copy, since a view would be read-only.
+
+    def take_rows(self, array: Array, rows: NDArray[np.intp]) -> Array:
+        return _take_rows(array, rows)
+
+    def fuse(self, formula: Formula) -> Callable[..., Any]:
+        def run(*arrays: Array, **settings: Any) -> Any:
+            return self.compiled(partial(formula, self.xp, **settings))(*arrays)
+
+        return run
+
+    def compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        return shared_jit(function) or function
+
+    def matmul(self, a: Array, b: Array) -> Array:
+        return jnp.matmul(a, b, precision="highest")  # Accelerators would otherwise drop digits.
+
+    def spd_solver(self, a: Array) -> tuple[Callable[[Array], Array], Array]:
+        factor, solved = _cholesky(a)
+        return partial(_solve, factor, solved), solved
+
+    def inverse_root(self, a: Array) -> tuple[Array, Array]:
+        factor, solved = _cholesky(a)
+        return _invert(factor, solved), solved
+
+    def replay(self, step: Step) -> Step:
+        scan = partial(_scan, step)
+        return shared_jit(scan) or jax.jit(scan)
+
+    def recur(self, step: Recurrence) -> Recurrence:
+        scan = partial(_recur, step)
+        return shared_jit(scan) or jax.jit(scan)
+
+
+def _recur(step: Recurrence, past: Array, constants: Any, sequences: Any) -> Array:
+    def advance(window: Array, items: tuple[Array, ...]) -> tuple[Array, Array]:
+        value = step(window, constants, items)
+        return jnp.concat([window, value])[1:], value[0]
+
+    return jnp.concat([past, jax.lax.scan(advance, past, sequences)[1]])
+
+
+def _scan(step: Step, state: tuple[Array, ...], sequences: tuple[Array, ...]) -> Any:
+    return jax.lax.scan(lambda state, items: (step(state, items), None), state, sequences)[0]
+
+
+@jax.jit
+def _take_rows(array: Array, rows: Array) -> Array:
+    return array.at[rows].get(mode="promise_in_bounds")
+
+
+@jax.jit
+def _cholesky(a: Array) -> tuple[Array, Array]:
+    """Return the lower factors and where they exist. JAX fills the others with NaN."""
+    factor = jnp.linalg.cholesky(a, symmetrize_input=False)
+    return factor, jnp.isfinite(jnp.linalg.diagonal(factor)).all(axis=-1)
+
+
+@jax.jit
+def _solve(factor: Array, solved: Array, b: Array) -> Array:
+    return jnp.where(solved[:, None, None], cho_solve((factor, True), b), 0.0)
+
+
+@jax.jit
+def _invert(factor: Array, solved: Array) -> Array:
+    identity = jnp.broadcast_to(jnp.eye(factor.shape[-1], dtype=factor.dtype), factor.shape)
+    return jnp.where(solved[:, None, None], solve_triangular(factor, identity, lower=True), 0.0)

@@ -1,0 +1,51 @@
+"""Compiling each function once, although the core builds its functions anew for every run."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import lru_cache, partial
+from types import MethodType
+from typing import Any
+
+import jax
+
+from shallows.backend import Backend, DifferentiableNamespace
+from shallows.backend.plans import is_constant
+
+
+def shared_jit(function: Callable[..., Any]) -> Callable[..., Any] | None:
+    """Return the one compiled form of all functions with the same parts.
+
+    There is none if a part has no hash, or could mean something else at the next call.
+    """
+    try:
+        return _jit(_Keyed(_parts(function), function))
+    except TypeError:
+        return None
+
+
+@dataclass(frozen=True)
+class _Keyed:
+    parts: Any
+    function: Callable[..., Any] = field(compare=False)
+
+
+@lru_cache(maxsize=512)
+def _jit(keyed: _Keyed) -> Callable[..., Any] | None:
+    return jax.jit(keyed.function) if is_constant(keyed.parts, set()) else None
+
+
+def _parts(value: Any) -> Any:
+    """Take apart what Python compares by identity, such as a `partial` or a bound method."""
+    if isinstance(value, partial):
+        return _parts((value.func, value.args, tuple(value.keywords.items())))
+    if isinstance(value, MethodType):
+        return value.__func__, _parts(value.__self__)
+    if isinstance(value, tuple):
+        return tuple(map(_parts, value))
+    if isinstance(value, Backend):
+        return value.name, str(value.device)
+    if isinstance(value, DifferentiableNamespace):
+        return None
+    return repr(value) if isinstance(value, float) else value  # It tells -0.0 from 0.0.
