@@ -16,7 +16,9 @@ from shallows.backend.plans import Launch, planned
 from shallows_numpy import fusion, plain
 from shallows_numpy.compile.compiler import Compiler
 from shallows_numpy.linalg import blas, cholesky, dots, products
-from shallows_numpy.runtime import replay, threads
+from shallows_numpy.runtime import recording, threads
+from shallows_numpy.runtime.job import recorder
+from shallows_numpy.runtime.recorded import Recorded
 
 _layout = attrgetter("shape", "strides", "dtype", "flags.aligned")
 _is_bare = ContextVar("is_bare", default=False)
@@ -55,6 +57,11 @@ class NumpyBackend(Backend):
         if isinstance(found, str):
             return f"cpu; fused kernels off ({found})"
         return f"cpu; fused kernels on ({found.vector_bits}-bit vectors)"
+
+    def asarray(self, data: Any, dtype: str | None = None) -> Array:
+        if data.__class__ is Recorded:
+            return data.astype(dtype or data.dtype)
+        return super().asarray(data, dtype)
 
     def to_numpy(self, array: Array) -> NDArray[Any]:
         return np.asarray(array)
@@ -96,12 +103,20 @@ class NumpyBackend(Backend):
         return self.fuse(formulas.or_zero)(inverses, solved).mT, solved[:, 0, 0]
 
     def map_blocks(self, function: Callable[[Any], T], blocks: Iterable[Any]) -> Iterator[T]:
-        return threads.one_each(function, blocks)
+        return (map if recorder.get() else threads.one_each)(function, blocks)
+
+    def record(self, work: Callable[..., T], *shared: Any) -> Callable[[Any], T]:
+        eager, compiler = super().record(work, *shared), self._compiler
+        return recording.record(self, compiler, eager, work, shared) if compiler else eager
+
+    def repeat(self, step: Callable[..., tuple[T, Array]], state: T, *given: Any) -> T:
+        repeat = tape.repeat if (tape := recorder.get()) else super().repeat
+        return repeat(step, state, *given)
 
     def replay(self, step: Step) -> Step:
         eager = super().replay(step)
         if self._compiler:
-            return replay.replay(step, eager, self.fuse(formulas.copy), self._compiler)
+            return recording.replay(self, self._compiler, eager, step)
 
         def run(state: tuple[Array, ...], sequences: tuple[Array, ...]) -> tuple[Array, ...]:
             token = _is_bare.set(True)

@@ -20,6 +20,7 @@ from shallows_numpy.compile.compiler import Compiler
 from shallows_numpy.compile.kernel import KINDS
 from shallows_numpy.compile.layout import kernel_job
 from shallows_numpy.runtime.job import MOST_ARRAYS
+from shallows_numpy.runtime.recorded import Recorded
 
 _layout = attrgetter("__class__", "shape", "strides", "dtype")
 
@@ -51,6 +52,6 @@ def _compiles(graph: Graph, arrays: tuple[Array, ...]) -> bool:
     return (
         len(arrays) + len(graph.outputs) < MOST_ARRAYS
         and all(node.dtype.char in KINDS and node.dtype.isnative for node in graph.nodes)
-        and all(isinstance(array, np.ndarray) for array in arrays)
+        and all(isinstance(array, np.ndarray | Recorded) for array in arrays)
         and not any(step % array.itemsize for array in arrays for step in array.strides)
     )

@@ -122,15 +122,15 @@ def test_few_residuals_give_the_same_step_from_the_smaller_system(backend, host,
     x, y, b = rng.normal(size=(8, 10)), rng.normal(size=(8, 2)), rng.normal(size=(1, 158))
     objective = objective_of(net, x, y, "mse")
     curvature = objective.curvature(backend.asarray(net.model.weights))
-    solve, solved = curvature.solver(np.array([0.01]))
+    solve, solved = curvature.solver(backend.asarray([0.01]))
     step = solve(backend.asarray(b))
 
     matrix = gauss_newton_by_differences(net, net.model.weights[0], x, y, "mse", np.full(8, 1 / 8))
     inverse = np.linalg.inv(matrix + 0.01 * np.eye(158))
     assert curvature.dual.matrix.shape == (1, 16, 16)
-    assert solved.all()
+    assert host(solved).all()
     np.testing.assert_allclose(host(step)[0], inverse @ b[0], atol=1e-5)
-    assert curvature.effective_parameters(np.array([0.01])) == pytest.approx(
+    assert host(curvature.effective_parameters(backend.asarray([0.01]))) == pytest.approx(
         np.trace(matrix @ inverse)
     )
 

@@ -165,8 +165,9 @@ class Function:
     def address(self, number: int) -> Value:
         return self.constant(number).cast("inttoptr", "ptr")
 
-    def stack(self, words: int) -> Value:
-        return self.emit("ptr", 0, f"alloca [{words} x i64]")
+    def stack(self, words: Value | int) -> Value:
+        count = self.constant(words) if isinstance(words, int) else words
+        return self.emit("ptr", 0, f"alloca i64, {count}")
 
     def call(self, function: Value | str, *arguments: Value, like: Value | None = None) -> Value:
         """Call by address, or by name into LLVM or the C library. `like` has the result's type."""

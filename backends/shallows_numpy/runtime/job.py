@@ -23,8 +23,8 @@ MOST_ARRAYS = 64
 _LEAST_SHARED_WORK = 30_000
 """Less than this does not repay the Python that wakes the thread pool for one call."""
 
-recorder: ContextVar[Callable[[Job, Any], Any] | None] = ContextVar("recorder", default=None)
-"""While a step is being recorded, the function that takes its jobs in place of running them."""
+recorder: ContextVar[Any] = ContextVar("recorder", default=None)
+"""While work is being recorded, the tape that takes its jobs in place of running them."""
 
 
 class Job:
@@ -73,13 +73,12 @@ class Job:
 
     def run(self, inputs: tuple[NDArray[Any], ...]) -> Any:
         """Allocate the outputs, and fill them."""
-        if record := recorder.get():
-            outputs = record(self, inputs)
-        elif self._is_small and not self._returns_tuple:  # The commonest call, so the shortest.
-            output = np.empty(*self.outputs[0])
-            self._launch(self._address, (*inputs, output))
-            return output
-        else:
+        outputs = (tape := recorder.get()) and tape.add(self, inputs)
+        if not outputs:
+            if self._is_small and not self._returns_tuple:  # The commonest call, so the shortest.
+                output = np.empty(*self.outputs[0])
+                self._launch(self._address, (*inputs, output))
+                return output
             outputs = tuple(starmap(np.empty, self.outputs))
             if self._is_small:
                 self._launch(self._address, inputs + outputs)
@@ -92,7 +91,7 @@ class Job:
         launch = _launcher(compiler, together=True)
         if self.scratch:
             arrays += (aligned_bytes(team * self.scratch),)
-        scheduler.wake(compiler, team)
+        scheduler.wake(compiler, team, self.work)
         with threads.serial_blas(self.blas):
             launch(self._address, arrays, team)
 
@@ -113,8 +112,9 @@ def _launcher(compiler: Compiler, *, together: bool) -> Callable[..., None]:
     """
     code = Function("launch", "ptr", "ptr", *["i64"] * together)
     header, arrays, *team = code.parameters
-    addresses = code.stack(MOST_ARRAYS)
-    with code.loop(arrays.at(object.__basicsize__, "i8").load()) as index:
+    count = arrays.at(object.__basicsize__, "i8").load()
+    addresses = code.stack(count)
+    with code.loop(count) as index:
         array = arrays.at(tuple.__basicsize__, "i8").at(index).load("ptr")
         addresses.at(index).store(array.at(object.__basicsize__, "i8").load())
     if together:

@@ -26,7 +26,7 @@ _POLL_NANOSECONDS = 2_000_000
 _BUSY_NANOSECONDS = 800_000
 """Giving way for this long, about a time slice, shows that another thread wants the core."""
 _REST_NANOSECONDS = 30_000_000
-"""How long no worker is woken after that."""
+"""How long no worker is woken after that, but for a job that will outlast the rest."""
 _GIVE_WAY, _CLOCK = (
     ("SwitchToThread", "_timespec64_get") if os.name == "nt" else ("sched_yield", "timespec_get")
 )
@@ -38,9 +38,9 @@ _shared = np.zeros(_WORKERS + LARGEST_TEAM, np.int64)
 _workers: dict[int, Future[None]] = {}
 
 
-def wake(compiler: Compiler, team: int) -> None:
+def wake(compiler: Compiler, team: int, work: float = 0) -> None:
     """Start the workers for a team of so many threads, unless cores are scarce."""
-    if 0 <= time.time_ns() - _shared[_BUSY_AT] < _REST_NANOSECONDS:
+    if 0 <= time.time_ns() - _shared[_BUSY_AT] < _REST_NANOSECONDS - work:
         return
     for thread in range(1, team):
         if thread not in _workers or _workers[thread].done():

@@ -11,6 +11,8 @@ from typing import Any, Self, TypeAlias, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from shallows.backend.trees import map_arrays, pick, put
+
 Array: TypeAlias = Any
 Namespace: TypeAlias = Any
 Numbers: TypeAlias = NDArray[np.float64]
@@ -216,14 +218,43 @@ class Backend:
         """Yield `function` of each block of rows, in order. A few may be worked on at once."""
         return map(function, blocks)
 
+    def record(self, work: Callable[..., T], *shared: Any) -> Callable[[Any], T]:
+        """Return ``run(state)``, which gives ``work(*shared, state)`` from the device.
+
+        The arguments and the result are trees: arrays, in tuples and dataclasses. Those of `shared`
+        are on the device. Those of the state and of the result are NumPy's outside `work`; their
+        first axis is members, and what `work` does for one member does not depend on the others.
+
+        `work` must be a pure function. If it never reads an array's values, a backend may call it
+        once, record what it asks for, and repeat that without Python. It can count on that for
+        this class's members, views, arithmetic, ``concat``, ``take`` and ``astype``.
+        """
+
+        def run(state: Any) -> T:
+            return map_arrays(self.to_numpy, work(*shared, map_arrays(self.asarray, state)))
+
+        return run
+
+    def repeat(self, step: Callable[..., tuple[T, Array]], state: T, *given: Any) -> T:
+        """Step each member's state once, and then for as long as that member asks.
+
+        ``step(state, *given)`` returns the next state, and whether each member needs another. The
+        first axis of every array in those trees is members, and `step` may get only some of them.
+        """
+        state, again = step(state, *given)
+        going = np.array(self.to_numpy(again))
+        while going.any():
+            part, again = step(*pick(self, (state, *given), going))
+            state = put(self, state, going, part)
+            going[going] = self.to_numpy(again)
+        return state
+
     def replay(self, step: Step) -> Step:
         """Return ``run(state, sequences)``, which takes one step for each item of the sequences.
 
         ``step(state, items)`` gets the arrays of the state and one item, along the first axis,
-        of each sequence; it returns the next state, in the same shapes and dtypes. If it is a
-        straight list of `fuse` and `matmul` calls on those arrays and views of them, a backend
-        may record it once and repeat it without Python. The state that `run` returns belongs to
-        the caller, and the recording lives as long as `run`.
+        of each sequence; it returns the next state, in the same shapes and dtypes. It must be pure,
+        as for `record`. The state that `run` returns belongs to the caller.
         """
 
         def run(state: tuple[Array, ...], sequences: tuple[Array, ...]) -> tuple[Array, ...]:

@@ -5,9 +5,19 @@ from __future__ import annotations
 from shallows.backend.contract import Array, Namespace
 
 
-def copy(xp: Namespace, array: Array) -> Array:
-    """Return the array, which a kernel writes to new memory."""
-    return array
+def copies(xp: Namespace, *arrays: Array) -> tuple[Array, ...]:
+    """Return the arrays, which a kernel writes to new memory."""
+    return arrays
+
+
+def cast(xp: Namespace, *arrays: Array, dtype: object) -> tuple[Array, ...]:
+    """Return the arrays in another dtype."""
+    return tuple(xp.astype(array, dtype) for array in arrays)
+
+
+def operation(xp: Namespace, *arrays: Array, name: str) -> Array:
+    """Apply one of the standard's elementwise functions."""
+    return getattr(xp, name)(*arrays)
 
 
 def is_factor(xp: Namespace, pivots: Array, *failures: Array) -> Array:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -46,8 +47,49 @@ Measure: TypeAlias = Callable[..., tuple[Array, ...]]
 """``measure(backend, batch, *arrays)`` returns arrays that add up over batches."""
 
 
+class ScaledRows(ABC):
+    """Rows as the passes want them, and sums over them."""
+
+    backend: Backend
+    is_partitioned: ClassVar[bool] = False
+
+    def total(self, measure: Measure, size: int, *arrays: Array) -> tuple[Array, ...]:
+        """Add up `measure` over batches of at most `size` rows."""
+        backend = self.backend
+        numbers = sum(math.prod(array.shape) for array in arrays)
+        # A result may be as large as a matrix of the weights, and each block in hand has its own.
+        suits = numbers >= _LEAST_AT_ONCE and numbers**2 <= _LARGEST_AT_ONCE * arrays[0].shape[0]
+        each = backend.map_blocks if suits else map
+        return add_up(each(lambda batch: measure(backend, batch, *arrays), self.batches(size)))
+
+    def batches(self, size: int) -> Iterator[Batch]:
+        """Yield every row in order, in batches of at most `size` that are about equal."""
+        for block in self._block_batches():
+            count = block.x.shape[1]
+            pieces = -(-count // size)
+            for piece in range(pieces):
+                rows = slice(piece * count // pieces, (piece + 1) * count // pieces)
+                yield Batch(*(array[:, rows] if array.shape[1] > 1 else array for array in block))
+
+    @abstractmethod
+    def _block_batches(self) -> Iterable[Batch]:
+        """Return each block of rows as one batch."""
+
+
 @dataclass(frozen=True, eq=False)
-class Dataset:
+class KeptRows(ScaledRows):
+    """One block of scaled rows and nothing else, so that a backend can record sums over them."""
+
+    backend: Backend
+    block: Batch
+    rows: int
+
+    def _block_batches(self) -> Iterable[Batch]:
+        return [self.block]
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset(ScaledRows):
     """Samples on a backend, in the user's units and dtypes.
 
     They are never copied whole: each block is scaled as it is needed, so working memory does not
@@ -79,8 +121,6 @@ class Dataset:
     first: int = 0
     model: Model | None = None
     unit_share: float = 1.0
-
-    is_partitioned: ClassVar[bool] = False
 
     def __len__(self) -> int:
         return int(self.x.shape[0])
@@ -132,23 +172,14 @@ class Dataset:
         vars(coded)["_totals"] = self._totals  # The same rows need not be counted again.
         return coded
 
-    def total(self, measure: Measure, size: int, *arrays: Array) -> tuple[Array, ...]:
-        """Add up `measure` over batches of at most `size` rows."""
-        backend = self.backend
-        numbers = sum(math.prod(array.shape) for array in arrays)
-        # A result may be as large as a matrix of the weights, and each block in hand has its own.
-        suits = numbers >= _LEAST_AT_ONCE and numbers**2 <= _LARGEST_AT_ONCE * arrays[0].shape[0]
-        each = backend.map_blocks if suits else map
-        return add_up(each(lambda batch: measure(backend, batch, *arrays), self.batches(size)))
+    def kept(self) -> KeptRows | None:
+        """Return the scaled rows, if they are few enough to keep from one pass to the next."""
+        if self.is_partitioned or not self._only_block:
+            return None
+        return KeptRows(self.backend, self._only_block[0], self.rows)
 
-    def batches(self, size: int) -> Iterator[Batch]:
-        """Yield every row in order, in batches of at most `size` that are about equal."""
-        for block in self._only_block or self._scaled_blocks():
-            count = block.x.shape[1]
-            pieces = -(-count // size)
-            for piece in range(pieces):
-                rows = slice(piece * count // pieces, (piece + 1) * count // pieces)
-                yield Batch(*(array[:, rows] if array.shape[1] > 1 else array for array in block))
+    def _block_batches(self) -> Iterable[Batch]:
+        return self._only_block or self._scaled_blocks()
 
     def mini_batches(self, size: int, rng: np.random.Generator | None) -> Iterator[Batch]:
         """Yield stacks of batches of `size` rows, each a mean of its own, shuffled by `rng`."""

@@ -6,10 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeAlias
 
-import numpy as np
-
-from shallows.backend import Array, Backend, Mask, Namespace, Numbers
-from shallows.objective.members import dot, times
+from shallows.backend import Array, Backend, Namespace
+from shallows.objective.members import by_member
 
 
 @dataclass(frozen=True)
@@ -19,24 +17,23 @@ class WeightSpace:
     backend: Backend
     matrix: Array
 
-    def solver(self, damping: Numbers) -> tuple[Callable[[Array], Array], Mask]:
+    def solver(self, damping: Array) -> tuple[Callable[[Array], Array], Array]:
         """Return ``b -> (H + damping I)⁻¹ b``, and where that exists. Elsewhere it gives zero."""
         solve, solved = self.backend.spd_solver(self.damped(damping))
-        return lambda b: solve(b[:, :, None])[:, :, 0], self.backend.to_numpy(solved)
+        return lambda b: solve(b[:, :, None])[:, :, 0], solved
 
-    def effective_parameters(self, damping: Numbers) -> Numbers:
+    def effective_parameters(self, damping: Array) -> Array:
         """Return the trace of ``H (H + damping I)⁻¹``, or NaN where it cannot be had."""
-        backend = self.backend
+        backend, (members, order, _) = self.backend, self.matrix.shape
         root, solved = backend.inverse_root(self.damped(damping))
-        flat = backend.xp.reshape(root, (root.shape[0], -1))
-        trace = self.matrix.shape[1] - damping * dot(backend, flat, flat)
-        return np.where(backend.to_numpy(solved), trace, np.nan)
+        entries = backend.xp.reshape(root.mT, (members, -1))  # LAPACK's order, so not a copy.
+        return order - by_member(backend, _damped_trace, entries, damping, solved)[0]
 
-    def damped(self, damping: Numbers) -> Array:
+    def damped(self, damping: Array) -> Array:
         """Return the matrices with each member's `damping` added to the diagonal."""
-        backend, xp, dtype = self.backend, self.backend.xp, self.matrix.dtype
-        index = xp.arange(self.matrix.shape[1], dtype=dtype, device=backend.device)
-        amount = xp.astype(backend.asarray(damping[:, None, None]), dtype)
+        backend, dtype = self.backend, self.matrix.dtype
+        index = backend.xp.arange(self.matrix.shape[1], dtype=dtype, device=backend.device)
+        amount = backend.asarray(damping)[:, None, None]
         return backend.fuse(_add_diagonal)(self.matrix, amount, index[:, None], index)
 
 
@@ -55,20 +52,20 @@ class ResidualSpace:
         jacobian = backend.xp.astype(jacobian, backend.xp.float64, copy=False)
         return cls(jacobian, WeightSpace(backend, backend.gram(jacobian.mT)))
 
-    def solver(self, damping: Numbers) -> tuple[Callable[[Array], Array], Mask]:
+    def solver(self, damping: Array) -> tuple[Callable[[Array], Array], Array]:
         backend, xp = self.dual.backend, self.dual.backend.xp
         solve_dual, solved = self.dual.solver(damping)
 
         def solve(b: Array) -> Array:
             # Woodbury's identity: (J Jᵀ + dI)⁻¹ b = (b - J (Jᵀ J + dI)⁻¹ Jᵀ b) / d.
-            wide = xp.astype(b, xp.float64)
+            wide = xp.astype(b, self.jacobian.dtype, copy=False)
             z = solve_dual(backend.matmul(self.jacobian.mT, wide[:, :, None])[:, :, 0])
-            rest = wide - backend.matmul(self.jacobian, z[:, :, None])[:, :, 0]
-            return xp.astype(times(backend, solved / damping, rest), b.dtype)
+            spanned = backend.matmul(self.jacobian, z[:, :, None])[:, :, 0]
+            return by_member(backend, _remainder, b, spanned, damping, solved)[0]
 
         return solve, solved
 
-    def effective_parameters(self, damping: Numbers) -> Numbers:
+    def effective_parameters(self, damping: Array) -> Array:
         return self.dual.effective_parameters(damping)  # Their nonzero eigenvalues are the same.
 
 
@@ -76,4 +73,15 @@ Curvature: TypeAlias = WeightSpace | ResidualSpace
 
 
 def _add_diagonal(xp: Namespace, matrix: Array, amount: Array, row: Array, column: Array) -> Array:
-    return xp.where(row == column, matrix + amount, matrix)
+    return xp.where(row == column, matrix + xp.astype(amount, matrix.dtype), matrix)
+
+
+def _damped_trace(xp: Namespace, root: Array, damping: Array, solved: Array) -> tuple[Array]:
+    trace = xp.sum(xp.astype(root, damping.dtype) ** 2, axis=-1, keepdims=True)
+    return (xp.where(solved, damping * trace, xp.nan),)
+
+
+def _remainder(
+    xp: Namespace, b: Array, spanned: Array, damping: Array, solved: Array
+) -> tuple[Array]:
+    return (xp.astype(xp.where(solved, (b - spanned) / damping, 0.0), b.dtype),)

@@ -14,9 +14,6 @@ from functools import cache, partial
 from itertools import combinations_with_replacement
 from typing import NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
 from shallows.backend import Array, Backend, Namespace
 from shallows.data import Batch, Dataset
 from shallows.network import Architecture
@@ -168,16 +165,16 @@ def _unfactored(backend: Backend, pair: _Pair, block: Array) -> Array:
     """Rearrange a factored block as one layer's weights by the other's."""
     xp = backend.xp
     if pair.first == pair.second:
-        block = xp.take(block, backend.asarray(_unfolding(pair.units[0])), axis=2)
-        block = xp.take(block, backend.asarray(_unfolding(pair.inputs[0])), axis=1)
+        block = xp.take(block, _unfolding(backend, pair.units[0]), axis=2)
+        block = xp.take(block, _unfolding(backend, pair.inputs[0]), axis=1)
     block = xp.permute_dims(xp.reshape(block, (-1, *pair.inputs, *pair.units)), (0, 1, 3, 2, 4))
     return xp.reshape(block, (block.shape[0], pair.inputs[0] * pair.units[0], -1))
 
 
-@cache
-def _unfolding(order: int) -> NDArray[np.intp]:
+def _unfolding(backend: Backend, order: int) -> Array:
     """Return the place in a flattened `_triangle` of each entry of the symmetric matrix."""
-    column, row = np.sort(np.indices((order, order)).reshape(2, -1), axis=0)
-    width = order // 2 + 1
+    xp, width = backend.xp, order // 2 + 1
+    index = xp.arange(order, device=backend.device)
+    column, row = xp.minimum(index[:, None], index), xp.maximum(index[:, None], index)
     turned = (order - 1 - row) * width + order - column
-    return np.asarray(np.where(column < width, row * width + column, turned))
+    return xp.reshape(xp.where(column < width, row * width + column, turned), (-1,))

@@ -5,21 +5,26 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from shallows.backend import Array, Formula, Numbers
+from shallows.backend import Array, Backend, Formula, Namespace, Numbers
 from shallows.data import Dataset
-from shallows.network import Model
+from shallows.data.dataset import KeptRows
+from shallows.network import Architecture, Model
 from shallows.network.architecture import join
 from shallows.objective.curvature import Curvature, ResidualSpace, WeightSpace
 from shallows.objective.gauss_newton import gauss_newton, jacobian
 from shallows.objective.losses import CappedHuber, Huber, Loss
 from shallows.objective.measures import PROBE, Measures
-from shallows.objective.members import dot
+from shallows.objective.members import by_member
 from shallows.objective.mini_batches import MiniBatchEpoch
-from shallows.objective.prior import Prior
+from shallows.objective.prior import Prior, penalised
+
+S = TypeVar("S")
 
 LARGEST_SYSTEM = 12_000
 """The most unknowns that a Gauss-Newton system may have: its matrix then takes 1.15 GB."""
@@ -27,7 +32,10 @@ LARGEST_SYSTEM = 12_000
 
 @dataclass(frozen=True)
 class Point:
-    """Weights, and how good they are. Every array's first axis is members."""
+    """Weights, and how good they are. Every array's first axis is members.
+
+    Its numbers are on the host, except within work that `Objective.advance` runs on the device.
+    """
 
     weights: Array
     losses: Numbers
@@ -47,8 +55,17 @@ class Point:
 class Objective:
     """A model's mean loss on the scaled rows, plus the prior's penalty.
 
-    `seed` fixes the order of mini-batches.
+    `seed` fixes the order of mini-batches. `losses`, `value` and `evaluate` wait for the device.
+    `point` and the methods after it take and return arrays that stay there, so a backend can record
+    them. An objective of another kind overrides `loss_terms`, `loss_and_gradient`,
+    `second_derivative` and `curvature`.
     """
+
+    is_recordable: ClassVar[bool] = True
+    validation: Objective | None = None
+    """An objective whose losses `advance` takes in passing, which saves waiting for them."""
+    _recordings: dict[object, Callable[[Any], Any]] | None = None
+    _latest: tuple[Array, Any] = None, None
 
     def __init__(
         self, model: Model, loss: Loss, prior: Prior, data: Dataset, seed: int = 0
@@ -60,7 +77,7 @@ class Objective:
         self._epochs: dict[Formula, MiniBatchEpoch] = {}
 
     @property
-    def observations(self) -> int:
+    def observations(self) -> float:
         """How many terms the loss is the mean of, those of no weight left out."""
         return self.measures.terms * self.data.rows_with_weight
 
@@ -71,25 +88,58 @@ class Objective:
 
     def losses(self, weights: Array) -> Numbers:
         """Return each output's part of the loss, members by outputs."""
-        return self._losses(self.measures, weights)
+        if weights is self._latest[0]:
+            return np.asarray(self._latest[1], np.float64)
+        terms = self.loss_terms(self.backend.asarray(weights))
+        return self.backend.to_numpy(terms).astype(np.float64)
 
     def value(self, weights: Array) -> Point:
         """Return the objective over all rows, without its gradient."""
-        return self._point(weights, self.losses(weights))
+        return self._on_host(self._point(weights, self.loss_terms(weights)))
 
     def evaluate(self, weights: Array) -> Point:
         """Return the objective and its gradient over all rows."""
+        return self._on_host(self.point(weights))
+
+    def advance(self, work: Callable[[Any, Objective, S], S], settings: Any, state: S) -> S:
+        """Return ``work(settings, self, state)``, on the terms of `Backend.record`."""
+        recordings = self._recordings = self._recordings or {}
+        if (work, id(settings)) not in recordings:
+            kept, held = self._kept(), self.validation and self.validation._kept()
+            record = self.backend.record if kept else partial(Backend.record, self.backend)
+            recordings[work, id(settings)] = record(_advance, work, settings, kept or self, held)
+        result, losses = recordings[work, id(settings)](state)
+        if self.validation and losses is not None:
+            self.validation._latest = result.point.weights, losses
+        return result  # type: ignore[no-any-return]
+
+    def point(self, weights: Array, penalty: Array | None = None) -> Point:
+        """Return the objective and its gradient, with each member's own weight decay on top."""
+        return self._point(weights, *self.loss_and_gradient(weights), penalty)
+
+    def penalised(self, point: Point, decay: Array) -> Point:
+        """Add each member's `decay` times its squared weights to a point's value and gradient."""
+        gradients = () if point.gradient is None else (point.gradient,)
+        arrays = point.weights, decay, point.value, *gradients
+        return Point(point.weights, point.losses, *by_member(self.backend, penalised, *arrays))
+
+    def loss_terms(self, weights: Array) -> Array:
+        """Return each output's part of the loss, members by outputs."""
+        return self._loss_terms(self.measures, weights)
+
+    def loss_and_gradient(self, weights: Array) -> tuple[Array, Array]:
+        """Return `loss_terms`, and the gradient of their sum."""
         measure = self.measures.gradient
         losses, *arrays = self.data.total(measure, self._size(weights), *self._split(weights))
-        gradient = self.prior.added_to(join(self.backend.xp, arrays), weights)
-        return self._point(weights, self._on_host(losses), gradient)
+        return losses[:, :, 0], join(self.backend.xp, arrays)
 
-    def residual_variance(self, point: Point) -> Numbers:
+    def residual_variance(self, point: Point) -> Array:
         """Return the loss as a measure of noise: without what outliers add to Huber's loss."""
-        if not isinstance(self.loss, Huber):
-            return point.loss
-        capped = Measures(self.architecture, CappedHuber(self.loss.f))
-        return np.asarray(self._losses(capped, point.weights).sum(axis=1))
+        terms = point.losses
+        if isinstance(self.loss, Huber):
+            capped = Measures(self.architecture, CappedHuber(self.loss.f))
+            terms = self._loss_terms(capped, point.weights)
+        return self._summed(terms)[1]
 
     def second_derivative(self, weights: Array, direction: Array) -> Array:
         """Return ``Jᵀ r″``, with r″ the residuals' second derivative along `direction`."""
@@ -140,7 +190,7 @@ class Objective:
         rng = None if epoch is None else np.random.default_rng([self.seed, epoch])
         stacks = self.data.mini_batches(batch_size, rng)
         losses, (weights, *moments) = self._epochs[update](arrays, stacks, coefficients)
-        return self._point(weights, self._on_host(losses) / self.data.rows), tuple(moments)
+        return self._on_host(self._point(weights, losses[:, :, 0] / self.data.rows)), tuple(moments)
 
     @property
     def _residuals(self) -> int:
@@ -153,9 +203,15 @@ class Objective:
         is_smaller = weights > 100 and self._residuals < weights / math.sqrt(2)
         return is_smaller and not self.data.is_partitioned  # It needs all rows in one place.
 
-    def _losses(self, measures: Measures, weights: Array) -> Numbers:
+    def _kept(self) -> _KeptObjective | None:
+        """Return this objective in the form that a backend can record, if it has one."""
+        rows = self.data.kept() if self.is_recordable else None
+        parts = self.backend, self.architecture, self.loss, self.measures, self.prior
+        return _KeptObjective(*parts, rows, self.observations) if rows else None
+
+    def _loss_terms(self, measures: Measures, weights: Array) -> Array:
         (losses,) = self.data.total(measures.losses, self._size(weights), *self._split(weights))
-        return self._on_host(losses)
+        return losses[:, :, 0]
 
     def _split(self, weights: Array) -> tuple[Array, ...]:
         return self.architecture.split(self.backend.xp, weights)
@@ -165,10 +221,50 @@ class Objective:
         numbers = 4 * weights.shape[0] * sum(self.architecture.sizes[1:])
         return max(128, self.backend.block_rows(numbers))
 
-    def _on_host(self, losses: Array) -> Numbers:
-        return self.backend.to_numpy(losses)[:, :, 0].astype(np.float64)
+    def _summed(self, terms: Array) -> tuple[Array, Array]:
+        """Return the terms of the loss in the widest dtype, and their sum."""
+        terms, total = self.backend.fuse(_with_sum)(terms, dtype=self.backend.widest)
+        return terms, total[:, 0]
 
-    def _point(self, weights: Array, losses: Numbers, gradient: Array | None = None) -> Point:
-        squared_norm = dot(self.backend, weights, weights)
-        value = losses.sum(axis=1) + self.prior.weight_decay * squared_norm
-        return Point(weights, losses, squared_norm, value, gradient)
+    def _point(
+        self, weights: Array, terms: Array, gradient: Array = None, penalty: Array = None
+    ) -> Point:
+        losses, loss = self._summed(terms)
+        decay = self.backend.xp.full_like(loss, self.prior.weight_decay)
+        unpenalised = Point(weights, losses, loss, loss, gradient)
+        return self.penalised(unpenalised, decay if penalty is None else decay + penalty)
+
+    def _on_host(self, point: Point) -> Point:
+        """Fetch a point's numbers, with one wait."""
+        columns = point.losses, point.squared_norm[:, None], point.value[:, None]
+        numbers = self.backend.to_numpy(self.backend.xp.concat(columns, axis=1)).astype(np.float64)
+        return Point(point.weights, numbers[:, :-2], numbers[:, -2], numbers[:, -1], point.gradient)
+
+
+@dataclass(eq=False)
+class _KeptObjective(Objective):
+    """An objective as a tree of arrays. Those with equal settings can share one recording."""
+
+    backend: Backend
+    architecture: Architecture
+    loss: Loss
+    measures: Measures
+    prior: Prior
+    data: KeptRows  # type: ignore[assignment]
+    observations: float = 0.0
+
+
+def _advance(
+    work: Callable[..., Any],
+    settings: Any,
+    objective: Objective,
+    held: Objective | None,
+    state: Any,
+) -> Any:
+    state = work(settings, objective, state)
+    return state, held and held.loss_terms(state.point.weights)
+
+
+def _with_sum(xp: Namespace, terms: Array, *, dtype: str) -> tuple[Array, Array]:
+    terms = xp.astype(terms, getattr(xp, dtype))
+    return terms, xp.sum(terms, axis=-1, keepdims=True)

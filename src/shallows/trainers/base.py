@@ -2,6 +2,7 @@
 
 A trainer advances all members in lockstep. Arrays as long as the weights stay on the backend;
 the few numbers a member that steer a method are NumPy arrays, so its logic reads as plain code.
+Levenberg-Marquardt steers on the device instead, so that a backend can record its whole epoch.
 """
 
 from __future__ import annotations

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shallows.backend import Array, Numbers
+from shallows.backend import Array, Backend, Namespace, Numbers
 from shallows.objective import Objective
-from shallows.trainers.levenberg_marquardt import DampedState, LevenbergMarquardt, penalised
+from shallows.objective.members import by_member
+from shallows.trainers.levenberg_marquardt import DampedState, LevenbergMarquardt
 
 _PENALTY_CHANGE = (0.5, 1.5)
 """The limits in one epoch: a faster fall fits the noise, and a faster rise loses the signal."""
@@ -74,27 +75,27 @@ class BayesianRegularization(LevenbergMarquardt):
         alpha = np.clip(gamma / (2 * point.squared_norm), 0.005, 0.5 if saturates else 0.05)
         # A random start's errors are no measure of noise beyond the scaled targets' own variance.
         beta = 0.5 / np.clip(point.loss, 1e-30, 1) if objective.has_noise else ones
-        return _with_prior(objective, first, alpha, beta)
+        on_device = Backend.record(objective.backend, _with_prior, objective)
+        return on_device(replace(first, alpha=alpha, beta=beta))
 
-    def step(self, objective: Objective, state: DampedState) -> DampedState:
-        curvature = objective.curvature(state.point.weights)
+    def epoch(self, objective: Objective, state: DampedState) -> DampedState:
+        backend, curvature = objective.backend, objective.curvature(state.point.weights)
         state = self.descend(objective, state, curvature)
         assert isinstance(state, BayesianState)
 
-        gamma = curvature.effective_parameters(2 * (state.penalty + objective.prior.weight_decay))
-        gamma = _usable(gamma, state.gamma)
-        alpha, beta = gamma / (2 * state.point.squared_norm), state.beta
-        if objective.has_noise:
-            beta = (1 - gamma / objective.observations) / (
-                2 * objective.residual_variance(state.point)
-            )
-        if not self.follows_matlab and len(objective.architecture.transfers) > 1:
-            alpha = _for_hidden_layers(objective, alpha, _usable(beta, state.beta))
-        alpha, beta = _usable(alpha, state.alpha), _usable(beta, state.beta)
-        if not self.follows_matlab:
-            steady = beta * state.alpha / state.beta
-            alpha = steady * np.clip(alpha / steady, *_PENALTY_CHANGE)
-        return _with_prior(objective, replace(state, gamma=gamma), alpha, beta)
+        gamma, alpha, beta = by_member(
+            backend,
+            _reestimate,
+            curvature.effective_parameters(2 * (state.penalty + objective.prior.weight_decay)),
+            state.point.squared_norm,
+            objective.residual_variance(state.point),
+            backend.xp.full_like(state.gamma, objective.observations),
+            *(state.gamma, state.alpha, state.beta),
+            has_noise=objective.has_noise,
+            has_hidden_layers=len(objective.architecture.transfers) > 1,
+            follows_matlab=self.follows_matlab,
+        )
+        return _with_prior(objective, replace(state, gamma=gamma, alpha=alpha, beta=beta))
 
     def report(self, state: DampedState) -> dict[str, NDArray[Any]]:
         assert isinstance(state, BayesianState)
@@ -102,29 +103,53 @@ class BayesianRegularization(LevenbergMarquardt):
         return super().report(state) | estimates | {"effective_parameters": state.gamma}
 
 
-def _for_hidden_layers(objective: Objective, alpha: Numbers, beta: Numbers) -> Numbers:
+def _reestimate(
+    xp: Namespace,
+    gamma: Array,
+    squared_norm: Array,
+    variance: Array,
+    observations: Array,
+    last_gamma: Array,
+    last_alpha: Array,
+    last_beta: Array,
+    *,
+    has_noise: bool,
+    has_hidden_layers: bool,
+    follows_matlab: bool,
+) -> tuple[Array, Array, Array]:
+    """Return γ, alpha and beta by MacKay's updates."""
+
+    def usable(estimate: Array, last: Array) -> Array:
+        """Let the last estimate stand where rounding, or a perfect fit, leaves no new one."""
+        return xp.where((estimate > 0) & xp.isfinite(estimate), estimate, last)
+
+    gamma = usable(gamma, last_gamma)
+    alpha, beta = gamma / (2 * squared_norm), last_beta
+    if has_noise:
+        beta = usable((1 - gamma / observations) / (2 * variance), last_beta)
+    if follows_matlab:
+        return gamma, usable(alpha, last_alpha), beta
+    if has_hidden_layers:
+        alpha = _for_hidden_layers(xp, alpha, beta, observations, has_noise)
+    steady, (least, most) = beta * last_alpha / last_beta, _PENALTY_CHANGE
+    change = xp.minimum(xp.maximum(usable(alpha, last_alpha) / steady, least), most)
+    return gamma, steady * change, beta
+
+
+def _for_hidden_layers(
+    xp: Namespace, alpha: Array, beta: Array, observations: Array, has_noise: bool
+) -> Array:
     """Correct the evidence's alpha, which is exact only for a model that is linear in its weights.
 
     Hidden units also turn to face the noise, which γ does not count. And all their weights at zero
     is a trap, which a handful of rows, such as XOR's, would always be explained by.
     """
-    if objective.has_noise:
-        noise = np.minimum(0.5 / beta, 1)
-        factor, handful = 1.5 * (1 + noise), 12
-    else:
-        factor, handful = np.array(1.25), 30
-    return np.asarray(np.minimum(factor * alpha, (objective.observations / handful) ** 4))
+    factor, handful = (1.5 * (1 + xp.minimum(0.5 / beta, 1.0)), 12) if has_noise else (1.25, 30)
+    return xp.minimum(factor * alpha, (observations / handful) ** 4)
 
 
-def _usable(estimate: Numbers, last: Numbers) -> Numbers:
-    """Let the last estimate stand where rounding, or a perfect fit, leaves no new one."""
-    return np.where((estimate > 0) & np.isfinite(estimate), estimate, last)
-
-
-def _with_prior(
-    objective: Objective, state: BayesianState, alpha: Numbers, beta: Numbers
-) -> BayesianState:
-    """Return the state with these estimates, and with its point's penalty changed to suit."""
-    penalty = alpha / (beta * objective.observations)
-    point = penalised(objective, state.point, penalty - state.penalty)
-    return replace(state, point=point, penalty=penalty, alpha=alpha, beta=beta)
+def _with_prior(objective: Objective, state: BayesianState) -> BayesianState:
+    """Return the state with its penalty, and its point's, changed to suit its alpha and beta."""
+    penalty = state.alpha / (state.beta * objective.observations)
+    point = objective.penalised(state.point, penalty - state.penalty)
+    return replace(state, point=point, penalty=penalty)

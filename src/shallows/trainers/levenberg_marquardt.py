@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from shallows.arguments import number_within
-from shallows.backend import Array, Mask, Numbers
-from shallows.objective import Objective, Point
+from shallows.backend import Array, Namespace, Numbers
+from shallows.backend.trees import map_arrays
+from shallows.objective import Objective
 from shallows.objective.curvature import Curvature
-from shallows.objective.members import choose, dot, pick, put, times
+from shallows.objective.members import by_member, where
 from shallows.trainers.base import State, Trainer
 
 _LEAST_MU = 1e-20
@@ -25,6 +27,8 @@ It is twice Transtrum and Sethna's (2012) 0.75.
 
 @dataclass(frozen=True)
 class DampedState(State):
+    """It is small beside the system that an epoch solves, so between epochs it is on the host."""
+
     mu: Numbers
     penalty: Numbers
     """Each member's own weight decay, on top of the objective's; its point includes it."""
@@ -96,66 +100,96 @@ class LevenbergMarquardt(Trainer[DampedState]):
         members = weights.shape[0]
         objective.require_solvable(members)
         return DampedState(
-            objective.evaluate(weights),
+            map_arrays(objective.backend.to_numpy, objective.point(weights)),
             stalled=np.zeros(members, dtype=bool),
             mu=np.full(members, float(self.mu)),
             penalty=np.zeros(members),
         )
 
     def step(self, objective: Objective, state: DampedState) -> DampedState:
-        return self.descend(objective, state, objective.curvature(state.point.weights))
+        return objective.advance(type(self).epoch, self, state)
 
     def report(self, state: DampedState) -> dict[str, NDArray[Any]]:
         return {"mu": state.mu}
+
+    def epoch(self, objective: Objective, state: DampedState) -> DampedState:
+        """Do the work of `step`, as arithmetic on the device that a backend can record."""
+        return self.descend(objective, state, objective.curvature(state.point.weights))
 
     def descend(
         self, objective: Objective, state: DampedState, curvature: Curvature
     ) -> DampedState:
         """Raise each member's damping until a step lowers its objective, or it stalls."""
         backend = objective.backend
-        trying, growth = np.ones_like(state.stalled), 3.0
-        while trying.any():
-            part, lowered = self._try(objective, *pick(backend, (state, curvature), trying), growth)
-            state = put(backend, state, trying, part)
-            trying[trying] = ~lowered & ~part.stalled
-            growth *= 2
-        return state
+        growth = backend.xp.full_like(state.mu, 3.0)
+        return backend.repeat(partial(self._try, objective), (state, growth), curvature)[0]
 
     def _try(
-        self, objective: Objective, state: DampedState, curvature: Curvature, growth: float
-    ) -> tuple[DampedState, Mask]:
-        backend, point, mu = objective.backend, state.point, state.mu
+        self, objective: Objective, search: tuple[DampedState, Array], curvature: Curvature
+    ) -> tuple[tuple[DampedState, Array], Array]:
+        backend, (state, growth) = objective.backend, search
+        point, mu = state.point, state.mu
         assert point.gradient is not None
         # The gradient and the curvature of a mean square both carry a factor of two.
-        damping = 2 * (mu + state.penalty + objective.prior.weight_decay)
-        solve, is_usable = curvature.solver(damping)
+        solve, solved = curvature.solver(2 * (mu + state.penalty + objective.prior.weight_decay))
         velocity = solve(-point.gradient)
-        speed = dot(backend, velocity, velocity)
-        step = velocity
+        acceleration = backend.xp.zeros_like(velocity)
         if self._is_geodesic:
             acceleration = solve(-objective.second_derivative(point.weights, velocity))
-            size = 4 * dot(backend, acceleration, acceleration)
-            is_usable = is_usable & (size <= _GREATEST_ACCELERATION**2 * speed)
-            step = velocity + acceleration / 2
+        weights, is_usable, predicted = by_member(
+            backend, _step, point.weights, point.gradient, velocity, acceleration, mu, solved
+        )
+        trial = objective.point(weights, state.penalty)
 
-        trial = point
-        if is_usable.any():
-            trial = penalised(objective, objective.evaluate(point.weights + step), state.penalty)
-        lowered = is_usable & (trial.value < point.value)
-        if self.follows_matlab:
-            factor = np.where(lowered, self.mu_dec or 0.1, self.mu_inc or 10.0)
-        else:
-            predicted = mu * speed - dot(backend, point.gradient, velocity) / 2
-            gain = (point.value - trial.value) / predicted
-            factor = np.where(lowered, np.fmax(1 / 3, 1 - (2 * np.fmax(gain, 0) - 1) ** 3), growth)
-        mu = np.maximum(mu * factor, _LEAST_MU)
-        point = choose(backend, lowered, trial, point)
-        return replace(state, point=point, mu=mu, stalled=mu > self.mu_max), lowered
+        factors = (self.mu_dec or 0.1, self.mu_inc or 10.0) if self.follows_matlab else None
+        outcome = point.value, trial.value, predicted, is_usable
+        lowered, mu, stalled, again = by_member(
+            backend, _verdict, *outcome, mu, growth, factors=factors, mu_max=self.mu_max
+        )
+        point = where(backend, lowered, trial, point)
+        return (replace(state, point=point, mu=mu, stalled=stalled), 2 * growth), again
 
 
-def penalised(objective: Objective, point: Point, penalty: Numbers) -> Point:
-    """Add each member's `penalty` times its squared weights to a point's value and gradient."""
-    if not penalty.any():
-        return point
-    gradient = point.gradient + times(objective.backend, 2 * penalty, point.weights)
-    return replace(point, value=point.value + penalty * point.squared_norm, gradient=gradient)
+def _step(
+    xp: Namespace,
+    weights: Array,
+    gradient: Array,
+    velocity: Array,
+    acceleration: Array,
+    mu: Array,
+    solved: Array,
+) -> tuple[Array, ...]:
+    """Return the weights to try, whether they may be used, and the gain that the model predicts."""
+
+    def dot(a: Array, b: Array) -> Array:
+        return xp.sum(xp.astype(a, mu.dtype) * b, axis=-1, keepdims=True)
+
+    speed = dot(velocity, velocity)
+    is_usable = solved & (4 * dot(acceleration, acceleration) <= _GREATEST_ACCELERATION**2 * speed)
+    predicted = mu * speed - dot(gradient, velocity) / 2
+    return weights + (velocity + acceleration / 2), is_usable, predicted
+
+
+def _verdict(
+    xp: Namespace,
+    before: Array,
+    after: Array,
+    predicted: Array,
+    is_usable: Array,
+    mu: Array,
+    growth: Array,
+    *,
+    factors: tuple[float, float] | None,
+    mu_max: float,
+) -> tuple[Array, ...]:
+    """Return whether the step is taken, the next mu, and whether to give up or to try again."""
+    lowered = is_usable & (after < before)
+    if factors:
+        decrease, increase = factors
+    else:
+        gain = (before - after) / predicted
+        decrease = xp.maximum(1 - (2 * xp.where(gain > 0, gain, 0.0) - 1) ** 3, 1 / 3)
+        increase = growth
+    mu = xp.maximum(xp.where(lowered, mu * decrease, mu * increase), _LEAST_MU)
+    stalled = mu > mu_max
+    return lowered, mu, stalled, ~lowered & ~stalled

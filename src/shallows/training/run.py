@@ -83,7 +83,7 @@ class Run:
     record : TrainingRecord
     records : list of TrainingRecord
         Each member's.
-    latest, best : array
+    latest, best : ndarray
         Every member's latest weights, and its best.
     """
 
@@ -91,6 +91,7 @@ class Run:
         self, problem: Posed, *, is_ensemble: bool = False, suspended: State | None = None
     ) -> None:
         self.objective, self.validation = problem.objectives()
+        self.objective.validation = self.validation
         model, plan = self.objective.model, problem.plan
         self.plan, self.trainer, self.backend = plan, plan.trainer, self.objective.backend
         self.state = plan.trainer.init(self.objective, self.backend.asarray(model.weights))
@@ -103,7 +104,7 @@ class Run:
             )
         self.records = [TrainingRecord(plan) for _ in range(model.members)]
         self.record = TrainingRecord(plan, members=self.records) if is_ensemble else self.records[0]
-        self.latest = self.best = self.state.point.weights
+        self.latest = self.best = model.weights
         self.epoch = 0
         self.running = np.ones(model.members, dtype=bool)
         self._units = model.output_scaling.gain**-2
@@ -138,7 +139,7 @@ class Run:
 
     def model(self, weights: Array) -> Model:
         """Return the model with these weights, which are `latest` or `best`."""
-        return self.objective.model.edited(weights=self.backend.to_numpy(weights)[self.stand_ins()])
+        return self.objective.model.edited(weights=weights[self.stand_ins()])
 
     def stand_ins(self) -> list[int]:
         """Return whose weights each member gets: its own, or a stable member's if it diverged."""
@@ -189,7 +190,9 @@ class Run:
 
         improved = np.zeros_like(self.running)
         improved[better] = True
-        self.latest = put(backend, self.latest, self.running, self.state.point.weights)
+        weights = self.state.point.weights
+        weights = weights if isinstance(weights, np.ndarray) else backend.to_numpy(weights)
+        self.latest = put(backend, self.latest, self.running, weights)
         self.best = choose(backend, improved, self.latest, self.best)
         for member in better:
             self.records[member].best_epoch = self.epoch

@@ -1,0 +1,218 @@
+"""`Backend.record` and `Backend.replay`: running Python once on a tape, and the tape after that."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from operator import attrgetter
+from typing import Any, TypeVar
+
+import numpy as np
+
+from shallows.backend import Array, Backend, Step
+from shallows.backend.graph import UntraceableError
+from shallows.backend.trees import flatten, unflatten
+from shallows_numpy.compile.compiler import Compiler
+from shallows_numpy.runtime import threads
+from shallows_numpy.runtime.job import Job, aligned_bytes
+from shallows_numpy.runtime.tape import Place, Tape
+
+T = TypeVar("T")
+
+_MOST_RECORDINGS = 32
+_WORK_BETWEEN_INTERRUPTS = 200_000_000
+"""Python sees Ctrl-C only when machine code returns."""
+_LARGE_WORK = 5_000_000
+"""Beside this much, Python's time is slight, and a thread for each block of rows does better."""
+_form = attrgetter("shape", "dtype")
+_works: dict[object, dict[object, Any]] = {}
+"""The latest works' recordings. They hold none of a user's data, so later runs can share them."""
+
+
+def record(
+    backend: Backend,
+    compiler: Compiler,
+    eager: Callable[[Any], Any],
+    work: Callable[..., Any],
+    shared: tuple[Any, ...],
+) -> Callable[[Any], Any]:
+    """Return a `run` that records `work` for one member, and then gives each member a task."""
+    fixed, outline = flatten(shared)
+    layouts = [(array.shape, array.strides, array.dtype) for array in fixed]
+    recordings: dict[object, Any]
+    try:
+        recordings = _remembered(
+            _works, (backend, backend.block_bytes, work, outline, *layouts), dict
+        )
+    except TypeError:  # Something has no hash.
+        recordings = {}
+
+    def run(state: Any) -> Any:
+        arrays, form = flatten(state)
+        arrays = [*map(np.ascontiguousarray, arrays)]
+        members, key = len(arrays[0]), (form, *map(_form, arrays))
+        recording = recordings.get(key)  # One that is too small for threads to matter.
+        if not (recording and recording.program.is_current()):
+            team = threads.allowed()
+            each = team if members == 1 else 1
+            forms = each, form, *[(array.shape[1:], array.dtype) for array in arrays]
+            recording = _current(
+                recordings, forms, lambda: _Work(backend, compiler, work, shared, state, each)
+            )
+            if recording is None or not recording.suits(members, team):
+                return eager(state)
+            if members == recording.program.widest == 1 and not recording.program.blas:
+                recordings[key] = recording
+            return recording.run(arrays, fixed, team)
+        return recording.run(arrays, fixed, 1)
+
+    return run
+
+
+class _Work:
+    """One member's work as a program, whose turn i is for member i."""
+
+    def __init__(
+        self,
+        backend: Backend,
+        compiler: Compiler,
+        work: Callable[..., Any],
+        shared: tuple[Any, ...],
+        state: Any,
+        team: int,
+    ) -> None:
+        tape, (arrays, form), (fixed, outline) = (
+            Tape(backend, compiler, team),
+            flatten(state),
+            flatten(shared),
+        )
+        firsts = [np.empty((1, *array.shape[1:]), array.dtype) for array in arrays]
+        own = [tape.given(a, Place(i, advance=a.nbytes)) for i, a in enumerate(firsts)]
+        common = [tape.given(a, Place(i)) for i, a in enumerate(fixed, len(own))]
+
+        def write() -> None:
+            with tape.recording():
+                result = work(*unflatten(outline, common), unflatten(form, own))
+                results, self._form = flatten(result)
+                self._outputs = [(array.shape[1:], array.dtype) for array in results]
+                for i, array in enumerate(results, len(own) + len(common)):
+                    tape.own(array).buffer.place = Place(i, advance=array.nbytes)
+
+        threads.alone().run(write) if team == 1 else write()
+        self.program = tape.program()
+        self._jobs: dict[tuple[int, int], Job] = {}
+
+    def suits(self, members: int, team: int) -> bool:
+        """Whether this is better than calling the work, on a team of so many threads."""
+        leaves_threads_idle = 2 * members <= team and self.program.work > _LARGE_WORK
+        return not leaves_threads_idle and self.program.work < 5 * _WORK_BETWEEN_INTERRUPTS
+
+    def run(self, arrays: list[Array], fixed: list[Array], team: int) -> Any:
+        members = len(arrays[0])
+        self.program.wake()
+        at_once = team * math.ceil(_WORK_BETWEEN_INTERRUPTS / self.program.work)
+        if members <= at_once:
+            return unflatten(self._form, self._launch(arrays, fixed, team))
+        groups = (slice(first, first + at_once) for first in range(0, members, at_once))
+        parts = [self._launch([a[group] for a in arrays], fixed, team) for group in groups]
+        return unflatten(self._form, map(np.concat, list(zip(*parts, strict=True))[:-1]))
+
+    def _launch(self, arrays: list[Array], fixed: list[Array], team: int) -> Sequence[Array]:
+        members = len(arrays[0])
+        if (members, team) not in self._jobs:
+            turns = [range(member, member + 1) for member in range(members)]
+            outputs = [((members, *shape), dtype) for shape, dtype in self._outputs]
+            job = self.program.job(turns, len(arrays) + len(fixed), outputs, team)
+            self._jobs[members, team] = job
+        return self._jobs[members, team].run((*arrays, *fixed))  # type: ignore[no-any-return]
+
+
+def replay(backend: Backend, compiler: Compiler, eager: Step, step: Step) -> Step:
+    """Return a `run` that repeats a recording of `step`, or is `eager` if there can be none."""
+    recordings: dict[object, _Steps | None] = {}
+
+    def run(state: tuple[Array, ...], sequences: tuple[Array, ...]) -> tuple[Array, ...]:
+        steps, team = len(sequences[0]), threads.allowed()
+        usable = all(isinstance(array, np.ndarray) for array in (*state, *sequences))
+        if not (usable and steps and all(len(s) >= steps and s.flags.aligned for s in sequences)):
+            return eager(state, sequences)
+        key = team, *map(_form, state), *[(s.shape[1:], s.strides, s.dtype) for s in sequences]
+        recording = _current(
+            recordings, key, lambda: _Steps(Tape(backend, compiler, team), step, state, sequences)
+        )
+        return (recording.run if recording else eager)(state, sequences)
+
+    return run
+
+
+class _Steps:
+    """A step as a program, whose turn i takes item i of each sequence.
+
+    The state lies in one half of a block of memory and its successor in the other. The halves
+    change places at every turn.
+    """
+
+    def __init__(
+        self, tape: Tape, step: Step, state: tuple[Array, ...], sequences: tuple[Array, ...]
+    ) -> None:
+        *self._starts, half = np.cumsum([0, *(-(-a.nbytes // 64) * 64 for a in state)]).tolist()
+        before = [
+            tape.given(np.empty(array.shape, array.dtype), Place(0, start, flip=half))
+            for array, start in zip(state, self._starts, strict=True)
+        ]
+        items = [
+            tape.given(sequence[0, ...], Place(i, advance=sequence.strides[0]))
+            for i, sequence in enumerate(sequences, 1)
+        ]
+        with tape.recording():
+            after = step(tuple(before), tuple(items))
+            for old, new, start in zip(before, after, self._starts, strict=True):
+                if _form(old) != _form(new):
+                    raise UntraceableError("the state changes its shape")
+                tape.own(new).buffer.place = Place(0, half + start, flip=-half)
+        self.program, self._half = tape.program(), half
+
+    def run(self, state: tuple[Array, ...], sequences: tuple[Array, ...]) -> tuple[Array, ...]:
+        memory, steps = aligned_bytes(2 * self._half), len(sequences[0])
+
+        def halves(turn: int) -> list[Array]:
+            return [
+                np.ndarray(array.shape, array.dtype, memory, turn % 2 * self._half + start)
+                for array, start in zip(state, self._starts, strict=True)
+            ]
+
+        for target, array in zip(halves(0), state, strict=True):
+            target[...] = array
+        at_once = math.ceil(_WORK_BETWEEN_INTERRUPTS / 10 / self.program.work)
+        for first in range(0, steps, at_once):
+            job = self.program.job(
+                [range(steps)[first : first + at_once]], 1 + len(sequences), [], 1
+            )
+            self.program.wake()
+            job.run((memory, *sequences))
+        return tuple(halves(steps))
+
+
+def _current(recordings: dict[object, Any], key: object, make: Callable[[], T]) -> T | None:
+    """Return a recording whose formulas have not changed, or None if there can be none."""
+
+    def attempt() -> T | None:
+        try:
+            return make()
+        except Exception:  # A real fault in the work shows again when it runs eagerly.
+            return None
+
+    known = recordings.get(key)
+    if known and not known.program.is_current():
+        recordings.clear()
+    return _remembered(recordings, key, attempt)
+
+
+def _remembered(cache: dict[object, Any], key: object, make: Callable[[], T]) -> T:
+    try:
+        return cache[key]  # type: ignore[no-any-return]
+    except KeyError:
+        if len(cache) >= _MOST_RECORDINGS:
+            cache.clear()
+    value = cache[key] = make()
+    return value
