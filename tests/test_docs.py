@@ -48,8 +48,9 @@ def test_a_pages_examples_run_and_its_links_lead_somewhere(page):
 
 
 def test_docstring_examples_print_what_they_say():
-    modules = pkgutil.walk_packages(sh.__path__, "shallows.")
-    results = [doctest.testmod(importlib.import_module(module.name)) for module in modules]
+    modules = [module.name for module in pkgutil.walk_packages(sh.__path__, "shallows.")]
+    modules.remove("shallows.export.torch_module")  # It imports PyTorch.
+    results = [doctest.testmod(importlib.import_module(module)) for module in modules]
     assert sum(result.attempted for result in results) > 50
     assert sum(result.failed for result in results) == 0
 

@@ -50,12 +50,14 @@ def test_prediction_returns_the_kind_of_array_it_was_given(trained, backend):
     assert type(net(x)) is type(net(x.tolist())) is np.ndarray
 
 
-def test_device_data_given_to_a_host_network_suggests_moving_it(trained, backend):
+def test_a_host_network_predicts_on_a_device_but_must_be_moved_to_train_there(backend, host):
     if backend.name == "numpy":
-        pytest.skip("NumPy's arrays are on the host")
-    net, x = trained
+        pytest.skip("it needs a second backend")
+    net, x = sh.Network([1, 1], backend="numpy"), backend.asarray([[1.0]])
+    assert net(x).device == x.device
+    assert host(net(x)) == pytest.approx(net([[1.0]]))
     with pytest.raises(TypeError, match=rf'net\.to\("{backend.name}"\)'):
-        net.to("numpy")(backend.asarray(x))
+        sh.train(net, x, x)
 
 
 def test_shapes_never_broadcast_against_the_targets():

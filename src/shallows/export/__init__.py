@@ -1,7 +1,8 @@
-"""Networks as ONNX, C or equations, for use where `shallows` is not installed."""
+"""Networks as ONNX, C or equations, for use where `shallows` is not installed, or as PyTorch."""
 
 from shallows.export.c import to_c
 from shallows.export.equations import to_equations
 from shallows.export.onnx import to_onnx
+from shallows.export.torch import to_torch
 
-__all__ = ["to_c", "to_equations", "to_onnx"]
+__all__ = ["to_c", "to_equations", "to_onnx", "to_torch"]

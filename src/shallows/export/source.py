@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -17,15 +17,13 @@ from shallows.backend.tracer import trace
 from shallows.network import Network
 from shallows.network.averaging import average
 from shallows.network.coding import condition, scale_and_fill
-from shallows.network.features import Feature, feature_value
+from shallows.network.features import Feature, feature_value, index_or_gap
 from shallows.network.model import Model
 from shallows.network.passes import UNITS
+from shallows.network.resolution import require_float32_resolution
 from shallows.network.scaling import scale
 from shallows.network.targets import decode
 from shallows.transfer import TransferFunction
-
-_COARSEST_STEP = 2e-3
-"""In the layers' units, where a column spans about 2: a float must resolve 1,000 steps of it."""
 
 
 def model_of(net: Any, dtype: Any = "float64") -> Model:
@@ -35,32 +33,11 @@ def model_of(net: Any, dtype: Any = "float64") -> Model:
             f"net must be a Network, an Ensemble, or an MLPRegressor or MLPClassifier that has "
             f"been fitted; got {type(net).__name__}."
         )
-    with np.errstate(over="ignore"):
-        weights = network.model.weights.astype(float_dtype(dtype))
-    if not np.isfinite(weights).all():
-        raise ValueError(f"The network has weights that are not finite in {weights.dtype}.")
-    if weights.dtype == np.float32:
-        for what, size, gain in _magnitudes(network.model):
-            if (spacing := abs(size) * np.finfo(np.float32).eps) * abs(gain) > _COARSEST_STEP:
-                raise ValueError(
-                    f"float32 is too coarse for {what}: its values are near {size:.9g} and matter "
-                    f"on a scale of {1 / abs(gain):.2g}, but floats there are up to {spacing:.2g} "
-                    "apart. Export with dtype='float64', or subtract a constant before training."
-                )
-    return replace(network.model, weights=weights)
-
-
-def _magnitudes(model: Model) -> Iterator[tuple[str, float, float]]:
-    """Yield the name, typical size and gain of each number that an export takes or gives."""
-    coding, targets = model.input_scaling, model.output_scaling
-    for feature, offset, gain in zip(coding.features, coding.offset, coding.gain, strict=True):
-        what = f"input {coding.names[feature.column] if coding.names else feature.column!r}"
-        if feature.kind == "value":
-            yield what, offset, gain
-        elif feature.kind == "wave" and feature.values[0] <= 1:  # Whole days are exact.
-            yield what, 2e4, 2 * np.pi * gain / feature.values[0]  # Day 20,000 was in 2024.
-    for i, (offset, gain) in enumerate(zip(targets.offset, targets.gain, strict=True)):
-        yield f"output {i}", 1 if targets.log else offset, gain
+    model = network.model.astype(float_dtype(dtype))
+    if model.dtype == "float32":
+        cure = "Export with dtype='float64', or subtract a constant before training."
+        require_float32_resolution(model, cure)
+    return model
 
 
 def transfer_graph(f: TransferFunction, dtype: str) -> Graph:
@@ -84,9 +61,6 @@ def transfer_graph(f: TransferFunction, dtype: str) -> Graph:
 
 def category_graph() -> Graph:
     """Trace the check of a category's index, whose inputs are the index and how many there are."""
-
-    def index_or_gap(xp: Namespace, v: Array, count: Array) -> Array:
-        return xp.where((v >= 0) & (v < count) & (v <= xp.floor(v)), v, xp.nan)
 
     return trace(index_or_gap, ["float64"] * 2, ndim=2)
 

@@ -198,7 +198,7 @@ class Encoder:
         if not self._groups:
             return x
         xp = self._backend.xp
-        x = xp.astype(x, xp.float64, copy=False)
+        x = xp.astype(x, self._arrays[0].dtype, copy=False)
         return xp.concat([group.values(x) for group in self._groups], axis=-1)
 
     def pull_back(self, x: Array, slopes: Array) -> Array:
@@ -207,7 +207,7 @@ class Encoder:
         Both are samples by outputs by inputs. A gap that is filled has a derivative of 0.
         """
         xp = self._backend.xp
-        x = xp.astype(x, xp.float64, copy=False)
+        x = xp.astype(x, self._arrays[0].dtype, copy=False)
         offset, gain, low, high, softness = self._arrays
         u = (self.features(x) - offset) * gain
         own = gain / (1 + xp.abs(u - xp.minimum(xp.maximum(u, low), high)) / softness)
@@ -219,7 +219,7 @@ class Encoder:
         if not self._groups:
             return slopes
         belongs = self._coding.sources[:, None] == np.arange(len(self._coding.columns))
-        return xp.matmul(slopes, self._backend.asarray(belongs, "float64"))
+        return xp.matmul(slopes, self._backend.asarray(belongs, self._backend.widest))
 
 
 def feature_groups(features: Sequence[Feature], backend: Backend) -> tuple[FeatureGroup, ...]:
@@ -230,7 +230,8 @@ def feature_groups(features: Sequence[Feature], backend: Backend) -> tuple[Featu
 
 def squash(xp: Namespace, u: Array, low: Array, high: Array, softness: Array) -> Array:
     """Leave `u` as it is from `low` to `high`, and let it grow as a logarithm beyond them."""
-    inside = xp.minimum(xp.maximum(u, low), high)
+    # Unlike maximum and minimum, these give automatic differentiation a slope of 1 at the limits.
+    inside = xp.where(u < low, low, xp.where(u > high, high, u))
     beyond = u - inside
     return inside + xp.copysign(softness * xp.log1p(xp.abs(beyond) / softness), beyond)
 
@@ -247,9 +248,13 @@ def condition(
     fills: bool,
     dtype: str,
 ) -> Array:
-    """Scale features, squash their tails and fill their gaps, in float64; then round to `dtype`."""
-    a = squash(xp, scale(xp, features, offset, gain, dtype="float64"), low, high, softness)
-    return xp.astype(xp.where(xp.isnan(a), 0.0, a) if fills else a, getattr(xp, dtype))
+    """Scale features, squash their tails and fill their gaps; then round to `dtype`."""
+    u = (xp.astype(features, offset.dtype) - offset) * gain
+    if not fills:
+        return xp.astype(squash(xp, u, low, high, softness), getattr(xp, dtype))
+    is_gap = xp.isnan(u)  # A gap is set aside first, or its gradient would be NaN.
+    a = squash(xp, xp.where(is_gap, 0.0, u), low, high, softness)
+    return xp.astype(xp.where(is_gap, 0.0, a), getattr(xp, dtype))
 
 
 def scale_and_fill(

@@ -41,11 +41,12 @@ class Ensemble(Network):
         *,
         members: int,
         scale: bool = True,
-        dtype: Any = "float64",
+        dtype: Any = None,
         seed: int | None = None,
         backend: str | Backend | None = None,
     ) -> None:
         self._backend = get_backend(backend)
+        dtype = self._backend.widest if dtype is None else dtype
         self._model = new_model(Architecture.of(sizes, transfer), members, scale, dtype, seed)
 
     @property

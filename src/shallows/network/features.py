@@ -68,14 +68,14 @@ class FeatureGroup:
             table = np.concatenate([feature.values for feature in features])
         else:
             table = np.array([feature.values for feature in features]).T
-        self._table = backend.asarray(table, "float64")
+        self._table = backend.asarray(table, backend.widest)
 
     def values(self, x: Array) -> Array:
-        """Return the features of float64 numbers, whose last axis is the user's columns."""
+        """Return the features of floating numbers, whose last axis is the user's columns."""
         xp, v = self._xp, self._xp.take(x, self._columns, axis=-1)
         if self._kind != "lookup":
             return feature_value(xp, v, *xp.unstack(self._table), kind=self._kind)
-        places = xp.astype(xp.where(xp.isnan(v), 0.0, v), xp.int64) + self._starts
+        places = xp.astype(xp.where(xp.isnan(v), 0.0, v), self._starts.dtype) + self._starts
         found = xp.reshape(xp.take(self._table, xp.reshape(places, (-1,))), v.shape)
         return feature_value(xp, v, found, kind="lookup")
 
@@ -92,14 +92,19 @@ def feature_value(xp: Namespace, v: Array, *values: Array, kind: FeatureKind) ->
     """The formula of a `Feature`. For a lookup, `values` is the one number that was looked up."""
     match kind:
         case "gap":
-            return xp.astype(xp.isnan(v), xp.float64)
+            return xp.astype(xp.isnan(v), v.dtype)
         case "is":
-            return xp.where(xp.isnan(v), v, xp.astype(v == values[0], xp.float64))
+            return xp.where(xp.isnan(v), v, xp.astype(v == values[0], v.dtype))
         case "lookup":
             return xp.where(xp.isnan(v), v, values[0])
         case "wave":
             return xp.sin(_angle(v, *values))
     return v
+
+
+def index_or_gap(xp: Namespace, v: Array, count: Array) -> Array:
+    """Return `v` where it is the index of one of `count` categories, and else NaN."""
+    return xp.where((v >= 0) & (v < count) & (v <= xp.floor(v)), v, xp.nan)
 
 
 def _angle(v: Array, period: Array, phase: Array) -> Array:

@@ -106,6 +106,17 @@ class Model:
             raise ValueError(f"parameters must be finite in {self.dtype}.")
         return self.edited(weights=weights, awaits_scaling=())
 
+    def astype(self, dtype: str) -> Model:
+        """Return this model with its layers working in `dtype`."""
+        with np.errstate(over="ignore"):
+            weights = self.weights.astype(dtype)
+        if not np.isfinite(weights).all():
+            raise ValueError(f"The network has weights that are not finite in {dtype}.")
+        posterior = self.posterior and replace(
+            self.posterior, root=self.posterior.root.astype(dtype)
+        )
+        return replace(self, weights=weights, posterior=posterior)
+
     def edited(self, **changes: Any) -> Model:
         """Return this model with other weights, functions or scaling, and so no posterior."""
         return replace(self, posterior=None, **changes)

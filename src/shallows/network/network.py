@@ -4,24 +4,23 @@ from __future__ import annotations
 
 import os
 import secrets
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from functools import partial
 from typing import Any, ClassVar, Self
 
 from numpy.typing import NDArray
 
 from shallows.arguments import float_dtype, whole_number
-from shallows.backend import Array, Backend, BackendError, get_backend
+from shallows.backend import Array, Backend, BackendError, call_on, get_backend
 from shallows.network import file
 from shallows.network.architecture import Architecture
 from shallows.network.coding import Coding
 from shallows.network.columns import Name
+from shallows.network.following import Prediction, Predictors
 from shallows.network.initialisation import random_start
 from shallows.network.labels import labels_of
 from shallows.network.layer import Layer, host_array
 from shallows.network.model import Model
-from shallows.network.partitions import is_partitioned, map_rows, worker_backend
 from shallows.network.predictor import Predictor
 from shallows.network.scaling import Scaling
 from shallows.network.targets import Label, TargetCoding
@@ -44,8 +43,9 @@ class Network:
         One for each layer. By default ``tansig``, with ``purelin`` for the last.
     scale : bool
         Whether the first training fits `input_scaling` and `output_scaling`.
-    dtype : {"float64", "float32"}
-        What the layers work in. Scaling is always done in float64.
+    dtype : {"float64", "float32"}, optional
+        What the layers work in: by default float64, or float32 on a device that lacks it.
+        Training scales the data in float64 either way.
     seed : int, optional
         Fixes the starting weights and, by default, training's split and order of rows.
     backend : str or Backend, optional
@@ -63,7 +63,6 @@ class Network:
 
     is_ensemble: ClassVar[bool] = False
     _why_fixed: str | None = None
-    _predictor: Predictor | None = None
     _record: Any = None
 
     def __init__(
@@ -72,11 +71,12 @@ class Network:
         transfer: Iterable[str | TransferFunction] | None = None,
         *,
         scale: bool = True,
-        dtype: Any = "float64",
+        dtype: Any = None,
         seed: int | None = None,
         backend: str | Backend | None = None,
     ) -> None:
         self._backend = get_backend(backend)
+        dtype = self._backend.widest if dtype is None else dtype
         self._model = new_model(Architecture.of(sizes, transfer), 1, scale, dtype, seed)
 
     @classmethod
@@ -99,7 +99,15 @@ class Network:
     @model.setter
     def model(self, model: Model) -> None:
         self.require_changeable()
-        self._model, self._predictor = model, None
+        self._model = model
+
+    @property
+    def _model(self) -> Model:
+        return self._predictors.model
+
+    @_model.setter
+    def _model(self, model: Model) -> None:
+        self._predictors = Predictors(model)
 
     @property
     def record(self) -> Any:
@@ -208,7 +216,8 @@ class Network:
         -------
         mean : array
             Samples by outputs, or 1-D if the network was trained on 1-D target values. It is
-            the kind of array that `x` is, and float32 only if both `x` and the network are.
+            the kind of array that `x` is, on its device and in its floating dtype, whatever the
+            network's backend. Host data gives float64, unless both it and the network are float32.
         std : array
             With `return_std`, the standard deviation of a new measurement about `mean`: from the
             noise, the uncertainty in the weights, and the spread of an ensemble's members.
@@ -254,9 +263,10 @@ class Network:
         """
         file.write(path, self._model, is_ensemble=self.is_ensemble)
 
-    def to(self, backend: str | Backend) -> Self:
-        """Return a copy of the network on another backend or device."""
-        return self.from_model(self._model, backend)
+    def to(self, backend: str | Backend, dtype: Any = None) -> Self:
+        """Return a copy of the network on another backend or device, or with another `dtype`."""
+        model = self._model if dtype is None else self._model.astype(float_dtype(dtype))
+        return self.from_model(model, backend)
 
     def __repr__(self) -> str:
         model = self._model
@@ -290,22 +300,8 @@ class Network:
         except BackendError:  # Pickled on a machine with a GPU, opened on one without.
             self._backend = get_backend()
 
-    def _compute(self, method: Callable[[Predictor, Array], Array], x: Any) -> Array:
-        x = self._model.input_scaling.numbers(x, self._backend, count_rows=False)
-        if is_partitioned(x):
-            return map_rows(partial(_on_worker, method, self._model, self._backend.name), x)
-        with self._backend.running():
-            if self._predictor is None:
-                self._predictor = Predictor(self._model, self._backend)
-            return method(self._predictor, x)
-
-
-def _on_worker(
-    method: Callable[[Predictor, Array], Array], model: Model, name: str, partition: Array
-) -> Array:
-    backend = worker_backend(partition, name)
-    with backend.running():
-        return method(Predictor(model, backend), partition)
+    def _compute(self, method: Prediction, x: Any) -> Array:
+        return call_on(Predictors.compute, (self._predictors, method, self._backend), x)
 
 
 def new_model(

@@ -72,13 +72,13 @@ class Uncertainty:
         """Return the variance of new targets about the members' mean, outputs by rows."""
         xp = self.backend.xp
         own = xp.mean(self._noise * (1 + self._leverage(forward)), axis=0)
-        spread = xp.var(xp.astype(forward.output(), xp.float64), axis=0)
+        spread = xp.var(xp.astype(forward.output(), self._noise.dtype), axis=0)
         variance = self._uncancelled * (own + spread)
         if len(forward.transfers) == 1:
             return variance
         # Saturated hidden units have no slope, so the leverage levels off away from the data.
         # There the function is given an unknown slope: the targets' spread for each half range.
-        x = xp.astype(forward.inputs[0], xp.float64)
+        x = xp.astype(forward.inputs[0], self._noise.dtype)
         beyond = xp.maximum(xp.abs(x - self._middle) - self._half_range, 0.0) / self._unit
         return variance + self._target_variance * xp.sum(beyond**2, axis=0)
 
@@ -90,7 +90,7 @@ class Uncertainty:
             slopes = forward.jacobian(forward.sensitivities())
         else:
             slopes = last_inputs(forward, order)
-        whitened = xp.astype(self.backend.matmul(self._root, slopes), xp.float64, copy=False)
+        whitened = xp.astype(self.backend.matmul(self._root, slopes), self._noise.dtype, copy=False)
         shape = members, self._noise.shape[1] if self._is_whole else 1, forward.inputs[0].shape[-1]
         return xp.reshape(xp.sum(whitened**2, axis=1), shape)
 

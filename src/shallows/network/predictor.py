@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 
 import numpy as np
 
 from shallows.backend import Array, Backend, Formula, Namespace
+from shallows.backend.intake import float_name
 from shallows.network.averaging import average, average_slopes
 from shallows.network.coding import Encoder
 from shallows.network.model import Model
 from shallows.network.passes import Pass
 from shallows.network.posterior import Uncertainty
+from shallows.network.resolution import require_float32_resolution
 from shallows.network.samples import refuse_infinity
 from shallows.network.table import ColumnStack
 from shallows.network.targets import decode
@@ -20,13 +22,21 @@ from shallows.transfer import TransferFunction
 
 
 class Predictor:
-    """A model's arrays on a backend's device, and what can be computed from them."""
+    """A model's arrays on a backend's device, and what can be computed from them.
 
-    def __init__(self, model: Model, backend: Backend) -> None:
+    `arrays` stand in for its weights, in the form of `Architecture.split`.
+    """
+
+    def __init__(self, model: Model, backend: Backend, arrays: Sequence[Array] = ()) -> None:
+        if backend.widest != "float64":
+            cure = f"Pass a NumPy array, or for float64 {backend.float64_cure}."
+            require_float32_resolution(model, cure)
         self.model = model
         self.backend = backend
-        self._dtype = model.dtype
-        self._arrays = model.architecture.split(backend.xp, backend.asarray(model.weights))
+        self._arrays = arrays or model.architecture.split(
+            backend.xp, backend.asarray(model.weights)
+        )
+        self._dtype = float_name(backend.xp, self._arrays[0].dtype) or model.dtype
         self._last_bias = self._arrays[-1][0, :, 0]
         self._encoder = Encoder(model.input_scaling, backend)
         targets = model.output_scaling
@@ -59,27 +69,33 @@ class Predictor:
         """Call ``compute(block, dtype)`` on each block of rows, and concatenate the results.
 
         `numbers` is the working memory of one row, which sets the size of a block. The result is
-        the kind of array that `x` is. It is float32 only if `x` and the model are.
+        the kind of array that `x` is, with the dtype that `Network.predict` describes.
         """
-        backend = self.backend
-        refuse_infinity(x, self.model.input_scaling.columns, backend)
+        backend, size = self.backend, self.backend.block_rows(numbers)
         on_host = isinstance(x, np.ndarray | ColumnStack)
-        xp: Namespace = np if on_host else backend.xp
-        dtype = self._dtype if x.dtype == xp.float32 else "float64"
+        if on_host:
+            dtype = self._dtype if x.dtype == np.float32 else "float64"
+        else:
+            dtype = float_name(backend.xp, x.dtype) or backend.widest
+            if not backend.has_values(x):
+                return compute(x, dtype)
+        refuse_infinity(x, self.model.input_scaling.columns, backend)
 
         def block(rows: Array) -> Array:
-            result = compute(backend.asarray(rows), dtype)
-            return backend.to_numpy(result) if on_host else result
+            if on_host:
+                return backend.to_numpy(compute(backend.asarray(rows), dtype))
+            return compute(rows, dtype)
 
-        count, size = x.shape[0], backend.block_rows(numbers)
-        if count <= size:
+        if (count := x.shape[0]) <= size:
             return block(x)
-        first = block(x[:size, :])
-        results = xp.empty((count, *first.shape[1:]), dtype=first.dtype, device=first.device)
-        results[:size, ...] = first
-        for start in range(size, count, size):
-            rows = slice(start, min(start + size, count))
-            results[rows, ...] = block(x[rows, :])
+        starts = range(0, count, size)
+        blocks = (block(x[start : min(start + size, count), :]) for start in starts)
+        if not on_host:  # Not every library's arrays can be assigned to.
+            return backend.xp.concat(list(blocks))
+        for start, result in zip(starts, blocks, strict=True):
+            if not start:
+                results = np.empty((count, *result.shape[1:]), result.dtype)
+            results[start : start + size] = result
         return results
 
     def _outputs(self, x: Array, dtype: str) -> Array:
@@ -96,7 +112,7 @@ class Predictor:
         deviations = xp.sqrt(variance).mT / xp.abs(self._output[1])
         if self._log:  # That of a lognormal distribution, about its median.
             growth = xp.expm1(2 * deviations**2) - 2 * xp.expm1(deviations**2 / 2)
-            deviations = self._outputs(x, "float64") * xp.sqrt(growth)
+            deviations = self._outputs(x, self.backend.widest) * xp.sqrt(growth)
         return xp.astype(deviations, getattr(xp, dtype))
 
     @cached_property
@@ -119,7 +135,7 @@ class Predictor:
             by_member = by_member * self._over_members(average_slopes, forward)[:, None, :, :]
         slopes = xp.permute_dims(xp.sum(by_member, axis=0), (2, 1, 0)) / self._output[1][:, None]
         if self._log:
-            slopes = slopes * self._outputs(x, "float64")[:, :, None]
+            slopes = slopes * self._outputs(x, self.backend.widest)[:, :, None]
         return xp.astype(self._encoder.pull_back(x, slopes), getattr(xp, dtype))
 
     def _over_members(self, formula: Formula, forward: Pass) -> Array:

@@ -78,10 +78,10 @@ class Scaling:
 
 
 def scale(xp: Namespace, values: Array, offset: Array, gain: Array, *, dtype: str) -> Array:
-    """The formula of `Scaling.apply`, worked in float64 and then rounded to `dtype`."""
-    return xp.astype((xp.astype(values, xp.float64) - offset) * gain, getattr(xp, dtype))
+    """The formula of `Scaling.apply`, worked in the dtype of `offset`, then rounded to `dtype`."""
+    return xp.astype((xp.astype(values, offset.dtype) - offset) * gain, getattr(xp, dtype))
 
 
 def unscale(xp: Namespace, values: Array, offset: Array, gain: Array, *, dtype: str) -> Array:
-    """The formula of `Scaling.undo`, worked in float64 and then rounded to `dtype`."""
-    return xp.astype(xp.astype(values, xp.float64) / gain + offset, getattr(xp, dtype))
+    """The formula of `Scaling.undo`, worked in the dtype of `offset`, then rounded to `dtype`."""
+    return xp.astype(xp.astype(values, offset.dtype) / gain + offset, getattr(xp, dtype))

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from shallows.backend import Array, Namespace
 from shallows.network.columns import Name
-from shallows.network.scaling import Scaling, unscale
+from shallows.network.scaling import Scaling
 
 Label: TypeAlias = str | int | float | bool
 
@@ -80,6 +80,6 @@ class TargetCoding(Scaling):
 
 
 def decode(xp: Namespace, a: Array, offset: Array, gain: Array, *, log: bool, dtype: str) -> Array:
-    """The formula of `TargetCoding.undo`, worked in float64 and then rounded to `dtype`."""
-    values = unscale(xp, a, offset, gain, dtype="float64")
+    """The formula of `TargetCoding.undo`, in the dtype of `offset`, then rounded to `dtype`."""
+    values = xp.astype(a, offset.dtype) / gain + offset
     return xp.astype(xp.exp(values) if log else values, getattr(xp, dtype))
