@@ -66,3 +66,9 @@ def test_only_the_sigmoid_network_learns_xor(capsys):
     runpy.run_path("examples/xor.py")
     learnt = [line.endswith(" 0 wrong") for line in capsys.readouterr().out.splitlines()]
     assert learnt == [True, False, True]
+
+
+def test_the_surrogate_finds_the_best_yield():
+    found = runpy.run_path("examples/surrogate.py")
+    grid = found["design"](5000, seed=0)
+    assert found["simulator"](found["best"]) > found["simulator"](grid).max() - 0.02

@@ -248,6 +248,9 @@ class TestSaving:
             ("low", lambda a: np.tile(a, 2)),
             ("uncancelled", np.negative),
             ("high", lambda a: a - 100),
+            ("inflation", np.negative),
+            ("sources", lambda a: a + 2),
+            ("levels", lambda a: a[..., 1:]),
             ("target_variance", lambda a: np.tile(a, 2)),
         ],
     )

@@ -13,7 +13,7 @@ from shallows.backend import Array, Backend, Mask, Numbers
 from shallows.data.dataset import Dataset
 from shallows.data.tails import SAMPLE_ROWS, TailSurvey
 from shallows.network import Coding
-from shallows.network.coding import Encoder, condition
+from shallows.network.coding import Encoder
 
 _GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
 """Its multiples spread evenly over the rows, and keep step with no pattern in them."""
@@ -106,13 +106,6 @@ class ColumnStatistics:
         bound = (self.high - self.mean) * (self.mean - self.low)
         at_ends = self.deviation**2 >= (1 - 1e-9) * bound
         return np.asarray(at_ends & np.isin([self.low, self.high], (one, other)).all(axis=0))
-
-
-def input_range(data: Dataset, coding: Coding) -> Numbers:
-    """Return the lowest of each of the first layer's inputs over these rows, and the highest."""
-    found = ColumnStatistics.of_features(data, coding)
-    ends = np.where(found.weight > 0, [found.low, found.high], np.nan)
-    return np.sort(condition(np, ends, *coding.arrays, fills=True, dtype="float64"), axis=0)
 
 
 def sample_of_features(data: Dataset, coding: Coding, rows: int) -> Numbers:

@@ -18,7 +18,7 @@ from shallows.arguments import whole_number
 from shallows.files import write_file
 from shallows.network.architecture import Architecture
 from shallows.network.model import Model
-from shallows.network.posterior import Posterior
+from shallows.network.posterior import Posterior, without_corrections
 from shallows.network.stored_coding import coding_arrays, coding_fields, read_inputs, read_outputs
 from shallows.transfer import TransferFunction, transfer_function
 from shallows.transfer.names import BUILT_IN
@@ -117,13 +117,18 @@ def _parse(file: Any) -> tuple[Model, bool]:
         trainer=field("trainer", str | None),
         awaits_scaling=tuple(field("awaits_scaling", list)),
         flat_output=field("flat_output", bool),
-        posterior=_posterior(file, architecture, weights) if field("posterior", bool) else None,
+        posterior=_posterior(file, version, architecture, weights)
+        if field("posterior", bool)
+        else None,
     )
     return model, description["ensemble"]
 
 
-def _posterior(file: Any, architecture: Architecture, weights: NDArray[Any]) -> Posterior:
+def _posterior(
+    file: Any, version: int, architecture: Architecture, weights: NDArray[Any]
+) -> Posterior:
     (members, count), sizes = weights.shape, architecture.sizes
+    inputs, outputs = sizes[0], sizes[-1]
     root = _array(file, "posterior_root", (members, None, None), (f"F{8 * weights.itemsize}",))
     order = root.shape[1]
     if root.shape[2] != order or not (order == count or order <= sizes[-2] + 1):
@@ -131,15 +136,22 @@ def _posterior(file: Any, architecture: Architecture, weights: NDArray[Any]) -> 
             f"its posterior_root has shape {root.shape}, but its matrices must be square, of order "
             f"{count} or at most {sizes[-2] + 1}."
         )
-    noise = _array(file, "posterior_noise", (members, sizes[-1]))
-    low, high = (_array(file, f"posterior_{end}", (sizes[0],)) for end in ("low", "high"))
-    variance, uncancelled = (
-        _array(file, f"posterior_{name}", (sizes[-1],))
-        for name in ("target_variance", "uncancelled")
-    )
-    if any((array < 0).any() for array in (noise, variance, uncancelled)) or (low > high).any():
+    shapes: dict[str, tuple[int | None, ...]] = {"noise": (members, outputs)}
+    shapes |= dict.fromkeys(["low", "high"], (inputs,))
+    shapes |= dict.fromkeys(["target_variance", "uncancelled"], (outputs,))
+    arrays = without_corrections(inputs, outputs)
+    if version > 1:
+        arrays["sources"] = _array(file, "posterior_sources", (outputs, None), ("I64",))
+        arrays["knots"] = _array(file, "posterior_knots", (*arrays["sources"].shape, None))
+        shapes |= dict.fromkeys(["inflation", "uncovered", "scatter"], (outputs,))
+        shapes |= {"relevance": (inputs,), "levels": arrays["knots"].shape}
+    arrays |= {name: _array(file, f"posterior_{name}", shape) for name, shape in shapes.items()}
+    unsigned = arrays.keys() - {"low", "high", "knots", "levels"}
+    if any((arrays[name] < 0).any() for name in unsigned) or any(arrays["low"] > arrays["high"]):
         raise ValueError("its posterior has a negative variance or range.")
-    return Posterior(noise, root, low, high, variance, uncancelled)
+    if arrays["sources"].max() > inputs:
+        raise ValueError("its posterior_sources names an input that there is not.")
+    return Posterior(root=root, **arrays)
 
 
 def _array(

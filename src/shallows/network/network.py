@@ -6,17 +6,20 @@ import os
 import secrets
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
+from statistics import NormalDist
 from typing import Any, ClassVar, Self
 
 from numpy.typing import NDArray
 
-from shallows.arguments import float_dtype, whole_number
+from shallows.arguments import float_dtype, number_within, whole_number
 from shallows.backend import Array, Backend, BackendError, call_on, get_backend
 from shallows.network import file
 from shallows.network.architecture import Architecture
 from shallows.network.coding import Coding
 from shallows.network.columns import Name
 from shallows.network.following import Prediction, Predictors
+from shallows.network.importance import importance, sampled_rows
 from shallows.network.initialisation import random_start
 from shallows.network.labels import labels_of
 from shallows.network.layer import Layer, host_array
@@ -200,7 +203,7 @@ class Network:
     def output_scaling(self, scaling: Scaling) -> None:
         self.model = self._model.with_scaling("output", scaling)
 
-    def predict(self, x: Any, return_std: bool = False) -> Array:
+    def predict(self, x: Any, return_std: bool = False, *, noise: bool = True) -> Array:
         """Return the outputs for `x`, in the user's units. ``net(x)`` is the same.
 
         Parameters
@@ -211,6 +214,9 @@ class Network:
         return_std : bool
             Whether to give error bars too. They need a network that `train` has fitted to values,
             not classes.
+        noise : bool
+            Whether they include the noise. Without it they are the uncertainty of `mean` itself,
+            which is largest where another measurement would teach the most.
 
         Returns
         -------
@@ -224,9 +230,38 @@ class Network:
         """
         shaped = (slice(None), 0) if self._model.flat_output else ...
         mean = self._compute(Predictor.outputs, x)[shaped]
-        return (mean, self._compute(Predictor.deviations, x)[shaped]) if return_std else mean
+        if not return_std:
+            return mean
+        return mean, self._compute(partial(Predictor.deviations, noise=noise), x)[shaped]
 
     __call__ = predict
+
+    def interval(self, x: Any, level: float = 0.95) -> tuple[Array, Array]:
+        """Return the low and high ends between which a new measurement falls with this chance.
+
+        Each is shaped as ``net(x)`` is. Under a log transform both are positive, and the high
+        one is the further from the prediction.
+        """
+        deviations = -NormalDist().inv_cdf((1 - number_within("level", level, 0, 1, ends="()")) / 2)
+        ends = self._compute(partial(Predictor.intervals, deviations=deviations), x)
+        ends = ends[:, 0, :] if self._model.flat_output else ends
+        return ends[..., 0], ends[..., 1]
+
+    def importance(self, x: Any) -> NDArray[Any]:
+        """Return each column's share in how the predictions vary over the rows of `x`.
+
+        The shares sum to 1. Each is in proportion to the mean squared change in the outputs when
+        that column alone is shuffled. Outputs count as the layers give them: scaled, and before
+        a log transform is undone.
+
+        Examples
+        --------
+        >>> net = Network([2, 1])
+        >>> net.parameters = [1, 3, 0]
+        >>> net.importance([[0, 0], [1, 1]]).round(2)
+        array([0.1, 0.9])
+        """
+        return importance(self._model, self._backend, sampled_rows(self.input_scaling.numbers(x)))
 
     def classify(self, x: Any) -> Array:
         """Return each row's most probable label, or its class index if there are no `classes`.

@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from shallows.backend import Array, Backend
+from shallows.backend import Array, Backend, Namespace, Numbers
 from shallows.network.passes import Pass
 
 
 @dataclass(frozen=True, eq=False)
 class Posterior:
     """A Gaussian over each member's weights (Laplace's approximation), in the layers' units.
+
+    For slopes J of an output by the weights, a row's leverage is ``|root @ J|²``. A member's
+    prediction has the variance ``noise * (inflation * leverage + uncovered)``, and a new
+    measurement adds ``noise + scatter``. Both are multiplied by the noise's profile.
 
     Attributes
     ----------
@@ -26,17 +31,37 @@ class Posterior:
     low, high : ndarray
         The range of each input in training.
     target_variance : ndarray
-        Each output's.
+        Each output's, as are the next four.
     uncancelled : ndarray
-        For each output, the share of the members' variance that averaging them leaves.
+        The share of the members' variance that averaging them leaves.
+    inflation : ndarray
+        The correction for hidden units that have turned to the noise, and for correlated noise.
+    uncovered : ndarray
+        The mean leverage of the weights that `root` leaves out.
+    scatter : ndarray
+        The variance of repeated readings about their mean, which is what was fitted.
+    relevance : ndarray
+        For each input, from 0 to 1, how much it may matter outside its range.
+    sources, knots, levels : ndarray
+        The profile. Its logarithm is a sum of terms, each a function of one source that is linear
+        between its `levels` at its `knots`, and constant beyond them. `sources` is outputs by
+        terms: an input's index, or the number of inputs for that output's own prediction. The
+        other two are outputs by terms by knots.
     """
 
-    noise: NDArray[np.float64]
+    noise: Numbers
     root: NDArray[np.floating]
-    low: NDArray[np.float64]
-    high: NDArray[np.float64]
-    target_variance: NDArray[np.float64]
-    uncancelled: NDArray[np.float64]
+    low: Numbers
+    high: Numbers
+    target_variance: Numbers
+    uncancelled: Numbers
+    inflation: Numbers
+    uncovered: Numbers
+    scatter: Numbers
+    relevance: Numbers
+    sources: NDArray[np.int64]
+    knots: Numbers
+    levels: Numbers
 
     def member(self, index: int) -> Posterior:
         """Return one member's."""
@@ -44,55 +69,105 @@ class Posterior:
         return replace(self, noise=self.noise[one], root=self.root[one], uncancelled=whole)
 
 
+def without_corrections(inputs: int, outputs: int) -> dict[str, NDArray[Any]]:
+    """Return the fields from `inflation` on, with the values that change nothing."""
+    return {
+        "inflation": np.ones(outputs),
+        "uncovered": np.zeros(outputs),
+        "scatter": np.zeros(outputs),
+        "relevance": np.ones(inputs),
+        "sources": np.zeros((outputs, 1), np.int64),
+        "knots": np.zeros((outputs, 1, 2)),
+        "levels": np.zeros((outputs, 1, 2)),
+    }
+
+
 class Uncertainty:
     """A posterior's arrays on a backend's device."""
 
     def __init__(self, posterior: Posterior, backend: Backend, weight_count: int) -> None:
-        self.backend = backend
-        self._is_whole = posterior.root.shape[-1] == weight_count
-        half_range = posterior.high / 2 - posterior.low / 2
+        self.backend, self._posterior = backend, posterior
         self._root = backend.asarray(posterior.root)
-        self._noise = backend.asarray(posterior.noise[:, :, None])
-        self._middle, self._half_range, self._unit, self._target_variance, self._uncancelled = (
-            backend.asarray(array[:, None])
-            for array in (
-                posterior.low / 2 + posterior.high / 2,
-                half_range,
-                np.where(half_range > 0, half_range, 1.0),
-                posterior.target_variance,
-                posterior.uncancelled,
-            )
-        )
+        # Each of the others gains a last axis, for the rows.
+        self._arrays = {
+            name: backend.asarray(array[..., None])
+            for name, array in vars(posterior).items()
+            if name not in ("root", "sources")
+        }
+        # The predictions come after the inputs, so each output's own is that much further on.
+        sources, inputs = posterior.sources, len(posterior.low)
+        own = np.arange(len(sources))[:, None] * (sources == inputs)
+        self._sources = backend.asarray(np.ravel(sources + own), "int64")
         members, outputs = posterior.noise.shape
-        self.numbers_per_row = (
-            3 * members * self._root.shape[-1] * (outputs if self._is_whole else 1)
-        )
+        order = posterior.root.shape[-1]
+        slopes = members * order * (outputs if order == weight_count else 1)
+        self.numbers_per_row = 3 * (slopes + posterior.knots.size)
 
-    def variance(self, forward: Pass) -> Array:
-        """Return the variance of new targets about the members' mean, outputs by rows."""
-        xp = self.backend.xp
-        own = xp.mean(self._noise * (1 + self._leverage(forward)), axis=0)
-        spread = xp.var(xp.astype(forward.output(), self._noise.dtype), axis=0)
-        variance = self._uncancelled * (own + spread)
+    def variance(self, forward: Pass, unknown: Array | None, *, noise: bool) -> Array:
+        """Return the variance about the members' mean, outputs by rows, of new targets.
+
+        Without `noise`, it is that of the function itself. `unknown` marks, inputs by rows, the
+        gaps of a kind that training never met.
+        """
+        xp, p = self.backend.xp, self._arrays
+        x, outputs, leverage = (
+            xp.astype(each, p["noise"].dtype, copy=False)
+            for each in (forward.inputs[0], forward.output(), leverages(forward, self._root))
+        )
+        profile = self._profile(x, xp.mean(outputs, axis=0))
+        own = p["noise"] * (p["inflation"] * leverage + p["uncovered"] + float(noise))
+        variance = p["uncancelled"] * (profile * xp.mean(own, axis=0) + xp.var(outputs, axis=0))
+        if noise:
+            variance = variance + profile * p["scatter"]
+        half_range = p["high"] / 2 - p["low"] / 2
+        if unknown is not None:  # Each adds its input's share of the targets' variance.
+            shares = xp.where(half_range > 0, p["relevance"], 0.0)
+            lost = xp.sum(xp.where(unknown, shares, 0.0), axis=0) / xp.maximum(xp.sum(shares), 1.0)
+            variance = variance + p["target_variance"] * lost
         if len(forward.transfers) == 1:
             return variance
         # Saturated hidden units have no slope, so the leverage levels off away from the data.
         # There the function is given an unknown slope: the targets' spread for each half range.
-        x = xp.astype(forward.inputs[0], self._noise.dtype)
-        beyond = xp.maximum(xp.abs(x - self._middle) - self._half_range, 0.0) / self._unit
-        return variance + self._target_variance * xp.sum(beyond**2, axis=0)
+        beyond = xp.maximum(xp.maximum(x - p["high"], p["low"] - x), 0.0)
+        beyond = beyond / xp.where(half_range > 0, half_range, 1.0)
+        return variance + p["target_variance"] * xp.sum(p["relevance"] * beyond**2, axis=0)
 
-    def _leverage(self, forward: Pass) -> Array:
-        """Return the variance that comes from the weights over the noise, by member and output."""
-        xp = self.backend.xp
-        members, order, _ = self._root.shape
-        if self._is_whole:
-            slopes = forward.jacobian(forward.sensitivities())
-        else:
-            slopes = last_inputs(forward, order)
-        whitened = xp.astype(self.backend.matmul(self._root, slopes), self._noise.dtype, copy=False)
-        shape = members, self._noise.shape[1] if self._is_whole else 1, forward.inputs[0].shape[-1]
-        return xp.reshape(xp.sum(whitened**2, axis=1), shape)
+    def _profile(self, x: Array, predictions: Array) -> Array:
+        if not self._posterior.levels.any():
+            return 1.0
+        xp, knots, levels = self.backend.xp, self._arrays["knots"], self._arrays["levels"]
+        values = xp.take(xp.concat([x, predictions]), self._sources, axis=0)
+        values = xp.reshape(values, (*knots.shape[:2], 1, x.shape[-1]))
+        rises = (levels[..., 1:, :] - levels[..., :-1, :]) * ramps(xp, values, knots)
+        return xp.exp(xp.sum(levels[..., 0, :] + xp.sum(rises, axis=2), axis=1))
+
+
+def ramps(xp: Namespace, values: Array, knots: Array) -> Array:
+    """Return how far `values` have risen from each knot to the next, from 0 to 1.
+
+    The knots are along the second last axis. Between equal knots there is a step.
+    """
+    start, stop = knots[..., :-1, :], knots[..., 1:, :]
+    risen = xp.maximum(xp.minimum(values, stop) - start, 0.0)
+    width = xp.where(stop > start, stop - start, 1.0)
+    return xp.where(values > stop, 1.0, risen / width)
+
+
+def whitened_slopes(forward: Pass, root: Array) -> Array:
+    """Return ``root @ J``: members by k by outputs by rows, with one output if all are alike."""
+    backend, (members, order, _) = forward.backend, root.shape
+    weight_count = sum((matrix.shape[-2] + 1) * matrix.shape[-1] for matrix in forward.matrices)
+    if order == weight_count:
+        slopes, outputs = forward.jacobian(forward.sensitivities()), forward.products[-1].shape[1]
+    else:
+        slopes, outputs = last_inputs(forward, order), 1
+    shape = members, order, outputs, forward.inputs[0].shape[-1]
+    return backend.xp.reshape(backend.matmul(root, slopes), shape)
+
+
+def leverages(forward: Pass, root: Array) -> Array:
+    """Return the variance that comes from the weights over the noise, by member, output and row."""
+    return forward.backend.xp.sum(whitened_slopes(forward, root) ** 2, axis=1)
 
 
 def last_inputs(forward: Pass, count: int) -> Array:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -50,10 +50,21 @@ class Predictor:
         """Return the members' mean output, samples by outputs."""
         return self.in_blocks(self._outputs, x, self._numbers_per_row)
 
-    def deviations(self, x: Array) -> Array:
-        """Return the standard deviation of new targets about `outputs`, in the same shape."""
+    def layer_outputs(self, x: Array) -> Array:
+        """Return `outputs` in the layers' units."""
+        return self.in_blocks(
+            lambda rows, _: self._mean(self.forward(rows)), x, self._numbers_per_row
+        )
+
+    def deviations(self, x: Array, *, noise: bool = True) -> Array:
+        """Return the standard deviation about `outputs` of new targets, or of the function."""
         numbers = self._numbers_per_row + self._uncertainty.numbers_per_row
-        return self.in_blocks(self._deviations, x, numbers)
+        return self.in_blocks(partial(self._deviations, noise), x, numbers)
+
+    def intervals(self, x: Array, *, deviations: float) -> Array:
+        """Return the targets so many `deviations` below and above `outputs`, along a last axis."""
+        numbers = self._numbers_per_row + self._uncertainty.numbers_per_row
+        return self.in_blocks(partial(self._intervals, deviations), x, numbers)
 
     def jacobian(self, x: Array) -> Array:
         """Return the derivatives of `outputs`, samples by outputs by the user's columns."""
@@ -101,19 +112,36 @@ class Predictor:
     def _outputs(self, x: Array, dtype: str) -> Array:
         fuse, forward = self.backend.fuse, self.forward(x)
         if self.model.members > 1:
-            mean = self._over_members(average, forward)[0, ...]
-            return fuse(decode)(mean.mT, *self._output, log=self._log, dtype=dtype)
+            return fuse(decode)(self._mean(forward), *self._output, log=self._log, dtype=dtype)
         z, bias, f = forward.products[-1][0, ...].mT, self._last_bias, forward.transfers[-1]
         return fuse(_unscaled_output)(z, bias, *self._output, f=f, log=self._log, dtype=dtype)
 
-    def _deviations(self, x: Array, dtype: str) -> Array:
+    def _mean(self, forward: Pass) -> Array:
+        return self._over_members(average, forward)[0, ...].mT
+
+    def _deviations(self, noise: bool, x: Array, dtype: str) -> Array:
         xp = self.backend.xp
-        variance = self._uncertainty.variance(self.forward(x))
+        variance = self._variance(x, self.forward(x), noise=noise)
         deviations = xp.sqrt(variance).mT / xp.abs(self._output[1])
         if self._log:  # That of a lognormal distribution, about its median.
             growth = xp.expm1(2 * deviations**2) - 2 * xp.expm1(deviations**2 / 2)
             deviations = self._outputs(x, self.backend.widest) * xp.sqrt(growth)
         return xp.astype(deviations, getattr(xp, dtype))
+
+    def _intervals(self, deviations: float, x: Array, dtype: str) -> Array:
+        xp, forward = self.backend.xp, self.forward(x)
+        reach = deviations * xp.sqrt(self._variance(x, forward, noise=True)).mT
+        mean, reach = self._mean(forward), reach * xp.sign(self._output[1])
+        in_units = partial(self.backend.fuse(decode), log=self._log, dtype=dtype)
+        return xp.stack([in_units(a, *self._output) for a in (mean - reach, mean + reach)], axis=-1)
+
+    def _variance(self, x: Array, forward: Pass, *, noise: bool) -> Array:
+        coding, unknown = self.model.input_scaling, None
+        if coding.fills:
+            flagged = [feature.column for feature in coding.features if feature.kind == "gap"]
+            is_unflagged = self.backend.asarray(~np.isin(coding.sources, flagged))
+            unknown = (self.backend.xp.isnan(self._encoder.features(x)) & is_unflagged).mT
+        return self._uncertainty.variance(forward, unknown, noise=noise)
 
     @cached_property
     def _uncertainty(self) -> Uncertainty:
@@ -123,6 +151,7 @@ class Predictor:
                 "This network has no error bars. They come from a finished run of train on two "
                 "rows or more, by a gradient method on 'mse' or 'huber'; assigning discards them. "
                 "To fit them to the present weights, call train(net, x, y, epochs=0). "
+                "A large network with more weights than targets also needs validation rows. "
                 "A classifier has none: its probabilities are its uncertainty."
             )
         return Uncertainty(model.posterior, self.backend, model.architecture.weight_count)

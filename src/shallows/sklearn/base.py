@@ -21,6 +21,7 @@ from shallows.backend import Array, Backend, get_backend
 from shallows.data.scaling import with_scaling
 from shallows.data.statistics import ColumnStatistics
 from shallows.network import Network
+from shallows.network.importance import importance, sampled_rows
 from shallows.network.targets import Label
 from shallows.sklearn import arguments, translation
 from shallows.sklearn.data import (
@@ -159,6 +160,7 @@ class MLP(arguments.Arguments, BaseEstimator, ABC):  # type: ignore[misc]
         labelled = replace(problem.model, output_scaling=replace(coding, classes=self._labels()))
         problem = replace(problem, model=labelled)
         self.network_ = network_of(problem.model, backend)
+        self._sampled_rows = sampled_rows(problem.fitted.x)[:, : x.shape[1]]
         self.n_layers_ = len(self.network_.sizes)
         is_watched = translation.stops_on_plateau(self, solver, problem)
         return translation.with_alpha_and_tol(
@@ -247,14 +249,20 @@ class MLP(arguments.Arguments, BaseEstimator, ABC):  # type: ignore[misc]
         self.validation_scores_ = scores or None
         self.best_validation_score_ = max(scores, default=None)
 
-    def _outputs(self, X: Any, return_std: bool = False) -> Array:
+    def _outputs(self, X: Any, return_std: bool = False, *, noise: bool = True) -> Array:
         """Run the network where `X` is, if that is a device."""
         check_is_fitted(self)
         x, net = checked_inputs(self, X), self.network_
         device = device_of(x)
         if device and (device.name, device.device) != (net.backend.name, net.backend.device):
             net = net.to(device)
-        return net.predict(x, return_std=return_std)
+        return net.predict(x, return_std=return_std, noise=noise)
+
+    @property
+    def feature_importances_(self) -> NDArray[Any]:
+        """`Network.importance` on a sample of the last training rows, computed when it is read."""
+        check_is_fitted(self)
+        return importance(self.network_.model, self.network_.backend, self._sampled_rows)
 
     @property
     def coefs_(self) -> tuple[NDArray[Any], ...]:

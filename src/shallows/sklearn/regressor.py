@@ -61,9 +61,12 @@ class MLPRegressor(RegressorMixin, MLP):  # type: ignore[misc]
         """Train for one epoch on these rows, going on from the last call. The default is Adam."""
         return self._partial_fit(X, y, sample_weight)
 
-    def predict(self, X: Any, return_std: bool = False) -> Array:
-        """Return the predictions and, if `return_std`, the standard deviations of their errors."""
-        return self._outputs(X, return_std)
+    def predict(self, X: Any, return_std: bool = False, *, noise: bool = True) -> Array:
+        """Return the predictions and, if `return_std`, the standard deviations of their errors.
+
+        With ``noise=False`` those are the uncertainty of the predictions alone.
+        """
+        return self._outputs(X, return_std, noise=noise)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return R², averaged over the outputs."""

@@ -1,0 +1,143 @@
+"""What a fit's errors show of the noise: how its level varies, and whether it is correlated."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import logsumexp, softmax
+
+from shallows.backend import Mask, Numbers
+from shallows.network.posterior import ramps
+
+KNOTS = 7
+_CANDIDATES = 8
+"""How many of the sources that look best are tried, which bounds the cost on wide data."""
+_MOST_TERMS = 4
+_TERM_VARIANCES = np.array([0.1, 0.5, 2.5, 12.5])
+"""The prior variances that are tried for the rise of a term: from a ripple to 30-fold noise."""
+_STRONG_EVIDENCE = 3.0
+"""The logarithm of a Bayes factor of 20 (Kass and Raftery, 1995)."""
+
+
+class Term(NamedTuple):
+    """One term of the logarithm of the noise's profile, as `Posterior` describes them."""
+
+    source: int
+    knots: Numbers
+    levels: Numbers
+
+
+def noise_profile(sources: Numbers, squares: Numbers) -> list[Term]:
+    """Fit the logarithm of the mean of `squares` as a sum of functions of a few `sources`.
+
+    `sources` is candidates by rows. This is a gamma regression on ramps between each source's
+    quantiles, which gains a term for as long as the evidence for one is strong.
+    """
+    if len(squares) < 2 * KNOTS:
+        return []
+    candidates = _promising(sources, squares)
+    knots = np.quantile(sources[candidates], np.linspace(0.01, 0.99, KNOTS), axis=1).T
+    bases = ramps(np, sources[candidates, None, :], knots[..., None])
+    # A priori, a term is a trend plus a random walk.
+    mixing = np.linalg.cholesky((1 + np.eye(KNOTS - 1)) / ((KNOTS - 1) * KNOTS))
+    centres = bases.mean(axis=2, keepdims=True)
+    bases = mixing.T @ (bases - centres)
+    eigenvalues, eigenvectors = np.linalg.eigh(bases @ bases.mT)
+
+    chosen: dict[int, float] = {}
+    design, coefficients = np.ones((1, len(squares))), np.log([squares.mean()])
+    while len(chosen) < min(_MOST_TERMS, len(candidates)):
+        excess = squares / np.exp(coefficients @ design) - 1
+        dispersion = max(2.0, float(np.mean(excess**2)))  # It is 2 for Gaussian noise.
+        alike = np.clip(np.mean(excess[1:] * excess[:-1]) / (np.mean(excess**2) + 1e-9), 0, 0.9)
+        dispersion *= (1 + alike) / (1 - alike)  # Neighbours that are alike tell less.
+        scores = (eigenvectors.mT @ (bases @ excess)[..., None])[..., 0] ** 2 / dispersion
+        ratios = _TERM_VARIANCES[:, None, None] / dispersion
+        gains = 1 + ratios * eigenvalues
+        evidence = np.sum(scores * ratios / gains - np.log(gains), axis=2) / 2
+        evidence[:, list(chosen)] = -np.inf
+        variance, best = np.unravel_index(evidence.argmax(), evidence.shape)
+        if evidence[variance, best] < _STRONG_EVIDENCE + math.log(len(sources)):
+            break
+        chosen[int(best)] = math.sqrt(_TERM_VARIANCES[variance])
+        design = np.concatenate([design, chosen[int(best)] * bases[best]])
+        start = np.concatenate([coefficients, np.zeros(KNOTS - 1)])
+        coefficients = _gamma_regression(design, squares, dispersion, start)
+
+    terms, intercept = [], coefficients[0]
+    for (k, size), own in zip(chosen.items(), coefficients[1:].reshape(-1, KNOTS - 1), strict=True):
+        rises = size * mixing @ own
+        levels = np.cumsum([intercept / len(chosen) - rises @ centres[k, :, 0], *rises])
+        terms.append(Term(int(candidates[k]), knots[k], levels))
+    return terms
+
+
+def _promising(sources: Numbers, squares: Numbers) -> NDArray[np.intp]:
+    """Return the sources that the errors' size is most correlated with, or with whose size."""
+    if len(sources) <= _CANDIDATES:
+        return np.arange(len(sources))
+    size, scores = np.sqrt(squares) - np.sqrt(squares).mean(), np.zeros(len(sources))
+    for _ in range(2):
+        sources = sources - sources.mean(axis=1, keepdims=True)
+        norms = np.einsum("ij,ij->i", sources, sources)
+        scores += (sources @ size) ** 2 / np.where(norms > 0, norms, 1)
+        sources = np.abs(sources)
+    return np.argsort(-scores)[:_CANDIDATES]
+
+
+def _gamma_regression(design: Numbers, squares: Numbers, dispersion: float, b: Numbers) -> Numbers:
+    """Improve the coefficients `b` by Fisher scoring. All but the first have a unit prior."""
+    penalty = np.diag([0.0, *[dispersion] * (len(b) - 1)])
+    inverse = np.linalg.inv(design @ design.T + penalty)
+    for _ in range(30):
+        step = inverse @ (design @ (squares / np.exp(b @ design) - 1) - penalty @ b)
+        change = np.abs(step @ design).max()
+        b = b + step / max(change, 1)
+        if change < 0.01:
+            break
+    return b
+
+
+def correlation_factors(errors: Numbers, slopes: Numbers) -> tuple[float, float]:
+    """Return by how much correlation between neighbouring rows raises the noise, and the leverage.
+
+    A fit absorbs slowly varying noise, so its errors understate that noise, and it is less sure
+    than its leverage says. The noise is taken for a first-order autoregression plus white noise,
+    and judged by Whittle's likelihood at the frequencies that the fit leaves alone. The whitened
+    `slopes`, k by rows, tell which those are.
+    """
+    rows = len(errors)
+    power = np.abs(np.fft.fft(errors)) ** 2 / rows
+    absorbed = np.sum(np.abs(np.fft.fft(slopes)) ** 2, axis=0) / rows
+    free = np.clip(1 - absorbed, 1e-3, 1)
+    # A network absorbs more than its slopes say, so only frequencies that are nearly free count.
+    # Beside those it was measured to leave about the cube of the share that a linear fit would.
+    counts = free**8
+    if not (counts.sum() > 1 and power.any()):
+        return 1.0, 1.0
+    restored = counts * power / (free * np.minimum(free / np.quantile(free, 0.75), 1) ** 2)
+
+    # Noise that stays alike for more than a tenth of the rows is no different from the signal.
+    rho = np.exp(-1 / np.geomspace(0.5, max(rows / 10, 0.5), 12))[:, None]
+    cosines = np.cos(2 * np.pi * np.arange(rows) / rows)
+    autoregressive = (1 - rho**2) / (1 + rho**2 - 2 * rho * cosines)
+    white = np.array([0, 0.1, 0.5])[:, None, None]
+    spectra = np.vstack([np.ones(rows), *(white + (1 - white) * autoregressive)])
+    variances = (restored / spectra).sum(axis=1) / counts.sum()
+    likelihoods = -(np.log(spectra) @ counts + counts.sum() * np.log(variances)) / 2
+    if logsumexp(likelihoods[1:], b=1 / len(spectra)) < likelihoods[0] + _STRONG_EVIDENCE:
+        return 1.0, 1.0
+    chances = softmax(likelihoods)
+    noise = chances @ variances
+    leverage = (chances * variances) @ spectra @ absorbed / (noise * absorbed.sum())
+    return max(1.0, float(noise * free.sum() / power.sum())), max(1.0, float(leverage))
+
+
+def is_ordered(values: Numbers) -> Mask:
+    """Say for each series whether neighbours are more alike than chance allows: by three sigma."""
+    centred = values - values.mean(axis=-1, keepdims=True)
+    products = np.sum(centred[..., 1:] * centred[..., :-1], axis=-1)
+    return np.asarray(products * math.sqrt(values.shape[-1]) > 3 * np.sum(centred**2, axis=-1))

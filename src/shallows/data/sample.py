@@ -1,0 +1,54 @@
+"""A sample of a dataset's scaled rows on the host, for statistics that need them one by one."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from shallows.backend import Numbers
+from shallows.data.dataset import Dataset
+
+
+class Sample(NamedTuple):
+    """Rows that have weight, in their order, along the last axis and in the layers' units."""
+
+    x: Numbers
+    y: Numbers
+    weight: Numbers
+    """For each cell of `y`. Over the whole dataset, the weights' mean is 1."""
+    low: Numbers
+    high: Numbers
+    """The range of each input, over the whole dataset."""
+
+    @classmethod
+    def of(cls, data: Dataset, rows: int) -> Sample:
+        """Take about so many `rows` of coded data: one at random from each run of neighbours."""
+        found = data.survey(partial(_of_part, max(1, data.rows_with_weight / rows)))
+        pieces = [piece for _, part in sorted(found, key=lambda each: each[0]) for piece in part]
+        x, y, share, low, high = (
+            np.concatenate(each, axis=1, dtype=np.float64) for each in zip(*pieces, strict=True)
+        )
+        weight = share * data.rows_with_weight * len(y)
+        return cls(x, y, weight, low.min(axis=1), high.max(axis=1))
+
+
+def _of_part(stride: float, data: Dataset) -> tuple[int, list[Sample]]:
+    backend, xp = data.backend, data.backend.xp
+    rng, count = np.random.default_rng(data.first), int(np.ceil(data.rows_with_weight / stride))
+    chosen = np.unique(((np.arange(count) + rng.random(count)) * stride).astype(int))
+    pieces: list[Sample] = []
+    for x, y, share in data.batches(data.block_size):
+        share = xp.broadcast_to(share, y.shape)
+        has_weight = xp.any(share > 0, axis=0)
+        weighted = np.flatnonzero(backend.to_numpy(has_weight))
+        here = np.searchsorted(chosen, len(weighted))
+        rows, chosen = weighted[chosen[:here]], chosen[here:] - len(weighted)
+        taken = (xp.take(each, backend.asarray(rows, "int64"), axis=1) for each in (x, y, share))
+        if len(weighted) < x.shape[1]:
+            x = xp.take(x, backend.asarray(weighted, "int64"), axis=1)
+        if len(weighted):
+            ends = xp.min(x, axis=1, keepdims=True), xp.max(x, axis=1, keepdims=True)
+            pieces.append(Sample(*map(backend.to_numpy, (*taken, *ends))))
+    return data.first, pieces

@@ -1,0 +1,62 @@
+"""How much each of the user's columns matters to a model's predictions."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from shallows.backend import Array, Backend, Numbers, backend_of, with_float64
+from shallows.network.model import Model
+from shallows.network.partitions import is_partitioned
+from shallows.network.predictor import Predictor
+from shallows.network.table import ColumnStack
+
+_CELLS = 1 << 16
+_PAIRS = 256, 4096
+"""The fewest and the most pairs of rows. The most give a share to within about 3% of itself."""
+
+
+def sampled_rows(x: Array) -> Numbers:
+    """Return as many random rows of `Coding.numbers` as `importance` can use, on the host."""
+    count = x.shape[0]
+    rng = np.random.default_rng(0)
+    rows = np.sort(rng.choice(count, min(count, _pair_count(x.shape[1])), replace=False))
+    if is_partitioned(x):
+        x, rows = x[rows].compute(), np.arange(len(rows))
+    if isinstance(x, np.ndarray | ColumnStack) or not (backend := backend_of(x)):
+        return np.asarray(x[rows], np.float64)
+    with backend.running():
+        return backend.to_numpy(backend.take_rows(x, rows)).astype(np.float64)
+
+
+def importance(model: Model, backend: Backend, x: Numbers) -> Numbers:
+    """Return each column's total effect over the rows `x`, as a share of the sum.
+
+    The effect is the mean squared change in the outputs when a row takes that one cell from
+    another row, which is Jansen's (1999) estimate of Sobol's total index.
+    """
+    backend = with_float64(backend)
+    with backend.running():
+        effects = _total_effects(Predictor(model, backend), x)
+    return effects / effects.sum() if effects.any() else np.full(len(effects), 1 / len(effects))
+
+
+def _total_effects(predictor: Predictor, x: Numbers) -> Numbers:
+    x = x[np.isfinite(predictor.layer_outputs(x)).all(axis=1)]
+    if len(x) < 2:
+        raise ValueError(
+            "Importance compares the predictions for different rows, so x needs at least two "
+            f"that the network can predict; it has {len(x)}."
+        )
+    pairs = np.arange(_pair_count(x.shape[1]))
+    others = (pairs + np.random.default_rng(0).integers(1, len(x), len(pairs))) % len(x)
+    rows, effects = x[pairs % len(x)], np.zeros(x.shape[1])
+    before = predictor.layer_outputs(rows)
+    for column in np.unique(predictor.model.input_scaling.sources):
+        own, rows[:, column] = rows[:, column].copy(), x[others, column]
+        effects[column] = np.mean((predictor.layer_outputs(rows) - before) ** 2)
+        rows[:, column] = own
+    return effects
+
+
+def _pair_count(columns: int) -> int:
+    return int(np.clip(_CELLS // columns, *_PAIRS))
