@@ -14,6 +14,8 @@ from jax.scipy.linalg import cho_solve, solve_triangular
 from numpy.typing import NDArray
 
 from shallows.backend import Array, Backend, BackendError, Formula, Recurrence, Step
+from shallows.backend.trees import flatten
+from shallows_jax import loops
 from shallows_jax.autodiff import JaxNamespace
 from shallows_jax.compiling import shared_jit
 
@@ -102,25 +104,21 @@ class JaxBackend(Backend):
         factor, solved = _cholesky(a)
         return _invert(factor, solved), solved
 
+    def record(self, work: Callable[..., Any], *shared: Any) -> Callable[[Any], Any]:
+        return loops.record(work, shared, self.device)
+
+    def repeat(self, step: Callable[..., tuple[Any, Array]], state: Any, *given: Any) -> Any:
+        if self.has_values(flatten(state)[0][0]):
+            return super().repeat(step, state, *given)
+        return loops.repeat(step, state, given)
+
     def replay(self, step: Step) -> Step:
-        scan = partial(_scan, step)
+        scan = partial(loops.replay, step)
         return shared_jit(scan) or jax.jit(scan)
 
     def recur(self, step: Recurrence) -> Recurrence:
-        scan = partial(_recur, step)
+        scan = partial(loops.recur, step)
         return shared_jit(scan) or jax.jit(scan)
-
-
-def _recur(step: Recurrence, past: Array, constants: Any, sequences: Any) -> Array:
-    def advance(window: Array, items: tuple[Array, ...]) -> tuple[Array, Array]:
-        value = step(window, constants, items)
-        return jnp.concat([window, value])[1:], value[0]
-
-    return jnp.concat([past, jax.lax.scan(advance, past, sequences)[1]])
-
-
-def _scan(step: Step, state: tuple[Array, ...], sequences: tuple[Array, ...]) -> Any:
-    return jax.lax.scan(lambda state, items: (step(state, items), None), state, sequences)[0]
 
 
 @jax.jit

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, is_dataclass
 from functools import lru_cache, partial
-from types import MethodType
+from types import FunctionType, MethodType
 from typing import Any
 
 import jax
 
 from shallows.backend import Backend, DifferentiableNamespace
 from shallows.backend.plans import is_constant
+
+_TRUSTED = "builtins", "shallows"
 
 
 def shared_jit(function: Callable[..., Any]) -> Callable[..., Any] | None:
@@ -44,8 +46,14 @@ def _parts(value: Any) -> Any:
         return value.__func__, _parts(value.__self__)
     if isinstance(value, tuple):
         return tuple(map(_parts, value))
+    if isinstance(value, type):  # A user's own class could do anything, so it stays as it is.
+        return repr(value) if value.__module__.partition(".")[0] in _TRUSTED else value
+    if isinstance(value, FunctionType) and value.__module__.startswith(__package__):
+        return repr(value)
+    if is_dataclass(value):
+        return _parts((type(value), *(getattr(value, each.name) for each in fields(value))))
     if isinstance(value, Backend):
-        return value.name, str(value.device)
-    if isinstance(value, DifferentiableNamespace):
-        return None
+        return value.name, str(value.device), value.block_bytes
+    if isinstance(value, DifferentiableNamespace) or value is ...:
+        return type(value).__name__
     return repr(value) if isinstance(value, float) else value  # It tells -0.0 from 0.0.

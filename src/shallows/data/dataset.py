@@ -7,7 +7,7 @@ import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import ClassVar, NamedTuple, Self, TypeAlias, TypeVar
 
 import numpy as np
@@ -60,7 +60,8 @@ class ScaledRows(ABC):
         # A result may be as large as a matrix of the weights, and each block in hand has its own.
         suits = numbers >= _LEAST_AT_ONCE and numbers**2 <= _LARGEST_AT_ONCE * arrays[0].shape[0]
         each = backend.map_blocks if suits else map
-        return add_up(each(lambda batch: measure(backend, batch, *arrays), self.batches(size)))
+        compiled = backend.compiled(partial(measure, backend))
+        return add_up(each(lambda batch: compiled(batch, *arrays), self.batches(size)))
 
     def batches(self, size: int) -> Iterator[Batch]:
         """Yield every row in order, in batches of at most `size` that are about equal."""
