@@ -29,7 +29,7 @@ def mse(outputs, y):
 
 def ours(start, x, y, batch):
     def fit(epochs, tick):
-        net = start.to("numpy")
+        net = start.to(start.backend)
         trainer = ticking(sh.trainers.Adam, tick)(RATE, batch)
         sh.train(net, x, y, trainer=trainer, epochs=epochs, validation=None, progress=False)
         return lambda: mse(net(x), y)
@@ -112,7 +112,7 @@ def main(rounds=5):
     steady, whole = {}, {}
     for (sizes, batch), epochs in zip(ADAM, (15, 6, 4), strict=True):
         x, y = smooth_data(sizes, BATCHES * batch, "float32")
-        start = sh.Network(sizes, scale=False, dtype="float32", seed=0)
+        start = sh.Network(sizes, scale=False, dtype="float32", seed=0, backend="numpy")
         fits = {name: rival(start, x, y, batch) for name, rival in RIVALS.items()}
         name = f"{label(sizes, batch)}, {epochs} epochs"
         steady[name], whole[name], notes = race_fits(fits, epochs, rounds, BATCHES)

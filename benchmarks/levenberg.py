@@ -23,7 +23,7 @@ def ours(start, x, y, **rule):
     def fit(epochs, tick):
         options = {"validation": None, "min_gradient": 0, "progress": False}
         trainer = ticking(sh.trainers.LevenbergMarquardt, tick)(**rule)
-        record = sh.train(start.to("numpy"), x, y, trainer=trainer, epochs=epochs, **options)
+        record = sh.train(start.to(start.backend), x, y, trainer=trainer, epochs=epochs, **options)
         return lambda: record.loss[-1]
 
     return fit
@@ -62,7 +62,7 @@ def time_epochs(rounds):
     steady, whole = {}, {}
     for (sizes, rows), epochs in zip(LEVENBERG, (50, 10, 10), strict=True):
         x, y = smooth_data(sizes, rows)
-        start = sh.Network(sizes, scale=False, seed=0)
+        start = sh.Network(sizes, scale=False, seed=0, backend="numpy")
         fits = {
             "shallows": ours(start, x, y),
             "shallows, MATLAB's rule": ours(start, x, y, mu_dec=0.1, mu_inc=10),
