@@ -8,6 +8,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import shallows as sh
+from shallows.network import Architecture, Model
+from shallows.series import Delays, SeriesModel
 
 settings.register_profile(
     "seeded",
@@ -55,3 +57,29 @@ def real_data():
     if "SHALLOWS_DATA" not in os.environ:
         pytest.skip("SHALLOWS_DATA does not name a folder of real data")
     return Path(os.environ["SHALLOWS_DATA"])
+
+
+@pytest.fixture
+def random_narx(rng):
+    """A function that returns a `NARX` with random weights and scaling, and error bars."""
+
+    def random_narx(
+        inputs=2, outputs=2, delays=((0, 2), (1, 3)), hidden=(4,), members=3, transfer=None, **more
+    ):
+        delays = Delays(*delays)
+        width = delays.width(inputs, outputs)
+        architecture = Architecture.of([width, *hidden, outputs], transfer)
+        x_scaling, y_scaling = (
+            sh.Scaling(rng.normal(size=n), rng.uniform(0.5, 1.5, n)) for n in (inputs, outputs)
+        )
+        weights = rng.normal(0, 0.3, (members, architecture.weight_count))
+        network = Model(architecture, weights, sh.Scaling.identity(width), y_scaling)
+        shortcut = rng.normal(0, 0.1, (members, width, outputs))
+        settings = {
+            "bounds": np.repeat([[-9.0], [9.0]], outputs, axis=1),
+            "variances": np.outer([0.01, 0.04, 0.09], np.ones(outputs)),
+        }
+        model = SeriesModel(network, shortcut, delays, x_scaling, **settings | more)
+        return sh.NARX.from_model(model)
+
+    return random_narx

@@ -8,7 +8,7 @@ import pytest
 pytestmark = pytest.mark.once
 
 ROOT = Path(__file__).parent.parent
-ORDER = ["backend", "transfer", "network", "data", "objective", "trainers", "training"]
+ORDER = ["backend", "transfer", "network", "data", "objective", "series", "trainers", "training"]
 PLUMBING = {"arguments", "files"}
 
 

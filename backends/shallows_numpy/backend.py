@@ -11,12 +11,12 @@ from typing import Any, NoReturn, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from shallows.backend import Array, Backend, Formula, Step, formulas
+from shallows.backend import Array, Backend, Formula, Recurrence, Step, formulas
 from shallows.backend.plans import Launch, planned
 from shallows_numpy import fusion, plain
 from shallows_numpy.compile.compiler import Compiler
 from shallows_numpy.linalg import blas, cholesky, dots, products
-from shallows_numpy.runtime import recording, threads
+from shallows_numpy.runtime import recording, recurrence, threads
 from shallows_numpy.runtime.job import recorder
 from shallows_numpy.runtime.recorded import Recorded
 
@@ -117,12 +117,18 @@ class NumpyBackend(Backend):
         eager = super().replay(step)
         if self._compiler:
             return recording.replay(self, self._compiler, eager, step)
+        return self._bare(eager)
 
-        def run(state: tuple[Array, ...], sequences: tuple[Array, ...]) -> tuple[Array, ...]:
+    def recur(self, step: Recurrence) -> Recurrence:
+        run = recurrence.recur(self, self._compiler, step)
+        return run if self._compiler else self._bare(run)
+
+    def _bare(self, loop: Callable[..., T]) -> Callable[..., T]:
+        def run(*arguments: Any) -> T:
             token = _is_bare.set(True)
             try:
                 with self.running():
-                    return eager(state, sequences)
+                    return loop(*arguments)
             finally:
                 _is_bare.reset(token)
 

@@ -9,7 +9,9 @@ from shallows.backend import (
     register_backend,
     use_backend,
 )
-from shallows.network import Ensemble, Network, Scaling, load
+from shallows.loading import load
+from shallows.network import Ensemble, Network, Scaling
+from shallows.series import NARX
 from shallows.training import StopReason, TrainingRecord, fit, train
 from shallows.transfer import (
     TransferFunction,
@@ -39,6 +41,7 @@ from shallows.transfer import (
 )
 
 __all__ = [
+    "NARX",
     "Backend",
     "BackendError",
     "Ensemble",

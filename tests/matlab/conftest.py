@@ -152,13 +152,23 @@ def configure(rng, x, t):
 
 
 @pytest.fixture(scope="session")
-def sim():
+def processed():
+    """A function that applies an input's processing."""
+
+    def processed(source, a):
+        for step in zip(source["processFcns"], source["processSettings"], strict=True):
+            a = apply(*step, a)
+        return a
+
+    return processed
+
+
+@pytest.fixture(scope="session")
+def sim(processed):
     """A function that gives a network's outputs, as MATLAB's of that name does."""
 
     def sim(net, a):
-        source, sink = net["inputs"][0], net["outputs"][-1]
-        for step in zip(source["processFcns"], source["processSettings"], strict=True):
-            a = apply(*step, a)
+        a, sink = processed(net["inputs"][0], a), net["outputs"][-1]
         for i, layer in enumerate(net["layers"]):
             n = (net["LW"][i, i - 1] if i else net["IW"][0, 0]) @ a
             a = TRANSFERS[layer["transferFcn"]](

@@ -36,19 +36,16 @@ def add_input(net):
 
 
 @pytest.mark.parametrize("version", [6, 7, 8, 9])
-def test_narx(configure, refused, version):
-    net = configure()
-    add_input(net)
-    connect(net, "input", (0, 1), delays=np.array([[1.0, 2]]))
-    reason = "(NARX, time-delay or recurrent): net.inputWeights{1,2} has the delays [1, 2]"
-    refused(net, reason, version)
+def test_layer_recurrent(configure, refused, version):
+    connect(net := configure(), "layer", (0, 0), delays=np.array([[1.0, 2]]))
+    refused(net, "(layrecnet or elmannet): net.layerWeights{1,1} has the delays [1, 2]", version)
 
 
 @pytest.mark.parametrize(
     ("kind", "index", "details", "reason"),
     [
-        ("input", (0, 0), {"delays": 1}, "time-delay"),
-        ("layer", (0, 0), {"delays": 1}, "recurrent"),
+        ("layer", (1, 0), {"delays": 1}, "distdelaynet"),
+        ("layer", (1, 2), {"delays": 1}, "layer-recurrent"),
         ("input", (0, 0), {"weightFcn": "negdist"}, "self-organising, competitive or LVQ"),
         ("input", (0, 0), {"weightFcn": "dist"}, "radial basis"),
         ("layer", (1, 0), {"weightFcn": "normprod"}, "'normprod'"),

@@ -15,7 +15,7 @@ from shallows.backend.trees import flatten, unflatten
 from shallows_numpy.compile.compiler import Compiler
 from shallows_numpy.runtime import threads
 from shallows_numpy.runtime.job import Job, aligned_bytes
-from shallows_numpy.runtime.tape import Place, Tape
+from shallows_numpy.runtime.tape import Place, Program, Tape
 
 T = TypeVar("T")
 
@@ -56,7 +56,7 @@ def record(
             team = threads.allowed()
             each = team if members == 1 else 1
             forms = each, form, *[(array.shape[1:], array.dtype) for array in arrays]
-            recording = _current(
+            recording = current(
                 recordings, forms, lambda: _Work(backend, compiler, work, shared, state, each)
             )
             if recording is None or not recording.suits(members, team):
@@ -137,7 +137,7 @@ def replay(backend: Backend, compiler: Compiler, eager: Step, step: Step) -> Ste
         if not (usable and steps and all(len(s) >= steps and s.flags.aligned for s in sequences)):
             return eager(state, sequences)
         key = team, *map(_form, state), *[(s.shape[1:], s.strides, s.dtype) for s in sequences]
-        recording = _current(
+        recording = current(
             recordings, key, lambda: _Steps(Tape(backend, compiler, team), step, state, sequences)
         )
         return (recording.run if recording else eager)(state, sequences)
@@ -183,17 +183,20 @@ class _Steps:
 
         for target, array in zip(halves(0), state, strict=True):
             target[...] = array
-        at_once = math.ceil(_WORK_BETWEEN_INTERRUPTS / 10 / self.program.work)
-        for first in range(0, steps, at_once):
-            job = self.program.job(
-                [range(steps)[first : first + at_once]], 1 + len(sequences), [], 1
-            )
-            self.program.wake()
-            job.run((memory, *sequences))
+        run_turns(self.program, steps, (memory, *sequences))
         return tuple(halves(steps))
 
 
-def _current(recordings: dict[object, Any], key: object, make: Callable[[], T]) -> T | None:
+def run_turns(program: Program, turns: int, arrays: tuple[Array, ...]) -> None:
+    """Run a program's turns one after another, coming back now and then for Ctrl-C."""
+    at_once = math.ceil(_WORK_BETWEEN_INTERRUPTS / 10 / program.work)
+    for first in range(0, turns, at_once):
+        job = program.job([range(turns)[first : first + at_once]], len(arrays), [], 1)
+        program.wake()
+        job.run(arrays)
+
+
+def current(recordings: dict[object, Any], key: object, make: Callable[[], T]) -> T | None:
     """Return a recording whose formulas have not changed, or None if there can be none."""
 
     def attempt() -> T | None:

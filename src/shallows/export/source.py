@@ -23,11 +23,14 @@ from shallows.network.passes import UNITS
 from shallows.network.resolution import require_float32_resolution
 from shallows.network.scaling import scale
 from shallows.network.targets import decode
+from shallows.series import NARX
 from shallows.transfer import TransferFunction
 
 
 def model_of(net: Any, dtype: Any = "float64") -> Model:
     """Return the model of a network or a fitted estimator, with its weights in `dtype`."""
+    if isinstance(net, NARX):
+        raise TypeError("A NARX keeps a state from row to row, which only to_c can export.")
     if not isinstance(network := getattr(net, "network_", net), Network):
         raise TypeError(
             f"net must be a Network, an Ensemble, or an MLPRegressor or MLPClassifier that has "

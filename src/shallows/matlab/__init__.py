@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import os
 
-from shallows.backend import Backend
+from shallows.backend import Backend, get_backend
 from shallows.matlab.conversion import to_model
+from shallows.matlab.dynamic import is_dynamic, to_series_model
 from shallows.matlab.stored import Workspace
 from shallows.network import Network
+from shallows.series import NARX
 
 __all__ = ["list_networks", "load"]
 
 
 def load(
     path: str | os.PathLike[str], name: str | None = None, backend: str | Backend | None = None
-) -> Network:
-    """Read a trained multilayer perceptron from a MAT file, with all of its processing.
+) -> Network | NARX:
+    """Read a trained static or time-series network from a MAT file, with all of its processing.
 
     Parameters
     ----------
@@ -28,14 +30,15 @@ def load(
 
     Returns
     -------
-    Network
+    Network or NARX
         It takes the original inputs and gives MATLAB's outputs, but samples are rows: MATLAB's
         ``net(X)`` is ``net(X.T).T`` here. Training carries on from its weights and scaling.
+        A NARX, NAR or time-delay network is the same `NARX` whether it was saved open or closed.
 
     Raises
     ------
     ValueError
-        If the file has no such network, or it is untrained or not a plain multilayer perceptron.
+        If the file has no such network, or it is untrained or of another kind.
 
     Examples
     --------
@@ -43,7 +46,7 @@ def load(
     >>> net([[3000, 20]]).round(2)
     array([[48.8]])
     """
-    workspace = Workspace(path)
+    workspace, backend = Workspace(path), get_backend(backend)
     networks = workspace.networks()
     if not networks:
         raise ValueError(
@@ -60,6 +63,8 @@ def load(
             + workspace.caveat
         )
     try:
+        if is_dynamic(networks[name]):
+            return NARX.from_model(to_series_model(networks[name]), backend)
         model = to_model(networks[name])
     except ValueError as error:
         raise ValueError(f"Cannot import {name} from {path}: {error}") from None

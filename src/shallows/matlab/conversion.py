@@ -9,7 +9,7 @@ import numpy as np
 from shallows import transfer
 from shallows.matlab.processing import Numbers, Processing
 from shallows.matlab.stored import Stored
-from shallows.network import Architecture, Coding, Model, TargetCoding
+from shallows.network import Architecture, Coding, Model, Scaling, TargetCoding
 from shallows.network.architecture import join
 from shallows.transfer import TransferFunction, compet, purelin, radbasn, softmax
 
@@ -23,7 +23,7 @@ _NEGLIGIBLE_LOGIT = 40.0
 """A unit this far below another gets 4e-18 of its softmax output, which is lost in rounding."""
 
 
-class _Layer(NamedTuple):
+class StoredLayer(NamedTuple):
     """As in MATLAB, `weights` is units by inputs."""
 
     weights: Numbers
@@ -35,16 +35,20 @@ class _Layer(NamedTuple):
 @np.errstate(all="ignore")
 def to_model(net: Stored) -> Model:
     """Return the model of a stored network, or raise a `ValueError` that says what it is."""
-    _require_static_products(net)
-    order = _layer_order(net)
-    layers = [_layer(net, i, source) for i, source in zip(order, [None, *order], strict=False)]
-    if not any(layer.weights.any() or layer.bias.any() for layer in layers):
-        raise ValueError("it is untrained: all of its weights and biases are 0.")
-
+    require_dot_products(net)
+    order = layer_order(net, net["inputConnect"].matrix(), net["layerConnect"].matrix())
+    layers = [read_layer(net, i, source) for i, source in zip(order, [None, *order], strict=False)]
     weights, bias, f = layers[0]
     inputs = Processing.of(net["inputs"].element(0), weights.shape[1])
-    layers[0] = _Layer(weights @ inputs.matrix, bias + weights @ inputs.residue, f)
-    outputs = Processing.of(net["outputs"].element(order[-1]), len(layers[-1].bias))
+    layers[0] = StoredLayer(weights @ inputs.matrix, bias + weights @ inputs.residue, f)
+    return to_layers_model(layers, net["outputs"].element(order[-1]), inputs.scaling)
+
+
+def to_layers_model(layers: list[StoredLayer], output: Stored, scaling: Scaling) -> Model:
+    """Return the model of layers that take inputs with this `scaling`, and end in `output`."""
+    if not any(layer.weights.any() or layer.bias.any() for layer in layers):
+        raise ValueError("it is untrained: all of its weights and biases are 0.")
+    outputs = Processing.of(output, len(layers[-1].bias))
     last_layers, added_values = _with_removed_outputs(layers[-1], outputs)
     layers = layers[:-1] + last_layers
 
@@ -56,24 +60,23 @@ def to_model(net: Stored) -> Model:
     return Model(
         Architecture.of(sizes, [layer.f for layer in layers]),
         join(np, arrays),
-        Coding(inputs.scaling.offset, inputs.scaling.gain),
+        Coding(scaling.offset, scaling.gain),
         TargetCoding(offset - added_values / gain, gain),
     )
 
 
-def _require_static_products(net: Stored) -> None:
-    """Refuse delays, and any way of combining weights and inputs but the matrix product."""
-    connections = [
+def connections(net: Stored) -> list[Stored]:
+    """Return the settings of each matrix of weights that is connected."""
+    return [
         net[f"{kind}Weights"].element(position)
         for kind in ("input", "layer")
         for position in np.flatnonzero(net[f"{kind}Connect"].vector()).tolist()
     ]
-    for connection in connections:
-        if (delays := connection["delays"].vector()).tolist() != [0]:
-            raise ValueError(
-                f"it is a dynamic network (NARX, time-delay or recurrent): {connection.name} has "
-                f"the delays {delays.astype(int).tolist()}. Only static networks can be imported."
-            )
+
+
+def require_dot_products(net: Stored) -> None:
+    """Refuse any way of combining weights and inputs but the matrix product."""
+    for connection in connections(net):
         if (name := connection["weightFcn"].text()) != "dotprod":
             raise ValueError(
                 f"it is {_BY_WEIGHT_FUNCTION.get(name, 'not a multilayer perceptron')}: "
@@ -81,9 +84,8 @@ def _require_static_products(net: Stored) -> None:
             )
 
 
-def _layer_order(net: Stored) -> list[int]:
+def layer_order(net: Stored, from_input: Numbers, from_layer: Numbers) -> list[int]:
     """Return the layers that the output depends on, from 0, if they are one chain."""
-    from_input, from_layer = net["inputConnect"].matrix(), net["layerConnect"].matrix()
     count = len(net["layers"].elements())
     order = np.flatnonzero(net["outputConnect"].vector()).tolist()
     if not (order and from_input.any()):
@@ -114,13 +116,19 @@ def _layer_order(net: Stored) -> list[int]:
         order = sources + order
 
 
-def _layer(net: Stored, index: int, source: int | None) -> _Layer:
-    """Read one layer, which is fed by the layer `source`, or by the input if that is None."""
+def read_layer(
+    net: Stored, index: int, source: int | None, weights: Numbers | None = None
+) -> StoredLayer:
+    """Read one layer, which is fed by the layer `source`, or by the input if that is None.
+
+    `weights` take the place of the stored matrix, where several delay lines feed the layer.
+    """
     layer, count = net["layers"].element(index), len(net["layers"].elements())
-    stored = net["IW" if source is None else "LW"].element(index + count * (source or 0))
-    weights, units = stored.matrix(), layer["size"].number()
-    if not weights.size:
-        raise ValueError(f"it is untrained: {stored.name} is empty. {_TRAIN_IT}")
+    units = layer["size"].number()
+    if weights is None:
+        stored = net["IW" if source is None else "LW"].element(index + count * (source or 0))
+        if not (weights := stored.matrix()).size:
+            raise ValueError(f"it is untrained: {stored.name} is empty. {_TRAIN_IT}")
     if (name := layer["netInputFcn"].text()) != "netsum":
         raise ValueError(f"{layer.name}.netInputFcn is {name!r}, where 'netsum' is needed.")
 
@@ -138,7 +146,7 @@ def _layer(net: Stored, index: int, source: int | None) -> _Layer:
             f"{layer.name} is {f.name} with one unit, which MATLAB makes 1 for every input. "
             "One probability needs logsig."
         )
-    return _Layer(weights, bias, f)
+    return StoredLayer(weights, bias, f)
 
 
 def _transfer(layer: Stored) -> TransferFunction:
@@ -161,7 +169,9 @@ def _transfer(layer: Stored) -> TransferFunction:
     return f.with_params(**{key: each.number() for key, each in stored.items()}) if stored else f
 
 
-def _with_removed_outputs(last: _Layer, outputs: Processing) -> tuple[list[_Layer], Numbers]:
+def _with_removed_outputs(
+    last: StoredLayer, outputs: Processing
+) -> tuple[list[StoredLayer], Numbers]:
     """Put back the outputs that MATLAB's processing removed.
 
     Returns the layers that replace `last`, and the constant that each added unit gives.
@@ -170,7 +180,7 @@ def _with_removed_outputs(last: _Layer, outputs: Processing) -> tuple[list[_Laye
         raise ValueError("its output processing removes rows, which MATLAB puts back as NaN.")
     weights, bias, f = last
     if outputs.only_picks:
-        wide = _Layer(outputs.matrix.T @ weights, outputs.matrix.T @ bias, f)
+        wide = StoredLayer(outputs.matrix.T @ weights, outputs.matrix.T @ bias, f)
         is_added = outputs.matrix.sum(axis=0) == 0
         if f in (softmax, compet) or not is_added.any():
             # An added unit's net input stays far below the first unit's, whatever the input.
@@ -181,5 +191,5 @@ def _with_removed_outputs(last: _Layer, outputs: Processing) -> tuple[list[_Laye
             return [wide], at_zero * is_added
     zeros = np.zeros(outputs.inverse.shape[0])
     if f == purelin:
-        return [_Layer(outputs.inverse @ weights, outputs.inverse @ bias, f)], zeros
-    return [last, _Layer(outputs.inverse.toarray(), zeros, purelin)], zeros
+        return [StoredLayer(outputs.inverse @ weights, outputs.inverse @ bias, f)], zeros
+    return [last, StoredLayer(outputs.inverse.toarray(), zeros, purelin)], zeros

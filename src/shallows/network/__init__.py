@@ -6,7 +6,6 @@ from shallows.network.columns import Column
 from shallows.network.ensemble import Ensemble
 from shallows.network.features import Feature
 from shallows.network.layer import Layer
-from shallows.network.loading import load
 from shallows.network.model import Model
 from shallows.network.network import Network
 from shallows.network.scaling import Scaling
@@ -23,5 +22,4 @@ __all__ = [
     "Network",
     "Scaling",
     "TargetCoding",
-    "load",
 ]

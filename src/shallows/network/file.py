@@ -5,10 +5,10 @@ from __future__ import annotations
 import hashlib
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import safetensors.numpy
@@ -23,14 +23,25 @@ from shallows.network.stored_coding import coding_arrays, coding_fields, read_in
 from shallows.transfer import TransferFunction, transfer_function
 from shallows.transfer.names import BUILT_IN
 
+T = TypeVar("T")
+
 FORMAT_VERSION = 2
 
 _PROBE = (-2.5, -0.75, 0.25, 0.625, 3.0)
 """Net inputs whose outputs are stored, to tell a function from another of the same name."""
 
 
-def write(path: str | os.PathLike[str], model: Model, *, is_ensemble: bool) -> None:
-    """Save a model. The file at `path` is replaced only once the new one is complete."""
+def write(
+    path: str | os.PathLike[str],
+    model: Model,
+    *,
+    is_ensemble: bool,
+    series: tuple[dict[str, Any], dict[str, NDArray[Any]]] | None = None,
+) -> None:
+    """Save a model, with the fields and arrays that a time-series network has besides.
+
+    The file at `path` is replaced only once the new one is complete.
+    """
     description = {
         "version": FORMAT_VERSION,
         "ensemble": is_ensemble,
@@ -46,17 +57,21 @@ def write(path: str | os.PathLike[str], model: Model, *, is_ensemble: bool) -> N
     arrays = {"weights": model.weights, **coding_arrays(model.input_scaling, model.output_scaling)}
     if model.posterior is not None:
         arrays |= {f"posterior_{name}": array for name, array in vars(model.posterior).items()}
+    if series:
+        description["series"], arrays = series[0], arrays | series[1]
     arrays = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
     description["checksum"] = checksum(description, arrays)
     write_file(path, safetensors.numpy.save(arrays, {"shallows": json.dumps(description)}))
 
 
-def read(path: str | os.PathLike[str]) -> tuple[Model, bool]:
-    """Return the model in a file, and whether it is an ensemble's."""
+def read(
+    path: str | os.PathLike[str], build: Callable[[Model, dict[str, Any], Callable[..., Any]], T]
+) -> T:
+    """Return what `build` makes of a file's model, its description, and a reader of its arrays."""
     Path(path).open("rb").close()  # Python's errors for a missing file name it.
     try:
         with safetensors.safe_open(path, framework="numpy") as file:
-            return _parse(file)
+            return build(*_parse(file), partial(_array, file))
     except safetensors.SafetensorError as error:
         raise ValueError(
             f"{path} is cut short, or was not saved by shallows ({error}). "
@@ -78,7 +93,7 @@ def checksum(description: Mapping[str, Any], arrays: Mapping[str, NDArray[Any]])
     return digest.hexdigest()
 
 
-def _parse(file: Any) -> tuple[Model, bool]:
+def _parse(file: Any) -> tuple[Model, dict[str, Any]]:
     metadata = file.metadata() or {}
     if "shallows" not in metadata:
         raise ValueError("it is a safetensors file, but was not saved by shallows.")
@@ -121,7 +136,7 @@ def _parse(file: Any) -> tuple[Model, bool]:
         if field("posterior", bool)
         else None,
     )
-    return model, description["ensemble"]
+    return model, description
 
 
 def _posterior(

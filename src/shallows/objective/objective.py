@@ -205,9 +205,10 @@ class Objective:
 
     def _kept(self) -> _KeptObjective | None:
         """Return this objective in the form that a backend can record, if it has one."""
-        rows = self.data.kept() if self.is_recordable else None
+        if not (rows := self.is_recordable and self.data.kept()):
+            return None
         parts = self.backend, self.architecture, self.loss, self.measures, self.prior
-        return _KeptObjective(*parts, rows, self.observations) if rows else None
+        return _KeptObjective(*parts, rows, self.observations)
 
     def _loss_terms(self, measures: Measures, weights: Array) -> Array:
         (losses,) = self.data.total(measures.losses, self._size(weights), *self._split(weights))

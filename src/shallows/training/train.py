@@ -18,6 +18,7 @@ from shallows.data.statistics import ColumnStatistics
 from shallows.network import Model, Network
 from shallows.network.network import new_model
 from shallows.objective.losses import Loss, choose_loss
+from shallows.series import NARX
 from shallows.trainers import Trainer
 from shallows.training.laplace import fit_posterior
 from shallows.training.options import Options, is_auto
@@ -25,11 +26,12 @@ from shallows.training.plan import make_plan
 from shallows.training.progress import Progress
 from shallows.training.record import StopReason, TrainingRecord
 from shallows.training.run import Problem, Run
+from shallows.training.series import train_series
 from shallows.transfer import logsig
 
 
 def train(
-    net: Network,
+    net: Network | NARX,
     x: Any,
     y: Any,
     *,
@@ -55,7 +57,8 @@ def train(
 
     Parameters
     ----------
-    net : Network or Ensemble
+    net : Network, Ensemble or NARX
+        For a `NARX`, rows are time steps, lists of arrays are experiments, and `x` may be None.
     x : array_like
         Samples by inputs.
     y : array_like
@@ -105,9 +108,8 @@ def train(
     >>> round(float(net(np.pi / 2)[0]))
     100
     """
-    if not isinstance(net, Network):
-        raise TypeError(f"net must be a Network or an Ensemble; got {type(net).__name__}.")
-    net.require_changeable()
+    if not isinstance(net, Network | NARX):
+        raise TypeError(f"net must be a Network, an Ensemble or a NARX; got {type(net).__name__}.")
     options = Options(
         trainer=trainer,
         loss=loss,
@@ -120,6 +122,9 @@ def train(
         weight_decay=weight_decay,
         seed=seed,
     )
+    if isinstance(net, NARX):
+        return train_series(net, x, y, sample_weight, options, progress, callback)
+    net.require_changeable()
     problem = pose(net.model, net.backend, x, y, sample_weight, options)
     return solve(net, problem, progress, callback)
 

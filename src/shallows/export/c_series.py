@@ -1,0 +1,242 @@
+"""A time-series network as one C99 file, whose state the caller owns."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from shallows.export.c_printer import Printer
+from shallows.export.c_syntax import block, loop, table
+from shallows.export.legend import quoted
+from shallows.export.source import model_of
+from shallows.network import Model, Network, Scaling
+from shallows.series import NARX, SeriesModel
+
+_MOST_ROUNDING = 0.02
+"""The share of a step's held-out error, or of a hundredth of the range, that rounding may add."""
+
+_MEDIAN = """\
+/* The median of the members' values, which it sorts. NaN counts as the greatest. */
+static {real} {name}_median({real} *a) {{
+    for (int i = 1; i < {members}; i++) {{
+        for (int j = i; j > 0 && (a[j] < a[j - 1] || isnan(a[j - 1])); j--) {{
+            const {real} moved = a[j];
+            a[j] = a[j - 1];
+            a[j - 1] = moved;
+        }}
+    }}
+    return a[{lower}] / 2 + a[{upper}] / 2;
+}}"""
+
+
+class SeriesFile(Printer):
+    """The parts of the file, as lines. The state holds scaled values, the latest first."""
+
+    def __init__(self, narx: NARX, name: str, dtype: Any) -> None:
+        self.series = series = narx.model
+        super().__init__(
+            model_of(Network.from_model(_on_regressors(series), narx.backend), dtype), name
+        )
+        if self.model.dtype == "float32":
+            _require_precision(series)
+        self.x_rows = max(series.delays.inputs) + 1 if series.delays.inputs else 0
+        self.y_rows = series.delays.depth + 1
+        state, real = f"{name}_state *state", self.real
+        self.signatures = {
+            "start": f"void {name}_start({state}, const {real} *x, const {real} *y)",
+            "step": f"int {name}_step({state}, const {real} *x, {real} *y)",
+            "measure": f"void {name}_measure({state}, const {real} *y)",
+        }
+
+    def text(self) -> str:
+        members = self.model.members
+        median = _MEDIAN.format(
+            name=self.name,
+            real=self.real,
+            members=members,
+            lower=(members - 1) // 2,
+            upper=members // 2,
+        )
+        functions = [*self.layers(), median.splitlines(), self.advance(), self.measure()]
+        parts = [
+            *self.heading(),
+            [f"#ifndef {self.name}_DECLARATIONS_ONLY", "#include <math.h>"],
+            *self.helpers.values(),
+            *functions,
+            self.start(),
+            self.step(),
+            ["#endif"],
+        ]
+        return "\n\n".join("\n".join(lines) for lines in parts) + "\n"
+
+    def heading(self) -> Iterator[list[str]]:
+        series, name, members = self.series, self.name, self.model.members
+        what = (
+            f"The median of {members} time-series networks"
+            if members > 1
+            else "A time-series network"
+        )
+        comment = [
+            f"{what} on {series.delays}, exported by shallows.",
+            f"A row of x has {series.inputs} numbers and a row of y has {series.outputs}, in the "
+            "units of the training data.",
+            *(f"  x[{i}] is {quoted(each)}" for i, each in enumerate(series.labels.inputs or ())),
+            *(f"  y[{i}] is {quoted(each)}" for i, each in enumerate(series.labels.outputs or ())),
+            f"To include this file as its own header, first define {name}_DECLARATIONS_ONLY.",
+        ]
+        yield ["/*", *(f" * {line}" for line in comment), " */"]
+        yield [f"enum {{ {name}_warmup = {series.delays.warmup} }};"]
+        fields = [f"{self.real} x[{self.x_rows}][{series.inputs}];"] if self.x_rows else []
+        fields.append(f"{self.real} y[{self.y_rows}][{series.outputs}][{members}];")
+        yield [*block("typedef struct", fields)[:-1], f"}} {name}_state;"]
+        comments = {
+            "start": f"Begin from {name}_warmup measured rows of x and of y, the oldest first.",
+            "step": "Estimate the next row of y from that of x. Returns 1 if it runs away, else 0.",
+            "measure": "After a step, replace its estimate by the measured y, except where NAN.",
+        }
+        for key, signature in self.signatures.items():
+            yield [f"/* {comments[key]} */", f"{signature};"]
+
+    def layers(self) -> Iterator[list[str]]:
+        """Yield the layers. The last reads the regressors too, after the layer before it."""
+        *arrays, last, bias = self.model.architecture.split(np, self.model.weights)
+        for index, pair in enumerate(zip(arrays[::2], arrays[1::2], strict=True)):
+            yield self.layer(index, *pair)
+        shortcut = self.series.shortcut.astype(self.model.dtype)
+        last = np.concat([last, shortcut], axis=1) if arrays else last + shortcut
+        yield self.layer(len(arrays) // 2, last, bias)
+
+    def advance(self) -> list[str]:
+        series, real = self.series, self.real
+        move = "state->y[k][i][member] = state->y[k - 1][i][member];"
+        moves = loop(series.outputs, *loop(self.model.members, move, index="member"))
+        body = block(f"for (int k = {self.y_rows - 1}; k > 0; k--)", moves)
+        unknown = f"state->y[0][i][member] = ({real})NAN;"
+        body += loop(series.outputs, *loop(self.model.members, unknown, index="member"))
+        if self.x_rows:
+            moves = loop(series.inputs, "state->x[k][i] = state->x[k - 1][i];")
+            body = [
+                *_scaling_tables(series.input_scaling),
+                *body,
+                *block(f"for (int k = {self.x_rows - 1}; k > 0; k--)", moves),
+                *loop(series.inputs, f"state->x[0][i] = {self.scaled('x[i]')};"),
+            ]
+        head = f"static void {self.name}_advance({self.name}_state *state, const {real} *x)"
+        comment = "/* Make room for a row, and take in its inputs */"
+        return [comment, *block(head, body if self.x_rows else ["(void)x;", *body])]
+
+    def measure(self) -> list[str]:
+        setting = f"state->y[0][i][member] = {self.scaled('y[i]')};"
+        members = loop(self.model.members, setting, index="member")
+        body = loop(self.series.outputs, "if (isnan(y[i])) continue;", *members)
+        return block(
+            self.signatures["measure"], [*_scaling_tables(self.model.output_scaling), *body]
+        )
+
+    def start(self) -> list[str]:
+        series, name = self.series, self.name
+        body = [f"static const {name}_state blank = {{0}};", "*state = blank;"]
+        rows = [f"{name}_advance(state, {f'x + row * {series.inputs}' if self.x_rows else 'x'});"]
+        if series.delays.feedback:
+            rows.append(f"{name}_measure(state, y + row * {series.outputs});")
+        else:
+            body.append("(void)y;")
+        return block(
+            self.signatures["start"], body + loop(series.delays.warmup, *rows, index="row")
+        )
+
+    def step(self) -> list[str]:
+        series, name, real = self.series, self.name, self.real
+        members, outputs = self.model.members, series.outputs
+        low, high = series.bounds.astype(self.model.dtype)
+        clip = (
+            "state->y[0][i][member] = value < low[i] ? low[i] : value > high[i] ? high[i] : value;"
+        )
+        keep = [
+            f"const {real} value = out[i];",
+            clip if series.clips else "state->y[0][i][member] = value;",
+            "sound[i] += value > low[i] && value < high[i];",
+        ]
+        combine = [
+            f"{real} values[{members}];",
+            *loop(members, "values[member] = state->y[0][i][member];", index="member"),
+            f"y[i] = ({real})((double){name}_median(values) / gain[i] + offset[i]);",
+            f"strayed = strayed || 2 * sound[i] <= {members};",
+        ]
+        body = [
+            *_scaling_tables(self.model.output_scaling),
+            *table("low", low),
+            *table("high", high),
+            f"int sound[{outputs}] = {{0}}, strayed = 0;",
+            "",
+            f"{name}_advance(state, x);",
+            *loop(members, *self.network(), *loop(outputs, *keep), index="member"),
+            *loop(outputs, *combine),
+            "return strayed;",
+        ]
+        return block(self.signatures["step"], body)
+
+    def network(self) -> list[str]:
+        """Return the lines that put one member's scaled estimate in ``out``."""
+        series, name, real = self.series, self.name, self.real
+        regressors, *hidden, outputs = self.model.architecture.sizes
+        start = hidden[-1] if hidden else 0
+        lines, at = [], start
+        lines += _gathered("x_delays", series.delays.inputs, series.inputs, at, "state->x[{}][i]")
+        at += len(series.delays.inputs) * series.inputs
+        lines += _gathered(
+            "y_delays", series.delays.feedback, outputs, at, "state->y[{}][i][member]"
+        )
+        member, source = "member, " * self.averages, f"last + {start}"
+        for k, units in enumerate(hidden, 1):
+            target = "last" if k == len(hidden) else f"a{k}"
+            lines += [f"{real} {target}[{units}];"] * (k < len(hidden))
+            lines.append(f"{name}_layer{k}({member}{source}, {target});")
+            source = target
+        lines.append(f"{name}_layer{len(hidden) + 1}({member}last, out);")
+        comment = "/* The last layer reads the layer before it, and then the regressors. */"
+        return [comment, f"{real} last[{start + regressors}], out[{outputs}];", *lines]
+
+    def scaled(self, value: str) -> str:
+        return f"({self.real})(((double){value} - offset[i]) * gain[i])"
+
+
+def _gathered(name: str, delays: tuple[int, ...], width: int, start: int, source: str) -> list[str]:
+    """Return the lines that copy one delay line's regressors to ``last``, from place `start`."""
+    if not delays:
+        return []
+    copy = f"last[{start} + k * {width} + i] = {source.format(f'{name}[k]')};"
+    listed = f"static const int {name}[{len(delays)}] = {{{', '.join(map(str, delays))}}};"
+    return [listed, *loop(len(delays), *loop(width, copy), index="k")]
+
+
+def _scaling_tables(scaling: Scaling) -> list[str]:
+    return [*table("offset", scaling.offset), *table("gain", scaling.gain)]
+
+
+def _on_regressors(series: SeriesModel) -> Model:
+    """Return the layers with the regressors' scaling, so that they are checked as a network is."""
+    lines = [series.input_scaling] * len(series.delays.inputs)
+    lines += [series.network.output_scaling] * len(series.delays.feedback)
+    scaling = Scaling(
+        *(np.concat([getattr(s, part) for s in lines]) for part in ("offset", "gain"))
+    )
+    return replace(series.network, input_scaling=scaling)
+
+
+def _require_precision(series: SeriesModel) -> None:
+    """Refuse float32 where the dynamics lie in differences that it would round away."""
+    *layers, shortcut = map(np.abs, series.arrays)
+    gains = layers[0]
+    for matrix in layers[2::2]:
+        gains = gains @ matrix
+    rounding = np.finfo(np.float32).eps * np.linalg.norm(gains + shortcut, axis=1).max(axis=0)
+    error = 0.02 if series.variances is None else np.sqrt(series.variances[0])
+    if (rounding > _MOST_ROUNDING * error).any():
+        raise ValueError(
+            "float32 is too coarse for this model: its rounding would add noticeably to the error "
+            "of each step, and a free run sums those. Export with dtype='float64'."
+        )

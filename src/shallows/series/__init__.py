@@ -1,0 +1,7 @@
+"""Networks for time series: their delays, the closed loop, its derivatives and its objective."""
+
+from shallows.series.delays import Delays
+from shallows.series.model import SeriesModel
+from shallows.series.narx import NARX
+
+__all__ = ["NARX", "Delays", "SeriesModel"]

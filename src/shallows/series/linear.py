@@ -1,0 +1,92 @@
+"""What least squares on one step ahead says of a record: its ARX model, dead times and order."""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy import linalg
+
+from shallows.backend import Numbers
+from shallows.series.stretches import Stretches
+
+MOST_ROWS = 20_000
+"""A sample of this many rows settles a few dozen coefficients well enough to start from."""
+_ROWS_A_DELAY = 10
+_LONGEST_DEAD_TIME = 200
+_WINDOW = 9
+"""How many delays of an input, and of the outputs, the search for a dead time fits at once."""
+_RIDGE = 1e-12
+
+
+def arx(regressors: Numbers, targets: Numbers) -> tuple[Numbers, Numbers, Numbers]:
+    """Return the least-squares matrix and constant, and each output's mean squared error."""
+    mean = regressors.mean(axis=0)
+    matrix = np.linalg.lstsq(regressors - mean, targets - targets.mean(axis=0), rcond=1e-9)[0]
+    constant = targets.mean(axis=0) - mean @ matrix
+    return matrix, constant, np.mean((regressors @ matrix + constant - targets) ** 2, axis=0)
+
+
+def dead_times(data: Stretches, has_feedback: bool) -> list[int]:
+    """Return for each input the first of the few adjacent delays that best explain the outputs.
+
+    The input's square is tried with it, so that an even response is found too.
+    """
+    reach = _reach(data, _LONGEST_DEAD_TIME)
+    inputs, window = data.x.shape[1], min(_WINDOW, reach + 1)
+    rows = data.after(reach).sample(MOST_ROWS // 4)
+    past = [data.y[rows - delay] for delay in range(1, window) if has_feedback]
+    found = [0] * inputs
+
+    def lagged(column: int, first: int, stop: int) -> Numbers:
+        values = data.x[rows[:, None] - np.arange(first, min(stop, reach + 1)), column]
+        return np.stack([values, values**2], axis=2).reshape(len(rows), -1)
+
+    # The second round judges each input beside the others at their own dead times.
+    for column in [*range(inputs)] * min(inputs, 2):
+        others = [lagged(i, at, at + window)[:, ::2] for i, at in enumerate(found) if i != column]
+        known = linalg.orth(np.hstack([np.ones((len(rows), 1)), *past, *others]))
+        table = np.hstack([lagged(column, 0, reach + 1), data.y[rows]])
+        gram = _gram(table - known @ (known.T @ table))
+        delays, targets = np.split(np.arange(len(gram)), [2 * reach + 2])
+        scores = np.array(
+            [
+                _information(
+                    gram, delays[2 * first : 2 * (first + window)], targets, len(rows), 2
+                ).min()
+                for first in range(reach + 1)
+            ]
+        )
+        # Among so many starts a late one wins by chance, unless it pays for being late.
+        found[column] = int(np.argmin(scores + np.log(len(rows)) * np.log1p(np.arange(reach + 1))))
+    return found
+
+
+def memory(data: Stretches, signal: Numbers, first: int, most: int) -> int:
+    """Return the last delay of `signal`, from `first` on, that a linear model is better for."""
+    reach = max(_reach(data, first + most), first)
+    rows = data.after(reach).sample(MOST_ROWS // 4)
+    table = np.hstack([*(signal[rows - delay] for delay in range(first, reach + 1)), data.y[rows]])
+    gram = _gram(table - table.mean(axis=0))
+    delays, targets = np.split(np.arange(len(gram)), [len(gram) - data.y.shape[1]])
+    return first - 1 + int(_information(gram, delays, targets, len(rows), signal.shape[1]).argmin())
+
+
+def _reach(data: Stretches, most: int) -> int:
+    """Return the longest delay that leaves most of a typical row's record to be fitted."""
+    lengths = np.diff(data.spans).ravel()
+    return int(min(most, data.rows // _ROWS_A_DELAY, np.average(lengths, weights=lengths) // 3))
+
+
+def _gram(table: Numbers) -> Numbers:
+    gram = table.T @ table
+    return np.asarray(gram + _RIDGE * np.diag(np.diag(gram) + _RIDGE * len(table)))
+
+
+def _information(
+    gram: Numbers, columns: Numbers, targets: Numbers, rows: int, step: int
+) -> Numbers:
+    """Return Schwarz's criterion for fits on none of the columns, the first `step`, and so on."""
+    order = np.concat([columns, targets])
+    root = np.linalg.cholesky(gram[np.ix_(order, order)])[len(columns) :]
+    unexplained = np.cumsum(root[:, ::-1] ** 2, axis=1)[:, ::-1][:, : len(columns) + 1 : step]
+    counts = step * np.arange(unexplained.shape[1])
+    return np.asarray(np.sum(rows * np.log(unexplained) + counts * np.log(rows), axis=0))

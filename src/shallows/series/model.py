@@ -1,0 +1,109 @@
+"""Everything that decides a time-series network's results, as one immutable value on the host."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shallows.backend import Numbers
+from shallows.network import Model, Scaling
+from shallows.series.delays import Delays
+from shallows.series.loop import WithShortcut
+
+
+@dataclass(frozen=True)
+class Labels:
+    """What tables said of a record: its columns' names, and the seconds from row to row."""
+
+    inputs: tuple[str, ...] | None = None
+    outputs: tuple[str, ...] | None = None
+    seconds: float | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class SeriesModel:
+    """Members that are each simulated on their own. The result is their median.
+
+    Attributes
+    ----------
+    network : Model
+        The layers, which take the scaled regressors, and the scaling of the outputs.
+    shortcut : ndarray
+        Members by regressors by outputs; see `WithShortcut`.
+    delays : Delays
+    input_scaling : Scaling
+    bounds : ndarray
+        The least and the greatest of each scaled output that a sound simulation is taken to reach.
+    clips : bool
+        Whether the members' outputs are clipped to `bounds`.
+    variances : ndarray, optional
+        The scaled outputs' squared errors on held-out rows, octaves by outputs: row k is for
+        estimates that are ``2**k`` to ``2**(k + 1) - 1`` steps from the last measurement.
+    labels : Labels
+    """
+
+    network: Model
+    shortcut: Numbers
+    delays: Delays
+    input_scaling: Scaling
+    bounds: Numbers
+    clips: bool = False
+    variances: Numbers | None = None
+    labels: Labels = field(default_factory=Labels)
+
+    def __post_init__(self) -> None:
+        if self.delays.width(self.inputs, self.outputs) != self.architecture.sizes[0]:
+            raise ValueError(
+                f"its {self.architecture.sizes[0]} regressors do not fit {self.inputs} inputs and "
+                f"{self.outputs} outputs with {self.delays}."
+            )
+
+    @property
+    def inputs(self) -> int:
+        return len(self.input_scaling.gain)
+
+    @property
+    def outputs(self) -> int:
+        return self.architecture.sizes[-1]
+
+    @property
+    def architecture(self) -> WithShortcut:
+        return WithShortcut.around(self.network.architecture)
+
+    @property
+    def arrays(self) -> Sequence[Numbers]:
+        """The weights, as `architecture` splits them."""
+        return *self.network.architecture.split(np, self.network.weights), self.shortcut
+
+    @property
+    def limits(self) -> Numbers:
+        """What the members' outputs are clipped to."""
+        return self.bounds if self.clips else unbounded(self.outputs)
+
+    def variance_after(self, steps: NDArray[np.intp]) -> Numbers:
+        """Return the held-out variance of each scaled output, so many steps from a measurement."""
+        if self.variances is None:
+            raise ValueError(
+                "This model has no error bars, as they come from rows that its training held out. "
+                "Train it here, with validation='auto'; epochs=0 leaves its weights as they are."
+            )
+        return np.asarray(self.variances[np.minimum(octave(steps), len(self.variances) - 1)])
+
+
+def octave(steps: NDArray[np.intp]) -> NDArray[np.intp]:
+    """Return the row of `SeriesModel.variances` for each number of steps."""
+    return np.log2(np.maximum(steps, 1)).astype(np.intp)
+
+
+def bounds_around(low: Numbers, high: Numbers) -> Numbers:
+    """Return three times the range of the scaled outputs, or some room if they are constant."""
+    width = np.where(high > low, high - low, 1.0)
+    return np.array([low - width, high + width])
+
+
+def unbounded(outputs: int) -> Numbers:
+    """Return bounds that nothing finite passes."""
+    return np.repeat([[-np.inf], [np.inf]], outputs, axis=1)

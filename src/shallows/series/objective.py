@@ -1,0 +1,202 @@
+"""The error of a simulation, as an objective that any full-batch trainer can minimise."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from shallows.backend import Array, Backend, Namespace, Numbers
+from shallows.data.dataset import add_up
+from shallows.network import Model
+from shallows.objective import Objective, Prior
+from shallows.objective.curvature import WeightSpace
+from shallows.objective.losses import SquaredError
+from shallows.objective.measures import PROBE
+from shallows.series.delays import Delays
+from shallows.series.derivatives import Linearised, linear_recurrence
+from shallows.series.loop import Loop, Segments, WithShortcut
+from shallows.series.stretches import Stretches
+
+
+@dataclass(frozen=True, eq=False)
+class Coordinates:
+    """What a trainer's weights stand for, chosen so that equal steps in them matter about equally.
+
+    The network sees the features ``regressors @ basis``, and has the weights
+    ``centre + scale * weights``. So weight decay pulls it towards `centre`.
+    """
+
+    architecture: WithShortcut
+    delays: Delays
+    basis: Numbers
+    centre: Numbers
+    scale: Numbers
+    centre_is_prior: bool = True
+    """Whether there is a reason to pull the weights towards `centre`."""
+
+    @classmethod
+    def plain(cls, architecture: WithShortcut, delays: Delays) -> Coordinates:
+        """Return the coordinates that are just the network's weights."""
+        count, basis = architecture.weight_count, np.eye(architecture.sizes[0])
+        return cls(architecture, delays, basis, np.zeros(count), np.ones(count), False)
+
+    def on_regressors(self, weights: Numbers) -> list[Numbers]:
+        """Return the arrays of the networks that a trainer's weights stand for."""
+        first, *others, shortcut = self.architecture.split(np, self.centre + self.scale * weights)
+        return [self.basis @ first, *others, self.basis @ shortcut]
+
+
+class _Block(NamedTuple):
+    segments: Segments
+    targets: Array
+    """1 by outputs by steps by segments."""
+    counts: Array
+    """1 for a row that counts, and 0 for padding: steps by segments."""
+
+
+class ClosedLoop(Objective):
+    """The mean squared error of simulations that restart from the measured rows every `horizon`.
+
+    With a horizon of 1 it is the usual error of one step ahead.
+    """
+
+    is_recordable = False
+
+    def __init__(
+        self,
+        backend: Backend,
+        model: Model,
+        coordinates: Coordinates,
+        data: Stretches,
+        horizon: int,
+        limits: Numbers,
+    ) -> None:
+        self.backend, self.model, self.coordinates = backend, model, coordinates
+        self.loss, self.prior = SquaredError(model.architecture.transfers[-1]), Prior()
+        self.architecture: WithShortcut = coordinates.architecture
+        self._delays, self._terms = coordinates.delays, data.rows * data.y.shape[1]
+        self._loop = Loop(backend, self.architecture.transfers, self._delays, limits)
+        self._recurrence = linear_recurrence(backend)
+        self._basis, self._centre, self._scale = map(
+            backend.asarray, (coordinates.basis, coordinates.centre, coordinates.scale)
+        )
+        fed_back = coordinates.basis[len(self._delays.inputs) * data.x.shape[1] :]
+        self._by_window = backend.asarray(self._delays.spread(data.y.shape[1]) @ fed_back)
+        numbers = 2 * data.y.shape[1] * sum(self.architecture.sizes)
+        self._blocks = [
+            _Block(
+                Segments.of(backend, self._delays, data.x, data.y, rows),
+                backend.asarray(np.moveaxis(data.y[rows], -1, 0)[None].copy()),
+                backend.asarray(counts.astype(np.float64)),
+            )
+            for rows, counts in data.blocks(horizon, backend.block_rows(numbers))
+        ]
+
+    def with_prior(self, prior: Prior) -> ClosedLoop:
+        """Return this objective with a penalty on the weights."""
+        penalised = copy.copy(self)
+        penalised.prior = prior
+        return penalised
+
+    def error_statistics(self, weights: Array) -> tuple[float, float]:
+        """Return the mean squared error, and the correlation of each error with the one before."""
+        xp, errors = self.backend.xp, [self._errors(*each) for each in self._simulations(weights)]
+        squares = sum(float(xp.sum(e * e)) for e in errors)
+        lagged = sum(float(xp.sum(e[:, :, 1:, :] * e[:, :, :-1, :])) for e in errors)
+        return squares / (self._terms * weights.shape[0]), lagged / squares if squares else 0.0
+
+    @property
+    def observations(self) -> int:
+        return self._terms
+
+    def loss_terms(self, weights: Array) -> Array:
+        return self._mean_squares([self._errors(*each) for each in self._simulations(weights)])
+
+    def loss_and_gradient(self, weights: Array) -> tuple[Array, Array]:
+        errors, gradient = [], 0.0
+        for block, series in self._simulations(weights):
+            errors.append(self._errors(block, series))
+            gradient = gradient + self._linearised(weights, block, series).pull_back(errors[-1])
+        return self._mean_squares(errors), 2 / self._terms * self._scale * gradient
+
+    def second_derivative(self, weights: Array, direction: Array) -> Array:
+        members, step, total = weights.shape[0], PROBE * direction, 0.0
+        probes = self.backend.xp.concat([weights, weights - step, weights + step])
+        for block, series in self._simulations(probes):
+            here, behind, ahead = (
+                series[:, :, i * members : (i + 1) * members, :] for i in range(3)
+            )
+            difference = self._steps((ahead - here) + (behind - here))
+            total = total + self._linearised(weights, block, here).pull_back(difference)
+        return 2 / (self._terms * PROBE**2) * self._scale * total
+
+    def curvature(self, weights: Array) -> WeightSpace:
+        (total,) = add_up((self.backend.gram(part),) for part in self.jacobians(weights))
+        scale = self._scale[:, None] * self._scale
+        return WeightSpace(self.backend, 2 / self._terms * scale * total)
+
+    def jacobians(self, weights: Array) -> Iterator[Array]:
+        """Yield the outputs' derivatives by the networks' own weights, a few steps at a time."""
+        for block, series in self._simulations(weights):
+            yield from self._linearised(weights, block, series).jacobians()
+
+    @property
+    def _residuals(self) -> int:
+        return self._terms
+
+    @property
+    def _is_dual(self) -> bool:
+        return False
+
+    def _arrays(self, weights: Array) -> tuple[Array, ...]:
+        return self.architecture.split(self.backend.xp, self._centre + self._scale * weights)
+
+    def _simulations(self, weights: Array) -> Iterator[tuple[_Block, Array]]:
+        first, *others, shortcut = self._arrays(weights)
+        matmul = self.backend.matmul
+        arrays = matmul(self._basis, first), *others, matmul(self._basis, shortcut)
+        return ((block, self._loop(arrays, block.segments)) for block in self._blocks)
+
+    def _steps(self, series: Array) -> Array:
+        """Drop a simulation's past, and return members by outputs by steps by segments."""
+        return self.backend.xp.permute_dims(series[self._delays.depth :, ...], (2, 1, 0, 3))
+
+    def _errors(self, block: _Block, series: Array) -> Array:
+        return self.backend.fuse(_error)(self._steps(series), block.targets, block.counts)
+
+    def _mean_squares(self, errors: list[Array]) -> Array:
+        return sum(self.backend.xp.sum(each * each, axis=(2, 3)) for each in errors) / self._terms
+
+    def _linearised(self, weights: Array, block: _Block, series: Array) -> Linearised:
+        backend, xp, depth = self.backend, self.backend.xp, self._delays.depth
+        members, (steps, segments) = weights.shape[0], block.counts.shape
+        drive = block.segments.drive[:-1, ...]
+        outputs = xp.permute_dims(series, (2, 1, 0, 3))
+        lagged = (outputs[:, :, depth - d : depth - d + steps, :] for d in self._delays.feedback)
+        regressors = xp.concat([xp.broadcast_to(drive, (members, *drive.shape)), *lagged], axis=1)
+        features = backend.matmul(
+            self._basis.mT, xp.reshape(regressors, (members, -1, steps * segments))
+        )
+        low, high = self._loop.low, self._loop.high
+        moves = backend.fuse(_moves)(self._steps(series), low, high, block.counts)
+        return Linearised(
+            backend,
+            self.architecture,
+            self._arrays(weights),
+            features,
+            self._by_window,
+            moves,
+            self._recurrence,
+        )
+
+
+def _error(xp: Namespace, outputs: Array, targets: Array, counts: Array) -> Array:
+    return counts * (outputs - targets)
+
+
+def _moves(xp: Namespace, outputs: Array, low: Array, high: Array, counts: Array) -> Array:
+    return xp.where((outputs > low) & (outputs < high), counts, 0.0)

@@ -1,0 +1,190 @@
+"""`simulate`, `predict` and `forecast` as one task: some rows to estimate, each from an origin."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from shallows.backend import Array, Backend, Numbers
+from shallows.series.model import SeriesModel
+from shallows.series.records import Signal, experiments, measured, require_same_start
+from shallows.series.simulator import Simulator
+from shallows.series.stretches import Rows
+
+
+@dataclass(frozen=True, eq=False)
+class Request:
+    """One experiment, in the user's units, and what is wanted of it.
+
+    Attributes
+    ----------
+    x, y : ndarray
+        Of one length, with NaN for what is not known.
+    rows, origins : ndarray of int
+        The rows to estimate, and for each the first row whose output is not read.
+    given : int
+        How many rows of `y` the result begins with.
+    first : int
+        How many rows the result leaves out.
+    is_flat : bool
+    backend : Backend, optional
+        Where the result goes, if not to NumPy.
+    """
+
+    x: Numbers
+    y: Numbers
+    rows: Rows
+    origins: Rows
+    given: int
+    first: int
+    is_flat: bool
+    backend: Backend | None
+
+    def answer(self, simulator: Simulator, with_std: bool) -> tuple[Array, Array, str | None]:
+        """Return the estimates, their standard deviations, and a warning if they ran away."""
+        model, scaling = simulator.model, simulator.model.network.output_scaling
+        variance = model.variance_after(self.rows - self.origins + 1) if with_std else np.nan
+        # A gap that these rows do not read must not reach them as 0 times NaN.
+        x = np.nan_to_num((self.x - model.input_scaling.offset) * model.input_scaling.gain)
+        y = np.nan_to_num((self.y - scaling.offset) * scaling.gain)
+        median, spread, strayed = simulator.estimates(x, y, self.rows, self.origins)
+
+        mean, std = np.full((2, *self.y.shape), np.nan)
+        mean[: self.given], std[: self.given] = self.y[: self.given], 0
+        mean[self.rows] = median / scaling.gain + scaling.offset
+        std[self.rows] = np.sqrt(variance + spread) / np.abs(scaling.gain)
+        trouble = None
+        for place, output in np.argwhere(strayed)[:1]:
+            ends = np.sort(model.bounds[:, output] / scaling.gain[output] + scaling.offset[output])
+            trouble = _runaway(self.rows[place] - self.first, output, *ends)
+        return self._shaped(mean), self._shaped(std), trouble
+
+    def _shaped(self, values: Numbers) -> Array:
+        values = values[self.first :, 0] if self.is_flat else values[self.first :]
+        return self.backend.asarray(values) if self.backend else values
+
+
+def simulations(model: SeriesModel, x: Any, y_start: Any) -> list[Request]:
+    """Check the arguments of `NARX.simulate`."""
+    if x is None:
+        raise ValueError(
+            "x is None, so the simulation has no length. "
+            + ("Pass its inputs." if model.inputs else "Call forecast(y_past, steps) instead.")
+        )
+    requests = []
+    for inputs, start in experiments(x, y_start, "y_start"):
+        assert inputs is not None
+        if start is not None and len(start) >= len(inputs):
+            raise ValueError(
+                f"{start.name} has {len(start)} rows and {inputs.name} has {len(inputs)}, which "
+                f"leaves none to simulate. Pass only the first rows: y[:{model.delays.warmup}]."
+            )
+        requests.append(_free_run(model, inputs, start, "y_start"))
+    return requests
+
+
+def forecasts(model: SeriesModel, x: Any, y_past: Any, steps: int) -> list[Request]:
+    """Check the arguments of `NARX.forecast`."""
+    requests = []
+    for inputs, past in experiments(x, y_past, "y_past"):
+        if past is None:
+            raise ValueError("y_past is None, but a forecast needs the outputs so far.")
+        rows = len(past) + steps
+        if inputs is None and not model.inputs:
+            inputs = Signal.none(rows)
+        if inputs is None or len(inputs) != rows:
+            raise ValueError(
+                f"x must cover the {len(past)} rows of {past.name} and the {steps} to forecast, so "
+                f"it needs {rows} rows; got {None if inputs is None else len(inputs)}."
+            )
+        requests.append(replace(_free_run(model, inputs, past, "y_past"), first=len(past)))
+    return requests
+
+
+def predictions(model: SeriesModel, x: Any, y: Any, steps: int) -> list[Request]:
+    """Check the arguments of `NARX.predict`."""
+    if y is None and x is not None and not model.delays.feedback:
+        return simulations(model, x, None)
+    requests, delays = [], model.delays
+    for inputs, outputs in measured(x, y):
+        _require_rows(outputs, delays.warmup)
+        xs, ys = values_for(model, inputs, outputs)
+        rows = np.arange(delays.warmup, len(ys))
+        # A run may start wherever the outputs that it reads are known, and ends at a gap in x.
+        is_driven = ~_reads_gap(xs, delays.inputs, rows)
+        starts = rows[~_reads_gap(ys, tuple(range(1, max(delays.feedback, default=0) + 1)), rows)]
+        earliest = np.maximum.accumulate(np.where(is_driven, 0, rows + 1))
+        earliest = np.maximum(earliest, rows - min(steps if delays.feedback else 1, len(ys)) + 1)
+        origins = np.append(starts, len(ys))[np.searchsorted(starts, earliest)]
+        rows, origins = rows[origins <= rows], origins[origins <= rows]
+        backend = inputs.backend or outputs.backend
+        requests.append(Request(xs, ys, rows, origins, 0, 0, outputs.is_flat, backend))
+    return requests
+
+
+def values_for(model: SeriesModel, x: Signal, y: Signal) -> tuple[Numbers, Numbers]:
+    """Return an experiment's values, in the model's order of columns."""
+    labels = model.labels
+    return (
+        x.matching(model.inputs, labels.inputs, labels.seconds),
+        y.matching(model.outputs, labels.outputs, labels.seconds),
+    )
+
+
+def _free_run(model: SeriesModel, x: Signal, start: Signal | None, name: str) -> Request:
+    delays = model.delays
+    if start is None:
+        start = Signal(name, np.empty((0, model.outputs)), model.network.flat_output)
+    if delays.feedback and len(start) < delays.warmup:
+        raise ValueError(
+            f"{start.name} has {len(start)} rows, but the model looks {delays.warmup} back, so it "
+            f"needs at least {delays.warmup} rows of measured outputs to start from."
+        )
+    _require_rows(x, delays.warmup)
+    require_same_start(x, start)
+    xs, known = values_for(model, x, start)
+    ys = np.concat([known, np.full((len(xs) - len(known), model.outputs), np.nan)])
+    rows = np.arange(max(len(known), delays.warmup), len(xs))
+    is_blind = _reads_gap(xs, delays.inputs, rows)
+    if not delays.feedback:
+        rows = origins = rows[~is_blind]
+    elif np.isnan(known[-delays.depth :]).any():
+        raise ValueError(
+            f"{start.name} has a gap in its last {delays.depth} rows, which the model starts from. "
+            "Fill it, or start from other rows."
+        )
+    elif is_blind.any():
+        raise ValueError(
+            f"{x.name} has a gap that row {rows[is_blind][0]} depends on, and a free run cannot "
+            "cross it. Fill the gap, or simulate each side of it from its own measured rows."
+        )
+    else:
+        origins = np.full_like(rows, len(known))
+    backend = x.backend or start.backend
+    return Request(xs, ys, rows, origins, len(known), 0, start.is_flat, backend)
+
+
+def _runaway(row: int, output: int, low: float, high: float) -> str:
+    what = f"leaves {low:.4g} to {high:.4g}, which is three times the range of the training data"
+    return (
+        f"The simulation runs away at row {row}: output {output} "
+        f"{what if np.isfinite(low) else 'overflows'}. Do not trust it. Either the model is "
+        "unstable, or these inputs and starting values are unlike its training data."
+    )
+
+
+def _require_rows(signal: Signal, warmup: int) -> None:
+    if len(signal) <= warmup:
+        raise ValueError(
+            f"{signal.name} has {len(signal)} rows, but the model looks {warmup} back, so it needs "
+            f"at least {warmup + 1} rows."
+        )
+
+
+def _reads_gap(values: Numbers, delays: tuple[int, ...], rows: Rows) -> Any:
+    gaps, found = np.isnan(values).any(axis=1), np.zeros(len(rows), dtype=bool)
+    for delay in delays if gaps.any() else ():
+        found |= gaps[rows - delay]
+    return found

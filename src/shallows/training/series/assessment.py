@@ -1,0 +1,83 @@
+"""The errors of simulations on held-out rows: for the record, and for the error bars."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from shallows.backend import Backend, Numbers
+from shallows.series import SeriesModel
+from shallows.series.model import octave
+from shallows.series.simulator import Simulator
+from shallows.series.stretches import Rows, Stretches
+
+Trial: TypeAlias = tuple[SeriesModel, Stretches]
+"""A model, and rows that it was not fitted to."""
+_Estimator: TypeAlias = Callable[[Rows, Rows], Numbers]
+
+_ORIGINS = 32
+"""How many simulations a fold's error bars are measured on."""
+_MOST_STEPS = 2**14 - 1
+
+
+def model_errors(trials: Sequence[Trial], backend: Backend) -> Numbers:
+    """Return each scaled output's mean squared error: of one step, and then of the free run."""
+
+    def estimator(model: SeriesModel, held: Stretches) -> _Estimator:
+        simulator = Simulator(model, backend)
+        return lambda rows, origins: simulator.estimates(held.x, held.y, rows, origins).median
+
+    return _pooled([(estimator(model, held), held) for model, held in trials])
+
+
+def persistence_errors(folds: Sequence[Stretches]) -> Numbers:
+    """Return `model_errors` for repeating the last measurement."""
+    y = folds[0].y
+
+    def last(rows: Rows, origins: Rows) -> Numbers:
+        return np.where(np.isnan(y[origins - 1]), y[origins], y[origins - 1])
+
+    return _pooled([(last, held) for held in folds])
+
+
+def variances(trials: Sequence[Trial], backend: Backend) -> Numbers:
+    """Return `SeriesModel.variances`: for each octave of steps, the worst fold's squared error.
+
+    New data differs from the training data at least as one fold does from another, and on a long
+    and steady record the folds agree anyway.
+    """
+    tables = np.array([_by_octave(Simulator(model, backend), held) for model, held in trials])
+    worst = np.fmax.reduce(tables)
+    worst = worst[: np.count_nonzero(~np.isnan(worst).all(axis=1))]
+    # The later octaves rest on few rows, and knowing less cannot make an estimate better.
+    return np.asarray(np.nan_to_num(np.fmax.accumulate(worst)))
+
+
+def _pooled(trials: Sequence[tuple[_Estimator, Stretches]]) -> Numbers:
+    squares = []
+    for estimate, held in trials:
+        rows, (starts, stops) = np.flatnonzero(held.counts), held.spans.T
+        origins = rows, np.repeat(starts, stops - starts)
+        squares.append([(estimate(rows, each) - held.y[rows]) ** 2 for each in origins])
+    return np.asarray(np.concat(squares, axis=1).mean(axis=1))
+
+
+def _by_octave(simulator: Simulator, held: Stretches) -> Numbers:
+    """Return the mean squared errors, octaves by outputs, with NaN where no run gets so far."""
+    rows, stops = np.flatnonzero(held.counts), held.spans[:, 1]
+    steps = min(held.longest, _MOST_STEPS) if simulator.model.delays.feedback else 1
+    octaves = octave(np.arange(1, steps + 1))
+    sums, counts = np.zeros((2, _MOST_STEPS.bit_length(), held.y.shape[1]))
+    # Short runs are cheap, and each says little, so they start from many more rows.
+    for length in sorted({min(steps, 15), steps}):
+        origins = rows[:: max(1, len(rows) * length // (_ORIGINS * max(steps, _MOST_STEPS // 8)))]
+        ends = stops[np.searchsorted(stops, origins, side="right")]
+        for now, these, block in simulator.runs(held.x, held.y, origins, length):
+            at = origins[these] + np.arange(now.start, now.stop)[:, None]
+            is_held = (at < ends[these])[:, :, None]
+            errors = np.where(is_held, block.median - held.y[np.minimum(at, ends[these] - 1)], 0)
+            np.add.at(sums, octaves[now], np.sum(errors**2, axis=1))
+            np.add.at(counts, octaves[now], np.sum(is_held, axis=1))
+    return np.asarray(sums / counts)

@@ -1,0 +1,136 @@
+"""From a user's records and options to scaled rows in folds."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from shallows.backend import Mask, Numbers
+from shallows.network import Scaling
+from shallows.series import NARX
+from shallows.series.model import Labels, bounds_around
+from shallows.series.records import Signal, labels_of, measured
+from shallows.series.stretches import Stretches
+from shallows.training.options import Options, is_auto
+from shallows.training.series.candidates import LEAST_ROWS
+from shallows.training.series.stages import Fold
+
+FOLDS = 5
+
+
+@dataclass(frozen=True, eq=False)
+class SeriesProblem:
+    """Scaled experiments, and what a model that is trained on them has to remember.
+
+    Attributes
+    ----------
+    data : Stretches
+        The rows to train on.
+    given : Stretches, optional
+        The rows that the user gave for validation.
+    """
+
+    data: Stretches
+    given: Stretches | None
+    signals: list[Signal]
+    input_scaling: Scaling
+    output_scaling: Scaling
+    labels: Labels
+
+    @classmethod
+    def of(cls, narx: NARX, x: Any, y: Any, options: Options) -> SeriesProblem:
+        """Check and scale the records. A model that is trained already keeps its scaling."""
+        pairs = training = measured(x, y)
+        if options.has_validation_data:
+            pairs = training + measured(*options.validation)
+        labels, widths = labels_of(*pairs[0]), [each.values.shape[1] for each in pairs[0]]
+        if not len(pairs[0][1]):
+            raise ValueError(f"{pairs[0][1].name} has 0 rows. Rows are time steps.")
+        if narx.is_trained:
+            labels, widths = narx.model.labels, [narx.model.inputs, narx.model.outputs]
+        else:
+            _require_something_to_read(narx, *pairs[0])
+        data = Stretches.of(
+            [each.matching(widths[0], labels.inputs, labels.seconds) for each, _ in pairs],
+            [each.matching(widths[1], labels.outputs, labels.seconds) for _, each in pairs],
+        )
+        is_training = np.arange(len(data.y)) < sum(len(each) + 1 for _, each in training)
+        if not (counts := data.counts & is_training).any():
+            raise ValueError("x and y have no row without a gap. Drop any column that is empty.")
+        if narx.is_trained:
+            scalings = narx.model.input_scaling, narx.model.network.output_scaling
+        else:
+            scalings = _standardising(data.x[counts]), _standardising(data.y[counts])
+        x, y = ((a - s.offset) * s.gain for a, s in zip((data.x, data.y), scalings, strict=True))
+        data = replace(data, x=x, y=y)
+        given = data.where(~is_training) if options.has_validation_data else None
+        return cls(data.where(is_training), given, [each for _, each in pairs], *scalings, labels)
+
+    @property
+    def bounds(self) -> Numbers:
+        """See `SeriesModel.bounds`."""
+        y = self.data.y[self.data.counts]
+        return bounds_around(y.min(axis=0), y.max(axis=0))
+
+    def require_rows(self, warmup: int) -> None:
+        """Refuse records that are too short for the longest delay."""
+        for signal in self.signals:
+            if len(signal) <= warmup:
+                raise ValueError(
+                    f"{signal.name} has {len(signal)} rows, but the delays reach {warmup} back, so "
+                    f"each record needs at least {warmup + 1}. Leave it out, or use shorter delays."
+                )
+        sides = ("y", self.data, LEAST_ROWS), ("The validation data", self.given, 1)
+        for name, data, least in sides:
+            if data is not None and (rows := data.after(warmup).rows) < least:
+                raise ValueError(
+                    f"{name} has {rows} rows that can be estimated, but training needs at least "
+                    f"{least}. The delays reach {warmup} back, so the first {warmup} rows of a "
+                    "record, and those after each gap, only serve to start from."
+                )
+
+    def folds(self, warmup: int, options: Options, count: int) -> list[Fold]:
+        """Return so many folds. They are all alike if the user chose what to hold out."""
+        data = self.data.after(warmup)
+
+        def holding(held: Mask) -> Fold:
+            return Fold(data.where(~held), data.where(held))
+
+        if self.given is not None:
+            self.require_rows(warmup)
+            return [Fold(data, self.given.after(warmup))] * count
+        if is_auto(options.validation):
+            return [holding(held) for held in data.folds(FOLDS)[:count]]
+        if not options.validation:
+            return [Fold(data, data)] * count
+        fitted = min(max(round((1 - options.validation) * data.rows), 1), data.rows - 1)
+        return [holding(np.cumsum(data.counts) > fitted)] * count
+
+
+def _require_something_to_read(narx: NARX, x: Signal, y: Signal) -> None:
+    inputs, outputs = x.values.shape[1], y.values.shape[1]
+    if not outputs:
+        raise ValueError(f"{y.name} has no columns, so there is nothing to model.")
+    if not inputs and narx.design.feedback_delays == ():
+        raise ValueError(
+            "x is None and feedback_delays is empty, so the model would read nothing. Pass inputs, "
+            "or give it feedback delays."
+        )
+    if outputs > len(y):
+        raise ValueError(
+            f"{y.name} has {len(y)} rows and {outputs} columns. Rows are time steps here: pass "
+            "the transposes."
+        )
+
+
+def _standardising(values: Numbers) -> Scaling:
+    """Return the scaling to a mean of 0 and a deviation of 1. A constant column becomes 0."""
+    size = np.abs(values).max(axis=0)
+    size = np.where(size > 0, size, 1.0)  # Squares of very large or small units would not fit.
+    mean, deviation = size * (values / size).mean(axis=0), size * (values / size).std(axis=0)
+    is_constant = deviation <= 1e-14 * size
+    return Scaling(
+        np.where(is_constant, values[0], mean), 1 / np.where(is_constant, size, deviation)
+    )

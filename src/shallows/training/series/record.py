@@ -1,0 +1,41 @@
+"""The account of training a `NARX`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from shallows.training.record import TrainingRecord
+
+
+class HeldOutErrors(NamedTuple):
+    """Root mean squared errors in the user's units: numbers, or arrays for several outputs."""
+
+    one_step: Any
+    free_run: Any
+
+
+@dataclass(repr=False)
+class SeriesRecord(TrainingRecord):
+    """A `TrainingRecord` of the last stage of the members that were kept, and how good they are.
+
+    Attributes
+    ----------
+    errors : dict of str to HeldOutErrors
+        On held-out rows, of ``"model"``, which is what training kept; of ``"linear"``, the best
+        least-squares ARX model; and of ``"persistence"``, which repeats the last measurement. It
+        is empty if nothing was held out.
+    """
+
+    errors: dict[str, HeldOutErrors] = field(default_factory=dict)
+
+    def __repr__(self) -> str:
+        rows = [("held-out RMSE", "one step", "free run")] if self.errors else []
+        for name, errors in self.errors.items():
+            one_step, free_run = (", ".join(f"{e:.4g}" for e in np.ravel(each)) for each in errors)
+            rows.append((name, one_step, free_run))
+        width = max((len(cell) for row in rows for cell in row[1:]), default=0)
+        table = [f"{name:13}  {first:>{width}}  {second:>{width}}" for name, first, second in rows]
+        return "\n".join([f"Trained in {self.seconds:.1f} s. {self.plan.reasons[0]}", *table])

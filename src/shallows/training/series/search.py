@@ -1,0 +1,154 @@
+"""Choosing among the candidates, by how well they simulate rows that they were not fitted to."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from shallows.series.narx import SeriesDesign
+from shallows.series.stretches import Stretches
+from shallows.training.series.candidates import (
+    UNITS,
+    Start,
+    Structure,
+    coordinates,
+    first_weights,
+)
+from shallows.training.series.stages import Fitted, Fold, Stages
+
+MEMBERS = 10
+LONGEST_HORIZON = 4096
+"""Longer than this, a free run is trained in segments, which then run side by side."""
+_UNDRIVEN_HORIZON = 16
+"""With no input to keep it in step, a long run drifts out of phase, and would learn the mean."""
+_RUNGS = {Start.ARX: (1, 8, 64, 512), Start.RANDOM: (1, 64, 512)}
+_SEARCHED_ROWS = 3 * LONGEST_HORIZON
+"""Candidates are compared on this many rows. Those that are kept then see all of them."""
+_POLISHING_EPOCHS = 10
+_HOPELESS = 2.0
+"""A candidate is dropped once its squared error has been so many times the best, on average."""
+
+
+def final_horizon(horizon: int | None, has_inputs: bool, has_feedback: bool) -> int:
+    """Return how many steps ahead the last stage trains for."""
+    if not has_feedback:
+        return 1
+    return horizon or (LONGEST_HORIZON if has_inputs else _UNDRIVEN_HORIZON)
+
+
+def ladder(rungs: tuple[int, ...], horizon: int, data: Stretches) -> list[int]:
+    """Return the rungs that are well short of what the data allows, and then `horizon`."""
+    return [rung for rung in rungs if 2 * rung <= min(horizon, data.longest)] + [horizon]
+
+
+@dataclass(frozen=True)
+class Search:
+    """The structures to try on some folds, and for what horizon."""
+
+    stages: Stages
+    design: SeriesDesign
+    structures: list[Structure]
+    folds: list[Fold]
+    horizon: int
+
+    def least_squares(self) -> list[Fitted]:
+        """Return each fold's ARX model, of the structure that is best over all of them."""
+        fits = [
+            [self._linear(each, fold, False) for fold in self._samples] for each in self.structures
+        ]
+        return min(fits, key=total_error)
+
+    def linear(self) -> tuple[Structure, list[Fitted]]:
+        """Return the best structure for a linear model that is trained on its simulations."""
+        fits = {s: [self._linear(s, fold, True) for fold in self._samples] for s in self.structures}
+        # A longer structure has to be better by more than rounding or chance.
+        least = min(map(total_error, fits.values()))
+        return next(each for each in fits.items() if not self.beats(least, total_error(each[1])))
+
+    def refitted(self, structure: Structure, data: Stretches) -> Fitted:
+        """Return the linear model of all the rows."""
+        return self._linear(structure, Fold(data, data), True)
+
+    def networks(self) -> list[list[Fitted]]:
+        """Return the best few networks of each fold, for as many folds as there is time for."""
+        candidates = [(structure, start) for structure in self.structures for start in Start]
+        members = self.design.members or MEMBERS
+        shares = np.diff(np.ceil(np.linspace(0, members, len(self.folds) + 1))).astype(int)
+        behind = dict.fromkeys(candidates, 0.0)
+        kept: list[list[Fitted]] = []
+        for index, (fold, share) in enumerate(zip(self._samples, shares, strict=True)):
+            rng = np.random.default_rng([self._seed, index])
+            tried = candidates * math.ceil(share / len(candidates))
+            fits = [self._network(*each, fold, rng) for each in tried if not self.stages.stopped]
+            if not fits or (self.stages.stopped and kept):
+                kept.append([])
+                continue
+            best = sorted(fits, key=lambda fit: fit.error)[:share]
+            kept.append(best)
+            for candidate, fit in zip(candidates, fits, strict=False):
+                behind[candidate] += math.log((fit.error + 1e-30) / (best[0].error + 1e-30))
+            candidates.sort(key=behind.__getitem__)
+            # One bad fold may be bad luck, so the benefit of the doubt is that of one more.
+            limit = behind[candidates[0]] + (index + 2) * math.log(_HOPELESS) / 2
+            candidates = candidates[:2] + [each for each in candidates[2:] if behind[each] <= limit]
+        return kept
+
+    def polished(self, networks: list[list[Fitted]]) -> list[list[Fitted]]:
+        """Return each fold's networks trained on all its rows, if they have seen only a sample."""
+
+        def polish(fit: Fitted, fold: Fold) -> Fitted:
+            if fold.fitted.rows <= _SEARCHED_ROWS:
+                return fit
+            return self.stages.run(
+                fit.coordinates, fit.weights, fold, self.horizon, _POLISHING_EPOCHS
+            )
+
+        pairs = zip(networks, self.folds, strict=True)
+        return [[polish(fit, fold) for fit in fits] for fits, fold in pairs]
+
+    def beats(self, error: float, simpler: float) -> bool:
+        """Whether a held-out error is below that of a simpler model by more than chance explains.
+
+        The best of several candidates, each stopped at its best epoch, flatters itself: the more
+        so, the fewer rows a fold has.
+        """
+        rows = np.mean([fold.held.rows for fold in self.folds])
+        return bool(error * (1.02 + 8 / rows) + 1e-16 < simpler)
+
+    @property
+    def _seed(self) -> int:
+        return self.design.seed if self.stages.options.seed is None else self.stages.options.seed
+
+    @cached_property
+    def _samples(self) -> list[Fold]:
+        def sampled(index: int, fitted: Stretches, held: Stretches) -> Fold:
+            sample = fitted.thinned(_SEARCHED_ROWS, LONGEST_HORIZON, index)
+            is_same = held is fitted
+            return Fold(
+                sample, sample if is_same else held.thinned(_SEARCHED_ROWS, LONGEST_HORIZON, 0)
+            )
+
+        return [sampled(index, *fold) for index, fold in enumerate(self.folds)]
+
+    def _linear(self, structure: Structure, fold: Fold, is_trained: bool) -> Fitted:
+        space = coordinates(structure, (), Start.ARX, fold.fitted)
+        weights = np.zeros((1, space.architecture.weight_count))
+        if not is_trained:
+            return self.stages.judged(space, weights, fold, self.horizon)
+        return self.stages.climb(space, weights, fold, ladder((64,), self.horizon, fold.fitted))
+
+    def _network(
+        self, structure: Structure, start: Start, fold: Fold, rng: np.random.Generator
+    ) -> Fitted:
+        space = coordinates(structure, self.design.hidden or (UNITS,), start, fold.fitted)
+        weights = first_weights(space.architecture, start, rng)
+        horizons = ladder(_RUNGS[start], self.horizon, fold.fitted)
+        return self.stages.climb(space, weights, fold, horizons)
+
+
+def total_error(fits: list[Fitted]) -> float:
+    """Return the mean of the folds' held-out errors."""
+    return float(np.mean([fit.error for fit in fits]))

@@ -1,0 +1,185 @@
+"""Training one candidate, in stages that ask it to be right further and further ahead."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from shallows.backend import Backend, Numbers
+from shallows.network import Model, Scaling
+from shallows.objective import Prior
+from shallows.series.objective import ClosedLoop, Coordinates
+from shallows.series.stretches import Stretches
+from shallows.trainers import LevenbergMarquardt
+from shallows.training.options import Options, is_auto
+from shallows.training.plan import Plan
+from shallows.training.progress import Progress
+from shallows.training.record import StopReason, TrainingRecord
+from shallows.training.run import Run
+
+_EPOCHS, _EARLY_EPOCHS, _PATIENCE = 40, 12, 8
+_DECAY = 0.1
+"""The prior's precision. The weight decay is this times the noise, over the independent rows."""
+_MOST_NOISE = 0.03
+"""A stage's first errors are no measure of noise beyond this share of the outputs' variance."""
+_MU = 0.01
+_GEO = False
+_MP = 0.5
+
+
+class Fold(NamedTuple):
+    """The rows to fit, and those to judge by, which are the same if none are held out."""
+
+    fitted: Stretches
+    held: Stretches
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    """Trained networks, and each one's held-out error on the scaled outputs and its record."""
+
+    coordinates: Coordinates
+    weights: Numbers
+    errors: Numbers
+    records: list[TrainingRecord]
+
+    @property
+    def error(self) -> float:
+        """The members' mean squared error."""
+        return float(np.nan_to_num(self.errors.mean(), nan=math.inf))
+
+
+@dataclass(frozen=True)
+class _Stage:
+    plan: Plan
+    objective: ClosedLoop
+    validation: ClosedLoop | None
+
+    def objectives(self) -> tuple[ClosedLoop, ClosedLoop | None]:
+        return self.objective, self.validation
+
+
+@dataclass
+class Stages:
+    """Runs the stages of one call of `train`, and reports each epoch to its bar and callback.
+
+    Attributes
+    ----------
+    output_scaling : Scaling
+    bounds : ndarray
+        What the scaled outputs are clipped to.
+    stopped : StopReason, optional
+        Why the whole search is to end early. Any later stage takes no step.
+    interruption : KeyboardInterrupt, optional
+        To raise once the best so far has been kept.
+    """
+
+    backend: Backend
+    options: Options
+    output_scaling: Scaling
+    bounds: Numbers
+    bar: Progress
+    callback: Callable[[TrainingRecord], object] | None
+    stopped: StopReason | None = None
+    interruption: KeyboardInterrupt | None = None
+    _started: float = field(default_factory=time.perf_counter)
+    _history: TrainingRecord | None = None
+
+    @property
+    def seconds(self) -> float:
+        """The time since training began."""
+        return time.perf_counter() - self._started
+
+    def climb(
+        self, coordinates: Coordinates, weights: Numbers, fold: Fold, horizons: list[int]
+    ) -> Fitted:
+        """Train for each horizon in turn, briefly for all but the last."""
+        for horizon in horizons[:-1]:
+            weights = self.run(coordinates, weights, fold, horizon, _EARLY_EPOCHS).weights
+        return self.run(coordinates, weights, fold, horizons[-1], _EPOCHS)
+
+    def run(
+        self,
+        coordinates: Coordinates,
+        weights: Numbers,
+        fold: Fold,
+        horizon: int,
+        epochs: int,
+    ) -> Fitted:
+        """Train for one horizon, and return the best weights, which may be the first."""
+        objective = self._objective(coordinates, weights, fold.fitted, horizon)
+        validation = None
+        if fold.held is not fold.fitted:
+            validation = self._objective(coordinates, weights, fold.held, horizon)
+        plan = self._plan(objective, fold.fitted.rows, horizon, epochs)
+        run = Run(_Stage(plan, objective.with_prior(plan.prior), validation))
+        try:
+            while run.running.any() and not self.stopped:
+                run.advance()
+                self._report(run)
+        except KeyboardInterrupt as interruption:
+            self.stopped, self.interruption = StopReason.CALLBACK, interruption
+        if self.stopped:
+            run.stop(self.stopped)
+        errors = (validation or objective).losses(run.best).sum(axis=1)
+        return Fitted(coordinates, np.asarray(run.best, np.float64), errors, run.records)
+
+    def judged(
+        self, coordinates: Coordinates, weights: Numbers, fold: Fold, horizon: int
+    ) -> Fitted:
+        """Return weights as they are, with their held-out errors."""
+        objective = self._objective(coordinates, weights, fold.held, horizon)
+        errors = objective.losses(self.backend.asarray(weights)).sum(axis=1)
+        return Fitted(coordinates, weights, errors, [])
+
+    def _objective(
+        self, coordinates: Coordinates, weights: Numbers, data: Stretches, horizon: int
+    ) -> ClosedLoop:
+        architecture = coordinates.architecture
+        inputs = Scaling.identity(architecture.sizes[0])
+        model = Model(architecture, np.array(weights), inputs, self.output_scaling)
+        return ClosedLoop(self.backend, model, coordinates, data, horizon, self.bounds)
+
+    def _plan(self, objective: ClosedLoop, rows: int, horizon: int, epochs: int) -> Plan:
+        options, model = self.options, objective.model
+        error, correlation = objective.error_statistics(self.backend.asarray(model.weights))
+        # A simulation's errors persist, so so many rows in a row say no more than one of them.
+        alike = max(min((1 + correlation) / max(1 - correlation, 1e-9), horizon, rows / 30), 1)
+        decay = _DECAY * min(error, _MOST_NOISE) * alike / rows
+        trainer = options.trainer
+        if is_auto(trainer):
+            trainer = LevenbergMarquardt(mu=_MU * max(error, 1e-18) ** _MP, geodesic=_GEO)
+        elif not isinstance(trainer, LevenbergMarquardt):
+            epochs *= 10  # Steps along the gradient are that much smaller.
+        if trainer.regularises or not objective.coordinates.centre_is_prior:
+            decay = 0.0
+        return Plan(
+            objective.architecture,
+            model.members,
+            model.dtype,
+            trainer,
+            objective.loss,
+            Prior(decay if options.weight_decay is None else options.weight_decay),
+            epochs=epochs if options.epochs is None else options.epochs,
+            patience=options.patience or max(_PATIENCE, epochs // 5),
+            goal=options.goal,
+            min_gradient=options.min_gradient or 0.0,
+        )
+
+    def _report(self, run: Run) -> None:
+        history = self._history = self._history or TrainingRecord(run.plan)
+        latest = run.record
+        for _ in range(1 if history.loss else 2):  # A record starts with an epoch 0.
+            history.loss.append(latest.loss[-1])
+            history.validation_loss.extend(latest.validation_loss[-1:])
+        history.plan, history.seconds, history.best_epoch = run.plan, self.seconds, history.epochs
+        self.bar.show(history)
+        if self.callback is not None and self.callback(history):
+            self.stopped = StopReason.CALLBACK
+        elif self.options.max_time is not None and self.seconds >= self.options.max_time:
+            self.stopped = StopReason.MAX_TIME

@@ -1,0 +1,216 @@
+"""What `train` does for a `NARX`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import replace
+from functools import reduce
+from operator import or_
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from shallows.network import Architecture, Model, Scaling
+from shallows.network.architecture import join
+from shallows.series import NARX, Delays, SeriesModel
+from shallows.series.objective import Coordinates
+from shallows.trainers import Trainer
+from shallows.training.options import Options
+from shallows.training.progress import Progress
+from shallows.training.record import TrainingRecord, summarise
+from shallows.training.series import assessment
+from shallows.training.series.candidates import Structure, structures
+from shallows.training.series.problem import FOLDS, SeriesProblem
+from shallows.training.series.record import HeldOutErrors, SeriesRecord
+from shallows.training.series.search import MEMBERS, Search, final_horizon, ladder, total_error
+from shallows.training.series.stages import Fitted, Stages
+from shallows.transfer.checking import check_derivative
+
+
+class _Outcome(NamedTuple):
+    """The model, its members' fits, its parts with the rows that each never saw, and why."""
+
+    model: SeriesModel
+    fits: list[Fitted]
+    trials: list[assessment.Trial]
+    reasons: tuple[str, ...]
+
+
+def train_series(
+    narx: NARX,
+    x: Any,
+    y: Any,
+    sample_weight: Any,
+    options: Options,
+    progress: bool | str,
+    callback: Callable[[TrainingRecord], object] | None,
+) -> SeriesRecord:
+    """Train a `NARX` in place. If it is stopped early, it keeps the best that was found by then."""
+    _require_supported(options, sample_weight)
+    if callback is not None and not callable(callback):
+        raise TypeError(f"callback must be a function of the record; got {callback!r}.")
+    with narx.backend.running(), closing(Progress(progress, math.inf)) as bar:
+        problem = SeriesProblem.of(narx, x, y, options)
+        stages = Stages(
+            narx.backend, options, problem.output_scaling, problem.bounds, bar, callback
+        )
+        search = _search(narx, problem, stages)
+        outcome = (_carry_on if narx.is_trained else _choose)(narx, problem, search)
+        record, model = _record(outcome, stages), outcome.model
+        if search.folds[0].held is not search.folds[0].fitted:
+            record.errors = _errors(outcome, problem, search)
+            model = replace(model, variances=assessment.variances(outcome.trials, narx.backend))
+    record.seconds = stages.seconds
+    narx.model, narx.record = model, record
+    if stages.interruption:
+        raise stages.interruption
+    return record
+
+
+def _require_supported(options: Options, sample_weight: Any) -> None:
+    if sample_weight is not None:
+        raise ValueError("A NARX takes no sample_weight. To leave rows out, set them to NaN.")
+    trainer = options.trainer
+    if isinstance(trainer, Trainer) and (trainer.batch_size or not trainer.uses_derivatives):
+        raise ValueError(
+            f"{trainer.name!r} cannot train a NARX, whose rows depend on those before them. Use a "
+            "full-batch trainer such as 'lm', 'br' or 'lbfgs'."
+        )
+    if options.loss not in ("auto", "mse"):
+        raise ValueError(f"A NARX is trained on 'mse'; got loss={options.loss!r}.")
+
+
+def _search(narx: NARX, problem: SeriesProblem, stages: Stages) -> Search:
+    design, data, count = narx.design, problem.data, 1
+    if narx.is_trained:
+        delays = narx.model.delays
+        found = [Structure((delays.inputs,) * narx.model.inputs, delays.feedback)]
+    else:
+        given = (design.input_delays or ()) * bool(data.x.shape[1]) + (design.feedback_delays or ())
+        problem.require_rows(max(given, default=1))
+        found, count = structures(design, data), min(design.members or MEMBERS, FOLDS)
+    problem.require_rows(found[0].delays.warmup)
+    folds = problem.folds(max(each.delays.warmup for each in found), stages.options, count)
+    horizon = final_horizon(design.horizon, *map(bool, (found[0].delays.inputs, found[0].feedback)))
+    return Search(stages, design, found, folds, horizon)
+
+
+def _choose(narx: NARX, problem: SeriesProblem, search: Search) -> _Outcome:
+    """Find the best linear model and the best networks, and keep whichever simulates better."""
+
+    def outcome(fits: list[Fitted], by_fold: list[list[Fitted]], *reasons: str) -> _Outcome:
+        model = _model_of(fits, problem, search)
+        pairs = zip(by_fold, search.folds, strict=True)
+        trials = [(_model_of(each, problem, search), fold.held) for each, fold in pairs if each]
+        kind = f"The median of {len(fits)} networks" if len(fits) > 1 else "One network"
+        kind = kind if model.clips else "A linear model"
+        return _Outcome(model, fits, trials, (f"{kind}, on {model.delays}.", *reasons))
+
+    structure, linear = search.linear()
+    reason = "No hidden layer was asked for."
+    if narx.design.hidden != ():
+        is_exact = not search.beats(0.0, total_error(linear))
+        networks = [] if is_exact else search.networks()
+        rivals = [(fits, line) for fits, line in zip(networks, linear, strict=False) if fits]
+        ours = [total_error(fits) for fits, _ in rivals]
+        if rivals and search.beats(np.mean(ours), total_error([line for _, line in rivals])):
+            networks = search.polished(networks)
+            fits = [fit for each in networks for fit in each]
+            return outcome(fits, networks, "On held-out rows they beat the best linear model.")
+        reason = "On held-out rows no network was clearly better."
+    rows = problem.data.after(structure.delays.warmup)
+    return outcome([search.refitted(structure, rows)], [[fit] for fit in linear], reason)
+
+
+def _carry_on(narx: NARX, problem: SeriesProblem, search: Search) -> _Outcome:
+    """Train a model's members further, and keep for each whichever weights simulate better."""
+    model, stages, (fold,) = narx.model, search.stages, search.folds
+    architecture, first = model.architecture, join(np, model.arrays)
+    for f, units in zip(architecture.transfers, architecture.sizes[1:], strict=True):
+        if not f.differentiable:
+            raise ValueError(f"This model has a {f.name} layer, which has no slope to train by.")
+        check_derivative(f, units)
+    space = Coordinates.plain(architecture, model.delays)
+    horizons, weights = ladder((8, 64, 512), search.horizon, fold.fitted), first
+    if len(horizons) > 1:
+        climbed = stages.climb(space, first, fold, horizons[:-1]).weights
+        before, after = (stages.judged(space, w, fold, search.horizon) for w in (first, climbed))
+        weights = np.where((after.errors < before.errors)[:, None], climbed, first)
+    fit = stages.climb(space, weights, fold, horizons[-1:])
+
+    *layers, shortcut = space.on_regressors(fit.weights)
+    bounds = np.where(np.isfinite(model.bounds), model.bounds, problem.bounds)
+    model = replace(
+        model,
+        network=model.network.edited(weights=join(np, layers)),
+        shortcut=shortcut,
+        bounds=np.array([np.fmin(bounds, problem.bounds)[0], np.fmax(bounds, problem.bounds)[1]]),
+        variances=None,
+    )
+    reason = f"Training carried on from the model's weights, on {model.delays}."
+    return _Outcome(model, [fit], [(model, fold.held)], (reason,))
+
+
+def _model_of(fits: Sequence[Fitted], problem: SeriesProblem, search: Search) -> SeriesModel:
+    """Join networks into one model. Each has weights of zero on the delays that it never read."""
+    inputs, outputs = problem.data.x.shape[1], problem.data.y.shape[1]
+    delays: Delays = reduce(or_, (fit.coordinates.delays for fit in fits))
+    members = []
+    for fit in fits:
+        own = fit.coordinates.delays
+        places = Structure((own.inputs,) * inputs, own.feedback).reads(delays, outputs)
+        basis = np.zeros((len(places), fit.coordinates.basis.shape[1]))
+        basis[places] = fit.coordinates.basis
+        members.append(replace(fit.coordinates, basis=basis).on_regressors(fit.weights))
+    *layers, shortcut = map(np.concat, zip(*members, strict=True))
+    sizes = shortcut.shape[1], *fits[0].coordinates.architecture.sizes[1:]
+    network = Model(
+        Architecture.of(sizes),
+        join(np, layers),
+        Scaling.identity(sizes[0]),
+        problem.output_scaling,
+        seed=search.design.seed,
+        flat_output=problem.signals[0].is_flat,
+    )
+    is_linear = len(sizes) == 2  # It is as good beyond the range of the data as within it.
+    scaling, bounds = problem.input_scaling, problem.bounds
+    return SeriesModel(
+        network, shortcut, delays, scaling, bounds, not is_linear, None, problem.labels
+    )
+
+
+def _record(outcome: _Outcome, stages: Stages) -> SeriesRecord:
+    members, network = [each for fit in outcome.fits for each in fit.records], outcome.model.network
+    plan = replace(
+        members[0].plan,
+        architecture=network.architecture,
+        members=network.members,
+        reasons=outcome.reasons,
+    )
+    record = SeriesRecord(plan, members=members)
+    summarise(record)
+    record.stop_reason = stages.stopped or record.stop_reason
+    return record
+
+
+def _errors(outcome: _Outcome, problem: SeriesProblem, search: Search) -> dict[str, HeldOutErrors]:
+    backend, folds = search.stages.backend, [held for _, held in outcome.trials]
+    linear = [
+        (_model_of([fit], problem, search), fold.held)
+        for fit, fold in zip(search.least_squares(), search.folds, strict=True)
+        if fold.held in folds
+    ]
+    squares = {
+        "model": assessment.model_errors(outcome.trials, backend),
+        "linear": assessment.model_errors(linear, backend),
+        "persistence": assessment.persistence_errors(folds),
+    }
+    errors = {}
+    for name, each in squares.items():
+        roots = np.sqrt(np.nan_to_num(each, nan=np.inf, posinf=np.inf)) / np.abs(
+            problem.output_scaling.gain
+        )
+        errors[name] = HeldOutErrors(*(roots[:, 0].tolist() if roots.shape[1] == 1 else roots))
+    return errors
