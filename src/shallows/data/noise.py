@@ -15,6 +15,8 @@ from shallows.network.posterior import ramps
 KNOTS = 7
 _CANDIDATES = 8
 """How many of the sources that look best are tried, which bounds the cost on wide data."""
+_LEAST_SCORE = 9.2
+"""The 99th percentile of chi-squared with 2 degrees of freedom. Strong evidence needs more."""
 _MOST_TERMS = 4
 _TERM_VARIANCES = np.array([0.1, 0.5, 2.5, 12.5])
 """The prior variances that are tried for the rise of a term: from a ripple to 30-fold noise."""
@@ -36,9 +38,8 @@ def noise_profile(sources: Numbers, squares: Numbers) -> list[Term]:
     `sources` is candidates by rows. This is a gamma regression on ramps between each source's
     quantiles, which gains a term for as long as the evidence for one is strong.
     """
-    if len(squares) < 2 * KNOTS:
+    if len(squares) < 2 * KNOTS or not (candidates := _promising(sources, squares)).size:
         return []
-    candidates = _promising(sources, squares)
     knots = np.quantile(sources[candidates], np.linspace(0.01, 0.99, KNOTS), axis=1).T
     bases = ramps(np, sources[candidates, None, :], knots[..., None])
     # A priori, a term is a trend plus a random walk.
@@ -77,15 +78,14 @@ def noise_profile(sources: Numbers, squares: Numbers) -> list[Term]:
 
 def _promising(sources: Numbers, squares: Numbers) -> NDArray[np.intp]:
     """Return the sources that the errors' size is most correlated with, or with whose size."""
-    if len(sources) <= _CANDIDATES:
-        return np.arange(len(sources))
     size, scores = np.sqrt(squares) - np.sqrt(squares).mean(), np.zeros(len(sources))
     for _ in range(2):
         sources = sources - sources.mean(axis=1, keepdims=True)
         norms = np.einsum("ij,ij->i", sources, sources)
         scores += (sources @ size) ** 2 / np.where(norms > 0, norms, 1)
         sources = np.abs(sources)
-    return np.argsort(-scores)[:_CANDIDATES]
+    best = np.argsort(-scores)[:_CANDIDATES]
+    return best[scores[best] > _LEAST_SCORE * size.var()]
 
 
 def _gamma_regression(design: Numbers, squares: Numbers, dispersion: float, b: Numbers) -> Numbers:
