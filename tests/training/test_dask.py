@@ -58,6 +58,23 @@ def test_ensembles_classes_and_weights_work_too(client):
     )
 
 
+def test_gaps_wild_cells_and_a_logarithm_are_handled_as_in_memory(client):
+    x = np.ma.masked_greater(X, 70)
+    x[5, 0] = -9999
+    options = {"hidden": 3, "members": 1, "epochs": 3, "seed": 0, "target_transform": "log"}
+    here, there = sh.fit(x, np.exp(Y), **options), sh.fit(spread(x), spread(np.exp(Y)), **options)
+    assert there.input_scaling.squashes.tolist() == [True] + [False] * 5
+    np.testing.assert_allclose(there(spread(x)).compute(), here(x), rtol=1e-6)
+
+
+def test_labels_stay_in_their_partitions(client):
+    y, options = np.where(Y > 1.5, 7, 3), {"hidden": 3, "members": 1, "epochs": 3, "seed": 0}
+    here = sh.fit(X, y, task="classification", **options)
+    there = sh.fit(spread(X), spread(y), task="classification", **options)
+    assert there.classes == (3, 7)
+    np.testing.assert_array_equal(there.classify(spread(X)).compute(), here.classify(X))
+
+
 def test_a_local_scheduler_serves_as_well():
     with dask.config.set(scheduler="threads"):
         assert_same_run(lambda: sh.Network([3, 2, 1], ["tansig", "logsig"], seed=0), epochs=2)

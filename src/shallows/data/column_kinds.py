@@ -18,9 +18,14 @@ from shallows.network.table import Table, column_label
 
 MOST_CATEGORIES = 50_000
 """Counting a column's values stops here, which bounds the memory that it takes."""
+_FEW_LEVELS = 12
+"""So few numbers lose little by being read as categories, which text of them is likely to mean."""
 
 _NUMBER = re.compile(
     r"[(<>~]?\s*[-+\u2212]?\s*[$€£¥]?\s*[-+\u2212]?[.,]?\d[\d.,'\u2019\s]*([eE][-+]?\d+)?\s*[-%$€£¥)]?"
+)
+_GAP_MARK = re.compile(
+    r"\W*|#.*|n\W?[ad]\W?|nan|nil|none|null|missing|unknown|err(or)?", re.IGNORECASE
 )
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DATE = re.compile(
@@ -106,12 +111,16 @@ class Census:
     def refuse_numbers_as_text(self) -> None:
         """Raise a `ValueError` if the column is numbers, which a few cells have made text."""
         others = self._unlike(_NUMBER)
+        numbers = len(self.counts) - len(others)
         # Many kinds of other text among numbers that seldom recur, as on tickets, make an ID.
-        is_label = len(others) > max(5, len(self.counts) / 10) and self.is_nearly_all_distinct
-        if 2 * len(others) > len(self.counts) or is_label:
+        is_id = len(others) > max(5, numbers / 10) and self.is_nearly_all_distinct
+        if len(others) > numbers or is_id:
             return
         text = [value for value in self.counts if isinstance(value, str | bytes)]
-        cell = (others or [value for value in text if not _is_float(value)] or text)[0]
+        odd = others + [value for value in text if not _is_float(value)]
+        if numbers <= _FEW_LEVELS and all(map(self._is_level, odd)):
+            return
+        cell = (odd or text)[0]
         cure = "Convert it with pandas.to_numeric"
         if others:
             cure = f"If that marks a gap, read the file with na_values=[{cell!r:.40}]"
@@ -145,6 +154,11 @@ class Census:
                 f"{self.where} has {unseen[0]!r:.60}, which was not among its categories when the "
                 "network was first trained, so it counts as a gap. To learn it, fit a new network."
             )
+
+    def _is_level(self, value: Any) -> bool:
+        """Say whether a value among a few numbers is a category like them, as in 2, 4, "more"."""
+        name = category_name(value)[:60]
+        return self.counts[value] > 1 and not (_NUMBER.fullmatch(name) or _GAP_MARK.fullmatch(name))
 
     def _unlike(self, pattern: re.Pattern[str]) -> list[Any]:
         # No number or date is long, and a short text cannot keep a pattern busy.

@@ -113,15 +113,19 @@ def require_probabilities(data: Dataset, model: Model, role: str = "") -> None:
         data.survey(partial(check, is_exclusive=is_exclusive))
 
 
+def placed_inputs(backend: Backend, x: Array) -> Array:
+    """Put `x` on the device. A backend that works on the host reads a long table where it lies."""
+    stays = isinstance(x, ColumnStack) and x.is_long and issubclass(np.ndarray, backend.array_type)
+    return x if stays else backend.asarray(x)
+
+
 def _placed(backend: Backend, x: Array, y: Array, weight: Array, classes: int | None) -> Dataset:
     if is_partitioned(x):
         return PartitionedDataset.of(backend, x, y, weight, classes)
     if is_partitioned(y) or is_partitioned(weight):
         raise TypeError("y or sample_weight is a Dask array, so x must be one too.")
-    # A backend that works on the host's arrays reads a long table where it lies.
-    stays = isinstance(x, ColumnStack) and issubclass(np.ndarray, backend.array_type)
     weight = None if weight is None else backend.asarray(weight)
-    return Dataset(backend, x if stays else backend.asarray(x), backend.asarray(y), weight, classes)
+    return Dataset(backend, placed_inputs(backend, x), backend.asarray(y), weight, classes)
 
 
 def _check_values(

@@ -8,11 +8,16 @@ from dataclasses import replace
 import numpy as np
 
 from shallows.backend import Numbers
-from shallows.data.statistics import ColumnStatistics
+from shallows.data.dataset import Dataset
+from shallows.data.statistics import ColumnStatistics, sample_of_features
 from shallows.data.tails import spread_of
 from shallows.network import Coding, Model, Scaling
+from shallows.network.coding import condition
+from shallows.network.table import column_label
 from shallows.transfer import TransferFunction, purelin
 
+_OUT_OF_REACH = 30.0
+"""Tansig networks still learn rows whose scaled inputs lie this far out, and fail at thrice it."""
 _MARGIN = 0.1
 """The part of a bounded output's range that the targets leave free at each end."""
 
@@ -54,6 +59,24 @@ def without_constants(
         offset = y.middle - f.value(np, np.full(1, net_input), 0) / scaling.gain
         scaling = replace(scaling, offset=np.where(is_constant, offset, scaling.offset))
     return replace(model, weights=weights, output_scaling=scaling)
+
+
+def require_within_reach(model: Model, data: Dataset) -> None:
+    """Refuse rows that lie so far from what a network was scaled for that it cannot learn them."""
+    coding = model.input_scaling
+    if coding.is_identity or is_linear(model):
+        return
+    features = sample_of_features(data, coding, 100)
+    inputs = condition(np, features, *coding.arrays, fills=True, dtype="float64")
+    is_used = model.architecture.split(np, model.weights)[0].any(axis=(0, 2))
+    distances = is_used * np.median(np.abs(inputs), axis=0) if len(inputs) else np.zeros(1)
+    if distances.max() > _OUT_OF_REACH:
+        column = column_label(model.columns, int(coding.sources[distances.argmax()]))
+        raise ValueError(
+            f"x's {column} lies about {distances.max():,.0f} times as far out as the values that "
+            "this network was scaled for, which saturates its units. Convert x to the units of the "
+            "earlier rows, or train a new network."
+        )
 
 
 def _input_scaling(x: ColumnStatistics, coding: Coding) -> Coding:

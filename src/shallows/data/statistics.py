@@ -40,16 +40,22 @@ class ColumnStatistics:
         return reduce(operator.add, (each for part in parts for each in part))
 
     @classmethod
-    def of_features(cls, data: Dataset, coding: Coding, *, tails: bool = False) -> ColumnStatistics:
-        """Describe the first layer's inputs before they are scaled, and if asked their `tails`."""
-        share = SAMPLE_ROWS / data.rows_with_weight if tails else 0.0
+    def of_features(
+        cls, data: Dataset, coding: Coding, least_gain: float | None = None
+    ) -> ColumnStatistics:
+        """Describe the first layer's inputs before they are scaled.
+
+        Given the `least_gain` that makes squashing worth while, their tails are surveyed too.
+        """
+        share = SAMPLE_ROWS / data.rows_with_weight if least_gain else 0.0
         parts, samples = zip(*data.survey(partial(_features_part, coding, share)), strict=True)
         found: ColumnStatistics = reduce(operator.add, (each for part in parts for each in part))
-        if not tails:
+        if not least_gain:
             return found
         sample = np.concatenate(samples)
         return replace(
-            found, tails=TailSurvey(sample, data.rows_with_weight, found.low, found.high)
+            found,
+            tails=TailSurvey(sample, data.rows_with_weight, found.low, found.high, least_gain),
         )
 
     @classmethod

@@ -20,8 +20,12 @@ SAMPLE_ROWS = 1024
 """Tails are fitted to a sample of so many rows, and to the extremes of all."""
 FARTHEST_INPUT = 5.0
 """No scaled training input is larger than this, however rare its value."""
-_LEAST_GAIN = math.log(2)
-"""Squashing must at least double the typical spacing. Less did not help on the tables tried."""
+LEAST_GAIN = 2.0
+"""How many times squashing must widen the typical spacing. An input that is spread over two decades
+gains about that, and is fitted as well either way; one over three is fitted better squashed."""
+GROSS_GAIN = 8.0
+"""The same where plain weights are worth keeping. Unsquashed, an input over four decades, which
+gains more than that, has four times the error."""
 _CHANCE = 8.0
 """Over the number of rows, the further gain that is asked for, since few rows gain by chance."""
 _TOLERANCE = 0.1
@@ -50,12 +54,15 @@ class TailSurvey:
         How many rows the sample stands for.
     low, high : ndarray
         The extremes of all those rows.
+    least_gain : float
+        What squashing must gain, such as `LEAST_GAIN`.
     """
 
     sample: Numbers
     rows: int
     low: Numbers
     high: Numbers
+    least_gain: float
     _fits: dict[int, tuple[int, float, Tails | None]] = field(default_factory=dict)
     """For each column, the number of rows and the range when it was last fitted, and the result."""
 
@@ -64,7 +71,7 @@ class TailSurvey:
         low, high = self.low[column], self.high[column]
         rows, extent, tails = self._fits.get(column, (0, 0.0, None))
         if self.rows >= 2 * rows or high - low > 2 * extent:
-            tails = fit_tails(self.sample[:, column], low, high)
+            tails = fit_tails(self.sample[:, column], low, high, self.least_gain)
             self._fits[column] = self.rows, high - low, tails
         return tails
 
@@ -74,9 +81,8 @@ class TailSurvey:
         rng = np.random.default_rng(rows)
         new = rng.permutation(later.sample)[: math.ceil(SAMPLE_ROWS * later.rows / rows)]
         kept = rng.permutation(len(self.sample))[: max(SAMPLE_ROWS - len(new), 0)]
-        return TailSurvey(
-            np.concatenate([self.sample[kept], new]), rows, low, high, dict(self._fits)
-        )
+        sample = np.concatenate([self.sample[kept], new])
+        return TailSurvey(sample, rows, low, high, self.least_gain, dict(self._fits))
 
 
 def spread_of(deviation: Numbers, reach: Numbers) -> Numbers:
@@ -85,7 +91,7 @@ def spread_of(deviation: Numbers, reach: Numbers) -> Numbers:
     return np.maximum(math.sqrt(3) * deviation, reach / FARTHEST_INPUT)
 
 
-def fit_tails(sample: Numbers, low: float, high: float) -> Tails | None:
+def fit_tails(sample: Numbers, low: float, high: float, least_gain: float) -> Tails | None:
     """Return how to squash a column, given a sample and its extremes, or None if it needs none."""
     values = np.sort(sample[~np.isnan(sample)])
     if len(values) < 3:
@@ -95,7 +101,7 @@ def fit_tails(sample: Numbers, low: float, high: float) -> Tails | None:
     points = quantiles.points
     if len(points) < 3:
         return None
-    needed = quantiles.resolution(points) + _LEAST_GAIN + _CHANCE / len(values)
+    needed = quantiles.resolution(points) + math.log(least_gain) + _CHANCE / len(values)
     if not quantiles.best_resolution() > needed:
         return None
 

@@ -194,12 +194,21 @@ class Encoder:
         return fuse(scale_and_fill if fills else scale)(features, *self._arrays[:2], dtype=dtype)
 
     def features(self, x: Array) -> Array:
-        """Return the first layer's inputs before they are scaled, with NaN for a gap."""
+        """Return the first layer's inputs before they are scaled, with NaN for a gap.
+
+        Training rows may bring values of their own for the lookups, after the user's columns.
+        """
         if not self._groups:
             return x
         xp = self._backend.xp
         x = xp.astype(x, self._arrays[0].dtype, copy=False)
-        return xp.concat([group.values(x) for group in self._groups], axis=-1)
+        columns = len(self._coding.columns)
+        brings_lookups = x.shape[-1] > columns
+        parts = [
+            x[..., columns:] if brings_lookups and group.kind == "lookup" else group.values(x)
+            for group in self._groups
+        ]
+        return xp.concat(parts, axis=-1)
 
     def pull_back(self, x: Array, slopes: Array) -> Array:
         """Turn derivatives by the first layer's inputs into derivatives by the user's columns.

@@ -60,9 +60,9 @@ class FeatureGroup:
     """Features of one kind, on a backend's device, so that they are computed together."""
 
     def __init__(self, features: Sequence[Feature], backend: Backend) -> None:
-        self._xp, self._kind = backend.xp, features[0].kind
+        self._xp, self.kind = backend.xp, features[0].kind
         self._columns = backend.asarray([feature.column for feature in features], "int64")
-        if self._kind == "lookup":
+        if self.kind == "lookup":
             lengths = np.array([len(feature.values) for feature in features])
             self._starts = backend.asarray(np.cumsum(lengths) - lengths, "int64")
             table = np.concatenate([feature.values for feature in features])
@@ -73,8 +73,8 @@ class FeatureGroup:
     def values(self, x: Array) -> Array:
         """Return the features of floating numbers, whose last axis is the user's columns."""
         xp, v = self._xp, self._xp.take(x, self._columns, axis=-1)
-        if self._kind != "lookup":
-            return feature_value(xp, v, *xp.unstack(self._table), kind=self._kind)
+        if self.kind != "lookup":
+            return feature_value(xp, v, *xp.unstack(self._table), kind=self.kind)
         places = xp.astype(xp.where(xp.isnan(v), 0.0, v), self._starts.dtype) + self._starts
         found = xp.reshape(xp.take(self._table, xp.reshape(places, (-1,))), v.shape)
         return feature_value(xp, v, found, kind="lookup")
@@ -82,10 +82,10 @@ class FeatureGroup:
     def slopes(self, x: Array) -> Array:
         """Return the derivatives of `values`, each by its own column. A category has none."""
         xp, v = self._xp, self._xp.take(x, self._columns, axis=-1)
-        if self._kind == "wave":
+        if self.kind == "wave":
             period, phase = xp.unstack(self._table)
             return xp.cos(_angle(v, period, phase)) * (2 * math.pi / period)
-        return xp.full_like(v, float(self._kind == "value"))
+        return xp.full_like(v, float(self.kind == "value"))
 
 
 def feature_value(xp: Namespace, v: Array, *values: Array, kind: FeatureKind) -> Array:

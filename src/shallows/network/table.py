@@ -86,7 +86,7 @@ class Table:
                 for index, (column, series) in enumerate(zip(columns, self.series(), strict=True))
             )
         )
-        return stack if np.prod(stack.shape) > _LARGEST_COPY else np.asarray(stack)
+        return stack if stack.is_long else np.asarray(stack)
 
     def _is_one_array(self) -> bool:
         """Say whether all columns are floats of one dtype, as pandas keeps in a single array."""
@@ -107,6 +107,11 @@ class ColumnStack:
     @property
     def shape(self) -> tuple[int, int]:
         return len(self.columns[0]), len(self.columns)
+
+    @property
+    def is_long(self) -> bool:
+        """Whether it is too large to be worth copying into one array."""
+        return len(self) * len(self.columns) > _LARGEST_COPY
 
     def __len__(self) -> int:
         return len(self.columns[0])

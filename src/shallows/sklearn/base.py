@@ -20,6 +20,7 @@ from sklearn.utils.validation import check_is_fitted
 from shallows.backend import Array, Backend, get_backend
 from shallows.data.scaling import with_scaling
 from shallows.data.statistics import ColumnStatistics
+from shallows.data.tails import GROSS_GAIN
 from shallows.network import Network
 from shallows.network.importance import importance, sampled_rows
 from shallows.network.targets import Label
@@ -159,6 +160,8 @@ class MLP(arguments.Arguments, BaseEstimator, ABC):  # type: ignore[misc]
         problem = pose(replace(model, output_scaling=coding), backend, x, y, weight, options)
         labelled = replace(problem.model, output_scaling=replace(coding, classes=self._labels()))
         problem = replace(problem, model=labelled)
+        if self.members == 1 or solver in arguments.SCIKIT_SOLVERS:  # Squashing takes coefs_ away.
+            problem = replace(problem, least_gain=GROSS_GAIN)
         self.network_ = network_of(problem.model, backend)
         self._sampled_rows = sampled_rows(problem.fitted.x)[:, : x.shape[1]]
         self.n_layers_ = len(self.network_.sizes)

@@ -14,6 +14,7 @@ from shallows.backend import Array, Mask, Numbers
 from shallows.data import Dataset
 from shallows.data.scaling import is_linear
 from shallows.data.statistics import ColumnStatistics
+from shallows.data.tails import LEAST_GAIN
 from shallows.network import Model
 from shallows.objective import Objective, Prior
 from shallows.objective.members import choose, dot, pick, put
@@ -46,6 +47,8 @@ class Problem:
     fitted: Dataset
     held: Dataset | None
     seed: int
+    least_gain: float = LEAST_GAIN
+    """What squashing an input's tails must gain, if the model is new."""
 
     def objectives(self) -> tuple[Objective, Objective | None]:
         """Return what to minimise, and the loss on the rows that are held out."""
@@ -59,8 +62,8 @@ class Problem:
         """Describe these `sides`: the inputs, and the targets unless they are probabilities."""
         loss, model, inputs = self.plan.loss, self.model, None
         if "input" in sides:
-            tails = not is_linear(model)
-            inputs = ColumnStatistics.of_features(self.fitted, model.input_scaling, tails=tails)
+            gain = None if is_linear(model) else self.least_gain
+            inputs = ColumnStatistics.of_features(self.fitted, model.input_scaling, gain)
         if "output" not in sides or loss.name == "crossentropy" or loss.f.fullderiv:
             return inputs, None
         describe = ColumnStatistics.winsorised if loss.name == "huber" else ColumnStatistics.of

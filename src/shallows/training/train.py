@@ -10,10 +10,11 @@ from typing import Any
 
 from shallows.backend import Backend
 from shallows.data import Dataset
+from shallows.data.category_effects import with_category_effects
 from shallows.data.duplicates import without_copies
 from shallows.data.holdout import hold_out
 from shallows.data.intake import checked_dataset, require_probabilities
-from shallows.data.scaling import with_scaling, without_constants
+from shallows.data.scaling import require_within_reach, with_scaling, without_constants
 from shallows.data.statistics import ColumnStatistics
 from shallows.network import Model, Network
 from shallows.network.network import new_model
@@ -151,6 +152,7 @@ def pose(model: Model, backend: Backend, x: Any, y: Any, weight: Any, options: O
             )
         model = replace(model, trainer=plan.trainer.name)
         fitted, held = hold_out(data, plan.holdout, seed, required=not is_auto(options.validation))
+        model, fitted, held = with_category_effects(model, fitted, held)
         if options.has_validation_data:
             model, held = checked_dataset(model, backend, *options.validation, role="validation ")
             if loss.name == "crossentropy":
@@ -182,6 +184,8 @@ def solve(
         raise TypeError(f"callback must be a function of the record; got {callback!r}.")
     original, backend = net.model, net.backend
     with backend.running(), closing(Progress(progress, problem.plan.epochs)) as bar:
+        if "input" not in problem.model.awaits_scaling and problem.plan.epochs:
+            require_within_reach(problem.model, problem.fitted)
         if problem.model.awaits_scaling:
             statistics = problem.statistics(problem.model.awaits_scaling)
             model = without_constants(with_scaling(problem.model, *statistics), *statistics)
