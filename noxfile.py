@@ -105,9 +105,18 @@ def package(session):
 def benchmarks(session):
     """Reproduce the manual's CPU figures: all, or those named, as in `-- adam transfer`."""
     session.install("-e", ".[all]", *group("peers"))
-    speed = ["transfer", "adam", "levenberg", "latency", "threads", "cluster", "growth"]
+    speed = [
+        "transfer",
+        "adam",
+        "levenberg",
+        "latency",
+        "threads",
+        "cluster",
+        "growth",
+        "long_tables",
+    ]
     runs = {"accuracy": [["--out", session.create_tmp()], ["--times"]]}
     unpinned = {"OPENBLAS_CORETYPE": None, "OPENBLAS_L2_SIZE": None}  # They select slower kernels.
-    for name in session.posargs or [*speed, "large", "fashion", "accuracy"]:
+    for name in session.posargs or [*speed, "large", "fashion", "tables", "accuracy"]:
         for arguments in runs.get(name, [[]]):
             session.run("python", f"benchmarks/{name}.py", *arguments, env=unpinned)

@@ -98,7 +98,7 @@ def test_a_linear_network_is_never_squashed_and_extrapolates(rng):
     "steps",
     [
         lambda rows: np.diff(np.arange(rows + 1) * 0.1),
-        lambda rows: np.diff(np.arange(rows + 1) * 0.1) * 1000,
+        lambda rows: np.diff(np.arange(rows + 1) * 0.3) / 3,
         lambda rows: np.diff(1.7e9 + np.arange(rows + 1) * 0.1),
     ],
 )

@@ -12,7 +12,7 @@ from shallows.data.dataset import Dataset
 from shallows.data.statistics import ColumnStatistics, sample_of_features
 from shallows.data.tails import spread_of
 from shallows.network import Coding, Model, Scaling
-from shallows.network.coding import condition
+from shallows.network.coding import HOST, Encoder, condition
 from shallows.network.table import column_label
 from shallows.transfer import TransferFunction, purelin
 
@@ -77,6 +77,23 @@ def require_within_reach(model: Model, data: Dataset) -> None:
             "this network was scaled for, which saturates its units. Convert x to the units of the "
             "earlier rows, or train a new network."
         )
+
+
+def without_wild_rows(data: Dataset, coding: Coding) -> Dataset:
+    """Give no weight to the rows of a batch that have a wild cell, unless all of them have one.
+
+    A whole run learns to set such a row apart, but a few small steps would only be led astray.
+    """
+    # A column is wild, rather than skewed, if the part that is not squashed holds the bulk of it.
+    has_wild = coding.squashes & (coding.high - coding.low >= 1)
+    if not has_wild.any():
+        return data
+    backend = data.backend
+    features = Encoder(coding, HOST).features(backend.to_numpy(data.x))
+    is_wild = has_wild & (np.abs((features - coding.offset) * coding.gain) > _OUT_OF_REACH)
+    weight = 1.0 if data.weight is None else backend.to_numpy(data.weight)
+    weight = weight * ~is_wild.any(axis=1, keepdims=True)
+    return replace(data, weight=backend.asarray(weight)) if is_wild.any() and weight.any() else data
 
 
 def _input_scaling(x: ColumnStatistics, coding: Coding) -> Coding:

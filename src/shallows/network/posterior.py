@@ -120,6 +120,8 @@ class Uncertainty:
         if noise:
             variance = variance + profile * p["scatter"]
         half_range = p["high"] / 2 - p["low"] / 2
+        # A scaled input that varies so little is a constant with rounding errors.
+        half_range = xp.where(half_range > 1e-4, half_range, 0.0)
         if unknown is not None:  # Each adds its input's share of the targets' variance.
             shares = xp.where(half_range > 0, p["relevance"], 0.0)
             lost = xp.sum(xp.where(unknown, shares, 0.0), axis=0) / xp.maximum(xp.sum(shares), 1.0)

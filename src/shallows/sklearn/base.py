@@ -18,7 +18,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from shallows.backend import Array, Backend, get_backend
-from shallows.data.scaling import with_scaling
+from shallows.data.scaling import with_scaling, without_wild_rows
 from shallows.data.statistics import ColumnStatistics
 from shallows.data.tails import GROSS_GAIN
 from shallows.network import Network
@@ -234,7 +234,8 @@ class MLP(arguments.Arguments, BaseEstimator, ABC):  # type: ignore[misc]
                     x, y = earlier[0] and x and earlier[0] + x, earlier[1] and y and earlier[1] + y
                 self._statistics, model = (x, y), with_scaling(model, x, y)
             endless = replace(problem.plan, epochs=math.inf, min_gradient=0.0)
-            problem = replace(problem, model=model, plan=endless)
+            fitted = without_wild_rows(problem.fitted, model.input_scaling)
+            problem = replace(problem, model=model, plan=endless, fitted=fitted)
             run = Run(problem, is_ensemble=net.is_ensemble, suspended=self._suspended.get(name))
             if run.running.any():
                 run.advance()
