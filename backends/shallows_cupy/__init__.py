@@ -1,4 +1,4 @@
-"""The CuPy backend: formulas as CUDA kernels, cuBLAS and cuSOLVER, and steps as CUDA graphs."""
+"""The CuPy backend: formulas as CUDA kernels, cuBLAS and cuSOLVER, and work as CUDA graphs."""
 
 from shallows.backend import Backend, BackendError
 
@@ -32,6 +32,17 @@ def load() -> Backend:
             libraries.open_library(library)
         except (OSError, RuntimeError) as error:
             raise BackendError(f"CuPy lacks the CUDA library {library}. {_INSTALL}") from error
+
+    card, oldest = (
+        int(cupy.cuda.Device().compute_capability),
+        min(cupy.cuda.nvrtc.getSupportedArchs()),
+    )
+    if card < oldest:
+        raise BackendError(
+            f"This GPU's compute capability is {card / 10}, but CuPy's CUDA compiles only for "
+            f"{oldest / 10} and later. CUDA 12 goes back to 5.0: uninstall CuPy, and in a checkout "
+            "of shallows run pip install \".[cuda12]\". Or choose the backend 'numpy'."
+        )
 
     from shallows_cupy.backend import CuPyBackend
 

@@ -5,24 +5,31 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial, wraps
+from functools import lru_cache, partial, wraps
+from types import ModuleType
 from typing import Any, TypeVar, cast
 
 import array_api_compat.cupy
 import cupy
+import numpy as np
 from numpy.typing import NDArray
 
-from shallows.backend import Array, Backend, Formula, Namespace, Step
-from shallows_cupy import cholesky, kernels, products
-from shallows_cupy.launch import Launch, Sealed
+from shallows.backend import Array, Backend, Formula, Namespace, Step, formulas
+from shallows.backend.graph import UntraceableError
+from shallows_cupy import capture, cholesky, kernels, products
 from shallows_cupy.libraries import PLAIN, TRANSPOSED
-from shallows_cupy.replay import Replay
+from shallows_cupy.recording import GraphedSteps, GraphedWork
 
 _NO_ROOM = "ALLOC_FAILED|CUDA_ERROR_OUT_OF_MEMORY|cudaErrorMemoryAllocation"
 """How the libraries, the driver and the runtime say that they are out of memory."""
 _LEAST_SYRK = 1024
 """A smaller Gram matrix has too few tiles to fill a card, so it goes to one batched product."""
+_MOST_PINNED = 1 << 20
+"""CuPy uploads through pinned memory. That spares a wait, but the memory is never given back."""
+_MOST_JOINED = 8
+"""To join more arrays than this, CuPy uploads a table of them, which a capture refuses."""
 
+T = TypeVar("T")
 _Member = TypeVar("_Member", bound=Callable[..., Any])
 
 
@@ -42,11 +49,11 @@ def _on_device(member: _Member) -> _Member:
 class CuPyBackend(Backend):
     """CuPy on one device. All work goes to that device's current stream."""
 
-    graphs: bool = False
-    """Whether `replay` captures steps as CUDA graphs."""
+    graphs: bool = True
+    """Whether `record` and `replay` capture work as CUDA graphs."""
 
     def __init__(self) -> None:
-        super().__init__("cupy", array_api_compat.cupy, cupy.ndarray, cupy.cuda.Device())
+        super().__init__("cupy", _xp, cupy.ndarray, cupy.cuda.Device())
         memory = cupy.cuda.runtime.getDeviceProperties(self.device.id)["totalGlobalMem"]
         self.block_bytes = min(memory // 16, 4 << 30)
 
@@ -69,6 +76,22 @@ class CuPyBackend(Backend):
                 f"{self.block_bytes:,}, shrinks its working memory."
             ) from error
 
+    @_on_device
+    def asarray(self, data: Any, dtype: str | None = None) -> Array:
+        if not isinstance(data, cupy.ndarray):
+            data = self._host_array(data, dtype)
+            if data.nbytes > _MOST_PINNED:
+                order: Any = "F" if data.flags.fnc else "C"
+                host, data = (
+                    np.asarray(data, order=order),
+                    cupy.empty(data.shape, data.dtype, order),
+                )
+                data.set(host)
+        elif data.device != self.device:  # Only contiguous memory can cross between cards.
+            with data.device:
+                data = cupy.ascontiguousarray(data).reshape(data.shape)
+        return super().asarray(data, dtype)
+
     def to_numpy(self, array: Array) -> NDArray[Any]:
         return cupy.asnumpy(array)  # type: ignore[no-any-return]
 
@@ -77,13 +100,18 @@ class CuPyBackend(Backend):
 
     @_on_device
     def _apply(self, formula: Formula, /, *arrays: Array, **settings: Any) -> Any:
-        result = _submit(partial(kernels.preparer(formula), **settings), arrays)
-        return formula(self.xp, *arrays, **settings) if result is None else result
+        try:
+            kernel = _fuse(formula)
+        except TypeError:  # It has no hash.
+            kernel = partial(_unfused, formula)
+        return kernel(*arrays, **settings)
 
     @_on_device
     def matmul(self, a: Array, b: Array) -> Array:
-        result = _submit(products.prepare, (a, b))
-        return super().matmul(a, b) if result is None else result
+        if not products.serves(a, b):
+            return super().matmul(a, b)
+        terms = products.partial_products(a, b)
+        return (terms if terms.shape[-3] == 1 else self._apply(_total, terms))[..., 0, :, :]
 
     @_on_device
     def gram(self, a: Array) -> Array:
@@ -95,42 +123,66 @@ class CuPyBackend(Backend):
 
     @_on_device
     def spd_solver(self, a: Array) -> tuple[Callable[[Array], Array], Array]:
-        factors, solved = cholesky.factorise(a)
-        return partial(self._substitute, factors, solved), solved
+        factors, solved = self._factorise(a)
+        return partial(self._substitute, factors, solved), solved[:, 0, 0]
+
+    @_on_device
+    def inverse_root(self, a: Array) -> tuple[Array, Array]:
+        factors, solved = self._factorise(a)
+        rows = cupy.broadcast_to(cupy.eye(a.shape[1], dtype=a.dtype), a.shape).copy(order="C")
+        cholesky.substitute(factors, rows, PLAIN)
+        return self._apply(formulas.or_zero, rows, solved).mT, solved[:, 0, 0]
+
+    def record(self, work: Callable[..., T], *shared: Any) -> Callable[[Any], T]:
+        eager = super().record(work, *shared)
+        return GraphedWork(self, partial(work, *shared), eager) if self.graphs else eager
+
+    def repeat(self, step: Callable[..., tuple[T, Array]], state: T, *given: Any) -> T:
+        repeat = active.repeat if (active := capture.active.get()) else super().repeat
+        return repeat(step, state, *given)
+
+    def replay(self, step: Step) -> Step:
+        eager = super().replay(step)
+        return GraphedSteps(self, eager) if self.graphs and not capture.active.get() else eager
+
+    def _factorise(self, a: Array) -> tuple[Array, Array]:
+        """Return the Cholesky factors, and whether each exists, members by 1 by 1."""
+        factors, status = cholesky.factorise(a)
+        pivots = cupy.diagonal(factors, axis1=1, axis2=2)[:, None, :]
+        return factors, self._apply(formulas.is_factor, pivots, status[:, None, None] != 0)
 
     @_on_device
     def _substitute(self, factors: Array, solved: Array, b: Array) -> Array:
         rows = b.mT.copy(order="C")
         cholesky.substitute(factors, rows, PLAIN)
         cholesky.substitute(factors, rows, TRANSPOSED)
-        return self._apply(_or_zero, rows.mT, solved[:, None, None])
-
-    @_on_device
-    def inverse_root(self, a: Array) -> tuple[Array, Array]:
-        factors, solved = cholesky.factorise(a)
-        rows = cupy.broadcast_to(cupy.eye(a.shape[1], dtype=a.dtype), a.shape).copy(order="C")
-        cholesky.substitute(factors, rows, PLAIN)
-        return self._apply(_or_zero, rows.mT, solved[:, None, None]), solved
-
-    def replay(self, step: Step) -> Step:
-        eager = super().replay(step)
-        return Replay(self, step, eager) if self.graphs else eager
+        return self._apply(formulas.or_zero, rows.mT, solved)
 
 
-def _submit(prepare: Callable[..., Launch | None], operands: Sequence[Array]) -> Any:
-    """Queue a launch, or record it if its step is being recorded. Return None if there is none."""
-    if operands and type(operands[0]) is Sealed:
-        return operands[0].tape.add(prepare, operands)
-    launch = prepare(*operands)
-    if launch is None:
-        return None
-    launch.enqueue(cupy.cuda.get_current_stream(), None)
-    return launch.result
+def _concat(arrays: Sequence[Array], /, *, axis: int | None = 0) -> Array:
+    while len(arrays) > _MOST_JOINED and capture.active.get():
+        arrays = [cupy.concatenate(arrays[:_MOST_JOINED], axis), *arrays[_MOST_JOINED:]]
+    return cupy.concatenate(arrays, axis)
+
+
+_xp: Any = ModuleType(array_api_compat.cupy.__name__)
+vars(_xp).update(vars(array_api_compat.cupy), concat=_concat)
+
+
+@lru_cache(maxsize=512)
+def _fuse(formula: Formula) -> Callable[..., Any]:
+    return kernels.fuse(formula, partial(_unfused, formula))
+
+
+def _unfused(formula: Formula, /, *arrays: Array, **settings: Any) -> Any:
+    if capture.active.get():  # Without its trace, a change to the formula would go unnoticed.
+        raise UntraceableError("a formula is not a kernel")
+    return formula(_xp, *arrays, **settings)
 
 
 def _mirror(xp: Namespace, lower: Array, upper: Array, row: Array, column: Array) -> Array:
     return xp.where(row >= column, lower, upper)
 
 
-def _or_zero(xp: Namespace, x: Array, solved: Array) -> Array:
-    return xp.where(solved, x, 0.0)
+def _total(xp: Namespace, terms: Array) -> Array:
+    return xp.sum(terms, axis=-3, keepdims=True)

@@ -19,10 +19,10 @@ _ORDERS_A_MEMBER = 64
 
 
 def factorise(a: Array) -> tuple[Array, Array]:
-    """Return the factors of a stack, and whether each matrix was finite and positive definite."""
+    """Return the factors of a stack, and cuSOLVER's status for each."""
     count, order, _ = a.shape
     factors, status = a.copy(order="C"), cupy.ndarray((count,), np.int32)
-    handle = solver(cupy.cuda.get_current_stream())
+    handle = solver()
     if _is_batched(factors):
         addresses = _addresses(factors)
         arguments = LOWER, order, addresses.data.ptr, order, status.data.ptr, count
@@ -39,16 +39,13 @@ def factorise(a: Array) -> tuple[Array, Array]:
                 *(scratch.data.ptr, size.value, status[member:].data.ptr),
                 dtype=a.dtype,
             )
-    # The batched routine uses the other triangle as scratch. A factor's faults reach its diagonal.
-    pivots = cupy.diagonal(factors, axis1=1, axis2=2)
-    finite = (cupy.isfinite(a).all(axis=2) & cupy.isfinite(pivots)).all(axis=1)
-    return factors, finite & (status == 0)
+    return factors, status
 
 
 def substitute(factors: Array, rows: Array, operation: int) -> None:
     """Multiply each of `rows`, a stack in C order, by the inverse of L or of its transpose."""
     count, height, order = rows.shape
-    handle = blas(cupy.cuda.get_current_stream())
+    handle = blas()
     system = LEFT, LOWER, operation, NON_UNIT, order, height, number(1, rows.dtype)
     if _is_batched(factors):
         left, right = _addresses(factors), _addresses(rows)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from functools import cache, lru_cache, partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import cupy
@@ -13,15 +13,14 @@ import numpy as np
 from shallows.backend import Array, Formula
 from shallows.backend.graph import REDUCTIONS, Graph
 from shallows.backend.loops import Shape, plan_loops
-from shallows.backend.plans import fused
+from shallows.backend.plans import Launch, fused
 from shallows_cupy import printer
-from shallows_cupy.launch import Launch
 from shallows_cupy.layout import PACK_BYTES, arrange
 
 _NULL = np.int64(0)
 
 
-class _Plan(NamedTuple):
+class _KernelPlan(NamedTuple):
     kernel: Any
     grid: tuple[int]
     block: tuple[int, int]
@@ -31,30 +30,24 @@ class _Plan(NamedTuple):
     returns_tuple: bool
 
 
-@lru_cache(maxsize=512)
-def preparer(formula: Formula) -> Callable[..., Launch | None]:
-    """Return a function that allocates for a call of `formula`, or gives None if no kernel can."""
-    return fused(formula, _plan, _layout, lambda *arrays, **settings: None)
+def fuse(formula: Formula, unfused: Callable[..., Any]) -> Callable[..., Any]:
+    """Return a function that runs the formula as a kernel, or else calls `unfused`."""
+    return fused(formula, _plan, _layout, unfused)
 
 
 def _layout(array: Array) -> object:
     return array.dtype, array.shape, array.strides, array.data.ptr % PACK_BYTES
 
 
-def _prepare(plan: _Plan, arrays: tuple[Array, ...]) -> Launch:
+def _launch(plan: _KernelPlan, arrays: tuple[Array, ...]) -> Any:
     outputs = tuple([cupy.ndarray(shape, dtype) for shape, dtype in plan.outputs])
     partials = cupy.ndarray((plan.partials,), np.float64) if plan.partials else _NULL
-
-    def enqueue(stream: Any, workspace: Array | None) -> None:
-        for numbers in plan.launches:
-            plan.kernel(
-                plan.grid, plan.block, (*arrays, *outputs, partials, *numbers), stream=stream
-            )
-
-    return Launch(outputs if plan.returns_tuple else outputs[0], enqueue)
+    for numbers in plan.launches:
+        plan.kernel(plan.grid, plan.block, (*arrays, *outputs, partials, *numbers))
+    return outputs if plan.returns_tuple else outputs[0]
 
 
-def _plan(graph: Graph, arrays: tuple[Array, ...]) -> Callable[..., Launch] | None:
+def _plan(graph: Graph, arrays: tuple[Array, ...]) -> Launch | None:
     steps = [tuple(step // array.itemsize for step in array.strides) for array in arrays]
     loops = plan_loops(graph, [array.shape for array in arrays], steps)
     addresses = [array.data.ptr % PACK_BYTES for array in arrays]
@@ -66,7 +59,7 @@ def _plan(graph: Graph, arrays: tuple[Array, ...]) -> Callable[..., Launch] | No
     rounds = max(graph.stages) if grid.parts > 1 else 0
     reductions = sum(node.op in REDUCTIONS for node in graph.nodes) if rounds else 0
     numbers = grid.parts, *grid.extents, *(step for each in grid.strides for step in each)
-    plan = _Plan(
+    plan = _KernelPlan(
         _kernel(printer.print_kernel(graph, layout)),
         (grid.blocks,),
         grid.block,
@@ -78,7 +71,7 @@ def _plan(graph: Graph, arrays: tuple[Array, ...]) -> Callable[..., Launch] | No
         partials=reductions * layout.width * math.prod(grid.extents[:-1]) * grid.parts,
         returns_tuple=graph.returns_tuple,
     )
-    return partial(_prepare, plan)
+    return partial(_launch, plan)
 
 
 @cache

@@ -8,6 +8,8 @@ from __future__ import annotations
 
 import ctypes
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -66,6 +68,7 @@ class Handle:
 
 class _Handles(threading.local):
     def __init__(self) -> None:
+        self.workspace: Any = None
         self.blas = cache(lambda device: Handle("cublas", "cublasCreate_v2", "cublasDestroy_v2"))
         self.solver = cache(
             lambda device: Handle("cusolver", "cusolverDnCreate", "cusolverDnDestroy")
@@ -75,18 +78,30 @@ class _Handles(threading.local):
 _handles = _Handles()
 
 
-def blas(stream: Any) -> Handle:
-    """Return this thread's cuBLAS on the current device, set to work in `stream`."""
+def blas() -> Handle:
+    """Return this thread's cuBLAS on the current device, set to work in the current stream."""
     handle = _handles.blas(cupy.cuda.runtime.getDevice())
-    handle.call("cublasSetStream_v2", stream.ptr)
+    handle.call("cublasSetStream_v2", cupy.cuda.get_current_stream().ptr)
+    if (memory := _handles.workspace) is not None:  # Setting the stream has reset it.
+        handle.call("cublasSetWorkspace_v2", memory.data.ptr, memory.nbytes)
     return handle
 
 
-def solver(stream: Any) -> Handle:
-    """Return this thread's cuSOLVER on the current device, set to work in `stream`."""
+def solver() -> Handle:
+    """Return this thread's cuSOLVER on the current device, set to work in the current stream."""
     handle = _handles.solver(cupy.cuda.runtime.getDevice())
-    handle.call("cusolverDnSetStream", stream.ptr)
+    handle.call("cusolverDnSetStream", cupy.cuda.get_current_stream().ptr)
     return handle
+
+
+@contextmanager
+def workspace(memory: Any) -> Iterator[None]:
+    """Give this thread's cuBLAS scratch memory, so that a graph holds an address that lasts."""
+    _handles.workspace = memory
+    try:
+        yield
+    finally:
+        _handles.workspace = None
 
 
 @cache

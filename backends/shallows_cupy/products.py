@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+import math
+from typing import NamedTuple
 
 import cupy
 
 from shallows.backend import Array
-from shallows_cupy.launch import Launch
 from shallows_cupy.libraries import PLAIN, TRANSPOSED, UPPER, blas, number
+
+_TILE, _TILES_A_CARD = 64, 256
+"""About the side of the square that one block of threads makes, and how many fill a large card."""
+_LEAST_CHUNK = 4096
 
 
 class _Operand(NamedTuple):
@@ -33,42 +37,57 @@ def operand(array: Array) -> _Operand | None:
     return None
 
 
-def prepare(a: Array, b: Array) -> Launch | None:
-    """Allocate for ``a @ b``; return None unless both are matrices or stacks that fit together."""
+def serves(a: Array, b: Array) -> bool:
+    """Whether both are matrices or stacks of floats, which fit together."""
     if not (2 <= a.ndim <= 3 and 2 <= b.ndim <= 3 and a.size and b.size):
-        return None
-    (*stack_a, rows, inner), (*stack_b, other, columns) = a.shape, b.shape
-    stack = max(stack_a, stack_b)
-    count = stack[0] if stack else 1
-    fit = inner == other and {*stack_a, *stack_b} <= {1, count}
-    if not fit or a.dtype != b.dtype or a.dtype.char not in "fd":
-        return None
-    left, right = operand(a), operand(b)
-    if left is None or right is None:
-        return None
-    out = cupy.ndarray((*stack, rows, columns), a.dtype)
+        return False
+    fit = a.shape[-1] == b.shape[-2] and len({*a.shape[:-2], *b.shape[:-2]} - {1}) < 2
+    return bool(fit and a.dtype == b.dtype and a.dtype.char in "fd")
 
-    def enqueue(stream: Any, workspace: Array | None) -> None:
-        handle = blas(stream)
-        if workspace is not None:
-            handle.call("cublasSetWorkspace_v2", workspace.data.ptr, workspace.nbytes)
-        handle.call(
-            "cublas?gemmStridedBatched_64",
-            *(right.operation, left.operation, columns, rows, inner, number(1, out.dtype)),
-            *(b.data.ptr, right.leading, right.step),
-            *(a.data.ptr, left.leading, left.step),
-            *(number(0, out.dtype), out.data.ptr, columns, rows * columns, count),
-            dtype=out.dtype,
-        )
 
-    return Launch(out, enqueue)
+def partial_products(a: Array, b: Array) -> Array:
+    """Return terms that add up to ``a @ b``, along the third axis from the end.
+
+    Mostly there is one. But a small product over very many rows, such as a narrow network's
+    ``J Jᵀ``, has too few tiles to fill a card, so chunks of its rows are multiplied as a batch.
+    """
+    a, b = (each if operand(each) else each.copy(order="C") for each in (a, b))
+    stack, (rows, inner), columns = max(a.shape[:-2], b.shape[:-2]), a.shape[-2:], b.shape[-1]
+    tiles = math.prod(stack) * math.ceil(rows / _TILE) * math.ceil(columns / _TILE)
+    chunks = min(_TILES_A_CARD // tiles, inner // _LEAST_CHUNK)
+    if chunks < 4:
+        terms = cupy.ndarray((*stack, 1, rows, columns), a.dtype)
+        _gemm(a, b, terms[..., 0, :, :])
+        return terms
+    length = (inner - 1) // chunks
+    whole, terms = chunks * length, cupy.ndarray((*stack, chunks + 1, rows, columns), a.dtype)
+    _gemm(a[..., whole:], b[..., whole:, :], terms[..., chunks, :, :])
+    a, b = (cupy.broadcast_to(each, (*stack, *each.shape[-2:])) for each in (a, b))
+    for matrix in [(index,) for index in range(*stack)] if stack else [()]:
+        left = a[matrix][:, :whole].reshape(rows, chunks, length).swapaxes(0, 1)
+        _gemm(left, b[matrix][:whole].reshape(chunks, length, columns), terms[matrix][:chunks])
+    return terms
+
+
+def _gemm(a: Array, b: Array, out: Array) -> None:
+    left, right, (*stack, rows, columns) = operand(a), operand(b), out.shape
+    assert left
+    assert right
+    blas().call(
+        "cublas?gemmStridedBatched_64",
+        *(right.operation, left.operation, columns, rows, a.shape[-1], number(1, out.dtype)),
+        *(b.data.ptr, right.leading, right.step),
+        *(a.data.ptr, left.leading, left.step),
+        *(number(0, out.dtype), out.data.ptr, columns, out.strides[0] // out.itemsize),
+        math.prod(stack),
+        dtype=out.dtype,
+    )
 
 
 def lower_gram(a: Array, form: _Operand) -> Array:
     """Return ``a @ a.mT`` for a stack, with only the lower triangles filled in."""
     count, rows, inner = a.shape
-    out = cupy.ndarray((count, rows, rows), a.dtype)
-    handle = blas(cupy.cuda.get_current_stream())
+    out, handle = cupy.ndarray((count, rows, rows), a.dtype), blas()
     for matrix, gram in zip(a, out, strict=True):
         handle.call(
             "cublas?syrk_v2_64",

@@ -1,12 +1,14 @@
 """The NumPy backend in its process: threads, forks, interrupts, recordings and imports."""
 
 import ctypes
+import gc
 import os
 import subprocess
 import sys
 import textwrap
 import threading
 import tracemalloc
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -18,7 +20,7 @@ import shallows as sh
 from shallows.trainers import Adam
 from shallows_numpy import NumpyBackend
 from shallows_numpy.linalg import blas
-from shallows_numpy.runtime import blas_threads, threads
+from shallows_numpy.runtime import blas_threads, recording, threads
 
 pytestmark = pytest.mark.once
 
@@ -347,6 +349,77 @@ def test_the_mini_batch_step_of_training_is_recorded(compiled, monkeypatch, rng,
     y = x[:, :2] if output == "purelin" else (x[:, 0] > 0).astype(int)
     record = sh.train(net, x, y, trainer=Adam(0.01, batch_size=16), epochs=5, validation=None)
     assert record.loss[-1] < record.loss[0]
+
+
+@pytest.mark.usefixtures("three_threads")
+@pytest.mark.parametrize(
+    ("trainer", "sizes", "rows", "options"),
+    [
+        ("lm", [3, 5, 1], 100, {"weight_decay": 1e-3}),
+        ("trainlm", [3, 4, 4, 2], 100, {"sample_weight": np.arange(100)}),
+        ("br", [8, 12, 1], 30, {"loss": "huber"}),
+        ("trainbr", [6, 20, 20, 6], 130, {}),
+        ("br", [8, 16, 12, 1], 2500, {}),
+    ],
+    ids=["lm", "trainlm", "few rows", "by layers", "several batches"],
+)
+def test_an_epoch_is_recorded_and_equals_the_eager_one(
+    compiled, monkeypatch, rng, trainer, sizes, rows, options
+):
+    x = rng.normal(size=(rows, sizes[0]))
+
+    def losses():
+        net = sh.Ensemble(sizes, members=2, seed=0, backend=compiled)
+        record = sh.train(net, x, np.sin(x[:, : sizes[-1]]), trainer=trainer, epochs=3, **options)
+        return [member.loss + member.validation_loss for member in record.members]
+
+    with monkeypatch.context() as patch:
+        patch.setattr(NumpyBackend, "record", sh.Backend.record)
+        expected = losses()
+    monkeypatch.setattr(sh.Backend, "repeat", lambda *_: pytest.fail("the epoch ran eagerly"))
+    np.testing.assert_allclose(losses(), expected, rtol=1e-6)
+
+
+def test_a_later_run_on_other_rows_reuses_the_recording_and_keeps_no_rows(
+    compiled, rng, monkeypatch
+):
+    def fit(x):
+        net = sh.Network([3, 4, 1], seed=0, backend=compiled)
+        return sh.train(net, x, np.sin(x[:, 0]), trainer="br", epochs=5).loss
+
+    first, second = rng.normal(size=(50, 3)), rng.normal(size=(50, 3))
+    expected, rows = fit(first.copy()), weakref.ref(second)
+    monkeypatch.setattr(recording, "Tape", lambda *_: pytest.fail("it was recorded again"))
+    assert fit(second) != expected == fit(first)
+    del second
+    gc.collect()
+    assert rows() is None
+
+
+def test_members_side_by_side_get_the_same_bits_as_in_turn(compiled, monkeypatch, rng):
+    run = compiled.record(lambda a: compiled.inverse_root(compiled.gram(a))[0])
+    a, results = rng.normal(size=(7, 90, 500)), []
+    for count, between_interrupts in (1, 10**9), (3, 10**9), (2, 100_000):
+        monkeypatch.setattr(threads, "allowed", lambda count=count: count)
+        monkeypatch.setattr(recording, "_WORK_BETWEEN_INTERRUPTS", between_interrupts)
+        results.append(run(a))
+    np.testing.assert_array_equal(results[1:], results[:2])
+    np.testing.assert_allclose(results[0].mT @ results[0], np.linalg.inv(a @ a.mT), atol=1e-12)
+
+
+def test_a_recording_reuses_the_memory_of_arrays_that_are_done_with(compiled):
+    def work(x):
+        for _ in range(50):
+            x = x + 1
+        return x
+
+    run, x = compiled.record(work), np.zeros((1, 100_000))
+    run(x)
+    tracemalloc.start()
+    assert (run(x) == 50).all()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 4 * x.nbytes
 
 
 def test_without_a_compiler_a_mini_batch_step_is_bare_numpy(monkeypatch, rng):

@@ -73,6 +73,7 @@ def one_by_one(backend, body, state, sequences):
     return state
 
 
+@pytest.mark.filterwarnings("ignore:Some work runs eagerly")
 @pytest.mark.parametrize(
     "body",
     [

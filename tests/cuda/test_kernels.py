@@ -26,14 +26,17 @@ def affine(xp, z, gain, bias):
     return z * gain + bias
 
 
+def not_a_kernel(*arrays, **settings):
+    pytest.fail("the formula did not become a kernel")
+
+
 @pytest.fixture
-def check(backend):
+def check():
     """Compare a formula's kernel, on `view` of each array, with NumPy in long doubles."""
 
     def check(formula, *hosts, view=lambda array: array, **settings):
         arrays = [view(cupy.asarray(host)) for host in hosts]
-        assert kernels.preparer(formula)(*arrays, **settings), "it did not become a kernel"
-        results = backend.fuse(formula)(*arrays, **settings)
+        results = kernels.fuse(formula, not_a_kernel)(*arrays, **settings)
         expected = formula(np, *(view(host).astype(np.longdouble) for host in hosts), **settings)
         if not isinstance(expected, tuple):
             results, expected = (results,), (expected,)

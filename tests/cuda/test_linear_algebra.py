@@ -31,7 +31,8 @@ def positive_definite(rng, count, order, dtype):
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("view", VIEWS)
 @pytest.mark.parametrize(
-    "sizes", [(2, 5, 8, 12), (3, 130, 140, 150), (2, 1, 15, 1), (2, 9, 30_001, 11)]
+    "sizes",
+    [(2, 5, 8, 12), (3, 130, 140, 150), (2, 1, 15, 1), (2, 9, 30_001, 11), (1, 3, 16_384, 2)],
 )
 def test_products_of_any_layout(backend, rng, sizes, view, dtype):
     count, rows, inner, columns = sizes

@@ -56,7 +56,9 @@ class Backend:
     """The working memory to spend on one block of rows."""
 
     def __init__(self, name: str, xp: Namespace, array_type: type, device: Any = None) -> None:
-        self.name = name
+        self.name = self.full_name = name
+        """`full_name` includes the device, if one was chosen by name."""
+        self._copies: list[Any] = [self]
         self.xp = xp
         self.array_type = array_type
         self.device = xp.empty(0).device if device is None else device
@@ -98,9 +100,14 @@ class Backend:
         return self if array.device == self.device else self._moved(array.device)
 
     def _moved(self, device: Any) -> Self:
+        """Return the one copy of this backend on a device, so that settings made on it last."""
+        for known in self, *self._copies:
+            if known.device == device:
+                return known
         moved = copy.copy(self)
-        moved.device = device
+        moved.device, moved.full_name = device, self.name
         vars(moved).pop("widest", None)
+        self._copies.append(moved)
         return moved
 
     def block_rows(self, numbers: int) -> int:

@@ -98,7 +98,10 @@ def get_backend(name: str | Backend | None = None) -> Backend:
         return _load("cupy" if _works("cupy") else "numpy")
     library, colon, index = name.partition(":")
     backend = _load(library)
-    return backend.on_device(int(index) if index.isdecimal() else index) if colon else backend
+    moved = backend.on_device(int(index) if index.isdecimal() else index) if colon else backend
+    if moved is not backend:
+        moved.full_name = name
+    return moved
 
 
 @contextmanager

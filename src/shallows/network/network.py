@@ -322,11 +322,14 @@ class Network:
             )
         super().__setattr__(name, value)
 
+    def __copy__(self) -> Self:
+        return self.to(self._backend)
+
     def __deepcopy__(self, memo: object) -> Self:
         return self.to(self._backend)
 
     def __getstate__(self) -> tuple[Model, str]:
-        return self._model, self._backend.name
+        return self._model, self._backend.full_name
 
     def __setstate__(self, state: tuple[Model, str]) -> None:
         self._model, name = state

@@ -9,6 +9,7 @@ import re
 import shutil
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -91,35 +92,51 @@ def test_the_double_refuses_host_arrays():
         np.asarray(cupy.ones(2))
 
 
-def epoch_traffic(counts, rows, **options):
-    """Count what the second epoch of a run asks of the host."""
-    x = np.random.default_rng(0).normal(size=(rows, 4))
-    tallies = []
-    options |= {"epochs": 2, "validation": None, "callback": lambda _: tallies.append(+counts)}
-    sh.train(sh.Network([4, 8, 1], seed=0), x, x[:, 0], **options)
-    return tallies[1] - tallies[0]
+def per_epoch(counts, net, rows, **options):
+    """Count what an epoch asks of the device, once the run is under way."""
+    x, tallies = np.random.default_rng(0).normal(size=(rows, 8)), []
+    options = {"epochs": 10, "patience": 10, **options}
+    y = np.sin(x[:, 0]) + x[:, 1] * x[:, 2]
+    sh.train(net, x, y, callback=lambda _: tallies.append(+counts), **options)
+    return Counter({kind: n / (len(tallies) - 2) for kind, n in (tallies[-1] - tallies[1]).items()})
 
 
-@pytest.mark.parametrize("graphs", [False, True])
-def test_a_mini_batch_step_neither_waits_nor_uploads(backend, counts, monkeypatch, graphs):
-    monkeypatch.setattr(backend, "graphs", graphs)
-    few, many = (epoch_traffic(counts, 64 * steps, trainer="adam") for steps in (2, 64))
+@pytest.mark.parametrize(
+    ("trainer", "members"), [("lm", 1), ("trainlm", 1), ("lm", 8), ("br", 1), ("br", 8)]
+)
+def test_an_epoch_of_levenberg_marquardt_is_a_few_calls(counts, trainer, members):
+    net = sh.Ensemble([8, 10, 1], members=members, seed=0)
+    used = per_epoch(counts, net, 400, trainer=trainer)
+    assert used["calls"] <= 12
+    assert 1 <= used["waits"] <= 2
+    assert used["kernels"] == 0
+
+
+def test_a_hundred_steps_of_adam_are_a_few_graphs(counts):
+    net, adam = sh.Network([8, 32, 32, 1], dtype="float32", seed=0), sh.trainers.Adam(batch_size=32)
+    used = per_epoch(counts, net, 3200, trainer=adam, validation=None, epochs=4)
+    assert used["calls"] <= 150
+    assert (used["waits"], used["graphs"]) == (2, 4)
+
+
+def test_an_eager_mini_batch_step_neither_waits_nor_uploads(backend, counts, monkeypatch):
+    monkeypatch.setattr(backend, "graphs", False)
+    options = {"trainer": "adam", "validation": None, "epochs": 3}
+    few, many = (per_epoch(counts, sh.Network([8, 4, 1]), 64 * n, **options) for n in (2, 32))
     assert (many["waits"], many["uploads"]) == (few["waits"], few["uploads"])
-    assert many["graphs"] == 2 * graphs
-    assert (many["kernels"] == few["kernels"]) == graphs
+    assert many["kernels"] > few["kernels"]
 
 
-def test_an_epoch_of_levenberg_marquardt_sends_the_host_no_matrix(monkeypatch, rng):
-    sizes, largest, get = [], [], cupy.ndarray.get
-    monkeypatch.setattr(cupy.ndarray, "get", lambda a: sizes.append(a.size) or get(a))
-    x, net = rng.normal(size=(500, 4)), sh.Network([4, 8, 1], seed=0)
+def test_a_large_upload_pins_no_memory(backend, counts):
+    before = counts["pinned bytes"]
+    backend.asarray(np.ones((100_000, 8)))
+    assert counts["pinned bytes"] == before
 
-    def note(record):
-        largest.append(max(sizes))
-        sizes.clear()
 
-    sh.train(net, x, x[:, 0], trainer="lm", epochs=4, callback=note)
-    assert largest == [x.size, 49, 49, 49]  # The search for copies, then weights for the callback.
+def test_a_card_too_old_for_the_compiler_is_refused_with_the_cure(monkeypatch):
+    monkeypatch.setattr(cupy.cuda.Device, "compute_capability", "61")
+    with pytest.raises(sh.BackendError, match=r"6\.1.*7\.5.*cuda12"):
+        shallows_cupy.load()
 
 
 def test_without_cupy_the_error_says_how_to_install_it(monkeypatch):
@@ -155,28 +172,35 @@ def test_the_real_cupy_without_a_gpu_says_what_to_check():
             "depends on the order of threads",
         ),
         (
-            "backend.py",
-            "    return launch.result",
-            "    operands[0].get()\n    return launch.result",
+            "kernels.py",
+            "    for numbers in plan.launches:",
+            "    arrays[0].get()\n    for numbers in plan.launches:",
             [__file__, "-k", "neither_waits"],
             'assert (many["waits"]',
         ),
         (
-            "cholesky.py",
-            "finite & (status == 0)",
-            "finite",
+            "backend.py",
+            "status[:, None, None] != 0",
+            "status[:, None, None] < 0",
             ["tests/cuda/test_linear_algebra.py", "-k", "failed_cholesky"],
             "assert solved.tolist()",
         ),
         (
-            "replay.py",
-            "for need in needs:",
-            "for need in ():",
-            ["tests/cuda/test_replay.py", "-k", "equals_the_eager"],
-            "diverged",
+            "capture.py",
+            "self._pools.append(cupy.cuda.MemoryPool())",
+            "self._pools = [cupy.cuda.MemoryPool()]",
+            ["tests/cuda/test_graphs.py", "-k", "equal_the_eager and br"],
+            "memory has been freed",
+        ),
+        (
+            "layout.py",
+            "math.gcd(start // size, width,",
+            "math.gcd(width,",
+            ["--shim", "tests/cuda/test_kernels.py", "-k", "where_they_lie"],
+            "Illegal instruction",
         ),
     ],
-    ids=["missing barrier", "host wait", "unnoticed failed Cholesky", "missing dependency"],
+    ids=["missing barrier", "host wait", "unnoticed failed Cholesky", "freed graph", "misaligned"],
 )
 def test_a_planted_fault_is_caught(tmp_path, file, right, wrong, arguments, complaint):
     package = shutil.copytree(Path(shallows_cupy.__file__).parent, tmp_path / "shallows_cupy")
@@ -186,9 +210,9 @@ def test_a_planted_fault_is_caught(tmp_path, file, right, wrong, arguments, comp
     result = subprocess.run(
         [sys.executable, "-m", "pytest", "-p", "double", "-x", "--tb=short", *arguments],
         cwd=ROOT,
-        env=os.environ | {"PYTHONPATH": f"{tmp_path}{os.pathsep}{Path(__file__).parent}"},
+        env=os.environ | {"PYTHONPATH": os.pathsep.join([str(tmp_path), *sys.path])},
         capture_output=True,
         text=True,
     )
-    assert result.returncode == pytest.ExitCode.TESTS_FAILED
-    assert complaint in result.stdout
+    assert result.returncode
+    assert complaint in result.stdout + result.stderr

@@ -4,17 +4,27 @@ import inspect
 import math
 import operator
 from contextlib import suppress
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from types import ModuleType, SimpleNamespace
 
 import cupy as real
 import numpy as np
-from double_cuda import Device, MemoryPool, host_traffic, runtime
+from double_cuda import (
+    Device,
+    MemoryPool,
+    allocated,
+    counts,
+    get_current_stream,
+    host_traffic,
+    runtime,
+)
 
 pool = MemoryPool()
 
 _HOST = np.empty(0).__dlpack_device__()
+_ARITHMETIC = "add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or"
 _WAITING = {"nonzero", "flatnonzero", "argwhere", "unique", "bincount", "repeat", "compress"}
+_WRITING = {"copyto", *(f"__i{each}__" for each in _ARITHMETIC)}
 _VIEWING = {"reshape", "transpose", "moveaxis", "broadcast_to", "expand_dims", "squeeze", "flip"}
 
 
@@ -26,7 +36,8 @@ class ndarray:
     def __init__(self, shape, dtype=float):
         pool._admit(math.prod(shape) * np.dtype(dtype).itemsize)
         self._host, self.device = np.empty(shape, dtype), Device()
-        self._host.reshape(-1).view(np.uint8)[:] = 1 if self.dtype == bool else 0xFF
+        _spoil(self._host)
+        allocated(self._host)
 
     dtype, shape, strides, ndim, size, itemsize, nbytes = (
         property(operator.attrgetter(f"_host.{name}"))
@@ -42,6 +53,11 @@ class ndarray:
     def get(self):
         host_traffic("waits")
         return self._host.copy()
+
+    def set(self, arr):
+        host_traffic("uploads")
+        assert (arr.shape, arr.dtype, arr.strides) == (self.shape, self.dtype, self.strides)
+        self._host[...] = arr
 
     def item(self):
         return self.get().item()
@@ -76,10 +92,35 @@ class ndarray:
         return self.get().__dlpack__(**options)
 
     def __getitem__(self, key):
-        return _wrap(self._host[_index(key)], self.device)
+        return _computed(partial(self._host.__getitem__, _index(key)), [self._host], self.device)
 
     def __setitem__(self, key, value):
-        self._host[_index(key)] = unwrap(value)
+        _queue(partial(self._host.__setitem__, _index(key), unwrap(value)))
+
+
+def _spoil(host):
+    host[...] = np.nan if host.dtype.kind == "f" else host.dtype.type(1)
+
+
+def _queue(work):
+    get_current_stream()._queue(work)
+
+
+def _computed(compute, operands, device=None):
+    """Return a view at once. In a capture, give a new array its values only at each launch."""
+    with np.errstate(all="ignore"):
+        result = compute()
+    if isinstance(result, np.ndarray | np.generic):
+        result = np.asarray(result)
+        arrays = [each for each in operands if isinstance(each, np.ndarray)]
+        if not any(np.may_share_memory(result, each) for each in arrays):
+            allocated(result if result.base is None else result.base)
+            if get_current_stream()._graph:
+                _spoil(result)
+                _queue(lambda: np.copyto(result, compute()))
+            else:
+                counts["calls"] += 1
+    return _wrap(result, device)
 
 
 def _index(key):
@@ -133,24 +174,23 @@ def _on_device(function, original):
             host_traffic("waits")
         views = name in _VIEWING
         hosts = unwrap(arguments, anywhere=views)
-        with np.errstate(all="ignore"):
-            result = function(*hosts, **{key: unwrap(each) for key, each in options.items()})
-        if hosts and result is hosts[0]:
-            return arguments[0]
-        return _wrap(result, arguments[0].device if views else None)
+        compute = partial(function, *hosts, **{key: unwrap(each) for key, each in options.items()})
+        if name == "concatenate" and len(hosts[0]) > 8:
+            host_traffic("uploads")
+        if name in _WRITING:
+            _queue(compute)
+            return None if name == "copyto" else arguments[0]
+        result = _computed(compute, hosts, arguments[0].device if views else None)
+        return arguments[0] if hosts and getattr(result, "_host", None) is hosts[0] else result
 
     return call
 
 
 for _name in (
     *("all", "any", "astype", "copy", "max", "min", "ravel", "reshape", "sum", "swapaxes"),
-    *("transpose", "__abs__", "__neg__", "__pos__", "__invert__", "__matmul__"),
+    *("transpose", "view", "__abs__", "__neg__", "__pos__", "__invert__", "__matmul__"),
     *(f"__{each}__" for each in ("eq", "ne", "lt", "le", "gt", "ge")),
-    *(
-        f"__{side}{each}__"
-        for each in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or")
-        for side in ("", "r", "i")
-    ),
+    *(f"__{side}{each}__" for each in _ARITHMETIC for side in ("", "r", "i")),
 ):
     setattr(ndarray, _name, _on_device(getattr(np.ndarray, _name), getattr(real.ndarray, _name)))
 
@@ -161,18 +201,23 @@ def asarray(a, dtype=None):
 
 def array(obj, dtype=None, copy=True):
     if isinstance(obj, ndarray):
-        host = np.array(obj._host, dtype, copy=copy or obj.device != Device() or None)
-        return obj if host is obj._host else _wrap(host)
+        if obj.device != Device() and not obj._host.flags.forc:
+            raise NotImplementedError("CuPy cannot copy non-contiguous array between devices.")
+        copied = partial(np.array, obj._host, dtype, copy=copy or obj.device != Device() or None)
+        result = _computed(copied, [obj._host])
+        return obj if result._host is obj._host else result
     host = np.array(obj, dtype)
     if host.dtype.kind not in "biufc" or host.dtype.char in "gG":
         raise ValueError(f"Unsupported dtype {host.dtype}")
     if isinstance(obj, np.ndarray) or host.ndim:
         host_traffic("uploads")
+        counts["pinned bytes"] += host.nbytes
+    allocated(host)
     return _wrap(host)
 
 
 def take(a, indices, axis=None):
-    return _wrap(np.take(unwrap(a), unwrap(asarray(indices)), axis, mode="wrap"))
+    return _computed(partial(np.take, unwrap(a), unwrap(asarray(indices)), axis, mode="wrap"), [])
 
 
 def cholesky(a):

@@ -3,17 +3,18 @@
 import threading
 import weakref
 from collections import Counter
+from contextlib import contextmanager
 from types import SimpleNamespace
 
 import numpy as np
 
 counts = Counter()
-"""How many times the host has had to wait, uploaded an array, or launched a kernel or graph."""
+"""How often the host has waited, uploaded, or launched a kernel or graph; and all its "calls"."""
 
 
 class _Current(threading.local):
     def __init__(self):
-        self.devices, self.streams = [0], []
+        self.devices, self.streams, self.allocators = [0], [], []
 
 
 _current = _Current()
@@ -29,6 +30,8 @@ class OutOfMemoryError(MemoryError):
 
 
 class Device:
+    compute_capability = "90"
+
     def __init__(self, device=None):
         self.id = _current.devices[-1] if device is None else getattr(device, "id", device)
 
@@ -51,6 +54,12 @@ class MemoryPool:
 
     _limit = 0
 
+    def __init__(self):
+        self._memory = []
+
+    def malloc(self, size):
+        return self._memory
+
     def set_limit(self, size=None):
         self._limit = size
 
@@ -65,30 +74,32 @@ class MemoryPool:
             raise OutOfMemoryError(f"Out of memory allocating {size:,} bytes")
 
 
+@contextmanager
+def using_allocator(allocator):
+    _current.allocators.append(allocator)
+    try:
+        yield
+    finally:
+        _current.allocators.pop()
+
+
+def allocated(host):
+    """Let a pool other than the default keep its memory for as long as it lasts."""
+    if _current.allocators:
+        _current.allocators[-1](host.nbytes).append(host)
+
+
 class Graph:
     """Work with its arguments frozen. Like a real graph, it does not keep its memory alive."""
 
     def __init__(self):
-        self._work, self._after, self._memory, self._streams = [], [], [], set()
+        self._work, self._memory = [], []
 
     def launch(self, stream=None):
         assert all(ref() is not None for ref in self._memory), "a graph's memory has been freed"
-        counts["graphs"] += 1
-        for node in self._order:
-            _do(self._work[node])
-
-    def _finish(self):
-        # Of the orders that the captured dependencies allow, take one far from the captured one.
-        self._order, waiting = [], dict(enumerate(self._after))
-        while waiting:
-            ready = next(n for n in reversed(waiting) if waiting.keys().isdisjoint(waiting[n]))
-            self._order.append(ready)
-            del waiting[ready]
-
-
-class Event:
-    def __init__(self, block=False, disable_timing=False):
-        self._graph, self._last = None, set()
+        counts.update(["graphs", "calls"])
+        for work in self._work:
+            _do(work)
 
 
 class Stream:
@@ -96,7 +107,7 @@ class Stream:
 
     def __init__(self, null=False, non_blocking=False):
         self.ptr, self._null = id(self), null
-        self._graph, self._last, self._queued = None, set(), 0
+        self._graph = None
         streams[self.ptr] = self
 
     def __enter__(self):
@@ -109,42 +120,24 @@ class Stream:
     def synchronize(self):
         host_traffic("waits")
 
-    def record(self, event=None):
-        event = event or Event()
-        event._graph, event._last = self._graph, set(self._last)
-        return event
-
-    def wait_event(self, event):
-        if event._graph:
-            self._graph, self._last = event._graph, self._last | event._last
-            self._graph._streams.add(self)
-
     def begin_capture(self):
         if self._null or self._graph:
             raise CUDARuntimeError("this stream cannot start a capture")
         self._graph = Graph()
-        self._graph._streams.add(self)
 
     def end_capture(self):
-        graph, joined = self._graph, set(self._last)
-        for stream in graph._streams:
-            stream._graph, stream._last = None, set()
-        for node in reversed(range(len(graph._after))):
-            if node not in joined:
-                raise CUDARuntimeError("cudaErrorStreamCaptureUnjoined")
-            joined |= graph._after[node]
-        graph._finish()
+        graph, self._graph = self._graph, None
+        if graph is None:
+            raise CUDARuntimeError("this stream is not capturing")
         return graph
 
     def _queue(self, work, memory=()):
-        self._queued += 1
-        if not self._graph:
+        if self._graph:
+            self._graph._work.append(work)
+            self._graph._memory += map(weakref.ref, memory)
+        else:
+            counts["calls"] += 1
             _do(work)
-            return
-        self._graph._work.append(work)
-        self._graph._after.append(self._last)
-        self._graph._memory += map(weakref.ref, memory)
-        self._last = {len(self._graph._work) - 1}
 
 
 def _do(work):
@@ -161,9 +154,9 @@ def get_current_stream():
 
 def host_traffic(kind):
     """Count a wait or an upload. Neither belongs in a capture."""
-    if any(stream._graph for stream in streams.values()):
+    if get_current_stream()._graph:
         raise CUDARuntimeError(f"{kind} are not permitted when a stream is capturing")
-    counts[kind] += 1
+    counts.update([kind, "calls"])
 
 
 runtime = SimpleNamespace(
@@ -175,11 +168,12 @@ runtime = SimpleNamespace(
 memory = SimpleNamespace(OutOfMemoryError=OutOfMemoryError)
 cuda = SimpleNamespace(
     Device=Device,
-    Event=Event,
     Graph=Graph,
     MemoryPool=MemoryPool,
     Stream=Stream,
     get_current_stream=get_current_stream,
     memory=memory,
+    nvrtc=SimpleNamespace(getSupportedArchs=lambda: (75, 80, 90)),
     runtime=runtime,
+    using_allocator=using_allocator,
 )

@@ -65,7 +65,8 @@ def _set_stream(handle, stream):
 
 
 def _queue(handle, work):
-    streams[_streams[handle]]._queue(work)
+    """A batched routine's parts have no handle: they run when it does, and reads its addresses."""
+    work() if handle is None else streams[_streams[handle]]._queue(work)
 
 
 def _gemm(
@@ -93,20 +94,26 @@ def _trsm(dtype, handle, right, upper, op, unit, m, n, alpha, a, lda, b, ldb):
     _queue(handle, lambda: np.copyto(b, trsm(alpha, a, b, lower=not upper, trans_a=op, diag=unit)))
 
 
-def _trsm_batched(dtype, *arguments):
+def _trsm_batched(dtype, handle, *arguments):
     *system, a, lda, b, ldb, count = arguments
-    for index in range(count):
-        each_a, each_b = (int(_item(np.int64, addresses, index)) for addresses in (a, b))
-        _trsm(dtype, *system, each_a, lda, each_b, ldb)
+
+    def work():
+        for index in range(count):
+            each_a, each_b = (int(_item(np.int64, addresses, index)) for addresses in (a, b))
+            _trsm(dtype, None, *system, each_a, lda, each_b, ldb)
+
+    _queue(handle, work)
 
 
 def _potrf(dtype, handle, upper, n, a, lda, scratch, size, status):
-    """A failure shows in the status alone: the matrix is left holding ordinary numbers."""
+    """A failure shows in the status alone: the matrix is left looking like a factor."""
     (a,) = _matrices(dtype, a, n, n, lda)
     potrf = linalg.get_lapack_funcs("potrf", dtype=dtype)
 
     def work():
         factor, _item(np.int32, status)[...] = potrf(a, lower=not upper)
+        if _item(np.int32, status):
+            factor = np.eye(n, dtype=dtype)
         np.copyto(a, factor, where=_triangle(n, upper))
 
     _queue(handle, work)
@@ -114,11 +121,14 @@ def _potrf(dtype, handle, upper, n, a, lda, scratch, size, status):
 
 def _potrf_batched(dtype, handle, upper, n, a, lda, statuses, count):
     """As cuSOLVER's manual allows, this destroys the other triangle."""
-    for index in range(count):
-        address = int(_item(np.int64, a, index))
-        _potrf(dtype, handle, upper, n, address, lda, None, 0, statuses + 4 * index)
-        (matrix,) = _matrices(dtype, address, n, n, lda)
-        _queue(handle, partial(np.copyto, matrix, np.nan, where=~_triangle(n, upper)))
+
+    def work():
+        for index in range(count):
+            address = int(_item(np.int64, a, index))
+            _potrf(dtype, None, upper, n, address, lda, None, 0, statuses + 4 * index)
+            np.copyto(_matrices(dtype, address, n, n, lda)[0], np.nan, where=~_triangle(n, upper))
+
+    _queue(handle, work)
 
 
 def _potrf_size(dtype, handle, upper, n, a, lda, size):

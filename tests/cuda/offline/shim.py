@@ -11,6 +11,8 @@ import numpy as np
 from shallows_cupy import printer
 
 _COMPILER = ("g++", "-std=c++17", "-O0", "-w", "-shared", "-fPIC", "-fno-strict-aliasing")
+# A GPU faults on a misaligned pack, which a CPU would load without a word.
+_COMPILER += ("-fsanitize=alignment", "-fsanitize-undefined-trap-on-error")
 _MARGIN = 256
 _built = {}
 
