@@ -85,7 +85,7 @@ def test_one_factorisation_serves_several_right_hand_sides(backend, host, rng):
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize("n", [1, 6, 70])
+@pytest.mark.parametrize("n", [1, 6, 33, 70])
 def test_inverse_root_inverts_the_lower_factor(backend, host, rng, dtype, n):
     a = positive_definite(rng, 2, n, dtype)
     root, solved = map(host, backend.inverse_root(backend.asarray(a)))

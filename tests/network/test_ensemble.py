@@ -14,6 +14,22 @@ def trained():
     return ensemble, sh.train(ensemble, X, Y, trainer="lm", patience=3)
 
 
+@pytest.mark.parametrize("members", [1, 3])
+@pytest.mark.parametrize("last", ["purelin", "log_softmax"])
+def test_a_row_alone_gives_what_it_does_among_others(rng, members, last):
+    net, x = (
+        sh.Ensemble([3, 4, 2], ["tansig", last], members=members, seed=0),
+        rng.normal(size=(6, 6)),
+    )
+    x = x[:, ::2]
+    x[2, 1] = np.nan
+    for each in x, x.copy():
+        alone = [net(each[row : row + 1]) for row in range(6)]
+        np.testing.assert_allclose(np.concat(alone), net(x), rtol=1e-12)
+    with pytest.raises(ValueError, match="infinity at row 0"):
+        net(np.array([[0, np.inf, 0]]))
+
+
 def test_the_prediction_is_the_members_mean(trained):
     ensemble, _ = trained
     np.testing.assert_allclose(ensemble(X), np.mean([net(X) for net in ensemble.members], axis=0))

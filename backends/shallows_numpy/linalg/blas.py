@@ -4,9 +4,9 @@ NumPy brings a second BLAS, and going back and forth between the two is slow. Sc
 wrappers hold the interpreter lock and cannot be called from machine code, so neither threads nor a
 recording could use them. This uses the addresses that SciPy gives Cython.
 
-A row of a table is one task, of one or more calls. A call is the routine's address and then three
-groups of words: the array that each argument points into, if any; its offset there, or else its
-address; and the number or letter that such an address leads to.
+A row of a table is one task: how many calls it makes, and then those. A call is the routine's
+address and three groups of words: the array that each argument points into, if any; its offset
+there, or else its address; and the number or letter that such an address leads to.
 """
 
 from __future__ import annotations
@@ -62,13 +62,14 @@ def table(
     for shape, kind in outputs:
         strides.append(tuple(kind.itemsize * math.prod(shape[d + 1 :]) for d in range(len(shape))))
     matrices = np.array(list(itertools.product(*map(range, stack))), np.int64)
-    calls = np.zeros((len(matrices), len(tasks), len(tasks[0]), _CALL_WORDS), np.int64)
+    rows = np.zeros((len(matrices) * len(tasks), 1 + len(tasks[0]) * _CALL_WORDS), np.int64)
+    rows[:, 0] = len(tasks[0])
+    calls = rows[:, 1:].reshape(len(matrices), len(tasks), -1, _CALL_WORDS, copy=False)
     for task, step in np.ndindex(calls.shape[1:3]):
         _write(tasks[task][step], calls[:, task, step], matrices, strides, dtype)
-    rows = calls.reshape(len(matrices) * len(tasks), -1)
     if compiler is None:
         return partial(_run_in_python, rows, outputs, work, one_blas_thread)
-    task_code = _caller(compiler, len(tasks[0]))
+    task_code = _caller(compiler)
     several = len(outputs) > 1
     return Job(
         task_code, rows, outputs, work, returns_tuple=several, blas=one_blas_thread, uses=tasks
@@ -113,7 +114,7 @@ def _run_in_python(
 
     # The default keeps the arrays alive, since Ctrl-C may leave a worker running.
     def run(task: int, arrays: object = (inputs, outputs)) -> None:
-        for call in rows[task].reshape(-1, _CALL_WORDS):
+        for call in rows[task, 1:].reshape(-1, _CALL_WORDS):
             arrays, offsets, _ = call[1:].reshape(3, -1)
             _Routine(int(call[0]))(*(starts[arrays] + offsets).tolist())
 
@@ -123,12 +124,12 @@ def _run_in_python(
 
 
 @cache
-def _caller(compiler: Compiler, calls: int) -> Code:
+def _caller(compiler: Compiler) -> Code:
     """Compile the task that makes one row's calls."""
     code = Function("task", "ptr", "ptr", "i64")
     arrays, row, _ = code.parameters
-    with code.loop(calls * _CALL_WORDS, _CALL_WORDS) as first:
-        call, arguments = row.at(first), []
+    with code.loop(row.load()) as index:
+        call, arguments = row.at(index * _CALL_WORDS + 1), []
         for place in range(1, 1 + _ARGUMENTS):
             array, offset = call.at(place).load(), call.at(place + _ARGUMENTS).load()
             start = (array < 0).select(0, arrays.at(array.apply("smax", 0)).load())

@@ -15,6 +15,8 @@ from shallows_numpy.linalg import blas
 from shallows_numpy.linalg.blas import Call, Element
 from shallows_numpy.runtime import threads
 
+_LARGEST_TRTRI = 32
+"""OpenBLAS inverts a triangle of order 100 to 650 two or three times as slowly as halving does."""
 _THREADED_ORDER = 2000
 """A factorisation cannot be split into tasks. From about this order, BLAS's threads repay it."""
 
@@ -32,7 +34,7 @@ def plan_factors(a: Array, compiler: Compiler | None, *, inverted: bool) -> Laun
     ]
     if inverted:
         zeros = "laset", "U", n, n, 0.0, 0.0, *factor
-        calls = [zeros, *calls, ("trtri", "L", "N", n, *factor, Element(2, 1))]
+        calls = [zeros, *calls, *_inversion(0, n, n)]
     outputs = [(a.shape, a.dtype), ((members, 2, blas.integer().itemsize), np.dtype(bool))]
     work = blas.work(members * (1 + inverted) * n**3 / 3, a.dtype)
     serial = blas.table([calls], [a], outputs, work, compiler)
@@ -40,6 +42,24 @@ def plan_factors(a: Array, compiler: Compiler | None, *, inverted: bool) -> Laun
         return serial
     threaded = blas.table([calls], [a], outputs, 0, None, one_blas_thread=False)
     return lambda inputs: (threaded if members < threads.allowed() else serial)(inputs)
+
+
+def _inversion(start: int, stop: int, n: int) -> list[Call]:
+    """Return the calls that invert a diagonal block of L in place, by halves.
+
+    The inverse of ``[[A, 0], [B, C]]`` has ``-C⁻¹ B A⁻¹`` in the place of B.
+    """
+    if stop - start <= _LARGEST_TRTRI:
+        return [("trtri", "L", "N", stop - start, Element(1, start, start), n, Element(2, 1))]
+    middle = start + (stop - start + 8) // 16 * 8
+    a, b, c = Element(1, start, start), Element(1, start, middle), Element(1, middle, middle)
+    shape = stop - middle, middle - start
+    return [
+        *_inversion(start, middle, n),
+        *_inversion(middle, stop, n),
+        ("trmm", "R", "L", "N", "N", *shape, 1.0, a, n, b, n),
+        ("trmm", "L", "L", "N", "N", *shape, -1.0, c, n, b, n),
+    ]
 
 
 def plan_substitution(factors: Array, b: Array, compiler: Compiler | None) -> Launch:

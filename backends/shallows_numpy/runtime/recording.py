@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
 from operator import attrgetter
 from typing import Any, TypeVar
 
@@ -39,32 +41,30 @@ def record(
     """Return a `run` that records `work` for one member, and then gives each member a task."""
     fixed, outline = flatten(shared)
     layouts = [(array.shape, array.strides, array.dtype) for array in fixed]
-    recordings: dict[object, Any]
-    try:
-        recordings = _remembered(
-            _works, (backend, backend.block_bytes, work, outline, *layouts), dict
-        )
-    except TypeError:  # Something has no hash.
-        recordings = {}
+    recordings: dict[object, _Work | None] = {}
+    with suppress(TypeError):  # Something has no hash.
+        if fixed:  # Otherwise the work holds its arrays itself, and must not be kept.
+            key = backend, backend.block_bytes, work, outline, *layouts
+            recordings = _remembered(_works, key, dict)
+    shortcuts: dict[object, tuple[Job, Callable[[], bool]]] = {}
 
     def run(state: Any) -> Any:
+        if state.__class__ is np.ndarray and state.flags.c_contiguous:
+            job, is_current = shortcuts.get(_form(state), (None, bool))
+            if job and is_current():
+                return job.run((state, *fixed))[0]
         arrays, form = flatten(state)
         arrays = [*map(np.ascontiguousarray, arrays)]
-        members, key = len(arrays[0]), (form, *map(_form, arrays))
-        recording = recordings.get(key)  # One that is too small for threads to matter.
-        if not (recording and recording.program.is_current()):
-            team = threads.allowed()
-            each = team if members == 1 else 1
-            forms = each, form, *[(array.shape[1:], array.dtype) for array in arrays]
-            recording = current(
-                recordings, forms, lambda: _Work(backend, compiler, work, shared, state, each)
-            )
-            if recording is None or not recording.suits(members, team):
-                return eager(state)
-            if members == recording.program.widest == 1 and not recording.program.blas:
-                recordings[key] = recording
-            return recording.run(arrays, fixed, team)
-        return recording.run(arrays, fixed, 1)
+        members, team = len(arrays[0]), threads.allowed()
+        each = team if members == 1 else 1
+        key = each, form, *[(array.shape[1:], array.dtype) for array in arrays]
+        make = partial(_Work, backend, compiler, work, shared, state, each)
+        recording = current(recordings, key, make)
+        if recording is None or not recording.suits(members, team):
+            return eager(state)
+        if form is ... and (job := recording.as_small_job(members, len(fixed))):
+            shortcuts[_form(state)] = job, recording.program.is_current
+        return recording.run(arrays, fixed, team)
 
     return run
 
@@ -107,6 +107,15 @@ class _Work:
         leaves_threads_idle = 2 * members <= team and self.program.work > _LARGE_WORK
         return not leaves_threads_idle and self.program.work < 5 * _WORK_BETWEEN_INTERRUPTS
 
+    def as_small_job(self, members: int, fixed: int) -> Job | None:
+        """Return one job, if this turns one member's array into another with no use for threads.
+
+        Such work, a prediction for one row say, takes less time than looking at the thread limits.
+        """
+        program = self.program
+        is_small = members == program.widest == 1 and not program.blas
+        return self._job(1, 1 + fixed, 1) if is_small and self._form is ... else None
+
     def run(self, arrays: list[Array], fixed: list[Array], team: int) -> Any:
         members = len(arrays[0])
         self.program.wake()
@@ -118,13 +127,15 @@ class _Work:
         return unflatten(self._form, map(np.concat, list(zip(*parts, strict=True))[:-1]))
 
     def _launch(self, arrays: list[Array], fixed: list[Array], team: int) -> Sequence[Array]:
-        members = len(arrays[0])
+        job = self._job(len(arrays[0]), len(arrays) + len(fixed), team)
+        return job.run((*arrays, *fixed))  # type: ignore[no-any-return]
+
+    def _job(self, members: int, inputs: int, team: int) -> Job:
         if (members, team) not in self._jobs:
             turns = [range(member, member + 1) for member in range(members)]
             outputs = [((members, *shape), dtype) for shape, dtype in self._outputs]
-            job = self.program.job(turns, len(arrays) + len(fixed), outputs, team)
-            self._jobs[members, team] = job
-        return self._jobs[members, team].run((*arrays, *fixed))  # type: ignore[no-any-return]
+            self._jobs[members, team] = self.program.job(turns, inputs, outputs, team)
+        return self._jobs[members, team]
 
 
 def replay(backend: Backend, compiler: Compiler, eager: Step, step: Step) -> Step:

@@ -110,6 +110,9 @@ class Coding(Scaling):
 
         An array of numbers stays where it is, which must suit any `backend` that is given.
         """
+        is_floats = x.__class__ is np.ndarray and x.dtype.kind == "f"
+        if is_floats and x.shape[1:] == (len(self.columns),) and self.is_columnwise:
+            return x  # The commonest case, and for one row the checks would be much of the time.
         samples = input_samples(x, self.columns, backend, name, count_rows=count_rows)
         return input_numbers(samples, self.columns, name)
 

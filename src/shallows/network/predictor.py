@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 
@@ -48,6 +49,14 @@ class Predictor:
 
     def outputs(self, x: Array) -> Array:
         """Return the members' mean output, samples by outputs."""
+        # For one row, the Python around the kernels would take many times as long as they do.
+        is_one_row = x.__class__ is np.ndarray and len(x) == 1 and x.dtype == np.float64
+        if (
+            is_one_row
+            and self.model.input_scaling.is_columnwise
+            and math.isfinite(sum(x.tolist()[0]))
+        ):
+            return self._one_row(x)
         return self.in_blocks(self._outputs, x, self._numbers_per_row)
 
     def layer_outputs(self, x: Array) -> Array:
@@ -116,6 +125,10 @@ class Predictor:
         z, bias, f = forward.products[-1][0, ...].mT, self._last_bias, forward.transfers[-1]
         return fuse(_unscaled_output)(z, bias, *self._output, f=f, log=self._log, dtype=dtype)
 
+    @cached_property
+    def _one_row(self) -> Callable[[Array], Array]:
+        return self.backend.record(partial(self._outputs, dtype="float64"))
+
     def _mean(self, forward: Pass) -> Array:
         return self._over_members(average, forward)[0, ...].mT
 
@@ -169,7 +182,7 @@ class Predictor:
 
     def _over_members(self, formula: Formula, forward: Pass) -> Array:
         f, members = forward.transfers[-1], self.model.members
-        return formula(self.backend.xp, forward.output(), f=f, members=members)
+        return self.backend.fuse(formula)(forward.output(), f=f, members=members)
 
 
 def _unscaled_output(
