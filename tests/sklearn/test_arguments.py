@@ -165,8 +165,6 @@ def test_early_stopping_says_when_rows_are_too_few(clusters):
     model = MLPClassifier(**SMALL, early_stopping=True, max_iter=1)
     with pytest.raises(ValueError, match="validation set is too small"):
         model.fit(x[:9], y[:9])
-    with pytest.warns(UserWarning, match="every row of a class"):
-        model.set_params(validation_fraction=0.5).fit(x[:8], [0, 1, 2, 3, 4, 4, 4, 4])
 
 
 def test_random_state_is_a_seed_a_generator_or_the_global_one(curve):

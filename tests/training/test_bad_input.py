@@ -8,7 +8,7 @@ import pytest
 import shallows as sh
 from shallows import trainers
 from shallows.training.options import Options
-from shallows.training.train import pose
+from shallows.training.problem import pose
 
 X = np.random.default_rng(0).normal(size=(40, 3))
 Y = X[:, 0]

@@ -9,8 +9,8 @@ from scipy import special
 import shallows as sh
 from shallows.objective import gauss_newton
 from shallows.training.options import Options
+from shallows.training.problem import pose
 from shallows.training.run import Run
-from shallows.training.train import pose
 
 SMOOTH = [
     name

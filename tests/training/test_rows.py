@@ -8,35 +8,73 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import shallows as sh
-from shallows.data.splits import Split, in_whole_batches, shuffled
+from shallows.data.splits import in_whole_batches, shuffled
 from shallows.trainers import Adam
+
+
+def held_out(rows, fraction=0.15, seed=0, **options):
+    x = np.arange(rows)
+    net = sh.Network([1, 1], seed=seed)
+    return sh.train(net, x, x, validation=fraction, epochs=0, **options).validation_rows
 
 
 @given(st.integers(10, 500), st.floats(0.001, 0.9), st.integers(0, 2**64 - 1))
 def test_a_split_holds_out_its_share_and_leaves_rows_on_both_sides(total, fraction, seed):
-    training, held = (side.keeps(np.arange(total)) for side in Split.sides(total, fraction, seed))
-    assert abs(held.sum() - fraction * total) < 1.5
-    assert 0 < held.sum() < total
-    np.testing.assert_array_equal(training, ~held)
+    held = held_out(total, fraction, seed)
+    assert abs(len(held) - fraction * total) < 1.5
+    assert 0 < len(held) < total
 
 
 def test_rows_keep_their_side_when_more_are_appended():
-    before, after = (Split.sides(total, 0.15, 0)[1].keeps(np.arange(200)) for total in (200, 777))
-    np.testing.assert_array_equal(before, after)
+    before, after = held_out(200), held_out(777)
+    np.testing.assert_array_equal(before, after[after < 200])
 
 
-def test_a_rare_class_is_never_held_out_whole():
-    labels = np.repeat([0, 1, 2], [20, 19, 1])
-    for seed in range(12):
-        net = sh.Network([3, 3], ["softmax"], seed=seed)
-        record = sh.train(net, np.eye(3)[labels], labels, trainer="lm", epochs=4)
-        assert record.validation_loss
-        assert net([0, 0, 1]).argmax() == 2
+@pytest.mark.parametrize("outputs", [1, 3])
+def test_the_split_is_stratified(rng, outputs):
+    for seed in range(8):
+        labels = rng.permutation(np.repeat([0, 1, 2], [293, 6, 1])) % max(outputs, 2)
+        net = sh.Network([2, outputs], ["softmax" if outputs > 1 else "logsig"], seed=seed)
+        record = sh.train(net, rng.normal(size=(300, 2)), labels, trainer="lm", epochs=0)
+        assert np.bincount(labels[record.validation_rows], minlength=3)[1:].tolist() == [1, 0]
 
 
 def test_a_split_does_not_follow_a_period_in_the_rows():
-    held = np.flatnonzero(Split.sides(50_000, 0.2, 7)[1].keeps(np.arange(50_000)))
-    np.testing.assert_allclose(np.bincount(held % 5), 2000, rtol=0.1)
+    np.testing.assert_allclose(np.bincount(held_out(50_000, 0.2, 7) % 5), 2000, rtol=0.1)
+
+
+@pytest.mark.parametrize("validation", ["auto", 0.3])
+def test_a_group_is_held_out_whole(rng, validation):
+    groups = rng.choice([f"batch {letter}" for letter in "abcdefghijklmnopqrst"], 200)
+    held = held_out(200, validation, groups=groups.astype(object))
+    assert len(set(groups[held])) == (3 if validation == "auto" else 6)
+    assert not set(groups[held]) & set(np.delete(groups, held))
+
+
+def test_validation_takes_row_numbers(rng):
+    x, rows = rng.normal(size=(40, 2)), [39, 3, 20]
+    y, nets = x[:, 0] ** 2, [sh.Network([2, 3, 1], seed=0) for _ in range(2)]
+    listed = sh.train(nets[0], x, y, validation=rows, epochs=3)
+    rest = np.delete(x, rows, 0), np.delete(y, rows)
+    apart = sh.train(nets[1], *rest, validation=(x[rows], y[rows]), epochs=3)
+    assert listed.validation_rows.tolist() == sorted(rows)
+    assert apart.validation_rows.tolist() == []
+    np.testing.assert_allclose(listed.validation_loss, apart.validation_loss)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"fraction": [3, 10]}, "row 10, but rows run from 0 to 9"),
+        ({"fraction": np.arange(10)}, "none to train on"),
+        ({"fraction": np.arange(10) > 5}, "row numbers"),
+        ({"groups": [1, 2]}, "each of 10 rows"),
+        ({"groups": [1] * 10}, "none of the 1 groups"),
+    ],
+)
+def test_rows_and_groups_that_cannot_be_held_out_are_refused(options, message):
+    with pytest.raises(ValueError, match=message):
+        held_out(10, **options)
 
 
 @given(st.integers(1, 300), st.integers(1, 50), st.integers(1, 20))

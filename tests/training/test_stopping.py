@@ -8,7 +8,7 @@ import pytest
 import shallows as sh
 from shallows.objective.objective import Objective
 from shallows.trainers import BY_MATLAB_NAME, BY_NAME, Adam, GradientDescent
-from shallows.training import progress
+from shallows.training import record as progress
 
 X = np.linspace(-1, 1, 80)
 Y = np.sin(3 * X)
@@ -100,9 +100,12 @@ def test_few_rows_are_not_held_out():
 def test_a_second_call_holds_out_the_same_rows():
     net = sh.Network([1, 4, 1])
     first = sh.train(net, X, Y, trainer="lm", epochs=2)
-    second = sh.train(net, X, Y, epochs=0)
+    second = sh.train(net, X, Y, trainer="lm", epochs=0)
     assert second.validation_loss[0] == first.validation_loss[first.best_epoch]
-    assert sh.train(net, X, Y, epochs=0, seed=1).validation_loss != second.validation_loss
+    assert (
+        sh.train(net, X, Y, trainer="lm", epochs=0, seed=1).validation_loss
+        != second.validation_loss
+    )
 
 
 @pytest.mark.parametrize(

@@ -90,7 +90,7 @@ def test_a_long_table_is_not_copied(rng):
         x["kind"] = pd.Categorical.from_codes(rng.integers(3, size=rows), list("abc"))
         y = rng.normal(size=rows)
         tracemalloc.start()
-        sh.train(sh.Network([9, 2, 1], seed=0), x, y, trainer="gd", epochs=1)
+        sh.train(sh.Network([9, 2, 1], seed=0), x, y, trainer="gd", epochs=1, validation=None)
         found = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         return found

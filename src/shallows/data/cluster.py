@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 from typing import Any, TypeVar
 
 import numpy as np
@@ -58,8 +59,9 @@ class PartitionedDataset(Dataset):
         return cls(backend, x, y, weight, classes, parts=parts, starts=starts)
 
     def survey(self, job: Callable[[Dataset], T]) -> list[T]:
-        """Return what `job` finds in each partition. It must return host data."""
-        return [each for found in self._by_thread(partial(_each, job)) for each in found]
+        """Return what `job` finds in each partition, in order. It must return host data."""
+        found = dict(each for thread in self._by_thread(partial(_each, job)) for each in thread)
+        return [found[start] for start in self.starts]
 
     def total(self, measure: Measure, size: int, *arrays: Array) -> tuple[Array, ...]:
         on_host = [self.backend.to_numpy(array) for array in arrays]
@@ -72,12 +74,17 @@ class PartitionedDataset(Dataset):
 
         # Of the model, only the scaling need travel.
         model = self.model and self.model.edited(weights=self.model.weights[:0])
-        dataset = partial(
-            Dataset, classes=self.classes, split=self.split, model=model, unit_share=self.unit_share
-        )
+        shared = {
+            name: getattr(self, name) for name in ("classes", "edits", "unit_share", "has_gaps")
+        }
+        edges = list(pairwise((*self.starts, len(self))))
         tasks = []
         for group in self._groups():
-            run = partial(_run, job, dataset, [self.starts[index] for index in group])
+            own = [
+                {"first": start, "split": self.split and self.split.section(start, stop)}
+                for start, stop in (edges[index] for index in group)
+            ]
+            run = partial(_run, job, [shared | each | {"model": model} for each in own])
             tasks.append(dask.delayed(run, name="shallows-sum")(*(self.parts[i] for i in group)))
         return list(dask.compute(*tasks, optimize_graph=False))
 
@@ -118,18 +125,17 @@ def _upload(name: str, *arrays: Array) -> tuple[Array, ...]:
 
 def _run(
     job: Callable[[list[Dataset]], T],
-    dataset: Callable[..., Dataset],
-    starts: Sequence[int],
+    fields: Sequence[dict[str, Any]],
     *parts: Sequence[Array],
 ) -> T:
     backend = backend_of(parts[0][0])
     assert backend is not None
     with backend.running():
-        return job([dataset(backend, *a, first=at) for at, a in zip(starts, parts, strict=True)])
+        return job([Dataset(backend, *a, **rest) for rest, a in zip(fields, parts, strict=True)])
 
 
-def _each(job: Callable[[Dataset], T], parts: list[Dataset]) -> list[T]:
-    return [job(part) for part in parts]
+def _each(job: Callable[[Dataset], T], parts: list[Dataset]) -> list[tuple[int, T]]:
+    return [(part.first, job(part)) for part in parts]
 
 
 def _total(

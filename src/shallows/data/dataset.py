@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import math
-import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import ClassVar, NamedTuple, Self, TypeAlias, TypeVar
+from operator import add, itemgetter
+from typing import Any, ClassVar, NamedTuple, Self, TypeAlias, TypeVar
 
 import numpy as np
 
-from shallows.backend import Array, Backend
+from shallows.backend import Array, Backend, Mask, Namespace, Numbers
 from shallows.data.splits import RowNumbers, Split, in_order, in_whole_batches, shuffled
 from shallows.network import Model
 from shallows.network.coding import Encoder
@@ -28,7 +28,7 @@ _LEAST_AT_ONCE, _LARGEST_AT_ONCE = 600, 10_000_000
 
 
 class Batch(NamedTuple):
-    """Scaled rows along the last axis, and each row's share in the mean (one for all, if equal)."""
+    """Scaled rows along the last axis, and each target's share in the mean, which broadcasts."""
 
     x: Array
     y: Array
@@ -41,6 +41,8 @@ class Summary(NamedTuple):
     rows: int
     """Those with any weight."""
     is_partitioned: bool
+    share_seen: float = 0.0
+    """How much of the data that the network was trained on is among them."""
 
 
 Measure: TypeAlias = Callable[..., tuple[Array, ...]]
@@ -105,12 +107,19 @@ class Dataset(ScaledRows):
         The number of classes, if y is one column of class indices.
     split : Split, optional
         Which rows count; by default all.
+    edits : tuple of callable
+        Changes that are made to each block as it is read.
     first : int
-        The number of the first row, if these are part of something longer.
-    model : Model, optional
-        Whose scaling and dtype a `Batch` has. `coded` sets it.
-    unit_share : float
-        The share in the mean of a row whose weight is 1. `coded` sets it.
+        The number of the first row, if these are a partition of something longer.
+    numbers : ndarray
+        In a block, the number of each row.
+    spread : ndarray, optional
+        If repeated readings were merged, each output's variance about their means.
+    trials_a_row : float
+        If labels were merged, how many separate draws a row stands for on average.
+    model, unit_share, has_gaps
+        What `coded` sets: whose scaling a `Batch` has, the share in the mean of a target whose
+        weight is 1, and whether any target is NaN, which means unknown.
     """
 
     backend: Backend
@@ -119,12 +128,22 @@ class Dataset(ScaledRows):
     weight: Array | None = None
     classes: int | None = None
     split: Split | None = None
+    edits: tuple[Callable[[Dataset], Dataset], ...] = ()
     first: int = 0
+    numbers: Any = None
+    spread: Numbers | None = None
+    trials_a_row: float = 1.0
     model: Model | None = None
     unit_share: float = 1.0
+    has_gaps: bool = False
 
     def __len__(self) -> int:
         return int(self.x.shape[0])
+
+    @property
+    def outputs(self) -> int:
+        """How many columns y has in a block."""
+        return self.classes or int(self.y.shape[1])
 
     @property
     def rows(self) -> int:
@@ -133,7 +152,7 @@ class Dataset(ScaledRows):
 
     @property
     def rows_with_weight(self) -> int:
-        """How many of those have a weight above zero."""
+        """How many of those have a weight above zero, and a target that is known."""
         return int(self._totals[1])
 
     @property
@@ -142,8 +161,15 @@ class Dataset(ScaledRows):
         return float(self._totals[2])
 
     @property
-    def summary(self) -> Summary:
-        return Summary(self.rows_with_weight, self.is_partitioned)
+    def known_targets(self) -> int:
+        """How many of their targets are known, over all outputs."""
+        return int(self._totals[3])
+
+    def has_weight(self) -> Mask:
+        """Say on the host which rows of a block are among the `rows_with_weight`."""
+        return np.asarray(
+            self.backend.to_numpy(self.backend.xp.any(self._cell_weights() > 0, axis=1))
+        )
 
     def survey(self, job: Callable[[Dataset], T]) -> list[T]:
         """Return what `job` finds in each part of the rows. In memory there is one part."""
@@ -156,20 +182,22 @@ class Dataset(ScaledRows):
             yield from map(self._take, self._counted(in_order(len(self), size)))
             return
         for start in range(0, len(self), size):
-            rows = slice(start, min(start + size, len(self)))
-            yield self._block(lambda array, rows=rows: array[rows, :])  # type: ignore[misc]
+            stop = min(start + size, len(self))
+            yield self._block(np.arange(start, stop), itemgetter((slice(start, stop), slice(None))))
 
     @property
     def block_size(self) -> int:
         """How many rows make a block. It leaves most of the backend's budget to the network."""
-        numbers = self.x.shape[1] + (self.classes or self.y.shape[1]) + 4
+        numbers = self.x.shape[1] + self.outputs + 4
         block_rows = self.backend.block_rows
         # Wide rows take the whole budget, because a short block wastes its matrix products.
         return max(block_rows(4 * numbers), min(block_rows(numbers), 512))
 
     def coded(self, model: Model, terms: int) -> Self:
         """Return these rows ready for `model`, under a loss that averages so many `terms` a row."""
-        coded = replace(self, model=model, unit_share=1 / (self.total_weight * terms))
+        *_, known_weight, gaps = self._totals
+        share = self.outputs / (known_weight * terms)
+        coded = replace(self, model=model, unit_share=share, has_gaps=bool(gaps))
         vars(coded)["_totals"] = self._totals  # The same rows need not be counted again.
         return coded
 
@@ -200,11 +228,20 @@ class Dataset(ScaledRows):
         return add_up(self.survey(Dataset._count))
 
     def _count(self) -> tuple[float, ...]:
-        rows = sum(map(len, self._counted(in_order(len(self), self.block_size))))
-        if self.weight is None or not rows:
-            return rows, rows, rows
-        xp, weights = self.backend.xp, (block.weight for block in self.blocks())
-        return rows, *add_up((int(xp.count_nonzero(w)), float(xp.sum(w))) for w in weights)
+        """Return the public counts in their order, the known targets' weight, and the gaps."""
+        xp, totals = self.backend.xp, np.zeros(6)
+        for block in self.blocks():
+            cells = block._cell_weights()
+            rows = xp.max(cells, axis=1)
+            terms = rows > 0, rows, cells > 0, cells, xp.isnan(xp.astype(block.y, cells.dtype))
+            sums = xp.stack([xp.sum(xp.astype(term, cells.dtype)) for term in terms])
+            totals += len(block), *self.backend.to_numpy(sums)
+        return tuple(totals.tolist())
+
+    def _cell_weights(self) -> Array:
+        xp = self.backend.xp
+        y = xp.astype(self.y, xp.float64, copy=False)
+        return xp.where(xp.isnan(y), 0.0, xp.ones_like(y) if self.weight is None else self.weight)
 
     def _counted(self, blocks: Iterable[RowNumbers]) -> Iterator[RowNumbers]:
         """Drop from blocks of row numbers those that are on the other side of the split."""
@@ -214,20 +251,27 @@ class Dataset(ScaledRows):
                 yield rows
 
     def _take(self, rows: RowNumbers) -> Dataset:
-        return self._block(lambda array: take_rows(self.backend, array, rows))
+        return self._block(rows, lambda array: take_rows(self.backend, array, rows))
 
-    def _block(self, select: Callable[[Array], Array]) -> Dataset:
-        xp, y = self.backend.xp, select(self.y)
+    def _block(self, rows: RowNumbers, select: Callable[[Array], Array]) -> Dataset:
+        backend, xp, y = self.backend, self.backend.xp, select(self.y)
         if self.classes:
-            codes = xp.arange(self.classes, dtype=xp.float64, device=self.backend.device)
-            y = xp.astype(xp.astype(y, xp.float64) == codes, xp.float32)
+            codes = xp.arange(self.classes, dtype=xp.float32, device=backend.device)
+            y = 1 - xp.minimum(xp.abs(xp.astype(y, xp.float32) - codes), 1.0)  # NaN stays NaN.
         weight = None if self.weight is None else xp.astype(select(self.weight), xp.float64)
-        return Dataset(self.backend, select(self.x), y, weight)
+        block = Dataset(backend, select(self.x), y, weight, numbers=rows + self.first)
+        for edit in self.edits:
+            block = edit(block)
+        return block
 
     @cached_property
     def _only_block(self) -> list[Batch]:
         """The scaled rows, if they are few enough to keep from one pass to the next."""
         return list(self._scaled_blocks()) if len(self) <= self.block_size else []
+
+    def batch(self) -> Batch:
+        """Return a block as one batch, for the `model` that it has."""
+        return self._scale(self.x, self.y, self.weight, self.unit_share)
 
     def _scaled_blocks(self) -> Iterator[Batch]:
         return (self._scale(each.x, each.y, each.weight, self.unit_share) for each in self.blocks())
@@ -253,8 +297,14 @@ class Dataset(ScaledRows):
         x, y = x.mT, backend.fuse(scale)(y.mT, *outputs, dtype=dtype)
         if weight is None:
             shape = (*x.shape[:-2], 1, 1)
-            return Batch(x, y, xp.full(shape, share, dtype=x.dtype, device=backend.device))
-        return Batch(x, y, xp.astype(share * weight.mT, x.dtype))
+            shares = xp.full(shape, share, dtype=x.dtype, device=backend.device)
+        else:
+            shares = xp.astype(share * weight.mT, x.dtype)
+        return Batch(x, *(backend.fuse(_without_gaps)(y, shares) if self.has_gaps else (y, shares)))
+
+
+def _without_gaps(xp: Namespace, y: Array, share: Array) -> tuple[Array, Array]:
+    return xp.where(xp.isnan(y), 0.0, y), xp.where(xp.isnan(y), 0.0, share)
 
 
 def take_rows(backend: Backend, array: Array, rows: RowNumbers) -> Array:
@@ -266,5 +316,5 @@ def add_up(parts: Iterable[tuple[Array, ...]]) -> tuple[Array, ...]:
     """Add tuples of arrays item by item. An empty tuple stands for a sum over no rows."""
     total: tuple[Array, ...] = ()
     for part in parts:
-        total = tuple(map(operator.add, total, part)) if total and part else total or part
+        total = tuple(map(add, total, part)) if total and part else total or part
     return total

@@ -66,11 +66,11 @@ def checked_dataset(
         role=role,
     )
     has_gaps, is_known = (np.any(each, axis=0) for each in zip(*data.survey(check), strict=True))
-    if not data.rows_with_weight:
-        raise ValueError("sample_weight is zero on every row. Some must have weight.")
     if not is_known.any() or (model.awaits_scaling and not role and not is_known.all()):
         column = column_label(targets.names, int(is_known.argmin()))
         raise ValueError(f"{role}y's {column} is all NaN, so there is nothing to learn from it.")
+    if not data.rows_with_weight:
+        raise ValueError("sample_weight is zero on every row. Some must have weight.")
     if not role:
         model = with_features(model, columns, x, has_gaps, (classes or y.shape[1] + 1) - 1)
     if has_gaps.any():

@@ -26,7 +26,7 @@ class Sample(NamedTuple):
     def of(cls, data: Dataset, rows: int) -> Sample:
         """Take about so many `rows` of coded data: one at random from each run of neighbours."""
         found = data.survey(partial(_of_part, max(1, data.rows_with_weight / rows)))
-        pieces = [piece for _, part in sorted(found, key=lambda each: each[0]) for piece in part]
+        pieces = [piece for part in found for piece in part]
         x, y, share, low, high = (
             np.concatenate(each, axis=1, dtype=np.float64) for each in zip(*pieces, strict=True)
         )
@@ -34,7 +34,7 @@ class Sample(NamedTuple):
         return cls(x, y, weight, low.min(axis=1), high.max(axis=1))
 
 
-def _of_part(stride: float, data: Dataset) -> tuple[int, list[Sample]]:
+def _of_part(stride: float, data: Dataset) -> list[Sample]:
     backend, xp = data.backend, data.backend.xp
     rng, count = np.random.default_rng(data.first), int(np.ceil(data.rows_with_weight / stride))
     chosen = np.unique(((np.arange(count) + rng.random(count)) * stride).astype(int))
@@ -51,4 +51,4 @@ def _of_part(stride: float, data: Dataset) -> tuple[int, list[Sample]]:
         if len(weighted):
             ends = xp.min(x, axis=1, keepdims=True), xp.max(x, axis=1, keepdims=True)
             pieces.append(Sample(*map(backend.to_numpy, (*taken, *ends))))
-    return data.first, pieces
+    return pieces

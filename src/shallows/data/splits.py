@@ -1,53 +1,63 @@
-"""Which rows are held out, and the order that rows are visited in.
+"""Sets of rows, and the order that rows are visited in.
 
-Both are worked out for one block of row numbers at a time, so that neither needs an array as
-long as the data. Both are systematic: they take one row from each of many short intervals, so
-sorted data is covered evenly.
+Neither needs an array of row numbers as long as the data.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from fractions import Fraction
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from shallows.backend import Mask
+
 RowNumbers: TypeAlias = NDArray[np.intp]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Split:
-    """One side of a split that holds out one row in each interval of `length` rows.
+    """One side of a split, as a bit for each row from number `start` on: 1 if it is held out."""
 
-    Intervals do not depend on the number of rows, so a row keeps its side when more are appended.
-    """
-
-    length: Fraction
-    seed: int
-    is_held_side: bool
+    bits: NDArray[np.uint8]
+    start: int = 0
+    is_held_side: bool = True
 
     @classmethod
-    def sides(cls, total: int, fraction: float, seed: int) -> tuple[Split, Split]:
-        """Return the training side and the validation side, for holding out this `fraction`."""
-        length = min(1 / Fraction(float(fraction)), Fraction(total)).limit_denominator(1000)
-        if total * (1 - 1 / length) < 1:
-            raise ValueError(
-                f"Holding out {fraction} for validation leaves none of the {total} rows to train "
-                "on. Hold out less, or nothing."
-            )
-        key = int(np.random.SeedSequence(seed).generate_state(1, np.uint64)[0])
-        return cls(length, key, is_held_side=False), cls(length, key, is_held_side=True)
+    def holding(cls, blocks: Iterable[RowNumbers], start: int, stop: int) -> Split:
+        """Return the held side, given its rows, all of which lie from `start` up to `stop`."""
+        bits = np.zeros((stop + 7) // 8 - start // 8, dtype=np.uint8)
+        for rows in blocks:
+            np.bitwise_or.at(bits, rows // 8 - start // 8, (128 >> rows % 8).astype(np.uint8))
+        return cls(bits, start // 8 * 8)
 
-    def keeps(self, rows: RowNumbers) -> NDArray[np.bool_]:
+    @classmethod
+    def joined(cls, sections: Iterable[Split], total: int) -> Split:
+        """Return the held side of all `total` rows, given that of each partition."""
+        bits = np.zeros((total + 7) // 8, dtype=np.uint8)
+        for section in sections:
+            bits[section.start // 8 :][: len(section.bits)] |= section.bits
+        return cls(bits)
+
+    @property
+    def other_side(self) -> Split:
+        return replace(self, is_held_side=not self.is_held_side)
+
+    @property
+    def held_rows(self) -> RowNumbers:
+        """The numbers of the rows that are held out."""
+        return self.start + np.flatnonzero(np.unpackbits(self.bits))
+
+    def section(self, start: int, stop: int) -> Split:
+        """Return just enough of the split for the rows from `start` up to `stop`."""
+        return replace(self, bits=self.bits[start // 8 : (stop + 7) // 8], start=start // 8 * 8)
+
+    def keeps(self, rows: RowNumbers) -> Mask:
         """Say which of these rows are on this side."""
-        span, intervals = self.length.as_integer_ratio()
-        interval = rows * intervals // span
-        start, stop = (-(-edge * span // intervals) for edge in (interval, interval + 1))
-        chosen = start + _hash(interval, self.seed) % (stop - start)
-        return np.asarray((rows == chosen) == self.is_held_side)
+        is_held = self.bits[(rows - self.start) >> 3] & (128 >> (rows & 7)) > 0
+        return np.asarray(is_held == self.is_held_side)
 
 
 def in_order(total: int, size: int) -> Iterator[RowNumbers]:
@@ -57,7 +67,10 @@ def in_order(total: int, size: int) -> Iterator[RowNumbers]:
 
 
 def shuffled(total: int, size: int, rng: np.random.Generator) -> Iterator[RowNumbers]:
-    """Yield the numbers below `total` in a random order, in blocks of at most `size`."""
+    """Yield the numbers below `total` in a random order, in blocks of at most `size`.
+
+    A block takes one row from each of many short intervals, so it covers sorted data evenly.
+    """
     if total <= size:
         yield rng.permutation(total)
         return
@@ -79,11 +92,3 @@ def in_whole_batches(blocks: Iterable[RowNumbers], batch_size: int) -> Iterator[
             yield rows[:whole].reshape(-1, batch_size)
     if len(spare):
         yield spare[None, :]
-
-
-def _hash(numbers: RowNumbers, seed: int) -> RowNumbers:
-    """Hash each number to an unrelated one, by the output function of SplitMix64."""
-    z = (numbers.astype(np.uint64) + np.uint64(seed)) * np.uint64(0x9E3779B97F4A7C15)
-    z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return np.asarray(z >> np.uint64(33), dtype=np.intp)

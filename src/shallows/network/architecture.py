@@ -7,6 +7,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 
+import numpy as np
+from numpy.typing import NDArray
+
 from shallows.arguments import whole_number
 from shallows.backend import Array, Namespace
 from shallows.transfer import TransferFunction, log_softmax, radbasn, softmax, transfer_function
@@ -22,6 +25,8 @@ class Architecture:
 
     sizes: tuple[int, ...]
     transfers: tuple[TransferFunction, ...]
+    frozen: tuple[int, ...] = ()
+    """The layers whose weights training leaves as they are."""
 
     @classmethod
     def of(
@@ -47,6 +52,8 @@ class Architecture:
                 f"sizes {list(self.sizes)} make {len(self.sizes) - 1} layers, but transfer has "
                 f"{len(self.transfers)} functions. Give one for each layer, the output's included."
             )
+        if not set(self.frozen) <= set(range(len(self.transfers))):
+            raise ValueError(f"Not all of the frozen layers {list(self.frozen)} exist.")
         for units, f in zip(self.sizes[1:], self.transfers, strict=True):
             if units == 1 and f in (softmax, log_softmax, radbasn):
                 raise ValueError(
@@ -61,6 +68,17 @@ class Architecture:
     def weight_count(self) -> int:
         """How many weights one member has, biases included."""
         return sum((inputs + 1) * units for inputs, units in pairwise(self.sizes))
+
+    @property
+    def is_free(self) -> NDArray[np.bool_]:
+        """For each of a member's weights, whether training may change it."""
+        counts = [(inputs + 1) * units for inputs, units in pairwise(self.sizes)]
+        return np.repeat([layer not in self.frozen for layer in range(len(counts))], counts)
+
+    def without_frozen(self, arrays: Sequence[Array]) -> tuple[Array, ...]:
+        """Return one or two arrays for each layer as they are, but zeros for the frozen layers."""
+        each = len(arrays) // len(self.transfers)
+        return tuple(0 * a if index // each in self.frozen else a for index, a in enumerate(arrays))
 
     def split(self, xp: Namespace, weights: Array) -> tuple[Array, ...]:
         """Return each layer's matrix and bias in turn, as views where `xp` has them.

@@ -6,6 +6,7 @@ import hashlib
 import json
 import os
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -52,6 +53,8 @@ def write(
         "awaits_scaling": model.awaits_scaling,
         "seed": model.seed,
         "trainer": model.trainer,
+        "row_keys": [f"{key:016x}" for key in model.row_keys],
+        "frozen": model.architecture.frozen,
         "posterior": model.posterior is not None,
     }
     arrays = {"weights": model.weights, **coding_arrays(model.input_scaling, model.output_scaling)}
@@ -122,13 +125,15 @@ def _parse(file: Any) -> tuple[Model, dict[str, Any]]:
     members = None if field("ensemble", bool) else 1
     weights = _array(file, "weights", (members, architecture.weight_count), ("F32", "F64"))
     if version == 1:
+        description |= {"row_keys": [], "frozen": []}
         description["awaits_scaling"] = ["input", "output"] * field("awaits_scaling", bool)
     model = Model(
-        architecture,
+        replace(architecture, frozen=tuple(field("frozen", list))),
         weights,
         read_inputs(field, partial(_array, file), architecture.sizes[0], version),
         read_outputs(field, partial(_array, file), architecture.sizes[-1], version),
         seed=whole_number("its seed", description["seed"], least=0),
+        row_keys=tuple(int(np.uint64(int(key, 16))) for key in field("row_keys", list)),
         trainer=field("trainer", str | None),
         awaits_scaling=tuple(field("awaits_scaling", list)),
         flat_output=field("flat_output", bool),

@@ -76,6 +76,22 @@ class Layer:
             model = model.edited(output_scaling=replace(identity, log=False))
         self._network.model = model.edited(architecture=architecture)
 
+    @property
+    def frozen(self) -> bool:
+        """Whether training leaves this layer's weights and biases as they are."""
+        return self._index in self._network.model.architecture.frozen
+
+    @frozen.setter
+    def frozen(self, is_frozen: bool) -> None:
+        if is_frozen not in (True, False):
+            raise TypeError(f"frozen must be True or False; got {is_frozen!r}.")
+        model = self._network.model
+        others = set(model.architecture.frozen) - {self._index}
+        frozen = tuple(sorted(others | {self._index} if is_frozen else others))
+        self._network.model = replace(
+            model, architecture=replace(model.architecture, frozen=frozen)
+        )
+
     def _views(self, weights: NDArray[Any]) -> dict[str, NDArray[Any]]:
         arrays = self._network.model.architecture.split(np, weights)
         matrix, bias = arrays[2 * self._index : 2 * self._index + 2]

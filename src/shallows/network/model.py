@@ -39,6 +39,8 @@ class Model:
         What error bars come from, if training has fitted one to these very weights.
     trainer : str, optional
         The name of the method that last trained it.
+    row_keys : tuple of int
+        The hashes of a sample of its training rows, by which later training knows them again.
     """
 
     architecture: Architecture
@@ -50,6 +52,7 @@ class Model:
     flat_output: bool = False
     posterior: Posterior | None = None
     trainer: str | None = None
+    row_keys: tuple[int, ...] = ()
 
     def __post_init__(self) -> None:
         sizes = self.architecture.sizes

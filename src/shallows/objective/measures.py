@@ -35,7 +35,7 @@ class Measures:
     def gradient(self, backend: Backend, batch: Batch, *arrays: Array) -> tuple[Array, ...]:
         """Return `losses`, and then the gradient by each of the arrays."""
         forward, delta, delta_sum, losses = self._output(backend, batch, arrays)
-        return losses, *forward.gradient(delta, delta_sum)
+        return losses, *self.architecture.without_frozen(forward.gradient(delta, delta_sum))
 
     def second_derivative(
         self, backend: Backend, batch: Batch, *arrays: Array
@@ -58,7 +58,7 @@ class Measures:
             f=self.loss.f,
             loss=self.loss,
         )
-        return forward.gradient(delta, delta_sum)
+        return self.architecture.without_frozen(forward.gradient(delta, delta_sum))
 
     def sensitivities(
         self, backend: Backend, batch: Batch, arrays: Sequence[Array]
@@ -69,11 +69,11 @@ class Measures:
             forward.products[-1][:, :, None, :],
             arrays[-1][..., None],
             batch.y[:, None, :],
-            batch.share,
+            batch.share[:, None, :],
             forward.unit_vectors(),
             loss=self.loss,
         )
-        return forward, forward.sensitivities(seeds)
+        return forward, list(self.architecture.without_frozen(forward.sensitivities(seeds)))
 
     def _output(self, backend: Backend, batch: Batch, arrays: Sequence[Array]) -> tuple[Array, ...]:
         forward = Pass(backend, self.architecture, arrays, batch.x)

@@ -71,6 +71,8 @@ def _step(
         backend.fuse(_with_prior)(
             g, *arrays[index::each], *coefficients, prior=prior, update=update
         )
+        if index // 2 not in measures.architecture.frozen
+        else arrays[index::each]
         for index, g in enumerate(gradients)
     ]
     by_kind = (array for kind in zip(*updated, strict=True) for array in kind)

@@ -64,6 +64,8 @@ class Objective:
     is_recordable: ClassVar[bool] = True
     validation: Objective | None = None
     """An objective whose losses `advance` takes in passing, which saves waiting for them."""
+    merged_loss = 0.0
+    """What merging repeated readings has taken out of the loss, in the user's units."""
     _recordings: dict[object, Callable[[Any], Any]] | None = None
     _latest: tuple[Array, Any] = None, None
 
@@ -74,12 +76,15 @@ class Objective:
         self.backend, self.architecture = data.backend, model.architecture
         self.measures = Measures(model.architecture, loss)
         self.data = data.coded(model, self.measures.terms)
+        if data.spread is not None:
+            self.merged_loss = float(data.spread.mean())
         self._epochs: dict[Formula, MiniBatchEpoch] = {}
 
     @property
     def observations(self) -> float:
         """How many terms the loss is the mean of, those of no weight left out."""
-        return self.measures.terms * self.data.rows_with_weight
+        data = self.data
+        return data.trials_a_row * data.known_targets * self.measures.terms / data.outputs
 
     @property
     def has_noise(self) -> bool:
@@ -120,7 +125,10 @@ class Objective:
     def penalised(self, point: Point, decay: Array) -> Point:
         """Add each member's `decay` times its squared weights to a point's value and gradient."""
         gradients = () if point.gradient is None else (point.gradient,)
-        arrays = point.weights, decay, point.value, *gradients
+        free = point.weights
+        if self.architecture.frozen:
+            free = join(self.backend.xp, self.architecture.without_frozen(self._split(free)))
+        arrays = free, decay, point.value, *gradients
         return Point(point.weights, point.losses, *by_member(self.backend, penalised, *arrays))
 
     def loss_terms(self, weights: Array) -> Array:

@@ -40,8 +40,9 @@ from shallows.trainers.first_order import FirstOrder
 from shallows.training import StopReason, TrainingRecord
 from shallows.training.fit import network_of
 from shallows.training.options import hidden_sizes
-from shallows.training.run import Problem, Run
-from shallows.training.train import pose, solve
+from shallows.training.problem import Problem, pose
+from shallows.training.run import Run
+from shallows.training.train import solve
 from shallows.transfer import transfer_function
 
 
@@ -198,30 +199,27 @@ class MLP(arguments.Arguments, BaseEstimator, ABC):  # type: ignore[misc]
         self, samples: Samples, problem: Problem, plateau: Plateau | None
     ) -> tuple[TrainingRecord, list[float]]:
         """Train `network_`. Return the record and, under `early_stopping`, each epoch's score."""
-        net, scores = self.network_, []
+        net = self.network_
+        scores: list[float] = []
         held = self._held_out(samples, problem) if self.early_stopping else None
 
         def watch(record: TrainingRecord) -> bool:
             if held:
+                del scores[record.epochs - 1 :]  # Training starts again if it finds outliers.
                 scores.append(self._score_outputs(held.y, on_host(net(held.x)), held.weight))
             return bool(plateau and plateau(record))
 
         return solve(net, problem, bool(self.verbose), watch if held or plateau else None), scores
 
     def _held_out(self, samples: Samples, problem: Problem) -> Samples:
-        """Return the rows that are validated on, if that leaves enough of everything."""
-        is_held = np.zeros(len(samples.y), dtype=bool)
-        if problem.held and problem.held.split:
-            is_held = problem.held.split.keeps(np.arange(len(samples.y)))
-        if is_held.sum() < 2:
+        """Return the rows that are validated on, if they are enough to score."""
+        rows = problem.split.held_rows if problem.split else np.arange(0)
+        if len(rows) < 2:
             raise ValueError(
-                f"The validation set is too small: {self.validation_fraction} of {len(is_held)} "
+                f"The validation set is too small: {self.validation_fraction} of {len(samples.y)} "
                 "rows is fewer than two. Raise validation_fraction, or turn early_stopping off."
             )
-        if is_classifier(self) and np.setdiff1d(samples.y[is_held], samples.y[~is_held]).size:
-            message = "early_stopping holds out every row of a class, so it cannot be learned."
-            warnings.warn(message, stacklevel=4)
-        return samples.take(np.flatnonzero(is_held))
+        return samples.take(rows)
 
     def _advance(self, problem: Problem) -> None:
         """Train `network_` for one epoch, going on from the last call of `partial_fit`."""
@@ -242,7 +240,7 @@ class MLP(arguments.Arguments, BaseEstimator, ABC):  # type: ignore[misc]
             if any(record.stop_reason == StopReason.DIVERGED for record in run.records):
                 raise ValueError("Training diverged on this batch. Lower learning_rate_init.")
             net.model, self._suspended = run.model(run.latest), {name: run.suspend()}
-        self._note(run.record.loss[-1:], [], len(problem.fitted))
+        self._note(run.record.loss[-1:], [], len(problem.given))
 
     def _note(self, losses: list[float], scores: list[float], rows: int) -> None:
         """Set the attributes that tell of the epochs just run. Nothing may fail after this."""

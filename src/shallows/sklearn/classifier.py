@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -19,11 +19,7 @@ from shallows.backend import Array, Namespace, backend_of, get_backend
 from shallows.network.targets import Label
 from shallows.sklearn.base import MLP
 from shallows.sklearn.data import Samples, checked_weights, device_of, on_host
-from shallows.sklearn.solvers import Plateau
 from shallows.sklearn.translation import LossUnits
-from shallows.trainers import BayesianRegularization
-from shallows.training import TrainingRecord
-from shallows.training.run import Problem
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -147,36 +143,6 @@ class MLPClassifier(ClassifierMixin, MLP):  # type: ignore[misc]
         self.classes_ = classes
         self.n_outputs_ = len(classes) if multilabel or len(classes) > 2 else 1
         self.out_activation_ = "logistic" if multilabel or len(classes) == 2 else "softmax"
-
-    def _train(
-        self, samples: Samples, problem: Problem, plateau: Plateau | None
-    ) -> tuple[TrainingRecord, list[float]]:
-        """Under Bayesian regularisation, put each class's mean weight into the odds afterwards.
-
-        That is what the weight does to the best probabilities. Left in the loss, it would pass for
-        more evidence than the class has, and the noise in a rare class would be fitted.
-        """
-        data, net = problem.fitted, self.network_
-        is_bayesian = isinstance(problem.plan.trainer, BayesianRegularization)
-        if data.weight is None or self._is_multilabel or not is_bayesian:
-            return super()._train(samples, problem, plateau)
-
-        y, weight = (net.backend.to_numpy(column)[:, 0] for column in (data.y, data.weight))
-        totals, rows = (np.bincount(y, each, len(self.classes_)) for each in (weight, weight > 0))
-        means = totals / np.maximum(rows, 1)
-        means[rows == 0] = means[rows > 0].min()
-        shift, last = np.log(means / means[0])[-self.n_outputs_ :], net.layers[-1]
-        if self.loss_curve_:  # A warm start has the shift in it already.
-            last.bias = last.bias - shift
-        even = net.backend.asarray((weight / means[y])[:, None])
-        fitted, held = (
-            replace(data, weight=even),
-            problem.held and replace(problem.held, weight=even),
-        )
-        problem = replace(problem, model=net.model, fitted=fitted, held=held)
-        result = super()._train(samples, problem, plateau)
-        last.bias = last.bias + shift
-        return result
 
     def _decided(self, outputs: NDArray[Any]) -> NDArray[np.intp]:
         if self.out_activation_ == "softmax":

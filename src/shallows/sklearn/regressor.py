@@ -37,7 +37,8 @@ class MLPRegressor(RegressorMixin, MLP):  # type: ignore[misc]
         How many networks to average.
     backend : str, optional
         Where to train. By default where `X` is, if that is a device; else see `get_backend`.
-    loss : {"squared_error", "huber"}
+    loss : {"squared_error", "huber"}, optional
+        By default the squared error, with wild targets set aside.
 
     Attributes
     ----------
@@ -54,7 +55,7 @@ class MLPRegressor(RegressorMixin, MLP):  # type: ignore[misc]
     array([1000.])
     """
 
-    loss: str = "squared_error"
+    loss: str | None = None
 
     @available_if(MLP._streams)  # type: ignore[untyped-decorator]
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -97,9 +98,9 @@ class MLPRegressor(RegressorMixin, MLP):  # type: ignore[misc]
     def _loss(self) -> LossUnits:
         if self.loss == "huber":
             return LossUnits("huber", self.n_outputs_, 1)
-        if self.loss != "squared_error":
+        if self.loss not in ("squared_error", None):
             raise ValueError(
                 f"loss must be 'squared_error' or 'huber'; got {self.loss!r}. For counts, "
                 "transform the target with TransformedTargetRegressor."
             )
-        return LossUnits("mse", self.n_outputs_ / 2, 1 / 2)
+        return LossUnits("mse" if self.loss else "auto", self.n_outputs_ / 2, 1 / 2)

@@ -12,7 +12,7 @@ from shallows.sklearn.solvers import SGD, InverseScaling, Plateau, ScikitAdam
 from shallows.trainers import Trainer
 from shallows.trainers.first_order import FirstOrder, Schedule
 from shallows.training.options import Design, Options, hidden_sizes
-from shallows.training.run import Problem
+from shallows.training.problem import Problem
 
 T = TypeVar("T")
 
@@ -52,11 +52,12 @@ def options_of(
     if solver in SCIKIT_SOLVERS:
         epochs = min(args.max_iter or 200, (solver == "lbfgs" and args.max_fun) or math.inf)
         trainer = _scikit_solver(args, solver, loss, rows, plateau)
+        options["loss"] = "mse" if loss.name == "auto" else loss.name
         options |= {"trainer": trainer, "epochs": epochs, "validation": None}
     elif solver in OUR_TRAINERS:
         options["trainer"] = _with_settings(OUR_TRAINERS[solver], args)
     if args.early_stopping is not None:
-        options["validation"] = args.validation_fraction if args.early_stopping else None
+        options["validation"] = args.validation_fraction if args.early_stopping else 0.0
     if args.early_stopping or args.n_iter_no_change is not None:
         options["patience"] = plateau.patience
     return Options(**options)
@@ -75,8 +76,8 @@ def with_alpha_and_tol(
     plan = problem.plan
     if solver in SCIKIT_SOLVERS or args.alpha is not None:
         # scikit-learn divides its penalty by the weight of one batch.
-        weight = sum(side.total_weight for side in (problem.fitted, problem.held) if side)
-        batch = weight * min(1, (plan.trainer.batch_size or math.inf) / len(problem.fitted))
+        weight = problem.given.total_weight
+        batch = weight * min(1, (plan.trainer.batch_size or math.inf) / len(problem.given))
         decay = _given(args.alpha, 1e-4) / (2 * batch * loss.minimised)
         if solver == "auto" and (hidden := plan.architecture.sizes[1:-1]):
             # The same alpha holds fewer units back more, since each needs larger weights.

@@ -14,8 +14,9 @@ from shallows.data.intake import count_columns
 from shallows.data.targets import choose_outputs
 from shallows.network import Ensemble, Model, Network
 from shallows.training.options import Design, Options, hidden_sizes, is_auto
+from shallows.training.problem import pose
 from shallows.training.record import TrainingRecord
-from shallows.training.train import pose, solve
+from shallows.training.train import solve
 
 
 def fit(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -97,7 +98,7 @@ def fit_posterior(run: Run, model: Model) -> Posterior | None:
         uncancelled *= _ratio(np.clip(found, 1 / model.members, 1), uncancelled) ** trust
         sides.append((held, expected, np.ones_like(expected)))
 
-    louder, less_sure = _correlation(fitted, root)
+    (louder, less_sure), spread = _correlation(fitted, root), objective.data.spread
     return Posterior(
         noise * louder,
         root.astype(model.dtype),
@@ -107,7 +108,7 @@ def fit_posterior(run: Run, model: Model) -> Posterior | None:
         uncancelled,
         inflation * less_sure,
         uncovered * less_sure,
-        np.zeros(len(uncovered)),
+        np.zeros(len(uncovered)) if spread is None else spread * model.output_scaling.gain**2,
         fitted.relevance(),
         *_profile(sides),
     )
@@ -296,7 +297,8 @@ def _matrix(model: Model, data: Dataset, order: int) -> Array:
         size = max(backend.block_rows(4 * model.members * sum(architecture.sizes[1:])), 32, order)
         return data.total(partial(_last_layer_matrix, architecture, order), size, *arrays)[0]
     wide = model.edited(weights=model.weights.astype(np.float64))
-    measures = Measures(architecture, SquaredError(architecture.transfers[-1]))
+    # The rows limit what frozen weights could have been, too.
+    measures = Measures(replace(architecture, frozen=()), SquaredError(architecture.transfers[-1]))
     arrays = architecture.split(backend.xp, backend.asarray(wide.weights))
     return gauss_newton(measures, data.coded(wide, architecture.sizes[-1]), arrays) / 2
 

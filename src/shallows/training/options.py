@@ -5,11 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from shallows.arguments import number_within, whole_number
+from shallows.objective.losses import Loss
 from shallows.trainers import Trainer, named
 from shallows.transfer import TransferFunction
 
@@ -38,6 +40,7 @@ class Options:
     min_gradient: float | None = None
     max_time: float | None = None
     weight_decay: float | None = None
+    groups: Any = None
     seed: int | None = None
 
     def __post_init__(self) -> None:
@@ -60,18 +63,43 @@ class Options:
                 setattr(self, name, number_within(name, value, ends=ends))
         if is_auto(self.validation) or self.validation is None or self.has_validation_data:
             return
-        if isinstance(self.validation, str | tuple | list | bool):
+        if isinstance(self.validation, Real) and not isinstance(self.validation, bool):
+            self.validation = number_within("validation", self.validation, 0, 1, ends="[)")
+            return
+        rows = np.asarray(self.validation, dtype=object)
+        is_rows = rows.ndim == 1 and len(rows) and np.asarray(self.validation).dtype.kind in "iu"
+        if not is_rows:
             raise ValueError(
-                "validation must be 'auto', a fraction, a pair (x, y) or None; "
+                "validation must be 'auto', a fraction, row numbers, a pair (x, y) or None; "
                 f"got {self.validation!r:.60}."
             )
-        self.validation = number_within("validation", self.validation, 0, 1, ends="[)")
+        self.validation = np.asarray(self.validation)
+
+    @property
+    def has_validation_rows(self) -> bool:
+        """Whether `validation` holds row numbers."""
+        return isinstance(self.validation, np.ndarray)
 
     @property
     def has_validation_data(self) -> bool:
         """Whether `validation` is a pair of arrays."""
         pair = self.validation
         return isinstance(pair, tuple | list) and len(pair) == 2 and np.ndim(pair[0]) > 0
+
+    @property
+    def leaves_loss_open(self) -> bool:
+        """Whether neither the user nor one of MATLAB's presets has named the loss."""
+        return is_auto(self.loss) and not getattr(self.trainer, "is_preset", False)
+
+    def resists_outliers(self, loss: Loss) -> bool:
+        """Say whether wild targets are set aside."""
+        is_values = loss.name == "mse" and loss.f.differentiable and not loss.f.fullderiv
+        return self.leaves_loss_open and is_values
+
+    def is_literal(self, loss: Loss) -> bool:
+        """Say whether rows are taken just as they come, as MATLAB and the perceptron take them."""
+        is_matlabs = any(getattr(self.trainer, n, False) for n in ("is_preset", "follows_matlab"))
+        return is_matlabs or not loss.f.differentiable
 
 
 def is_auto(argument: object) -> bool:

@@ -17,6 +17,7 @@ from shallows.objective import Prior
 from shallows.objective.gauss_newton import gauss_newton_cost
 from shallows.objective.losses import Loss
 from shallows.trainers import BY_NAME, Adam, Cosine, Trainer
+from shallows.trainers.update import BayesianUpdate
 from shallows.training.options import Design, Options, is_auto
 from shallows.transfer.checking import check_derivative
 
@@ -59,6 +60,8 @@ class Plan:
         As for `train`.
     settles_after : float
         From this epoch on, a member stops once ten epochs have lowered its loss by less than 1%.
+    merges_rows, resists_outliers : bool
+        Whether rows with equal inputs become one, and whether wild targets are set aside.
     reasons : tuple of str
     """
 
@@ -75,7 +78,17 @@ class Plan:
     min_gradient: float = 0.0
     max_time: float = math.inf
     settles_after: float = math.inf
+    merges_rows: bool = False
+    resists_outliers: bool = False
     reasons: tuple[str, ...] = ()
+
+    @property
+    def evens_classes(self) -> bool:
+        """Whether the weights of classes are applied to the odds, rather than to the loss."""
+        f, sizes = self.loss.f, self.architecture.sizes
+        is_exclusive = self.loss.name == "crossentropy" and (f.fullderiv or sizes[-1] == 1)
+        is_last_free = len(sizes) - 2 not in self.architecture.frozen
+        return self.trainer.name == "br" and is_exclusive and is_last_free
 
     def __str__(self) -> str:
         networks = f"{self.members} networks" if self.members > 1 else "One network"
@@ -161,28 +174,26 @@ def _with_method(plan: Plan, data: Summary, model: Model, options: Options) -> P
             return _with_trainer(plan, data, BY_NAME["lbfgs"], reason)
         return replace(_with_adam(plan, data.rows, options.epochs), reasons=(reason,))
 
-    is_left_to_us = options.validation is not None and not options.weight_decay
-    is_new = model.awaits_scaling and data.rows >= _ENOUGH_TO_JUDGE_NOISE
-    if options.design or model.trainer == "br" or (is_new and is_left_to_us):
-        cost = _bayesian_cost(architecture, data.rows)
-        budget = _budget(data.rows) / plan.members
-        usual = _clip(budget / cost, _BAYESIAN_EPOCHS, 2 * _BAYESIAN_EPOCHS)
-        reason = (
-            f"With {size}, Bayesian regularisation is affordable. It finds its own weight decay, "
-            "so it needs no rows held out."
-        )
-        plan = _with_trainer(plan, data, BY_NAME["br"], reason)
-        most = _clip(budget / (cost + _FIXED_COST), usual, plan.trainer.epochs)
-        return replace(plan, epochs=most, settles_after=usual)
-    if not is_left_to_us:
+    if not options.design and (options.validation is None or options.weight_decay):
         reason = "Regularisation was decided by validation=None or weight_decay."
         return _with_trainer(plan, data, BY_NAME["lm"], reason)
-    if data.rows < _ENOUGH_TO_JUDGE_NOISE:
+    has_learnt = not model.awaits_scaling and (model.trainer or not model.input_scaling.is_identity)
+    if has_learnt and data.share_seen <= 0.5:
+        reason = "The network has learnt from other rows, so what it knows is the prior for these."
+        return _with_trainer(plan, data, BayesianUpdate(1 - data.share_seen), reason)
+    if not options.design and data.rows < _ENOUGH_TO_JUDGE_NOISE:
         return _with_trainer(plan, data, BY_NAME["lm"], "So few rows are taken to be exact.")
-    reason = "Weight decay would make this network forget what its weights already hold."
-    plan = _with_trainer(plan, data, BY_NAME["lm"], reason)
-    has_learnt = model.trainer or not model.input_scaling.is_identity
-    return replace(plan, holdout=_HELD_OUT) if has_learnt else plan
+
+    cost = _bayesian_cost(architecture, data.rows)
+    budget = _budget(data.rows) / plan.members
+    usual = _clip(budget / cost, _BAYESIAN_EPOCHS, 2 * _BAYESIAN_EPOCHS)
+    reason = (
+        f"With {size}, Bayesian regularisation is affordable. It finds its own weight decay, "
+        "so it needs no rows held out."
+    )
+    plan = _with_trainer(plan, data, BY_NAME["br"], reason)
+    most = _clip(budget / (cost + _FIXED_COST), usual, plan.trainer.epochs)
+    return replace(plan, epochs=most, settles_after=usual)
 
 
 def _with_trainer(plan: Plan, data: Summary, trainer: Trainer[Any], *reasons: str) -> Plan:
@@ -216,10 +227,13 @@ def _with_adam(plan: Plan, rows: int, epochs: int | None) -> Plan:
 
 def _with_options(plan: Plan, options: Options) -> Plan:
     """Let what the user set override what was chosen."""
-    holdout = plan.holdout
+    # Groups say that rows are not separate evidence, so only other groups can judge the fit.
+    holdout = plan.holdout if options.groups is None else plan.holdout or _HELD_OUT
+    is_given = options.has_validation_data or options.has_validation_rows
     if not is_auto(options.validation):
-        holdout = 0.0 if options.has_validation_data else options.validation or 0.0
-    patience = plan.patience if holdout or options.has_validation_data else math.inf
+        holdout = 0.0 if is_given else options.validation or 0.0
+    patience = plan.patience if holdout or is_given else math.inf
+    takes_steps_as_asked = not is_auto(options.trainer) and plan.trainer.batch_size is not None
     return replace(
         plan,
         prior=plan.prior if options.weight_decay is None else Prior(options.weight_decay),
@@ -227,6 +241,8 @@ def _with_options(plan: Plan, options: Options) -> Plan:
         epochs=_given(options.epochs, plan.epochs),
         patience=_given(options.patience, patience),
         goal=options.goal,
+        merges_rows=not (takes_steps_as_asked or options.is_literal(plan.loss)),
+        resists_outliers=options.resists_outliers(plan.loss),
         min_gradient=_given(options.min_gradient, plan.min_gradient),
         max_time=_given(options.max_time, math.inf),
         settles_after=math.inf if options.goal or options.min_gradient else plan.settles_after,
@@ -235,6 +251,8 @@ def _with_options(plan: Plan, options: Options) -> Plan:
 
 def _require_trainable(plan: Plan, data: Summary) -> None:
     name = plan.trainer.name
+    if len(plan.architecture.frozen) == len(plan.architecture.transfers):
+        raise ValueError("Every layer is frozen, so there is nothing to train. Unfreeze one.")
     if data.is_partitioned and plan.trainer.batch_size is not None:
         raise ValueError(
             f"{name!r} steps through mini-batches, which a Dask array cannot serve. Use a "

@@ -1,11 +1,18 @@
-"""The account of a run that `train` returns."""
+"""The account of a run: the record that `train` returns, and the progress bar."""
 
 from __future__ import annotations
 
+import sys
 from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import Any
 
+import numpy as np
+
+from shallows.data.splits import RowNumbers, Split
 from shallows.training.plan import Plan
+
+_QUIET_SECONDS = 1.0
 
 
 class StopReason(StrEnum):
@@ -62,6 +69,10 @@ class TrainingRecord:
     stop_reason : StopReason or None
         None while the run goes on.
     seconds : float
+    outliers : ndarray
+        The numbers of the rows that have a wild target, which was set aside.
+    validation_rows : ndarray
+        The numbers of the rows that were held out. Both count from 0, in the data as it was given.
     members : list of TrainingRecord
         For an ensemble, each member's record. The ensemble's own lists are then means over the
         members that did not diverge, in which one that has stopped stands at its best epoch. So
@@ -83,6 +94,13 @@ class TrainingRecord:
     stop_reason: StopReason | None = None
     seconds: float = 0.0
     members: list[TrainingRecord] = field(default_factory=list)
+    outliers: RowNumbers = field(default_factory=lambda: np.zeros(0, np.intp), compare=False)
+    split: Split | None = field(default=None, compare=False)
+
+    @property
+    def validation_rows(self) -> RowNumbers:
+        """The numbers of the rows that were held out."""
+        return self.split.held_rows if self.split else np.zeros(0, np.intp)
 
     @property
     def trainer(self) -> str:
@@ -149,3 +167,39 @@ def summarise(summary: TrainingRecord) -> None:
 def _standing(member: TrainingRecord, epoch: int) -> int:
     """Return the epoch whose weights a member has at this epoch of the ensemble."""
     return member.best_epoch if member.stop_reason and epoch >= member.epochs else epoch
+
+
+class Progress:
+    """Shows a bar always (True), never (False), or on a long run that someone watches ("auto")."""
+
+    def __init__(self, mode: bool | str, epochs: float) -> None:
+        if mode not in (True, False, "auto"):
+            raise ValueError(f"progress must be True, False or 'auto'; got {mode!r}.")
+        self._mode = sys.stderr is not None and mode  # A windowed program has nowhere to draw.
+        self._epochs = epochs
+        self._bar: Any = None
+
+    def show(self, record: TrainingRecord) -> None:
+        """Bring the bar up to date."""
+        if not self._mode or (self._mode == "auto" and record.seconds < _QUIET_SECONDS):
+            return
+        if self._bar is None:
+            from tqdm.auto import tqdm  # Slow, and a short run never needs it.
+
+            self._bar = tqdm(
+                desc=record.trainer,
+                total=self._epochs,
+                initial=record.epochs,
+                unit="epoch",
+                disable=None if self._mode == "auto" else False,  # None: unless it is a terminal.
+            )
+        losses = {record.loss_name: record.loss[-1]}
+        if record.validation_loss:
+            losses["validation"] = record.validation_loss[-1]
+        self._bar.set_postfix(losses, refresh=False)
+        self._bar.update(record.epochs - self._bar.n)
+
+    def close(self) -> None:
+        """Finish the bar's line."""
+        if self._bar is not None:
+            self._bar.close()

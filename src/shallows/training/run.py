@@ -4,19 +4,13 @@ from __future__ import annotations
 
 import itertools
 import time
-from collections.abc import Collection
-from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
 
 from shallows.backend import Array, Mask, Numbers
-from shallows.data import Dataset
-from shallows.data.scaling import is_linear
-from shallows.data.statistics import ColumnStatistics
-from shallows.data.tails import LEAST_GAIN
 from shallows.network import Model
-from shallows.objective import Objective, Prior
+from shallows.objective import Objective
 from shallows.objective.members import choose, dot, pick, put
 from shallows.trainers.base import State
 from shallows.training.plan import Plan
@@ -36,38 +30,6 @@ class Posed(Protocol):
     def plan(self) -> Plan: ...
 
     def objectives(self) -> tuple[Objective, Objective | None]: ...
-
-
-@dataclass(frozen=True)
-class Problem:
-    """A model, the plan for training it, the rows to fit, and any that are held out."""
-
-    model: Model
-    plan: Plan
-    fitted: Dataset
-    held: Dataset | None
-    seed: int
-    least_gain: float = LEAST_GAIN
-    """What squashing an input's tails must gain, if the model is new."""
-
-    def objectives(self) -> tuple[Objective, Objective | None]:
-        """Return what to minimise, and the loss on the rows that are held out."""
-        model, plan, held = self.model, self.plan, self.held
-        validation = None if held is None else Objective(model, plan.loss, Prior(), held)
-        return Objective(model, plan.loss, plan.prior, self.fitted, self.seed), validation
-
-    def statistics(
-        self, sides: Collection[str]
-    ) -> tuple[ColumnStatistics | None, ColumnStatistics | None]:
-        """Describe these `sides`: the inputs, and the targets unless they are probabilities."""
-        loss, model, inputs = self.plan.loss, self.model, None
-        if "input" in sides:
-            gain = None if is_linear(model) else self.least_gain
-            inputs = ColumnStatistics.of_features(self.fitted, model.input_scaling, gain)
-        if "output" not in sides or loss.name == "crossentropy" or loss.f.fullderiv:
-            return inputs, None
-        describe = ColumnStatistics.winsorised if loss.name == "huber" else ColumnStatistics.of
-        return inputs, describe(self.fitted, "y")
 
 
 class Run:
@@ -154,11 +116,12 @@ class Run:
     def _judge(self) -> None:
         """Record the epoch, keep what is best, and retire the members that have finished."""
         point, members = self.state.point, np.flatnonzero(self.running)
-        figures = {"loss": point.losses @ self._units}
+        figures = {"loss": point.losses @ self._units + self.objective.merged_loss}
         score = point.value
         if self.validation is not None:
             losses = self.validation.losses(point.weights)
-            figures["validation_loss"], score = losses @ self._units, losses.sum(axis=1)
+            figures["validation_loss"] = losses @ self._units + self.validation.merged_loss
+            score = losses.sum(axis=1)
         stable = point.value <= _BLOWN_UP * self._reference[members]
         self._keep_best(score, stable)
 
@@ -209,7 +172,7 @@ class Run:
             flat = np.sqrt(dot(self.backend, gradient, gradient)) < plan.min_gradient
         out_of_patience = StopReason.VALIDATION if self.validation else StopReason.NO_IMPROVEMENT
         # Units so small that their square underflows must not pass for a perfect fit.
-        at_goal = loss <= plan.goal if plan.goal else self.state.point.loss == 0
+        at_goal = loss <= plan.goal if plan.goal else (loss == 0) & (self.state.point.loss == 0)
         return {
             StopReason.DIVERGED: ~stable,
             StopReason.GOAL: at_goal,

@@ -8,27 +8,25 @@ from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
-from shallows.backend import Backend
-from shallows.data import Dataset
-from shallows.data.category_effects import with_category_effects
-from shallows.data.duplicates import without_copies
-from shallows.data.holdout import hold_out
-from shallows.data.intake import checked_dataset, require_probabilities
+import numpy as np
+
+from shallows.arguments import warn
+from shallows.data.class_weights import ClassWeights
 from shallows.data.scaling import require_within_reach, with_scaling, without_constants
-from shallows.data.statistics import ColumnStatistics
-from shallows.network import Model, Network
-from shallows.network.network import new_model
-from shallows.objective.losses import Loss, choose_loss
+from shallows.data.splits import RowNumbers
+from shallows.network import Network
 from shallows.series import NARX
 from shallows.trainers import Trainer
+from shallows.trainers.update import BayesianUpdate
 from shallows.training.laplace import fit_posterior
-from shallows.training.options import Options, is_auto
-from shallows.training.plan import make_plan
-from shallows.training.progress import Progress
-from shallows.training.record import StopReason, TrainingRecord
-from shallows.training.run import Problem, Run
+from shallows.training.options import Options
+from shallows.training.problem import Problem, pose
+from shallows.training.record import Progress, StopReason, TrainingRecord
+from shallows.training.run import Run
 from shallows.training.series import train_series
-from shallows.transfer import logsig
+
+_MOST_REFITS = 4
+_CUT_SHORT = (StopReason.CALLBACK, StopReason.MAX_TIME, StopReason.DIVERGED)
 
 
 def train(
@@ -46,6 +44,7 @@ def train(
     max_time: float | None = None,
     weight_decay: float | None = None,
     sample_weight: Any = None,
+    groups: Any = None,
     seed: int | None = None,
     progress: bool | str = "auto",
     callback: Callable[[TrainingRecord], object] | None = None,
@@ -64,16 +63,18 @@ def train(
         Samples by inputs.
     y : array_like
         Samples by outputs; 1-D for one output; or class indices for a ``softmax`` output layer.
+        NaN means unknown.
     trainer : str or Trainer
         A name, MATLAB's name, or an object from `shallows.trainers`. ``"auto"`` picks by the
         size of the problem, and ``print(record.plan)`` says which and why.
     loss : {"auto", "mse", "crossentropy", "huber"}
-        ``"auto"`` is cross-entropy after ``softmax`` or ``log_softmax``, else mse.
+        ``"auto"`` is cross-entropy after ``softmax`` or ``log_softmax``, else mse with wild
+        targets set aside.
     epochs : int, optional
         The most passes over the rows. Here and below, None leaves the choice to the plan.
-    validation : "auto", float, (x, y) or None
-        The fraction of rows to hold out, or other rows to use. ``"auto"`` holds some out if the
-        trainer needs them to stop by, and merges copies of rows.
+    validation : "auto", float, array of int, (x, y) or None
+        The fraction of rows to hold out, their numbers, or other rows to use. ``"auto"`` holds some
+        out if the trainer needs them to stop by.
     patience : int, optional
         Stop after this many epochs above the best validation loss. Given without validation, it
         watches the objective.
@@ -87,6 +88,8 @@ def train(
         Add this times the sum of the squared weights and biases to the scaled loss.
     sample_weight : array_like, optional
         How much each row counts, relative to the others.
+    groups : array_like, optional
+        A label for each row, such as its batch or its specimen. Whole groups are held out.
     seed : int, optional
         Fixes the split and the order of mini-batches; by default the network's seed does.
     progress : bool or "auto"
@@ -121,6 +124,7 @@ def train(
         min_gradient=min_gradient,
         max_time=max_time,
         weight_decay=weight_decay,
+        groups=groups,
         seed=seed,
     )
     if isinstance(net, NARX):
@@ -128,49 +132,6 @@ def train(
     net.require_changeable()
     problem = pose(net.model, net.backend, x, y, sample_weight, options)
     return solve(net, problem, progress, callback)
-
-
-def pose(model: Model, backend: Backend, x: Any, y: Any, weight: Any, options: Options) -> Problem:
-    """Check the data, plan the run, and split the rows.
-
-    Under a design, `model` only gives the inputs and outputs of the network that the plan chooses.
-    """
-    last = model.architecture.transfers[-1]
-    seed = model.seed if options.seed is None else options.seed
-    with backend.running():
-        model, data = checked_dataset(model, backend, x, y, weight)
-        loss = _loss(model, data, options)
-        is_as_given = not last.differentiable or getattr(options.trainer, "follows_matlab", False)
-        if is_auto(options.validation) and not is_as_given:
-            data = without_copies(data)
-        plan = make_plan(data.summary, model, loss, options)
-        if options.design:
-            drawn = new_model(plan.architecture, plan.members, True, plan.dtype, model.seed)
-            coding = replace(model.input_scaling, fills=True)
-            model = replace(
-                model, architecture=drawn.architecture, weights=drawn.weights, input_scaling=coding
-            )
-        model = replace(model, trainer=plan.trainer.name)
-        fitted, held = hold_out(data, plan.holdout, seed, required=not is_auto(options.validation))
-        model, fitted, held = with_category_effects(model, fitted, held)
-        if options.has_validation_data:
-            model, held = checked_dataset(model, backend, *options.validation, role="validation ")
-            if loss.name == "crossentropy":
-                require_probabilities(held, model, "validation ")
-    return Problem(model, plan, fitted, held, seed)
-
-
-def _loss(model: Model, data: Dataset, options: Options) -> Loss:
-    """Return the loss that was asked for, or that suits the output layer and these targets."""
-    name, last = options.loss, model.architecture.transfers[-1]
-    is_mapped = not model.output_scaling.is_identity
-    is_open = is_auto(name) and not is_mapped and not getattr(options.trainer, "is_preset", False)
-    if is_open and last == logsig and ColumnStatistics.of(data, "y").holds_only(0, 1).all():
-        name = "crossentropy"
-    loss = choose_loss(name, last, mapped=is_mapped)
-    if loss.name == "crossentropy":
-        require_probabilities(data, model)
-    return loss
 
 
 def solve(
@@ -182,41 +143,92 @@ def solve(
     """Run to the end, and leave the best weights and their error bars in the network."""
     if callback is not None and not callable(callback):
         raise TypeError(f"callback must be a function of the record; got {callback!r}.")
-    original, backend = net.model, net.backend
-    with backend.running(), closing(Progress(progress, problem.plan.epochs)) as bar:
-        if "input" not in problem.model.awaits_scaling and problem.plan.epochs:
-            require_within_reach(problem.model, problem.fitted)
-        if problem.model.awaits_scaling:
-            statistics = problem.statistics(problem.model.awaits_scaling)
-            model = without_constants(with_scaling(problem.model, *statistics), *statistics)
-            problem = replace(problem, model=model)
-        run = Run(problem, is_ensemble=net.is_ensemble)
-        try:
-            while run.running.any():
-                run.advance()
-                bar.show(run.record)
-                if callback is not None:
-                    net.model = run.model(run.latest)
-                    with net.fixed("it is being trained"):
-                        if callback(run.record):
-                            run.stop(StopReason.CALLBACK)
-        except BaseException as error:  # Ctrl-C, too little memory, or a fault in the callback.
-            net.model = original
-            if run.has_moved:
-                _keep_best(net, run, original, error_bars=isinstance(error, KeyboardInterrupt))
-            raise
-        _keep_best(net, run, original)
+    original, run = net.model, None
+    try:
+        with net.backend.running():
+            for refit in range(_MOST_REFITS + 1):
+                run, class_weights = _start(problem, is_ensemble=net.is_ensemble)
+                _finish(run, net, progress, callback)
+                is_finished = run.has_moved and run.record.stop_reason not in _CUT_SHORT
+                looks = run.plan.resists_outliers and is_finished and refit < _MOST_REFITS
+                if not (cleaner := looks and problem.without_outliers(run.model(run.best))):
+                    break
+                problem = cleaner
+    except BaseException as error:  # Ctrl-C, too little memory, or a fault in the callback.
+        net.model = original
+        if run and run.has_moved:
+            _keep_best(net, run, class_weights, error_bars=isinstance(error, KeyboardInterrupt))
+        raise
+    assert run is not None
+    net.model = original
+    _keep_best(net, run, class_weights)
     _warn_of_divergence(run.records)
+    _warn_of_outliers(run.record.outliers)
     return run.record
 
 
-def _keep_best(net: Network, run: Run, original: Model, *, error_bars: bool = True) -> None:
+def _start(problem: Problem, *, is_ensemble: bool) -> tuple[Run, ClassWeights | None]:
+    """Scale a new network, and return its run and any class weights that were taken out of it."""
+    if "input" not in problem.model.awaits_scaling and problem.plan.epochs:
+        require_within_reach(problem.model, problem.fitted)
+    if problem.model.awaits_scaling:
+        statistics = problem.statistics(problem.model.awaits_scaling)
+        model = without_constants(with_scaling(problem.model, *statistics), *statistics)
+        problem = replace(problem, model=model)
+    if weights := ClassWeights.of(problem.fitted) if problem.plan.evens_classes else None:
+        fitted, held = problem.fitted, problem.held
+        if held and held.weight is not None:
+            held = replace(held, edits=(weights,))
+        problem = replace(problem, fitted=replace(fitted, edits=(weights,)), held=held)
+    run = Run(problem, is_ensemble=is_ensemble)
+    run.record.split = problem.split
+    run.record.outliers = np.unique(problem.wild.cells // problem.given.outputs)
+    return run, weights
+
+
+def _finish(
+    run: Run,
+    net: Network,
+    progress: bool | str,
+    callback: Callable[[TrainingRecord], object] | None,
+) -> None:
+    with closing(Progress(progress, run.plan.epochs)) as bar:
+        while run.running.any():
+            run.advance()
+            bar.show(run.record)
+            if callback is not None:
+                net.model = run.model(run.latest)
+                with net.fixed("it is being trained"):
+                    if callback(run.record):
+                        run.stop(StopReason.CALLBACK)
+
+
+def _keep_best(
+    net: Network, run: Run, class_weights: ClassWeights | None, *, error_bars: bool = True
+) -> None:
     """Give the network its best weights, and then their error bars, which take a while to fit."""
-    model = run.model(run.best)
-    net.model = model if run.has_moved else replace(model, posterior=original.posterior)
-    net.record = run.record
-    if error_bars:
-        net.model = replace(model, posterior=fit_posterior(run, model))
+    with net.backend.running():
+        model = run.model(run.best)
+        if class_weights and run.has_moved:
+            model = class_weights.restored(model, run.objective.data)
+        net.model = model if run.has_moved else replace(model, posterior=net.model.posterior)
+        net.record = run.record
+        if error_bars and isinstance(run.trainer, BayesianUpdate) and run.objective.model.posterior:
+            net.model = replace(
+                model, posterior=run.trainer.posterior(run.objective, model.weights)
+            )
+        elif error_bars:
+            net.model = replace(model, posterior=fit_posterior(run, model))
+
+
+def _warn_of_outliers(rows: RowNumbers) -> None:
+    if len(rows):
+        listed = ", ".join(map(str, rows[:5])) + ", ..." * (len(rows) > 5)
+        warn(
+            f"y has outliers, far from what the other rows show, in {len(rows)} of its rows "
+            f"({listed}). They were set aside, and record.outliers lists them. To fit them too, "
+            "name the loss."
+        )
 
 
 def _warn_of_divergence(records: list[TrainingRecord]) -> None:

@@ -18,8 +18,7 @@ from shallows.series.stretches import Stretches
 from shallows.trainers import LevenbergMarquardt
 from shallows.training.options import Options, is_auto
 from shallows.training.plan import Plan
-from shallows.training.progress import Progress
-from shallows.training.record import StopReason, TrainingRecord
+from shallows.training.record import Progress, StopReason, TrainingRecord
 from shallows.training.run import Run
 
 _EPOCHS, _EARLY_EPOCHS, _PATIENCE = 40, 12, 8

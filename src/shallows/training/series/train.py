@@ -18,8 +18,7 @@ from shallows.series import NARX, Delays, SeriesModel
 from shallows.series.objective import Coordinates
 from shallows.trainers import Trainer
 from shallows.training.options import Options
-from shallows.training.progress import Progress
-from shallows.training.record import TrainingRecord, summarise
+from shallows.training.record import Progress, TrainingRecord, summarise
 from shallows.training.series import assessment
 from shallows.training.series.candidates import Structure, structures
 from shallows.training.series.problem import FOLDS, SeriesProblem
@@ -72,6 +71,11 @@ def train_series(
 def _require_supported(options: Options, sample_weight: Any) -> None:
     if sample_weight is not None:
         raise ValueError("A NARX takes no sample_weight. To leave rows out, set them to NaN.")
+    if options.groups is not None or options.has_validation_rows:
+        raise ValueError(
+            "A NARX holds out whole stretches or experiments, so it takes no groups or row "
+            "numbers. Pass separate experiments as a list."
+        )
     trainer = options.trainer
     if isinstance(trainer, Trainer) and (trainer.batch_size or not trainer.uses_derivatives):
         raise ValueError(

@@ -1,0 +1,190 @@
+"""Finding wild targets: missing-value codes, slips of the pen, and noise with very heavy tails.
+
+Least squares lets a few such cells decide the whole fit, so training sets them aside, as if they
+were unknown. A cell is only suspected if it is among a few that hold most of the squared
+deviation. Suspects are then cleared if they look like part of the signal: a peak or a noisy region
+puts them close together, and a skewed target puts its whole tail on one side.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import stdtrit
+
+from shallows.backend import Array, Mask, Numbers
+from shallows.data.dataset import Dataset
+from shallows.data.splits import RowNumbers
+from shallows.network import Model
+from shallows.network.passes import Pass
+
+_Expected: TypeAlias = Callable[[Dataset], Numbers]
+"""It returns what each of a block's targets is expected to be."""
+
+_SAMPLED_ROWS = 500
+_SIZES = 2 ** (np.arange(-80, 200) / 4)
+"""The lower edges of the histogram of deviations, in typical deviations of the targets."""
+_GAP = 5.0
+"""A cell that outweighs 300 with Gaussian noise is about so many times the largest of them."""
+_FEWEST_OTHERS = 10
+
+
+@dataclass(frozen=True, eq=False)
+class SetAside:
+    """An edit that makes targets unknown. A cell's number is ``row * outputs + output``."""
+
+    cells: RowNumbers
+
+    def __call__(self, block: Dataset) -> Dataset:
+        backend, xp = block.backend, block.backend.xp
+        numbers = block.numbers[:, None] * block.outputs + np.arange(block.outputs)
+        found = self.cells[np.searchsorted(self.cells[:-1], numbers)] == numbers
+        y = xp.where(backend.asarray(found), math.nan, xp.astype(block.y, xp.float64))
+        return replace(block, y=y)
+
+
+class Findings(NamedTuple):
+    """The numbers of the cells that are wild, and which outputs' noise has heavy tails."""
+
+    cells: RowNumbers
+    is_heavy: Mask
+
+    @classmethod
+    def nothing(cls, outputs: int) -> Findings:
+        return cls(np.zeros(0, dtype=np.intp), np.zeros(outputs, dtype=bool))
+
+
+def search(data: Dataset, earlier: Findings, model: Model | None = None) -> Findings:
+    """Add to the `earlier` findings, whose cells `data` has set aside.
+
+    Targets are measured from a trained `model`'s outputs, or without one from their median.
+    """
+    stride = -(-len(data) // _SAMPLED_ROWS)
+    expected = partial(_outputs, model) if model else None
+    _, x, y, outputs = _found(data, expected, lambda numbers, _: numbers % stride == 0)
+    median = np.array([_median(column, 0.0) for column in y.T])
+    typical = np.array([_median(size[size > 0], 1.0) for size in abs(y - median).T])
+    expected = expected or partial(_constant, median)
+    histogram = np.sum(data.survey(partial(_histogram, expected=expected, typical=typical)), axis=0)
+    found = map(partial(_limit, is_residual=bool(model)), histogram, earlier.is_heavy)
+    limits, is_heavy = map(np.array, zip(*found, strict=True))
+    if np.isinf(limits := limits * typical).all():
+        return earlier
+
+    rows, their_x, their_y, theirs = _found(data, expected, lambda _, r: (abs(r) >= limits).any(1))
+    is_wild = abs(their_y - theirs) >= limits
+    for k, suspects in enumerate(is_wild.T):
+        places = [their_x[suspects], x]
+        if model:
+            places = [np.c_[their_x, theirs[:, k]][suspects], np.c_[x, outputs[:, k]]]
+        others = y[abs(y[:, k] - (outputs[:, k] if model else median[k])) < limits[k], k]
+        # Among labels, such as ratings, a large error is only another label.
+        is_label = len(np.unique(others)) < (_FEWEST_OTHERS if model else 2)
+        is_one_code = len(np.unique(their_y[suspects, k])) < 2
+        is_wild[:, k] &= not is_label and (is_one_code or not _lie_together(*places))
+    cells = (rows[:, None] * data.outputs + np.arange(data.outputs))[is_wild]
+    is_heavy = earlier.is_heavy | (is_heavy & is_wild.any(axis=0))
+    return Findings(np.union1d(earlier.cells, cells), is_heavy)
+
+
+def _limit(counts: NDArray[np.intp], is_heavy: bool, *, is_residual: bool) -> tuple[float, bool]:
+    """Return the size from which deviations are suspect, and whether they are a heavy tail.
+
+    `counts` are by sign and size. If the noise is known to be heavy, less evidence is asked for.
+    """
+    used = counts.any(axis=0)
+    sizes, cells = _SIZES[used], counts.sum(axis=0)[used]
+    squares, total = np.cumsum(cells * sizes**2), cells.sum()
+    # A cut lies after each size but the last. The next size is so many deviations of those below.
+    below = np.cumsum(cells)[:-1]
+    is_few = below >= max(0.75 * total, _FEWEST_OTHERS)
+    deviations = np.where(is_few, sizes[1:] / np.sqrt(squares[:-1] / below), 0)
+    # Gaussian noise passes this in one data set of 250, if half of the cells go to fitting.
+    beyond_gaussian = -stdtrit(below / 2, 0.002 / max(total, 1))
+    is_cut = (deviations > beyond_gaussian) & (is_heavy | (squares[:-1] < squares[-1:] / 2))
+    # The last errors of a nearly exact fit have heavy tails too, but are small beside the targets.
+    if not is_cut.any() or sizes[-1] < 0.3:
+        return math.inf, False
+    if is_heavy:
+        return sizes[1:][deviations > 3 if is_residual else is_cut][0], True
+    if (is_gap := is_cut & (sizes[1:] >= _GAP * sizes[:-1])).any():
+        return sizes[1:][is_gap][0], False
+    limit = sizes[1:][is_cut][0]
+    return limit if is_residual and not _is_skewed(counts, limit) else math.inf, True
+
+
+def _is_skewed(counts: NDArray[np.intp], limit: float) -> bool:
+    """Say whether the deviations beyond `limit` are on one side, to which the others lean too."""
+    beyond = counts[:, limit <= _SIZES].sum(axis=1)
+    values, weights = np.outer([-1, 1], _SIZES), counts * (limit > _SIZES)
+    values -= np.average(values, weights=weights)
+    variance, third = (np.average(values**power, weights=weights) for power in (2, 3))
+    leaning = np.sign(beyond[1] - beyond[0]) * third / variance**1.5
+    return bool(beyond.min() < beyond.max() / 3 and leaning > 0.7)
+
+
+def _median(values: Numbers, otherwise: float) -> float:
+    known = values[~np.isnan(values)]
+    return float(np.median(known)) if len(known) else otherwise
+
+
+def _lie_together(suspects: Numbers, sample: Numbers) -> bool:
+    """Say whether, in any column, the suspects are closer than rows drawn at random would be."""
+    ordered, trimmed = np.sort(np.nan_to_num(suspects), axis=0), len(suspects) // 10
+    low, high, sample = ordered[trimmed], ordered[-1 - trimmed], np.nan_to_num(sample)
+    share = np.mean((low <= sample) & (sample <= high), axis=0) / (1 - 2 * trimmed / len(ordered))
+    # Among many suspects even a slight leaning would be significant, so a dozen are counted.
+    count = min(len(suspects) - 2 * trimmed, 12)
+    return bool(len(share) * count * share.min() ** (count - 1) < 0.002)
+
+
+def _outputs(model: Model, block: Dataset) -> Numbers:
+    backend, xp, scaling = block.backend, block.backend.xp, model.output_scaling
+    arrays = model.architecture.split(xp, backend.asarray(model.weights))
+    x = replace(block, model=model).batch().x
+    size = backend.block_rows(2 * model.members * sum(model.architecture.sizes[1:]))
+    pieces = (x[:, start : min(start + size, len(block))] for start in range(0, len(block), size))
+    means = [xp.mean(Pass(backend, model.architecture, arrays, a).output(), axis=0) for a in pieces]
+    return np.asarray(backend.to_numpy(xp.concat(means, axis=1)).T / scaling.gain + scaling.offset)
+
+
+def _constant(values: Numbers, block: Dataset) -> Numbers:
+    return np.broadcast_to(values, (len(block), len(values)))
+
+
+def _targets(block: Dataset) -> Numbers:
+    """Return a block's targets on the host, with NaN for those that have no weight."""
+    y = block.backend.to_numpy(block.y).astype(np.float64)
+    return y if block.weight is None else np.where(block.has_weight()[:, None], y, np.nan)
+
+
+def _histogram(part: Dataset, expected: _Expected, typical: Numbers) -> NDArray[np.intp]:
+    """Count the deviations: outputs by signs, the negative first, by `_SIZES`."""
+    counts = np.zeros(part.outputs * 2 * len(_SIZES), dtype=np.intp)
+    for block in part.blocks():
+        deviations = (_targets(block) - expected(block)) / typical
+        size = np.searchsorted(_SIZES[1:], abs(deviations), side="right")
+        bins = (2 * np.arange(part.outputs) + (deviations >= 0)) * len(_SIZES) + size
+        counts += np.bincount(bins[~np.isnan(deviations)], minlength=len(counts))
+    return counts.reshape(part.outputs, 2, -1)
+
+
+def _found(data: Dataset, expected: _Expected | None, wanted: Any) -> tuple[NDArray[Any], ...]:
+    """Return the numbers, inputs, targets and expected targets of the rows that are `wanted`."""
+    parts = data.survey(lambda part: list(_find(part, expected, wanted)))
+    return tuple(map(np.concatenate, zip(*(each for part in parts for each in part), strict=True)))
+
+
+def _find(part: Dataset, expected: _Expected | None, wanted: Any) -> Iterator[tuple[Array, ...]]:
+    for block in part.blocks():
+        y = _targets(block)
+        outputs = expected(block) if expected else y
+        rows = np.flatnonzero(wanted(block.numbers, y - outputs))
+        x = part.backend.to_numpy(part.backend.take_rows(block.x, rows))
+        yield block.numbers[rows], x, y[rows], outputs[rows]

@@ -1,0 +1,195 @@
+"""Posing a training problem: checking the data, planning the run, and preparing the rows."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from shallows.backend import Backend
+from shallows.data import Dataset, Summary, holdout
+from shallows.data.category_effects import with_category_effects
+from shallows.data.duplicates import Census, merged, rows_behind
+from shallows.data.intake import checked_dataset, require_probabilities
+from shallows.data.outliers import Findings, SetAside, search
+from shallows.data.scaling import is_linear
+from shallows.data.splits import Split
+from shallows.data.statistics import ColumnStatistics
+from shallows.data.tails import LEAST_GAIN
+from shallows.network import Model
+from shallows.network.network import new_model
+from shallows.objective import Objective, Prior
+from shallows.objective.losses import Loss, choose_loss
+from shallows.training.options import Options
+from shallows.training.plan import Plan, make_plan
+from shallows.transfer import logsig
+
+_REMEMBERED_KEYS = 32
+"""So many of a network's rows tell, to about a tenth, what share of them later data repeats."""
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A model, the plan for training it, and its rows.
+
+    Attributes
+    ----------
+    model : Model
+    plan : Plan
+    given : Dataset
+        The rows as the user gave them, with the `wild` cells set aside.
+    fitted : Dataset
+        Those that are not held out, with rows of equal inputs merged if the plan says so.
+    held : Dataset or None
+    seed : int
+    wild : Findings
+        The cells of y that are set aside.
+    split : Split or None
+        Which of the given rows are held out.
+    least_gain : float
+        What squashing an input's tails must gain, if the model is new.
+    """
+
+    model: Model
+    plan: Plan
+    given: Dataset
+    fitted: Dataset
+    held: Dataset | None
+    seed: int
+    wild: Findings
+    split: Split | None = None
+    least_gain: float = LEAST_GAIN
+
+    def objectives(self) -> tuple[Objective, Objective | None]:
+        """Return what to minimise, and the loss on the rows that are held out."""
+        model, plan, held = self.model, self.plan, self.held
+        validation = None if held is None else Objective(model, plan.loss, Prior(), held)
+        return Objective(model, plan.loss, plan.prior, self.fitted, self.seed), validation
+
+    def statistics(
+        self, sides: Collection[str]
+    ) -> tuple[ColumnStatistics | None, ColumnStatistics | None]:
+        """Describe these `sides`: the inputs, and the targets unless they are probabilities."""
+        loss, model, inputs = self.plan.loss, self.model, None
+        if "input" in sides:
+            gain = None if is_linear(model) else self.least_gain
+            inputs = ColumnStatistics.of_features(self.fitted, model.input_scaling, gain)
+        if "output" not in sides or loss.name == "crossentropy" or loss.f.fullderiv:
+            return inputs, None
+        describe = ColumnStatistics.winsorised if loss.name == "huber" else ColumnStatistics.of
+        return inputs, describe(self.fitted, "y")
+
+    def without_outliers(self, trained: Model) -> Problem | None:
+        """Return the problem with what a `trained` model shows to be wild set aside, if any is."""
+        wild = search(self.given, self.wild, trained)
+        if wild.is_heavy.any():  # A fit may pass right through the very largest.
+            wild = search(_without(self.given, wild), wild)
+        if len(wild.cells) == len(self.wild.cells):
+            return None
+        return replace(self, given=_without(self.given, wild), wild=wild).divided(self.split)
+
+    def divided(self, split: Split | None) -> Problem:
+        """Return the problem with the given rows divided at `split`."""
+        fitted = replace(self.given, split=split and split.other_side)
+        held = replace(self.given, split=split) if split else self.held
+        if not all(side.rows_with_weight for side in (fitted, held) if side):
+            raise ValueError(
+                "sample_weight is zero on every training row, or on every validation row. "
+                "Some of each must have weight."
+            )
+        if self.plan.merges_rows:
+            fitted = merged(fitted, Census.of(fitted), self.plan.loss.name)
+            held = merged(held, Census.of(held), self.plan.loss.name) if split and held else held
+        return replace(self, fitted=fitted, held=held, split=split).with_category_effects()
+
+    def with_category_effects(self) -> Problem:
+        """Return the problem with a new model's categories coded by the fitted rows."""
+        model, fitted, held = with_category_effects(self.model, self.fitted, self.held)
+        return replace(self, model=model, fitted=fitted, held=held)
+
+
+def pose(model: Model, backend: Backend, x: Any, y: Any, weight: Any, options: Options) -> Problem:
+    """Check the data, plan the run, and split the rows.
+
+    Under a design, `model` only gives the inputs and outputs of the network that the plan chooses.
+    """
+    seed = model.seed if options.seed is None else options.seed
+    with backend.running():
+        model, given = checked_dataset(model, backend, x, y, weight)
+        loss = _loss(model, given, options)
+        given, wild = _without_wild_cells(given, loss, options)
+        census = Census.of(given)
+        distinct = given if options.is_literal(loss) else merged(given, census, loss.name)
+        repeated = np.isin(np.array(model.row_keys, dtype=np.uint64), census.keys)
+        summary = Summary(
+            distinct.rows_with_weight,
+            distinct.is_partitioned,
+            repeated.sum() / max(len(repeated), 1),
+        )
+        plan = make_plan(summary, model, loss, options)
+        model, held = _planned(model, plan, census, options), None
+        if options.has_validation_data:
+            model, held = checked_dataset(model, backend, *options.validation, role="validation ")
+            if loss.name == "crossentropy":
+                require_probabilities(held, model, "validation ")
+            held, _ = _without_wild_cells(held, loss, options)
+        fitted = distinct if plan.merges_rows else given
+        problem = Problem(model, plan, given, fitted, held, seed, wild)
+        split = _split(problem, distinct, options)
+        return problem.divided(split) if split else problem.with_category_effects()
+
+
+def _loss(model: Model, data: Dataset, options: Options) -> Loss:
+    """Return the loss that was asked for, or that suits the output layer and these targets."""
+    name, last = options.loss, model.architecture.transfers[-1]
+    is_mapped = not model.output_scaling.is_identity
+    is_open = options.leaves_loss_open and not is_mapped
+    if is_open and last == logsig and ColumnStatistics.of(data, "y").holds_only(0, 1).all():
+        name = "crossentropy"
+    loss = choose_loss(name, last, mapped=is_mapped)
+    if loss.name == "crossentropy":
+        require_probabilities(data, model)
+    return loss
+
+
+def _without_wild_cells(data: Dataset, loss: Loss, options: Options) -> tuple[Dataset, Findings]:
+    wild = Findings.nothing(data.outputs)
+    if options.resists_outliers(loss):
+        wild = search(data, wild)
+    return _without(data, wild), wild
+
+
+def _without(data: Dataset, wild: Findings) -> Dataset:
+    return replace(data, edits=(SetAside(wild.cells),)) if len(wild.cells) else data
+
+
+def _planned(model: Model, plan: Plan, census: Census, options: Options) -> Model:
+    """Return the model with the network of the plan, and a note of its trainer and its rows."""
+    if options.design:
+        drawn = new_model(plan.architecture, plan.members, True, plan.dtype, model.seed)
+        coding = replace(model.input_scaling, fills=True)
+        model = replace(
+            model, architecture=drawn.architecture, weights=drawn.weights, input_scaling=coding
+        )
+    keys = census.keys[:_REMEMBERED_KEYS].tolist()
+    if plan.trainer.name == "update":
+        keys = sorted({*keys, *model.row_keys})[:_REMEMBERED_KEYS]
+    return replace(model, trainer=plan.trainer.name, row_keys=tuple(keys))
+
+
+def _split(problem: Problem, distinct: Dataset, options: Options) -> Split | None:
+    """Return the rows to hold out. Rows with equal inputs, or of one group, go together."""
+    given, plan, seed = problem.given, problem.plan, problem.seed
+    if options.has_validation_rows:
+        return holdout.listed_rows(options.validation, len(given))
+    if not plan.holdout:
+        return None
+    if options.groups is not None:
+        return holdout.drawn_groups(options.groups, len(given), plan.holdout, seed)
+    stratified = plan.loss.name == "crossentropy" or plan.loss.f.fullderiv
+    split = holdout.drawn_rows(distinct, plan.holdout, seed, stratified=stratified)
+    if distinct is given:
+        return split
+    return rows_behind(replace(distinct, split=split), given, plan.loss.name)
