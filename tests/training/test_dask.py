@@ -67,6 +67,17 @@ def test_gaps_wild_cells_and_a_logarithm_are_handled_as_in_memory(client):
     np.testing.assert_allclose(there(spread(x)).compute(), here(x), rtol=1e-6)
 
 
+def test_wild_and_unknown_targets_and_repeats_are_handled_as_in_memory(client):
+    x, y = X[np.arange(300) % 100], Y[np.arange(300) % 100] + np.arange(300) / 3000
+    y[[7, 131, 250]] = np.nan, -999, 1e9
+    options = {"hidden": 3, "members": 1, "epochs": 3, "seed": 0, "validation": 0.2}
+    with pytest.warns(UserWarning, match="outliers"):
+        here, there = (sh.fit(put(x), put(y), **options) for put in (np.asarray, spread))
+    assert there.record.outliers.tolist() == [131, 250]
+    np.testing.assert_array_equal(there.record.validation_rows, here.record.validation_rows)
+    np.testing.assert_allclose(there.predict(X, True), here.predict(X, True), rtol=1e-6)
+
+
 def test_labels_stay_in_their_partitions(client):
     y, options = np.where(Y > 1.5, 7, 3), {"hidden": 3, "members": 1, "epochs": 3, "seed": 0}
     here = sh.fit(X, y, task="classification", **options)

@@ -42,7 +42,7 @@ from shallows.training.fit import network_of
 from shallows.training.options import hidden_sizes
 from shallows.training.problem import Problem, pose
 from shallows.training.run import Run
-from shallows.training.train import solve
+from shallows.training.train import solve, warn_of_outliers
 from shallows.transfer import transfer_function
 
 
@@ -121,6 +121,7 @@ class MLP(arguments.Arguments, BaseEstimator, ABC):  # type: ignore[misc]
             samples = self._coded(samples, first=first, **coding)
             solver = "adam" if self.solver == "auto" else self.solver
             problem, _ = self._pose(samples, solver, first=first, validation=None)
+            warn_of_outliers(problem.outliers)
             self._advance(problem)
         return self
 

@@ -15,7 +15,7 @@ from shallows.data.duplicates import Census, merged, rows_behind
 from shallows.data.intake import checked_dataset, require_probabilities
 from shallows.data.outliers import Findings, SetAside, search
 from shallows.data.scaling import is_linear
-from shallows.data.splits import Split
+from shallows.data.splits import RowNumbers, Split
 from shallows.data.statistics import ColumnStatistics
 from shallows.data.tails import LEAST_GAIN
 from shallows.network import Model
@@ -61,6 +61,11 @@ class Problem:
     wild: Findings
     split: Split | None = None
     least_gain: float = LEAST_GAIN
+
+    @property
+    def outliers(self) -> RowNumbers:
+        """The numbers of the given rows that have a wild target."""
+        return np.unique(self.wild.cells // self.given.outputs)
 
     def objectives(self) -> tuple[Objective, Objective | None]:
         """Return what to minimise, and the loss on the rows that are held out."""

@@ -8,8 +8,6 @@ from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from shallows.arguments import warn
 from shallows.data.class_weights import ClassWeights
 from shallows.data.scaling import require_within_reach, with_scaling, without_constants
@@ -163,7 +161,7 @@ def solve(
     net.model = original
     _keep_best(net, run, class_weights)
     _warn_of_divergence(run.records)
-    _warn_of_outliers(run.record.outliers)
+    warn_of_outliers(run.record.outliers)
     return run.record
 
 
@@ -182,7 +180,7 @@ def _start(problem: Problem, *, is_ensemble: bool) -> tuple[Run, ClassWeights | 
         problem = replace(problem, fitted=replace(fitted, edits=(weights,)), held=held)
     run = Run(problem, is_ensemble=is_ensemble)
     run.record.split = problem.split
-    run.record.outliers = np.unique(problem.wild.cells // problem.given.outputs)
+    run.record.outliers = problem.outliers
     return run, weights
 
 
@@ -221,7 +219,8 @@ def _keep_best(
             net.model = replace(model, posterior=fit_posterior(run, model))
 
 
-def _warn_of_outliers(rows: RowNumbers) -> None:
+def warn_of_outliers(rows: RowNumbers) -> None:
+    """Tell the user of any rows whose targets were set aside."""
     if len(rows):
         listed = ", ".join(map(str, rows[:5])) + ", ..." * (len(rows) > 5)
         warn(
