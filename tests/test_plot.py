@@ -188,3 +188,21 @@ def test_without_matplotlib_the_error_names_the_extra(monkeypatch):
     monkeypatch.delitem(sys.modules, "shallows.plot")
     with pytest.raises(ImportError, match=r"\[plot\]"):
         importlib.import_module("shallows.plot")
+
+
+def test_a_simulation_is_drawn_beside_its_measurements(random_narx, rng):
+    model, (x, y) = random_narx(), rng.normal(size=(2, 30, 2))
+    ax = plot.simulation(model, x, y, output=1)
+    mean, std = (each[:, 1] for each in model.simulate(x, y[:3], return_std=True))
+    np.testing.assert_array_equal([line.get_ydata() for line in ax.lines], [y[:, 1], mean])
+    assert ax.collections[0].get_paths()[0].vertices[:, 1].max() == (mean + 1.96 * std).max()
+    assert ax.get_title() == f"RMSE {np.sqrt(np.mean((mean - y[:, 1])[3:] ** 2)):.3g}"
+
+    model = random_narx(variances=None)
+    ax = plot.simulation(model, x, y, steps=2)
+    np.testing.assert_array_equal(ax.lines[1].get_ydata(), model.predict(x, y, 2)[:, 0])
+    assert not ax.collections
+    with pytest.raises(ValueError, match="below 2"):
+        plot.simulation(model, x, y, output=2)
+    with pytest.raises(ValueError, match="one at a time"):
+        plot.simulation(model, [x, x], [y, y])

@@ -12,8 +12,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from shallows.arguments import whole_number
 from shallows.backend import backend_of
 from shallows.backend.intake import real_array
+from shallows.series import NARX
+from shallows.series.records import measured
+from shallows.series.requests import values_for
 from shallows.transfer import TransferFunction, transfer_function
 
 try:
@@ -29,7 +33,7 @@ except ImportError as error:
 if TYPE_CHECKING:
     from shallows.training.record import TrainingRecord
 
-__all__ = ["bars", "confusion", "regression", "training", "transfer"]
+__all__ = ["bars", "confusion", "regression", "simulation", "training", "transfer"]
 
 _MOST_CLASSES = 1000
 
@@ -198,6 +202,59 @@ def confusion(y: Any, predicted: Any, *, ax: Axes | None = None) -> Axes:
     ax.set_yticks(ticks, names)
     correct = f"{np.mean(true == guessed):.1%} correct"
     ax.set(title=correct, xlabel="predicted class", ylabel="true class")
+    return ax
+
+
+def simulation(
+    model: NARX,
+    x: Any,
+    y: Any,
+    *,
+    steps: int | None = None,
+    output: int = 0,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw one measured output, and a `NARX`'s free run from its first rows, with a 95% band.
+
+    With `steps`, it draws the predictions from so many rows before in place of the free run.
+
+    Examples
+    --------
+    >>> import shallows as sh
+    >>> y = np.sin(np.arange(60) / 3)
+    >>> record = sh.train(model := sh.NARX(feedback_delays=[1, 2]), None, y)
+    >>> simulation(model, None, y).get_xlabel()
+    'row'
+    """
+    if not isinstance(model, NARX):
+        raise TypeError(f"model must be a NARX; got a {type(model).__name__}.")
+    (inputs, outputs), *others = measured(x, y)
+    if others:
+        raise ValueError("x and y hold several experiments. Draw them one at a time.")
+    x, y = values_for(model.model, inputs, outputs)
+    if whole_number("output", output, least=0) >= y.shape[1]:
+        raise ValueError(f"output must be below {y.shape[1]}; got {output}.")
+    has_band = model.model.variances is not None
+    if steps is None:
+        result = model.simulate(x, y[: model.warmup], return_std=has_band)
+    else:
+        result = model.predict(x, y, steps, return_std=has_band)
+    mean, std = (each[:, output] for each in (result if has_band else (result, 0 * result)))
+
+    ax, times = _axes(ax), next((s.times for s in (outputs, inputs) if s.times is not None), None)
+    at = times if times is not None and times.dtype.kind != "m" else np.arange(len(y))
+    ax.plot(at, y[:, output], color="black", linewidth=1, label="measured")
+    ax.plot(at, mean, color="red", label="simulated" if steps is None else f"{steps} ahead")
+    if has_band:
+        ax.fill_between(
+            at, mean - 1.96 * std, mean + 1.96 * std, color="red", alpha=0.2, label="95%"
+        )
+    rmse = np.sqrt(np.nanmean((mean - y[:, output])[model.warmup :] ** 2))
+    names = model.model.labels.outputs
+    ax.set(title=f"RMSE {rmse:.3g}", xlabel="time" if at is times else "row")
+    ax.set_ylabel(_escaped(names[output]) if names else "y")
+    ax.grid(alpha=0.3)
+    ax.legend()
     return ax
 
 
