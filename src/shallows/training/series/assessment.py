@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
+from scipy import special
 
 from shallows.backend import Backend, Numbers
 from shallows.series import SeriesModel
@@ -20,6 +21,8 @@ _Estimator: TypeAlias = Callable[[Rows, Rows], Numbers]
 _ORIGINS = 32
 """How many simulations a fold's error bars are measured on."""
 _MOST_STEPS = 2**14 - 1
+_LEAST_FREEDOM = 3
+"""Below so many degrees of freedom, Student's distribution has no variance."""
 
 
 def model_errors(trials: Sequence[Trial], backend: Backend) -> Numbers:
@@ -55,6 +58,11 @@ def variances(trials: Sequence[Trial], backend: Backend) -> Numbers:
     return np.asarray(np.nan_to_num(np.fmax.accumulate(worst)))
 
 
+def rows_alike(correlation: Any) -> Any:
+    """Return how many errors in a row say no more than one, from their lag-1 correlation."""
+    return np.maximum((1 + correlation) / np.maximum(1 - correlation, 1e-9), 1)
+
+
 def _pooled(trials: Sequence[tuple[_Estimator, Stretches]]) -> Numbers:
     squares = []
     for estimate, held in trials:
@@ -65,11 +73,15 @@ def _pooled(trials: Sequence[tuple[_Estimator, Stretches]]) -> Numbers:
 
 
 def _by_octave(simulator: Simulator, held: Stretches) -> Numbers:
-    """Return the mean squared errors, octaves by outputs, with NaN where no run gets so far."""
+    """Return the mean squared errors, octaves by outputs, with NaN where no run gets so far.
+
+    They are widened by Student's t at 95%, as a fold may hold only a few independent errors.
+    """
     rows, stops = np.flatnonzero(held.counts), held.spans[:, 1]
     steps = min(held.longest, _MOST_STEPS) if simulator.model.delays.feedback else 1
     octaves = octave(np.arange(1, steps + 1))
     sums, counts = np.zeros((2, _MOST_STEPS.bit_length(), held.y.shape[1]))
+    lagged, paired = np.zeros((2, held.y.shape[1]))
     # Short runs are cheap, and each says little, so they start from many more rows.
     for length in sorted({min(steps, 15), steps}):
         origins = rows[:: max(1, len(rows) * length // (_ORIGINS * max(steps, _MOST_STEPS // 8)))]
@@ -80,4 +92,9 @@ def _by_octave(simulator: Simulator, held: Stretches) -> Numbers:
             errors = np.where(is_held, block.median - held.y[np.minimum(at, ends[these] - 1)], 0)
             np.add.at(sums, octaves[now], np.sum(errors**2, axis=1))
             np.add.at(counts, octaves[now], np.sum(is_held, axis=1))
-    return np.asarray(sums / counts)
+            lagged += np.sum(errors[1:] * errors[:-1], axis=(0, 1))
+            paired += np.sum(is_held[1:] * (errors[1:] ** 2 + errors[:-1] ** 2) / 2, axis=(0, 1))
+    alike = rows_alike(np.nan_to_num(lagged / paired))
+    freedom = len(rows) / np.minimum(alike, 2.0 ** np.arange(len(sums))[:, None])
+    widening = special.stdtrit(np.maximum(freedom, _LEAST_FREEDOM), 0.975) / special.ndtri(0.975)
+    return np.asarray(sums / counts * widening**2)

@@ -20,8 +20,6 @@ UNITS = 8
 _LONGEST_MEMORY = 64
 LEAST_ROWS = 10
 """Two rows for each fold."""
-_SP = 0.25
-_FLOOR = 0
 _WHITENING = 0.25
 """Features are scaled by their variance to minus this power. At 0.5, they would all be alike.
 
@@ -91,8 +89,7 @@ def coordinates(
     # A direction in which the record never moves cannot be learnt, and gets no weight.
     moves = variances >= 1e-14 * variances[-1]
     variances = variances[moves] if variances[-1] > 0 else np.ones(moves.sum())
-    noise = linear.arx(regressors, data.y[rows])[2].mean()
-    gains = (variances + _FLOOR * noise) ** -_WHITENING
+    gains = variances**-_WHITENING
     basis = directions[:, moves] * gains / np.sqrt(variances @ gains**2)
 
     architecture = WithShortcut.around(Architecture.of([basis.shape[1], *hidden, outputs]))
@@ -100,8 +97,9 @@ def coordinates(
     if start is Start.ARX:
         *_, bias, shortcut = architecture.split(np, centre[None])
         shortcut[0], bias[0, :, 0], errors = linear.arx(regressors @ basis, data.y[rows])
+        # The hidden layers have to supply only what the linear model leaves, so that is their unit.
         *_, matrix, bias, shortcut = architecture.split(np, scale[None])
-        matrix[0] = bias[0, :, 0] = shortcut[0] = errors**_SP
+        matrix[0] = bias[0, :, 0] = shortcut[0] = np.sqrt(errors)
     return Coordinates(architecture, delays, basis, centre, scale)
 
 

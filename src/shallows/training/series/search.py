@@ -8,7 +8,10 @@ from functools import cached_property
 
 import numpy as np
 
+from shallows.backend import Numbers
+from shallows.series import Delays
 from shallows.series.narx import SeriesDesign
+from shallows.series.objective import Coordinates
 from shallows.series.stretches import Stretches
 from shallows.training.series.candidates import (
     UNITS,
@@ -22,7 +25,9 @@ from shallows.training.series.stages import Fitted, Fold, Stages
 MEMBERS = 10
 LONGEST_HORIZON = 4096
 """Longer than this, a free run is trained in segments, which then run side by side."""
-_UNDRIVEN_HORIZON = 16
+_DRIVEN_HORIZONS = (512, LONGEST_HORIZON)
+"""A record has few long runs, so one can be right by luck. It cannot fake many short ones too."""
+_UNDRIVEN_HORIZONS = (1, 4, 16)
 """With no input to keep it in step, a long run drifts out of phase, and would learn the mean."""
 _RUNGS = {Start.ARX: (1, 8, 64, 512), Start.RANDOM: (1, 64, 512)}
 _SEARCHED_ROWS = 3 * LONGEST_HORIZON
@@ -32,27 +37,32 @@ _HOPELESS = 2.0
 """A candidate is dropped once its squared error has been so many times the best, on average."""
 
 
-def final_horizon(horizon: int | None, has_inputs: bool, has_feedback: bool) -> int:
-    """Return how many steps ahead the last stage trains for."""
-    if not has_feedback:
-        return 1
-    return horizon or (LONGEST_HORIZON if has_inputs else _UNDRIVEN_HORIZON)
-
-
-def ladder(rungs: tuple[int, ...], horizon: int, data: Stretches) -> list[int]:
-    """Return the rungs that are well short of what the data allows, and then `horizon`."""
-    return [rung for rung in rungs if 2 * rung <= min(horizon, data.longest)] + [horizon]
+def judged_horizons(horizon: int | None, delays: Delays) -> tuple[int, ...]:
+    """Return the horizons that a model is judged at, the last of which it is trained for."""
+    if not delays.feedback:
+        return (1,)
+    if horizon:
+        return (horizon,)
+    return _DRIVEN_HORIZONS if delays.inputs else _UNDRIVEN_HORIZONS
 
 
 @dataclass(frozen=True)
 class Search:
-    """The structures to try on some folds, and for what horizon."""
+    """The structures to try on some folds, and the horizons to judge them at."""
 
     stages: Stages
     design: SeriesDesign
     structures: list[Structure]
     folds: list[Fold]
-    horizon: int
+    horizons: tuple[int, ...]
+
+    def climb(
+        self, space: Coordinates, weights: Numbers, fold: Fold, rungs: tuple[int, ...], **more: int
+    ) -> Fitted:
+        """Train on those rungs that are well short of the last horizon, and then on that."""
+        last = self.horizons[-1]
+        ladder = [rung for rung in rungs if 2 * rung <= min(last, fold.fitted.longest)] + [last]
+        return self.stages.climb(space, weights, fold, ladder, self.horizons, **more)
 
     def least_squares(self) -> list[Fitted]:
         """Return each fold's ARX model, of the structure that is best over all of them."""
@@ -102,9 +112,7 @@ class Search:
         def polish(fit: Fitted, fold: Fold) -> Fitted:
             if fold.fitted.rows <= _SEARCHED_ROWS:
                 return fit
-            return self.stages.run(
-                fit.coordinates, fit.weights, fold, self.horizon, _POLISHING_EPOCHS
-            )
+            return self.climb(fit.coordinates, fit.weights, fold, (), epochs=_POLISHING_EPOCHS)
 
         pairs = zip(networks, self.folds, strict=True)
         return [[polish(fit, fold) for fit in fits] for fits, fold in pairs]
@@ -137,16 +145,15 @@ class Search:
         space = coordinates(structure, (), Start.ARX, fold.fitted)
         weights = np.zeros((1, space.architecture.weight_count))
         if not is_trained:
-            return self.stages.judged(space, weights, fold, self.horizon)
-        return self.stages.climb(space, weights, fold, ladder((64,), self.horizon, fold.fitted))
+            return self.stages.judged(space, weights, fold, self.horizons)
+        return self.climb(space, weights, fold, (64,))
 
     def _network(
         self, structure: Structure, start: Start, fold: Fold, rng: np.random.Generator
     ) -> Fitted:
         space = coordinates(structure, self.design.hidden or (UNITS,), start, fold.fitted)
         weights = first_weights(space.architecture, start, rng)
-        horizons = ladder(_RUNGS[start], self.horizon, fold.fitted)
-        return self.stages.climb(space, weights, fold, horizons)
+        return self.climb(space, weights, fold, _RUNGS[start])
 
 
 def total_error(fits: list[Fitted]) -> float:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -20,15 +19,17 @@ from shallows.training.options import Options, is_auto
 from shallows.training.plan import Plan
 from shallows.training.record import Progress, StopReason, TrainingRecord
 from shallows.training.run import Run
+from shallows.training.series.assessment import rows_alike
 
 _EPOCHS, _EARLY_EPOCHS, _PATIENCE = 40, 12, 8
-_DECAY = 0.1
+_DECAY = 1.0
 """The prior's precision. The weight decay is this times the noise, over the independent rows."""
 _MOST_NOISE = 0.03
 """A stage's first errors are no measure of noise beyond this share of the outputs' variance."""
+_LEAST_INDEPENDENT = 30
+"""A poor start's errors persist longer than the noise does, so so many rows count in any case."""
 _MU = 0.01
-_GEO = False
-_MP = 0.5
+"""The first damping, over the first error: the trainer's own would stall a precise model."""
 
 
 class Fold(NamedTuple):
@@ -50,7 +51,7 @@ class Fitted:
     @property
     def error(self) -> float:
         """The members' mean squared error."""
-        return float(np.nan_to_num(self.errors.mean(), nan=math.inf))
+        return float(self.errors.mean())
 
 
 @dataclass(frozen=True)
@@ -95,21 +96,47 @@ class Stages:
         return time.perf_counter() - self._started
 
     def climb(
-        self, coordinates: Coordinates, weights: Numbers, fold: Fold, horizons: list[int]
-    ) -> Fitted:
-        """Train for each horizon in turn, briefly for all but the last."""
-        for horizon in horizons[:-1]:
-            weights = self.run(coordinates, weights, fold, horizon, _EARLY_EPOCHS).weights
-        return self.run(coordinates, weights, fold, horizons[-1], _EPOCHS)
-
-    def run(
         self,
         coordinates: Coordinates,
         weights: Numbers,
         fold: Fold,
-        horizon: int,
-        epochs: int,
+        ladder: list[int],
+        judged: tuple[int, ...],
+        epochs: int = _EPOCHS,
     ) -> Fitted:
+        """Train for each horizon of a ladder in turn, briefly for all but the last.
+
+        Each member keeps the weights, from the start or from any stage, that do best on the
+        held-out rows at the `judged` horizons.
+        """
+        best = self.judged(coordinates, weights, fold, judged)
+        for horizon in ladder:
+            most = epochs if horizon == ladder[-1] else _EARLY_EPOCHS
+            weights, records = self._run(coordinates, weights, fold, horizon, most)
+            errors = self.judged(coordinates, weights, fold, judged).errors
+            is_better = ~(best.errors < errors)
+            kept = zip(is_better, records, best.records or records, strict=True)
+            best = Fitted(
+                coordinates,
+                np.where(is_better[:, None], weights, best.weights),
+                np.where(is_better, errors, best.errors),
+                [new if better else old for better, new, old in kept],
+            )
+        return best
+
+    def judged(
+        self, coordinates: Coordinates, weights: Numbers, fold: Fold, horizons: tuple[int, ...]
+    ) -> Fitted:
+        """Return weights as they are, with the geometric mean of their errors at some horizons."""
+        horizons = tuple({min(horizon, fold.held.longest) for horizon in horizons})
+        objectives = (self._objective(coordinates, weights, fold.held, h) for h in horizons)
+        logs = np.log([objective.losses(weights).sum(axis=1) for objective in objectives])
+        errors = np.nan_to_num(np.exp(logs.mean(axis=0)), nan=np.inf)
+        return Fitted(coordinates, weights, errors, [])
+
+    def _run(
+        self, coordinates: Coordinates, weights: Numbers, fold: Fold, horizon: int, epochs: int
+    ) -> tuple[Numbers, list[TrainingRecord]]:
         """Train for one horizon, and return the best weights, which may be the first."""
         objective = self._objective(coordinates, weights, fold.fitted, horizon)
         validation = None
@@ -125,16 +152,7 @@ class Stages:
             self.stopped, self.interruption = StopReason.CALLBACK, interruption
         if self.stopped:
             run.stop(self.stopped)
-        errors = (validation or objective).losses(run.best).sum(axis=1)
-        return Fitted(coordinates, np.asarray(run.best, np.float64), errors, run.records)
-
-    def judged(
-        self, coordinates: Coordinates, weights: Numbers, fold: Fold, horizon: int
-    ) -> Fitted:
-        """Return weights as they are, with their held-out errors."""
-        objective = self._objective(coordinates, weights, fold.held, horizon)
-        errors = objective.losses(self.backend.asarray(weights)).sum(axis=1)
-        return Fitted(coordinates, weights, errors, [])
+        return np.asarray(run.best, np.float64), run.records
 
     def _objective(
         self, coordinates: Coordinates, weights: Numbers, data: Stretches, horizon: int
@@ -147,12 +165,11 @@ class Stages:
     def _plan(self, objective: ClosedLoop, rows: int, horizon: int, epochs: int) -> Plan:
         options, model = self.options, objective.model
         error, correlation = objective.error_statistics(self.backend.asarray(model.weights))
-        # A simulation's errors persist, so so many rows in a row say no more than one of them.
-        alike = max(min((1 + correlation) / max(1 - correlation, 1e-9), horizon, rows / 30), 1)
+        alike = max(min(rows_alike(correlation), horizon, rows / _LEAST_INDEPENDENT), 1)
         decay = _DECAY * min(error, _MOST_NOISE) * alike / rows
         trainer = options.trainer
         if is_auto(trainer):
-            trainer = LevenbergMarquardt(mu=_MU * max(error, 1e-18) ** _MP, geodesic=_GEO)
+            trainer = LevenbergMarquardt(mu=_MU * max(error, 1e-18), geodesic=False)
         elif not isinstance(trainer, LevenbergMarquardt):
             epochs *= 10  # Steps along the gradient are that much smaller.
         if trainer.regularises or not objective.coordinates.centre_is_prior:

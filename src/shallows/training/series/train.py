@@ -23,7 +23,7 @@ from shallows.training.series import assessment
 from shallows.training.series.candidates import Structure, structures
 from shallows.training.series.problem import FOLDS, SeriesProblem
 from shallows.training.series.record import HeldOutErrors, SeriesRecord
-from shallows.training.series.search import MEMBERS, Search, final_horizon, ladder, total_error
+from shallows.training.series.search import MEMBERS, Search, judged_horizons, total_error
 from shallows.training.series.stages import Fitted, Stages
 from shallows.transfer.checking import check_derivative
 
@@ -97,8 +97,7 @@ def _search(narx: NARX, problem: SeriesProblem, stages: Stages) -> Search:
         found, count = structures(design, data), min(design.members or MEMBERS, FOLDS)
     problem.require_rows(found[0].delays.warmup)
     folds = problem.folds(max(each.delays.warmup for each in found), stages.options, count)
-    horizon = final_horizon(design.horizon, *map(bool, (found[0].delays.inputs, found[0].feedback)))
-    return Search(stages, design, found, folds, horizon)
+    return Search(stages, design, found, folds, judged_horizons(design.horizon, found[0].delays))
 
 
 def _choose(narx: NARX, problem: SeriesProblem, search: Search) -> _Outcome:
@@ -130,19 +129,14 @@ def _choose(narx: NARX, problem: SeriesProblem, search: Search) -> _Outcome:
 
 def _carry_on(narx: NARX, problem: SeriesProblem, search: Search) -> _Outcome:
     """Train a model's members further, and keep for each whichever weights simulate better."""
-    model, stages, (fold,) = narx.model, search.stages, search.folds
+    model, (fold,) = narx.model, search.folds
     architecture, first = model.architecture, join(np, model.arrays)
     for f, units in zip(architecture.transfers, architecture.sizes[1:], strict=True):
         if not f.differentiable:
             raise ValueError(f"This model has a {f.name} layer, which has no slope to train by.")
         check_derivative(f, units)
     space = Coordinates.plain(architecture, model.delays)
-    horizons, weights = ladder((8, 64, 512), search.horizon, fold.fitted), first
-    if len(horizons) > 1:
-        climbed = stages.climb(space, first, fold, horizons[:-1]).weights
-        before, after = (stages.judged(space, w, fold, search.horizon) for w in (first, climbed))
-        weights = np.where((after.errors < before.errors)[:, None], climbed, first)
-    fit = stages.climb(space, weights, fold, horizons[-1:])
+    fit = search.climb(space, first, fold, (8, 64, 512))
 
     *layers, shortcut = space.on_regressors(fit.weights)
     bounds = np.where(np.isfinite(model.bounds), model.bounds, problem.bounds)
