@@ -101,7 +101,7 @@ def test_error_bars_grow_with_the_steps_since_a_measurement(random_narx, close, 
     (x, y), model = record, random_narx(members=1)
     units = 1 / model.model.network.output_scaling.gain
     std = model.simulate(x, y[:3], return_std=True)[1]
-    close(std, np.outer([0] * 3 + [0.1] + [0.2] * 2 + [0.3] * 24, units))
+    close(std, np.outer([0] * 3 + [0.1] + [0.2] + [0.3] * 25, units))
     close(model.predict(x, y, 2, return_std=True)[1][3:], np.outer([0.1] + [0.2] * 26, units))
     several = random_narx(members=5)
     std = several.forecast(y[:20], 10, x, return_std=True)[1]

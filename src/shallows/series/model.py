@@ -41,7 +41,7 @@ class SeriesModel:
         Whether the members' outputs are clipped to `bounds`.
     variances : ndarray, optional
         The scaled outputs' squared errors on held-out rows, octaves by outputs: row k is for
-        estimates that are ``2**k`` to ``2**(k + 1) - 1`` steps from the last measurement.
+        estimates that are up to ``2**k`` steps from the last measurement, and over half that.
     labels : Labels
     """
 
@@ -95,7 +95,7 @@ class SeriesModel:
 
 def octave(steps: NDArray[np.intp]) -> NDArray[np.intp]:
     """Return the row of `SeriesModel.variances` for each number of steps."""
-    return np.log2(np.maximum(steps, 1)).astype(np.intp)
+    return np.ceil(np.log2(np.maximum(steps, 1))).astype(np.intp)
 
 
 def bounds_around(low: Numbers, high: Numbers) -> Numbers:

@@ -20,7 +20,7 @@ _Estimator: TypeAlias = Callable[[Rows, Rows], Numbers]
 
 _ORIGINS = 32
 """How many simulations a fold's error bars are measured on."""
-_MOST_STEPS = 2**14 - 1
+_MOST_STEPS = 2**14
 _LEAST_FREEDOM = 3
 """Below so many degrees of freedom, Student's distribution has no variance."""
 
@@ -79,11 +79,12 @@ def _by_octave(simulator: Simulator, held: Stretches) -> Numbers:
     """
     rows, stops = np.flatnonzero(held.counts), held.spans[:, 1]
     steps = min(held.longest, _MOST_STEPS) if simulator.model.delays.feedback else 1
-    octaves = octave(np.arange(1, steps + 1))
+    # Few runs reach the last steps, so those share the octave before.
+    octaves = octave(np.minimum(np.arange(1, steps + 1), max(steps // 2, 2)))
     sums, counts = np.zeros((2, _MOST_STEPS.bit_length(), held.y.shape[1]))
     lagged, paired = np.zeros((2, held.y.shape[1]))
     # Short runs are cheap, and each says little, so they start from many more rows.
-    for length in sorted({min(steps, 15), steps}):
+    for length in sorted({min(steps, 16), steps}):
         origins = rows[:: max(1, len(rows) * length // (_ORIGINS * max(steps, _MOST_STEPS // 8)))]
         ends = stops[np.searchsorted(stops, origins, side="right")]
         for now, these, block in simulator.runs(held.x, held.y, origins, length):
