@@ -117,6 +117,6 @@ def benchmarks(session):
     ]
     runs = {"accuracy": [["--out", session.create_tmp()], ["--times"]]}
     unpinned = {"OPENBLAS_CORETYPE": None, "OPENBLAS_L2_SIZE": None}  # They select slower kernels.
-    for name in session.posargs or [*speed, "large", "fashion", "tables", "accuracy"]:
+    for name in session.posargs or [*speed, "large", "fashion", "tables", "accuracy", "series"]:
         for arguments in runs.get(name, [[]]):
             session.run("python", f"benchmarks/{name}.py", *arguments, env=unpinned)

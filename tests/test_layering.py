@@ -8,7 +8,17 @@ import pytest
 pytestmark = pytest.mark.once
 
 ROOT = Path(__file__).parent.parent
-ORDER = ["backend", "transfer", "network", "data", "objective", "series", "trainers", "training"]
+ORDER = [
+    "backend",
+    "transfer",
+    "network",
+    "data",
+    "objective",
+    "series",
+    "trainers",
+    "training",
+    "identification",
+]
 PLUMBING = {"arguments", "files"}
 
 

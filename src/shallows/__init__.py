@@ -9,6 +9,7 @@ from shallows.backend import (
     register_backend,
     use_backend,
 )
+from shallows.identification import SeriesRecord
 from shallows.loading import load
 from shallows.network import Ensemble, Network, Scaling
 from shallows.series import NARX
@@ -47,6 +48,7 @@ __all__ = [
     "Ensemble",
     "Network",
     "Scaling",
+    "SeriesRecord",
     "StopReason",
     "TrainingRecord",
     "TransferFunction",

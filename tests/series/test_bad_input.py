@@ -64,6 +64,10 @@ def test_settings(settings, error, message):
         (X, Y, {"trainer": "adam"}, "full-batch"),
         (X, Y, {"loss": "huber"}, "'mse'"),
         (X, Y, {"sample_weight": np.ones(40)}, "no sample_weight"),
+        (X, Y, {"groups": np.arange(40)}, "no groups or row numbers"),
+        (X, Y, {"validation": [1, 2]}, "no groups or row numbers"),
+        (None, Y, {"validation": (None, [Y, Y[:1]])}, r"y\[1\] has 1 rows"),
+        (X, Y, {"validation": ([X, X[:3]], [Y, Y[:3]])}, r"y\[1\] has 3 rows"),
         (X, Y, {"validation": (X[:3], Y[:3])}, "has 3 rows"),
     ],
 )

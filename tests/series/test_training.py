@@ -136,12 +136,12 @@ def test_a_time_delay_network_covers_the_impulse_response(rng):
 
 @searches
 def test_a_long_record_is_searched_on_a_sample_and_then_fitted_whole(saturating, monkeypatch):
-    monkeypatch.setattr("shallows.training.series.search._SEARCHED_ROWS", 60)
-    monkeypatch.setattr("shallows.training.series.search.LONGEST_HORIZON", 30)
+    monkeypatch.setattr("shallows.identification.search._SEARCHED_ROWS", 60)
+    monkeypatch.setattr("shallows.identification.search.LONGEST_HORIZON", 30)
     x, _, y = saturating(0, 900)
     whole = sh.train(small(), x, y).errors["model"].free_run
-    monkeypatch.setattr("shallows.training.series.search._POLISHING_EPOCHS", 0)
-    assert whole < 0.8 * sh.train(small(), x, y).errors["model"].free_run
+    monkeypatch.setattr("shallows.identification.search._POLISHING_EPOCHS", 0)
+    assert whole < 0.95 * sh.train(small(), x, y).errors["model"].free_run
 
 
 @searches

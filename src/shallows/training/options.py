@@ -84,7 +84,10 @@ class Options:
     def has_validation_data(self) -> bool:
         """Whether `validation` is a pair of arrays."""
         pair = self.validation
-        return isinstance(pair, tuple | list) and len(pair) == 2 and np.ndim(pair[0]) > 0
+        if not (isinstance(pair, tuple | list) and len(pair) == 2):
+            return False
+        # A time series may have no inputs, or a list of experiments of different lengths.
+        return isinstance(pair[0], tuple | list | None) or np.ndim(pair[0]) > 0
 
     @property
     def leaves_loss_open(self) -> bool:

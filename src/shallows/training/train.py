@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
+from functools import singledispatch
 from typing import Any
 
 from shallows.arguments import warn
@@ -21,7 +22,6 @@ from shallows.training.options import Options
 from shallows.training.problem import Problem, pose
 from shallows.training.record import Progress, StopReason, TrainingRecord
 from shallows.training.run import Run
-from shallows.training.series import train_series
 
 _MOST_REFITS = 4
 _CUT_SHORT = (StopReason.CALLBACK, StopReason.MAX_TIME, StopReason.DIVERGED)
@@ -110,8 +110,6 @@ def train(
     >>> round(float(net(np.pi / 2)[0]))
     100
     """
-    if not isinstance(net, Network | NARX):
-        raise TypeError(f"net must be a Network, an Ensemble or a NARX; got {type(net).__name__}.")
     options = Options(
         trainer=trainer,
         loss=loss,
@@ -125,8 +123,25 @@ def train(
         groups=groups,
         seed=seed,
     )
-    if isinstance(net, NARX):
-        return train_series(net, x, y, sample_weight, options, progress, callback)
+    return train_with(net, x, y, sample_weight, options, progress, callback)
+
+
+@singledispatch
+def train_with(net: object, *arguments: Any) -> TrainingRecord:
+    """Do the work of `train` for the kind of network that `net` is. Each kind registers its own."""
+    raise TypeError(f"net must be a Network, an Ensemble or a NARX; got {type(net).__name__}.")
+
+
+@train_with.register
+def _train_network(
+    net: Network,
+    x: Any,
+    y: Any,
+    sample_weight: Any,
+    options: Options,
+    progress: bool | str,
+    callback: Callable[[TrainingRecord], object] | None,
+) -> TrainingRecord:
     net.require_changeable()
     problem = pose(net.model, net.backend, x, y, sample_weight, options)
     return solve(net, problem, progress, callback)

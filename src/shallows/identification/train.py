@@ -12,6 +12,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from shallows.identification import assessment
+from shallows.identification.candidates import Structure, structures
+from shallows.identification.problem import FOLDS, SeriesProblem
+from shallows.identification.record import HeldOutErrors, SeriesRecord
+from shallows.identification.search import MEMBERS, Search, judged_horizons, total_error
+from shallows.identification.stages import Fitted, Stages
 from shallows.network import Architecture, Model, Scaling
 from shallows.network.architecture import join
 from shallows.series import NARX, Delays, SeriesModel
@@ -19,12 +25,7 @@ from shallows.series.objective import Coordinates
 from shallows.trainers import Trainer
 from shallows.training.options import Options
 from shallows.training.record import Progress, TrainingRecord, summarise
-from shallows.training.series import assessment
-from shallows.training.series.candidates import Structure, structures
-from shallows.training.series.problem import FOLDS, SeriesProblem
-from shallows.training.series.record import HeldOutErrors, SeriesRecord
-from shallows.training.series.search import MEMBERS, Search, judged_horizons, total_error
-from shallows.training.series.stages import Fitted, Stages
+from shallows.training.train import train_with
 from shallows.transfer.checking import check_derivative
 
 
@@ -37,6 +38,7 @@ class _Outcome(NamedTuple):
     reasons: tuple[str, ...]
 
 
+@train_with.register
 def train_series(
     narx: NARX,
     x: Any,

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from shallows.backend import Backend, Numbers
+from shallows.identification.assessment import rows_alike
 from shallows.network import Model, Scaling
 from shallows.objective import Prior
 from shallows.series.objective import ClosedLoop, Coordinates
@@ -19,7 +20,6 @@ from shallows.training.options import Options, is_auto
 from shallows.training.plan import Plan
 from shallows.training.record import Progress, StopReason, TrainingRecord
 from shallows.training.run import Run
-from shallows.training.series.assessment import rows_alike
 
 _EPOCHS, _EARLY_EPOCHS, _PATIENCE = 40, 12, 8
 _DECAY = 1.0

@@ -9,18 +9,18 @@ from functools import cached_property
 import numpy as np
 
 from shallows.backend import Numbers
-from shallows.series import Delays
-from shallows.series.narx import SeriesDesign
-from shallows.series.objective import Coordinates
-from shallows.series.stretches import Stretches
-from shallows.training.series.candidates import (
+from shallows.identification.candidates import (
     UNITS,
     Start,
     Structure,
     coordinates,
     first_weights,
 )
-from shallows.training.series.stages import Fitted, Fold, Stages
+from shallows.identification.stages import Fitted, Fold, Stages
+from shallows.series import Delays
+from shallows.series.narx import SeriesDesign
+from shallows.series.objective import Coordinates
+from shallows.series.stretches import Stretches
 
 MEMBERS = 10
 LONGEST_HORIZON = 4096

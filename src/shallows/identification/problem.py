@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from shallows.backend import Mask, Numbers
+from shallows.identification.candidates import LEAST_ROWS
+from shallows.identification.stages import Fold
 from shallows.network import Scaling
 from shallows.series import NARX
 from shallows.series.model import Labels, bounds_around
 from shallows.series.records import Signal, labels_of, measured
 from shallows.series.stretches import Stretches
 from shallows.training.options import Options, is_auto
-from shallows.training.series.candidates import LEAST_ROWS
-from shallows.training.series.stages import Fold
 
 FOLDS = 5
 
