@@ -6,6 +6,8 @@ from numpy.testing import assert_allclose
 
 import shallows as sh
 
+pytestmark = pytest.mark.tour
+
 RNG = np.random.default_rng(0)
 X = np.column_stack([RNG.uniform(10, 20, 80), RNG.lognormal(0, 2.5, 80)])
 Y = 50 + X[:, 0] * np.tanh(np.log(X[:, 1])) + RNG.normal(0, 0.1, 80)

@@ -7,6 +7,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import shallows as sh
 
+pytestmark = pytest.mark.tour
+
 CATALOGUE = [f for f in vars(sh.transfer).values() if isinstance(f, sh.TransferFunction)]
 ELEMENTWISE = [f for f in CATALOGUE if not f.fullderiv]
 VECTOR = [f for f in CATALOGUE if f.fullderiv]

@@ -1,0 +1,71 @@
+"""What is particular to JAX: its switch for float64, its compiler, and its devices."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import shallows as sh
+
+pytestmark = pytest.mark.tour
+
+X = np.linspace(-1, 1, 40)
+
+
+@pytest.fixture
+def compilations():
+    """A list that gains an item whenever JAX compiles."""
+    found = []
+
+    def note(event, *_, **details):
+        found.extend([details] * ("backend_compile" in event))
+
+    jax.monitoring.register_event_duration_secs_listener(note)
+    yield found
+    jax.monitoring.unregister_event_duration_listener(note)
+
+
+def test_the_slope_is_kept_where_jaxs_own_is_zero():
+    assert jax.grad(jax.nn.sigmoid)(20.0) == 0 or jax.config.jax_enable_x64
+    assert jax.grad(sh.logsig)(20.0) == pytest.approx(np.exp(-20), rel=1e-6, abs=0)
+
+
+def test_float64_follows_jaxs_switch():
+    net = sh.Network([1, 3, 1], seed=0, backend="numpy")
+    for is_on, dtype, tolerance in (False, "float32", 1e-5), (True, "float64", 1e-13):
+        with jax.enable_x64(is_on):
+            assert sh.Network([1, 1]).dtype == dtype
+            assert_allclose(net(jnp.asarray(X)), net(X).astype(dtype), atol=tolerance, strict=True)
+
+
+def test_with_float64_training_agrees_with_numpy_to_rounding():
+    with jax.enable_x64():
+        nets = [sh.Network([1, 3, 1], seed=0, backend=name) for name in ("jax", "numpy")]
+        ours, plain = (sh.train(net, X, np.sin(3 * X), trainer="br", epochs=6) for net in nets)
+    assert_allclose(ours.loss, plain.loss, rtol=1e-9)
+
+
+@pytest.mark.parametrize("trainer", ["lm", sh.trainers.Adam(batch_size=10)], ids=["lm", "adam"])
+def test_neither_more_epochs_nor_a_second_run_compile_again(compilations, trainer):
+    def train(epochs):
+        compilations.clear()
+        net = sh.Network([1, 5, 1], seed=epochs)
+        sh.train(net, X, np.sin(3 * X), trainer=trainer, epochs=epochs, validation=None)
+        return len(compilations)
+
+    assert train(2) > 0
+    assert train(9) == 0
+
+
+def test_a_network_runs_inside_a_scan():
+    net, state = sh.Network([1, 3, 1], seed=0, backend="numpy"), np.full((1, 1), 0.5)
+    last, _ = jax.lax.scan(lambda state, _: (net(state), None), jnp.asarray(state), length=3)
+    assert_allclose(last, net(net(net(state))), rtol=1e-5)
+
+
+def test_devices_have_jaxs_names():
+    assert sh.get_backend("jax:cpu").device == jax.devices("cpu")[0]
+    for name in "cpu:99", "abacus", "cpu:first":
+        with pytest.raises(sh.BackendError, match=f"no device {name}.*jax:gpu:1"):
+            sh.get_backend(f"jax:{name}")
