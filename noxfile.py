@@ -13,11 +13,14 @@ nox.options.sessions = [
     "package",
     "tests(numpy)",
     "tests(array_api_strict)",
+    "tests(torch)",
+    "tests(jax)",
     "cuda_offline",
 ]
 
 ROOT = Path(__file__).parent.resolve()
 PROJECT = nox.project.load_toml(ROOT / "pyproject.toml")
+BACKENDS = "numpy", "array_api_strict", "torch", "jax", "cupy"
 
 
 def group(*names):
@@ -25,26 +28,34 @@ def group(*names):
 
 
 @nox.session
-@nox.parametrize(
-    "backend", [nox.param(name, id=name) for name in ("numpy", "array_api_strict", "cupy")]
-)
+@nox.parametrize("backend", [nox.param(name, id=name) for name in BACKENDS])
 def tests(session, backend):
     """Run the one suite on a backend. If the backend cannot load, the session fails."""
 
-    def pytest(*arguments):
-        session.run("pytest", *arguments, *session.posargs, env={"SHALLOWS_BACKEND": backend})
+    def pytest(*arguments, on=backend, **variables):
+        variables["SHALLOWS_BACKEND"] = on
+        session.run("pytest", *arguments, *session.posargs, env=variables)
 
     if backend == "numpy":
         session.install("-e", ".", *group("test"))
         session.run("python", "-m", "pip", "uninstall", "-qy", "llvmlite")  # If it is reused.
         pytest()
         session.install("-e", ".[all]", *group("formats"))
+        pytest()
     elif backend == "array_api_strict":
         session.install("-e", ".[sklearn,matlab,plot]", "./tests/plugin", *group("test"))
-    else:
+        pytest()
+        pytest("-m", "tour", on="no_float64")
+    elif backend == "cupy":
         cuda = os.environ.get("SHALLOWS_CUDA", "cuda13")
         session.install("-e", f".[sklearn,matlab,plot,{cuda}]", *group("test"))
-    pytest()
+        pytest()
+    else:
+        # Most of these libraries is never imported, so it need not be compiled.
+        extras = f".[sklearn,matlab,plot,{backend}]"
+        session.install("--no-compile", "-e", extras, "pytest-xdist", *group("test", backend))
+        part = ["-m", "tour"] if backend == "jax" else []  # It compiles for every test's shapes.
+        pytest("-n2", *part, OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
 
 
 @nox.session

@@ -68,7 +68,7 @@ def test_fit_is_right_near_a_billion(backend):
     assert (net.backend.name, net.dtype) == (backend.name, backend.widest)
     low, high = net.interval(X)
     assert np.std(net(X) - Y) < 0.06
-    assert 0.9 < np.mean((low < Y) & (high > Y))
+    assert np.mean((low < Y) & (high > Y)) > 0.9
     assert np.mean(high - low) < 0.3
     assert_allclose(net.importance(X), net.to("numpy").importance(X))
     assert_allclose(pickle.loads(pickle.dumps(net))(X), net(X), rtol=1e-15)
@@ -154,7 +154,9 @@ class TestWithoutFloat64:
         assert_array_equal(net(X), net.to("numpy")(X))
 
     def test_training_it_is_refused_with_a_cure_that_works(self, net):
-        with pytest.raises(ValueError, match=r'works in float64.*net\.to\(net.backend, "float32"\)'):
+        with pytest.raises(
+            ValueError, match=r'works in float64.*net\.to\(net.backend, "float32"\)'
+        ):
             sh.train(net, X, Y)
         copy = net.to(net.backend, "float32")
         assert sh.train(copy, X, Y, trainer="lm", epochs=6, validation=0.2).loss[-1] < 0.05

@@ -40,6 +40,8 @@ def test_a_pages_examples_run_and_its_links_lead_somewhere(page):
     text = page.read_text(encoding="utf-8")
     namespace = {"__name__": "__main__"}
     for block in re.finditer(r"^```python\n(.*?)^```", text, flags=re.MULTILINE | re.DOTALL):
+        if re.match("import (torch|jax)", block[1]):  # tests/frameworks runs these.
+            continue
         lines_before = "\n" * text.count("\n", 0, block.start(1))
         exec(compile(lines_before + block[1], str(page), "exec"), namespace)
     prose = re.sub(r"```.*?```|`[^`]*`", "", text, flags=re.DOTALL)
