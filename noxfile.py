@@ -120,6 +120,7 @@ def benchmarks(session):
         "transfer",
         "adam",
         "levenberg",
+        "frameworks",
         "latency",
         "threads",
         "cluster",

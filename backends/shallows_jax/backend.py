@@ -33,6 +33,10 @@ class JaxBackend(Backend):
         return jax.dtypes.canonicalize_dtype(np.float64).name
 
     @property
+    def is_on_host(self) -> bool:
+        return getattr(self.device, "platform", None) == "cpu"
+
+    @property
     def float64_cure(self) -> str:
         return "call jax.config.update('jax_enable_x64', True) first"
 

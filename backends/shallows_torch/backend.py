@@ -24,9 +24,13 @@ class TorchBackend(Backend):
     def __init__(self) -> None:
         super().__init__("torch", TorchNamespace(), torch.Tensor, torch.device("cpu"))
 
+    @property
+    def is_on_host(self) -> bool:
+        return self.device.type == "cpu"
+
     def describe(self) -> str:
         others = torch.accelerator.current_accelerator(check_available=True)
-        also = f"; 'torch:{others}' is available" if others and self.device.type == "cpu" else ""
+        also = f"; 'torch:{others}' is available" if others and self.is_on_host else ""
         return f"{self.device}, PyTorch {torch.__version__}; fused kernels off{also}"
 
     def on_device(self, index: int | str) -> Self:
@@ -42,7 +46,7 @@ class TorchBackend(Backend):
 
     def block_rows(self, numbers: int) -> int:
         # Each operation is a call from Python, and on an accelerator a launch, so blocks are long.
-        return super().block_rows(numbers) * (4 if self.device.type == "cpu" else 64)
+        return super().block_rows(numbers) * (4 if self.is_on_host else 64)
 
     @contextmanager
     def running(self) -> Iterator[None]:

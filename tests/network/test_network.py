@@ -1,5 +1,6 @@
 import copy
 import pickle
+from contextlib import nullcontext
 
 import numpy as np
 import pandas as pd
@@ -50,13 +51,14 @@ def test_prediction_returns_the_kind_of_array_it_was_given(trained, backend):
     assert type(net(x)) is type(net(x.tolist())) is np.ndarray
 
 
-def test_a_host_network_predicts_on_a_device_but_must_be_moved_to_train_there(backend, host):
+def test_a_host_network_predicts_on_a_device_but_trains_on_host_data_alone(backend, host):
     if backend.name == "numpy":
         pytest.skip("it needs a second backend")
     net, x = sh.Network([1, 1], backend="numpy"), backend.asarray([[1.0]])
     assert net(x).device == x.device
     assert host(net(x)) == pytest.approx(net([[1.0]]))
-    with pytest.raises(TypeError, match=rf'net\.to\("{backend.name}"\)'):
+    refusal = pytest.raises(TypeError, match=rf'net\.to\("{backend.name}"\)')
+    with nullcontext() if backend.is_on_host else refusal:
         sh.train(net, x, x)
 
 

@@ -73,6 +73,11 @@ class Backend:
         return "float64" if "float64" in info.dtypes(device=self.device) else "float32"
 
     @property
+    def is_on_host(self) -> bool:
+        """Whether its arrays are known to be in the host's memory, and so count as host data."""
+        return False
+
+    @property
     def float64_cure(self) -> str:
         """What a user can do to get float64, where the device lacks it."""
         return "choose a device that has it, or the backend 'numpy'"

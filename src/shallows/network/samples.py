@@ -19,12 +19,14 @@ from shallows.network.table import ColumnStack, Table, column_label, names_of
 def usable_array(
     data: Any, name: str, backend: Backend | None, *, count_rows: bool = True
 ) -> Array:
-    """Return `data` as an array of NumPy, Dask or `backend`, and refuse any other backend's."""
+    """Return `data` as an array of NumPy, Dask or `backend`, and refuse any other device's."""
     if is_partitioned(data):
         return in_whole_rows(data, name, count_rows=count_rows)
     array, owner = real_array(data, name)
     if not (owner and backend) or isinstance(array, (np.ndarray, backend.array_type)):
         return array
+    if owner.is_on_host:
+        return owner.to_numpy(array)
     raise TypeError(
         f"{name} is an array of the backend {owner.name!r}, but the network is on "
         f'{backend.name!r}. Move the network to it with net.to("{owner.name}").'

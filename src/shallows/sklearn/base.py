@@ -189,7 +189,7 @@ class MLP(arguments.Arguments, BaseEstimator, ABC):  # type: ignore[misc]
     def _backend_for(self, x: Array) -> Backend:
         device = device_of(x)
         backend = get_backend(self.backend or device)
-        if device and not isinstance(x, backend.array_type):
+        if device and not (device.is_on_host or isinstance(x, backend.array_type)):
             raise TypeError(
                 f"X is an array of the backend {device.name!r}, but backend={self.backend!r}. "
                 "Leave backend out, and the estimator follows X."
