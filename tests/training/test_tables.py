@@ -168,6 +168,12 @@ def test_spellings_that_differ_in_case_are_pointed_out(table):
         sh.fit(x.assign(kind=["mm", "Mm"] * 30), y, **QUICK)
 
 
+def test_an_empty_column_changes_nothing(table):
+    x, y = table
+    wider = x.assign(**{"Unnamed: 5": np.nan})
+    np.testing.assert_allclose(sh.fit(wider, y, **QUICK)(wider), sh.fit(x, y, **QUICK)(x))
+
+
 def test_a_file_read_with_the_wrong_separator_is_explained():
     table = pd.read_csv(io.StringIO("a;y\n1;2\n3;4\n"))
     with pytest.raises(ValueError, match=r"no columns.*separator"):

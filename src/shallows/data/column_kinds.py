@@ -12,7 +12,14 @@ import numpy as np
 from shallows.arguments import warn
 from shallows.backend import Array
 from shallows.network import Column, Model
-from shallows.network.cells import Cells, Series, category_name, declared_content, interpreted
+from shallows.network.cells import (
+    Cells,
+    Series,
+    category_name,
+    declared_content,
+    interpreted,
+    typed_numbers,
+)
 from shallows.network.columns import ROWS_AT_ONCE, Name
 from shallows.network.table import Table, column_label
 
@@ -168,7 +175,7 @@ class Census:
 def _infer(series: Series, name: Name | None, where: str) -> Column:
     declared = declared_content(series)
     if declared == "number" or declared == "date":
-        return Column(name, declared)
+        return Column(name, "unused" if _is_empty(series) else declared)
     census = Census(series, where)
     if not census.counts:
         return Column(name, "unused")
@@ -191,6 +198,13 @@ def _infer(series: Series, name: Name | None, where: str) -> Column:
     census.warn_of_spellings()
     categories = sorted({*map(category_name, census.counts)}, key=lambda c: (c.casefold(), c))
     return Column(name, "category", tuple(categories))
+
+
+def _is_empty(series: Series) -> bool:
+    """Say whether a column of numbers or dates is all gaps, as one after a last separator is."""
+    starts = range(0, len(series), ROWS_AT_ONCE)
+    parts = (typed_numbers(series[start : start + ROWS_AT_ONCE]) for start in starts)
+    return all(part is not None and np.isnan(part).all() for part in parts)
 
 
 def _is_float(text: str | bytes) -> bool:
