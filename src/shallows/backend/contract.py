@@ -162,7 +162,7 @@ class Backend:
         return np.from_dlpack(array, device="cpu")
 
     def take_rows(self, array: Array, rows: NDArray[np.intp]) -> Array:
-        """Gather along the first axis, by valid indices that are on the host."""
+        """Gather along the first axis, by valid indices on the host or on the device."""
         return self.xp.take(array, self.asarray(rows), axis=0)
 
     def fuse(self, formula: Formula) -> Callable[..., Any]:

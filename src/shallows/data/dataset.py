@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import starmap
 from operator import add, itemgetter
 from typing import Any, ClassVar, NamedTuple, Self, TypeAlias, TypeVar
 
@@ -179,7 +180,7 @@ class Dataset(ScaledRows):
         """Yield the rows that count, in order, with class indices as rows of zeros and a one."""
         size = self.block_size
         if self.split is not None:
-            yield from map(self._take, self._counted(in_order(len(self), size)))
+            yield from starmap(self._take, self._kept_indices or self._indices())
             return
         for start in range(0, len(self), size):
             stop = min(start + size, len(self))
@@ -216,7 +217,7 @@ class Dataset(ScaledRows):
         at_once = max(least, min(_BATCHES_A_BLOCK * size, 8 * least))
         order = shuffled(len(self), at_once, rng) if rng else in_order(len(self), at_once)
         for numbers in in_whole_batches(self._counted(order), size):
-            block = self._take(numbers.ravel())
+            block = self._take(numbers.ravel(), self.backend.asarray(numbers.ravel()))
             x, y, weight = (
                 None if array is None else xp.reshape(array, (*numbers.shape, -1))
                 for array in (block.x, block.y, block.weight)
@@ -250,8 +251,22 @@ class Dataset(ScaledRows):
             if len(rows):
                 yield rows
 
-    def _take(self, rows: RowNumbers) -> Dataset:
-        return self._block(rows, lambda array: take_rows(self.backend, array, rows))
+    def _indices(self) -> Iterator[tuple[RowNumbers, Array]]:
+        """Yield the numbers of each block's rows that count, on the host and on the device."""
+        for rows in self._counted(in_order(len(self), self.block_size)):
+            yield rows, self.backend.asarray(rows)
+
+    @cached_property
+    def _kept_indices(self) -> list[tuple[RowNumbers, Array]]:
+        """`_indices`, if they fit in an eighth of the budget. On a GPU they nearly always do."""
+        return list(self._indices()) if len(self) <= self.backend.block_rows(8) else []
+
+    def _take(self, rows: RowNumbers, on_device: Array) -> Dataset:
+        def select(array: Array) -> Array:
+            is_table = isinstance(array, ColumnStack)
+            return array[rows] if is_table else self.backend.take_rows(array, on_device)
+
+        return self._block(rows, select)
 
     def _block(self, rows: RowNumbers, select: Callable[[Array], Array]) -> Dataset:
         backend, xp, y = self.backend, self.backend.xp, select(self.y)

@@ -9,7 +9,7 @@ from functools import partial, reduce
 
 import numpy as np
 
-from shallows.backend import Array, Backend, Mask, Numbers
+from shallows.backend import Array, Backend, Mask, Namespace, Numbers
 from shallows.data.dataset import Dataset
 from shallows.data.tails import SAMPLE_ROWS, TailSurvey
 from shallows.network import Coding
@@ -173,17 +173,22 @@ def _row_weights(block: Dataset) -> Array:
 
 
 def _describe(backend: Backend, values: Array, weight: Array) -> ColumnStatistics:
-    xp = backend.xp
+    found = backend.xp.concat(backend.fuse(_statistics)(values, weight))
+    return ColumnStatistics(*backend.to_numpy(found))
+
+
+def _statistics(xp: Namespace, values: Array, weight: Array) -> tuple[Array, ...]:
+    """Return the fields of `ColumnStatistics`. As one formula, long columns fill a GPU."""
+    down = {"axis": 0, "keepdims": True}
     counts = (weight > 0) & ~xp.isnan(values)
     weight = xp.where(counts, weight, 0.0)
-    total = xp.sum(weight, axis=0)
+    total = xp.sum(weight, **down)
     share = weight / xp.where(total > 0, total, 1.0)
-    low = xp.where(total > 0, xp.min(xp.where(counts, values, math.inf), axis=0), 0.0)
-    high = xp.where(total > 0, xp.max(xp.where(counts, values, -math.inf), axis=0), 0.0)
+    low = xp.where(total > 0, xp.min(xp.where(counts, values, math.inf), **down), 0.0)
+    high = xp.where(total > 0, xp.max(xp.where(counts, values, -math.inf), **down), 0.0)
     # Measured from the middle and in half ranges, squares neither overflow nor cancel.
     middle, unit = low / 2 + high / 2, xp.where(low < high, high / 2 - low / 2, 1.0)
     u = xp.where(counts, (values - middle) / unit, 0.0)
-    mean = xp.sum(share * u, axis=0)
-    deviation = xp.sqrt(xp.sum(share * (u - mean) ** 2, axis=0))
-    found = xp.stack([total, low, high, middle + unit * mean, unit * deviation])
-    return ColumnStatistics(*backend.to_numpy(found))
+    mean = xp.sum(share * u, **down)
+    deviation = xp.sqrt(xp.sum(share * (u - mean) ** 2, **down))
+    return total, low, high, middle + unit * mean, unit * deviation
