@@ -479,13 +479,14 @@ def test_a_child_forked_from_a_busy_process_compiles_and_uses_threads():
     assert run_python(program, OPENBLAS_NUM_THREADS="2") == "000000"
 
 
-def test_a_transfer_function_needs_neither_scipy_nor_llvmlite_nor_more_threads_than_allowed():
+def test_a_transfer_function_needs_no_lapack_no_llvmlite_and_no_more_threads_than_allowed():
     program = """
         import sys, threading
         sys.modules["llvmlite"] = None
         import numpy as np, shallows as sh
         assert (sh.logsig(np.zeros(1_000_000)) == 0.5).all()
-        print("scipy" in sys.modules, threading.active_count(), sh.get_backend("numpy").describe())
+        is_loaded = "scipy.linalg" in sys.modules or "scipy.special" in sys.modules
+        print(is_loaded, threading.active_count(), sh.get_backend("numpy").describe())
     """
     report = run_python(program, OPENBLAS_NUM_THREADS="1", OMP_NUM_THREADS="1")
     assert report.startswith("False 1 cpu; fused kernels off (llvmlite is not installed")

@@ -6,8 +6,8 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy.special import logsumexp, softmax
 
 from shallows.backend import Mask, Numbers
 from shallows.network.posterior import ramps
@@ -128,9 +128,12 @@ def correlation_factors(errors: Numbers, slopes: Numbers) -> tuple[float, float]
     spectra = np.vstack([np.ones(rows), *(white + (1 - white) * autoregressive)])
     variances = (restored / spectra).sum(axis=1) / counts.sum()
     likelihoods = -(np.log(spectra) @ counts + counts.sum() * np.log(variances)) / 2
-    if logsumexp(likelihoods[1:], b=1 / len(spectra)) < likelihoods[0] + _STRONG_EVIDENCE:
+    if (
+        scipy.special.logsumexp(likelihoods[1:], b=1 / len(spectra))
+        < likelihoods[0] + _STRONG_EVIDENCE
+    ):
         return 1.0, 1.0
-    chances = softmax(likelihoods)
+    chances = scipy.special.softmax(likelihoods)
     noise = chances @ variances
     leverage = (chances * variances) @ spectra @ absorbed / (noise * absorbed.sum())
     return max(1.0, float(noise * free.sum() / power.sum())), max(1.0, float(leverage))

@@ -15,8 +15,8 @@ from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy.special import stdtrit
 
 from shallows.backend import Array, Mask, Numbers
 from shallows.data.dataset import Dataset
@@ -106,7 +106,7 @@ def _limit(counts: NDArray[np.intp], is_heavy: bool, *, is_residual: bool) -> tu
     is_few = below >= max(0.75 * total, _FEWEST_OTHERS)
     deviations = np.where(is_few, sizes[1:] / np.sqrt(squares[:-1] / below), 0)
     # Gaussian noise passes this in one data set of 250, if half of the cells go to fitting.
-    beyond_gaussian = -stdtrit(below / 2, 0.002 / max(total, 1))
+    beyond_gaussian = -scipy.special.stdtrit(below / 2, 0.002 / max(total, 1))
     is_cut = (deviations > beyond_gaussian) & (is_heavy | (squares[:-1] < squares[-1:] / 2))
     # The last errors of a nearly exact fit have heavy tails too, but are small beside the targets.
     if not is_cut.any() or sizes[-1] < 0.3:

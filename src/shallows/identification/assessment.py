@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
-from scipy import special
+import scipy
 
 from shallows.backend import Backend, Numbers
 from shallows.series import SeriesModel
@@ -97,5 +97,7 @@ def _by_octave(simulator: Simulator, held: Stretches) -> Numbers:
             paired += np.sum(is_held[1:] * (errors[1:] ** 2 + errors[:-1] ** 2) / 2, axis=(0, 1))
     alike = rows_alike(np.nan_to_num(lagged / paired))
     freedom = len(rows) / np.minimum(alike, 2.0 ** np.arange(len(sums))[:, None])
-    widening = special.stdtrit(np.maximum(freedom, _LEAST_FREEDOM), 0.975) / special.ndtri(0.975)
+    widening = scipy.special.stdtrit(
+        np.maximum(freedom, _LEAST_FREEDOM), 0.975
+    ) / scipy.special.ndtri(0.975)
     return np.asarray(sums / counts * widening**2)

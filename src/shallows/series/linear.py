@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
-from scipy import linalg
+import scipy
 
 from shallows.backend import Numbers
 from shallows.series.stretches import Stretches
@@ -43,7 +43,7 @@ def dead_times(data: Stretches, has_feedback: bool) -> list[int]:
     # The second round judges each input beside the others at their own dead times.
     for column in [*range(inputs)] * min(inputs, 2):
         others = [lagged(i, at, at + window)[:, ::2] for i, at in enumerate(found) if i != column]
-        known = linalg.orth(np.hstack([np.ones((len(rows), 1)), *past, *others]))
+        known = scipy.linalg.orth(np.hstack([np.ones((len(rows), 1)), *past, *others]))
         table = np.hstack([lagged(column, 0, reach + 1), data.y[rows]])
         gram = _gram(table - known @ (known.T @ table))
         delays, targets = np.split(np.arange(len(gram)), [2 * reach + 2])

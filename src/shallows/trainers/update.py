@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy import linalg
 
 from shallows.backend import Array, Numbers
 from shallows.data.sample import Sample
@@ -136,7 +136,7 @@ class BayesianUpdate(Trainer[UpdateState]):
         mean, posterior = model.weights[member].astype(np.float64), model.posterior
         if posterior is None:
             return Belief(mean, np.zeros((0, 0)), 1, np.zeros_like(mean), math.nan)
-        _, roots, axes = linalg.svd(posterior.root[member].astype(np.float64))
+        _, roots, axes = scipy.linalg.svd(posterior.root[member].astype(np.float64))
         outputs = 1 if len(roots) == len(mean) else model.architecture.sizes[-1]
         variances = np.repeat(roots**2 * posterior.inflation.mean() / self.share, outputs)
         variances = np.pad(variances, (len(mean) - len(variances), 0))
@@ -161,10 +161,10 @@ class Linearisation:
         curvature = objective.curvature(point.weights)
         if isinstance(curvature, ResidualSpace):
             a = math.sqrt(self._to_squares / 2) * backend.to_numpy(curvature.jacobian)[0]
-            self.r = linalg.cho_solve((_cholesky(a.T @ a), True), a.T @ gradient)
+            self.r = scipy.linalg.cho_solve((_cholesky(a.T @ a), True), a.T @ gradient)
         else:
             a = _cholesky(self._to_squares / 2 * backend.to_numpy(curvature.matrix)[0])
-            self.r = linalg.solve_triangular(a, gradient, lower=True)
+            self.r = scipy.linalg.solve_triangular(a, gradient, lower=True)
         self.a = belief.turned(a)
         self.moved = belief.turned(weights - belief.mean)
         self.drift, self.noise = self._likeliest()
@@ -202,16 +202,18 @@ class Linearisation:
         last = gain[-covered:].reshape(len(axes), outputs, -1)
         solved = _solve_plus_identity(self.a.T @ gain, gain[-covered:].T).T.reshape(last.shape)
         learnt = np.tensordot(last, solved, axes=([1, 2], [1, 2])) / outputs
-        variances, turn = linalg.eigh(np.diag(self.variances[-covered::outputs]) - learnt)
+        variances, turn = scipy.linalg.eigh(np.diag(self.variances[-covered::outputs]) - learnt)
         return np.asarray(np.sqrt(np.maximum(variances, 0))[:, None] * (axes @ turn).T)
 
     def _likeliest(self) -> tuple[float, float]:
         """Return the drift and the noise variance that have the most evidence."""
         a, belief, count = self.a, self.belief, self.objective.observations
         expected = _cholesky(np.eye(a.shape[1]) + a.T @ (belief.variances[:, None] * a))
-        whitened = linalg.solve_triangular(expected, a.T, lower=True)
-        slopes, turn = linalg.eigh(whitened @ whitened.T)
-        errors = turn.T @ linalg.solve_triangular(expected, self.r - a.T @ self.moved, lower=True)
+        whitened = scipy.linalg.solve_triangular(expected, a.T, lower=True)
+        slopes, turn = scipy.linalg.eigh(whitened @ whitened.T)
+        errors = turn.T @ scipy.linalg.solve_triangular(
+            expected, self.r - a.T @ self.moved, lower=True
+        )
         drifts = _DRIFTS / max(slopes[-1], np.finfo(float).eps)
         spreads = 1 + drifts[:, None] * np.maximum(slopes, 0)
         cost, squares = np.log(spreads).sum(axis=1) + _DRIFT_COSTS, errors**2 @ (1 / spreads.T)
@@ -231,8 +233,8 @@ class Linearisation:
 def _cholesky(matrix: NDArray[Any]) -> Numbers:
     """Return the lower factor of a matrix that rounding may have left short of definite."""
     least = np.finfo(matrix.dtype).eps * np.trace(matrix) + np.finfo(float).tiny
-    return np.asarray(linalg.cholesky(matrix + 10 * least * np.eye(len(matrix)), lower=True))
+    return np.asarray(scipy.linalg.cholesky(matrix + 10 * least * np.eye(len(matrix)), lower=True))
 
 
 def _solve_plus_identity(matrix: Numbers, b: Numbers) -> Numbers:
-    return np.asarray(linalg.cho_solve((_cholesky(matrix + np.eye(len(matrix))), True), b))
+    return np.asarray(scipy.linalg.cho_solve((_cholesky(matrix + np.eye(len(matrix))), True), b))

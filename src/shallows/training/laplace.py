@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy.special import ndtri, stdtrit
+import scipy
 
 from shallows.backend import Array, Backend, Numbers
 from shallows.data import Batch, Dataset
@@ -265,7 +265,9 @@ def _free(effective: Numbers, count: float) -> Numbers:
 
 def _student(freedom: Numbers) -> Numbers:
     """Return the factor on a variance from few errors that makes its 95% interval Student's."""
-    return np.asarray((stdtrit(np.maximum(freedom, 1), 0.975) / ndtri(0.975)) ** 2)
+    return np.asarray(
+        (scipy.special.stdtrit(np.maximum(freedom, 1), 0.975) / scipy.special.ndtri(0.975)) ** 2
+    )
 
 
 def _ratio(a: Numbers, b: Any) -> Numbers:
