@@ -1,7 +1,7 @@
 """One Adam step in float32, against scikit-learn, eager PyTorch and a jitted JAX scan.
 
-Each rival runs some epochs, shuffling included. A whole call of ours is `train`, with its checks
-of the data and its error bars.
+Each rival runs 30 epochs, shuffling included. A whole call of ours is `train`, with its checks of
+the data, its scaling and its error bars. The peers are given data that is scaled already.
 """
 
 import sys
@@ -15,11 +15,11 @@ import torch
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.neural_network import MLPRegressor
 from timing import race_fits, ratio_table
-from workloads import ADAM, label, smooth_data, ticking, torch_twin
+from workloads import ADAM, label, scaled, scaled_mse, smooth_data, ticking, torch_twin
 
 import shallows as sh
 
-BATCHES = 100
+EPOCHS, BATCHES = 30, 100
 RATE = 1e-3
 
 
@@ -32,7 +32,7 @@ def ours(start, x, y, batch):
         net = start.to(start.backend)
         trainer = ticking(sh.trainers.Adam, tick)(RATE, batch)
         sh.train(net, x, y, trainer=trainer, epochs=epochs, validation=None, progress=False)
-        return lambda: mse(net(x), y)
+        return lambda: scaled_mse(net, x, y)
 
     return fit
 
@@ -104,18 +104,20 @@ def jax_scan(start, x, y, batch):
     return fit
 
 
-RIVALS = {"shallows": ours, "scikit-learn": scikit_learn, "PyTorch": pytorch, "JAX": jax_scan}
+PEERS = {"scikit-learn": scikit_learn, "PyTorch": pytorch, "JAX": jax_scan}
 
 
 def main(rounds=5):
     warnings.simplefilter("ignore", ConvergenceWarning)
     steady, whole = {}, {}
-    for (sizes, batch), epochs in zip(ADAM, (15, 6, 4), strict=True):
+    for sizes, batch in ADAM:
         x, y = smooth_data(sizes, BATCHES * batch, "float32")
-        start = sh.Network(sizes, scale=False, dtype="float32", seed=0, backend="numpy")
-        fits = {name: rival(start, x, y, batch) for name, rival in RIVALS.items()}
-        name = f"{label(sizes, batch)}, {epochs} epochs"
-        steady[name], whole[name], notes = race_fits(fits, epochs, rounds, BATCHES)
+        start = sh.Network(sizes, dtype="float32", seed=0, backend="numpy")
+        prepared = scaled(start, x, y)
+        fits = {"shallows": ours(start, x, y, batch)}
+        fits |= {name: peer(start, *prepared, batch) for name, peer in PEERS.items()}
+        name = label(sizes, batch)
+        steady[name], whole[name], notes = race_fits(fits, EPOCHS, rounds, BATCHES)
         print(name, notes, sep="\n")
     print("\nA step", ratio_table(steady), "Whole calls, a step", ratio_table(whole), sep="\n\n")
 

@@ -14,17 +14,29 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.neural_network import MLPRegressor
 from threadpoolctl import threadpool_limits
 from timing import race, race_fits, ratio_table
-from workloads import LEVENBERG, friedman, label, smooth_data, ticking, torch_twin
+from workloads import (
+    LEVENBERG,
+    friedman,
+    label,
+    scaled,
+    scaled_mse,
+    smooth_data,
+    ticking,
+    torch_twin,
+)
 
 import shallows as sh
+
+EPOCHS = 10
 
 
 def ours(start, x, y, **rule):
     def fit(epochs, tick):
         options = {"validation": None, "min_gradient": 0, "progress": False}
         trainer = ticking(sh.trainers.LevenbergMarquardt, tick)(**rule)
-        record = sh.train(start.to(start.backend), x, y, trainer=trainer, epochs=epochs, **options)
-        return lambda: record.loss[-1]
+        net = start.to(start.backend)
+        sh.train(net, x, y, trainer=trainer, epochs=epochs, **options)
+        return lambda: scaled_mse(net, x, y)
 
     return fit
 
@@ -60,17 +72,17 @@ def syrk_alone(start, y):
 def time_epochs(rounds):
     """Time epochs from the same weights, refused steps and all."""
     steady, whole = {}, {}
-    for (sizes, rows), epochs in zip(LEVENBERG, (50, 10, 10), strict=True):
+    for sizes, rows in LEVENBERG:
         x, y = smooth_data(sizes, rows)
-        start = sh.Network(sizes, scale=False, seed=0, backend="numpy")
+        start = sh.Network(sizes, seed=0, backend="numpy")
         fits = {
             "shallows": ours(start, x, y),
             "shallows, MATLAB's rule": ours(start, x, y, mu_dec=0.1, mu_inc=10),
-            "torch-levenberg-marquardt": torch_lm(start, x, y),
+            "torch-levenberg-marquardt": torch_lm(start, *scaled(start, x, y)),
             "syrk alone": syrk_alone(start, y),
         }
-        name = f"{label(sizes, rows)}, {epochs} epochs"
-        steady[name], whole[name], notes = race_fits(fits, epochs, rounds)
+        name = label(sizes, rows)
+        steady[name], whole[name], notes = race_fits(fits, EPOCHS, rounds)
         print(name, notes, sep="\n")
     tables = "\nAn epoch", ratio_table(steady), "Whole calls, an epoch", ratio_table(whole)
     print(*tables, sep="\n\n", end="\n\n")

@@ -27,6 +27,18 @@ def smooth_data(sizes, rows, dtype="float64"):
     return x.astype(dtype), (waves @ rng.normal(0, 0.25, (16, sizes[-1]))).astype(dtype)
 
 
+def scaled(start, x, y):
+    """Return the data as the layers of a new network will see it, for a peer to train on."""
+    net = start.to(start.backend)
+    sh.train(net, x, y, epochs=0, validation=None)
+    return net.input_scaling.apply(x).astype(x.dtype), net.output_scaling.apply(y).astype(y.dtype)
+
+
+def scaled_mse(net, x, y):
+    """Return a network's error in the units of `scaled`."""
+    return np.mean(((net(x) - y) * net.output_scaling.gain) ** 2)
+
+
 def friedman(rows, seed=0):
     """Return Friedman's first problem, on [-1, 1], with no noise and a standardised target."""
     x = np.random.default_rng(seed).uniform(-1, 1, (rows, 5))

@@ -41,11 +41,14 @@ def noise_profile(sources: Numbers, squares: Numbers) -> list[Term]:
     if len(squares) < 2 * KNOTS or not (candidates := _promising(sources, squares)).size:
         return []
     knots = np.quantile(sources[candidates], np.linspace(0.01, 0.99, KNOTS), axis=1).T
-    bases = ramps(np, sources[candidates, None, :], knots[..., None])
     # A priori, a term is a trend plus a random walk.
     mixing = np.linalg.cholesky((1 + np.eye(KNOTS - 1)) / ((KNOTS - 1) * KNOTS))
-    centres = bases.mean(axis=2, keepdims=True)
-    bases = mixing.T @ (bases - centres)
+    centres = np.empty((len(candidates), KNOTS - 1, 1))
+    bases = np.empty((len(candidates), KNOTS - 1, len(squares)))
+    for k, source in enumerate(candidates):  # One at a time, they stay in the cache.
+        risen = ramps(np, sources[source], knots[k, :, None])
+        centres[k] = risen.mean(axis=1, keepdims=True)
+        bases[k] = mixing.T @ (risen - centres[k])
     eigenvalues, eigenvectors = np.linalg.eigh(bases @ bases.mT)
 
     chosen: dict[int, float] = {}
@@ -85,7 +88,7 @@ def _promising(sources: Numbers, squares: Numbers) -> NDArray[np.intp]:
         scores += (sources @ size) ** 2 / np.where(norms > 0, norms, 1)
         sources = np.abs(sources)
     best = np.argsort(-scores)[:_CANDIDATES]
-    return best[scores[best] > _LEAST_SCORE * size.var()]
+    return np.asarray(best[scores[best] > _LEAST_SCORE * size.var()])
 
 
 def _gamma_regression(design: Numbers, squares: Numbers, dispersion: float, b: Numbers) -> Numbers:
