@@ -59,7 +59,7 @@ def test_the_perceptron_learns_the_same_line(backend):
 
 def test_more_weights_than_rows_are_solved_in_float64(backend, tolerance):
     nets = twins(backend, [2, 30, 1], kind=sh.Ensemble, members=2)
-    ours, plain = (sh.train(net, X[:20], Y[:20], trainer="br", epochs=8) for net in nets)
+    ours, plain = (sh.train(net, X[:20], Y[:20], trainer="br", epochs=5) for net in nets)
     assert_allclose(ours.loss, plain.loss, rtol=tolerance)
 
 

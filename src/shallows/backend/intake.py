@@ -47,6 +47,12 @@ def real_array(data: object, name: str) -> tuple[Array, Backend | None]:
     return array, backend
 
 
+def moved(array: Array, backend: Backend) -> Array:
+    """Return any backend's array on `backend`, by way of the host if it is another library's."""
+    owner = None if isinstance(array, np.ndarray | backend.array_type) else backend_of(array)
+    return backend.asarray(owner.to_numpy(array) if owner else array)
+
+
 @cache
 def float_name(xp: Namespace, dtype: Any) -> str | None:
     """Return the name that `xp` has for a floating dtype, and None for any other."""

@@ -15,7 +15,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from shallows.backend import Array, Backend, backend_of
+from shallows.backend import Array, Backend, backend_of, with_float64
+from shallows.backend.intake import moved
 from shallows.data.dataset import Dataset, Measure, add_up
 from shallows.network.partitions import is_partitioned, worker_backend
 
@@ -64,9 +65,9 @@ class PartitionedDataset(Dataset):
         return [found[start] for start in self.starts]
 
     def total(self, measure: Measure, size: int, *arrays: Array) -> tuple[Array, ...]:
-        on_host = [self.backend.to_numpy(array) for array in arrays]
+        on_host = [self.batch_backend.to_numpy(array) for array in arrays]
         sums = self._by_thread(partial(_total, measure, size, on_host))
-        return tuple(map(self.backend.asarray, add_up(sums)))
+        return tuple(map(self.batch_backend.asarray, add_up(sums)))
 
     def _by_thread(self, job: Callable[[list[Dataset]], T]) -> list[T]:
         """Run `job` once for each thread of each worker, on partitions that the worker holds."""
@@ -118,9 +119,9 @@ def evaluated_together(*arrays: Any) -> tuple[Any, ...]:
 
 
 def _upload(name: str, *arrays: Array) -> tuple[Array, ...]:
-    backend = worker_backend(arrays[0], name)
+    backend = with_float64(worker_backend(arrays[0], name))
     with backend.running():
-        return tuple(map(backend.asarray, arrays))
+        return tuple(moved(array, backend) for array in arrays)
 
 
 def _run(

@@ -56,9 +56,14 @@ class ScaledRows(ABC):
     backend: Backend
     is_partitioned: ClassVar[bool] = False
 
+    @property
+    def batch_backend(self) -> Backend:
+        """Where a `Batch` is, and so where the layers run."""
+        return self.backend
+
     def total(self, measure: Measure, size: int, *arrays: Array) -> tuple[Array, ...]:
         """Add up `measure` over batches of at most `size` rows."""
-        backend = self.backend
+        backend = self.batch_backend
         numbers = sum(math.prod(array.shape) for array in arrays)
         # A result may be as large as a matrix of the weights, and each block in hand has its own.
         suits = numbers >= _LEAST_AT_ONCE and numbers**2 <= _LARGEST_AT_ONCE * arrays[0].shape[0]
@@ -106,6 +111,9 @@ class Dataset(ScaledRows):
         Samples by inputs, by outputs and by 1, those on the other side of the split included.
     classes : int, optional
         The number of classes, if y is one column of class indices.
+    destination : Backend, optional
+        A device without float64. The rows then stay on the host, where `backend` scales them, and
+        only their batches go there.
     split : Split, optional
         Which rows count; by default all.
     edits : tuple of callable
@@ -128,6 +136,7 @@ class Dataset(ScaledRows):
     y: Array
     weight: Array | None = None
     classes: int | None = None
+    destination: Backend | None = None
     split: Split | None = None
     edits: tuple[Callable[[Dataset], Dataset], ...] = ()
     first: int = 0
@@ -145,6 +154,10 @@ class Dataset(ScaledRows):
     def outputs(self) -> int:
         """How many columns y has in a block."""
         return self.classes or int(self.y.shape[1])
+
+    @property
+    def batch_backend(self) -> Backend:
+        return self.destination or self.backend
 
     @property
     def rows(self) -> int:
@@ -190,7 +203,7 @@ class Dataset(ScaledRows):
     def block_size(self) -> int:
         """How many rows make a block. It leaves most of the backend's budget to the network."""
         numbers = self.x.shape[1] + self.outputs + 4
-        block_rows = self.backend.block_rows
+        block_rows = self.batch_backend.block_rows
         # Wide rows take the whole budget, because a short block wastes its matrix products.
         return max(block_rows(4 * numbers), min(block_rows(numbers), 512))
 
@@ -202,14 +215,18 @@ class Dataset(ScaledRows):
         vars(coded)["_totals"] = self._totals  # The same rows need not be counted again.
         return coded
 
+    def in_float64(self) -> Self:
+        """Return these rows with their batches on a backend that has float64."""
+        return replace(self, destination=None) if self.destination else self
+
     def kept(self) -> KeptRows | None:
         """Return the scaled rows, if they are few enough to keep from one pass to the next."""
-        if self.is_partitioned or not self._only_block:
+        if self.is_partitioned or len(self) > self.block_size or not self._kept_blocks:
             return None
-        return KeptRows(self.backend, self._only_block[0], self.rows)
+        return KeptRows(self.batch_backend, self._kept_blocks[0], self.rows)
 
     def _block_batches(self) -> Iterable[Batch]:
-        return self._only_block or self._scaled_blocks()
+        return self._kept_blocks or self._scaled_blocks()
 
     def mini_batches(self, size: int, rng: np.random.Generator | None) -> Iterator[Batch]:
         """Yield stacks of batches of `size` rows, each a mean of its own, shuffled by `rng`."""
@@ -280,9 +297,10 @@ class Dataset(ScaledRows):
         return block
 
     @cached_property
-    def _only_block(self) -> list[Batch]:
-        """The scaled rows, if they are few enough to keep from one pass to the next."""
-        return list(self._scaled_blocks()) if len(self) <= self.block_size else []
+    def _kept_blocks(self) -> list[Batch]:
+        """The scaled rows, if they are few enough to keep, or the device has no other copy."""
+        keeps = len(self) <= self.block_size or self.destination
+        return list(self._scaled_blocks()) if keeps else []
 
     def batch(self) -> Batch:
         """Return a block as one batch, for the `model` that it has."""
@@ -315,7 +333,8 @@ class Dataset(ScaledRows):
             shares = xp.full(shape, share, dtype=x.dtype, device=backend.device)
         else:
             shares = xp.astype(share * weight.mT, x.dtype)
-        return Batch(x, *(backend.fuse(_without_gaps)(y, shares) if self.has_gaps else (y, shares)))
+        arrays = x, *(backend.fuse(_without_gaps)(y, shares) if self.has_gaps else (y, shares))
+        return Batch(*(map(self.destination.asarray, arrays) if self.destination else arrays))
 
 
 def _without_gaps(xp: Namespace, y: Array, share: Array) -> tuple[Array, Array]:

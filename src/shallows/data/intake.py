@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from shallows.backend import Array, Backend, Mask, Namespace
+from shallows.backend import Array, Backend, Mask, Namespace, with_float64
 from shallows.data.cluster import PartitionedDataset, evaluated_together
 from shallows.data.column_kinds import SEPARATOR_HINT, columns_for
 from shallows.data.dataset import Dataset
@@ -36,6 +36,12 @@ def checked_dataset(
     The model comes back with what it learns from them before training: names, classes, and the
     first layer's inputs if it is new. Errors put `role` before the arrays' names.
     """
+    if (home := with_float64(backend)) is not backend:
+        _require_float32(model, backend)
+        x, y, weight = (
+            backend.to_numpy(each) if isinstance(each, backend.array_type) else each
+            for each in (x, y, weight)
+        )
     require_same_order(x, **{f"{role}y": y, "sample_weight": weight})
     if is_partitioned(x):
         x, y, weight = evaluated_together(x, y, weight)
@@ -56,7 +62,8 @@ def checked_dataset(
             )
         weight = weight[:, None]
 
-    data = _placed(backend, x, y, weight, classes)
+    data = _placed(home, x, y, weight, classes)
+    data = data if home is backend else replace(data, destination=backend)
     targets = model.output_scaling
     check = partial(
         _check_values,
@@ -117,6 +124,14 @@ def placed_inputs(backend: Backend, x: Array) -> Array:
     """Put `x` on the device. A backend that works on the host reads a long table where it lies."""
     stays = isinstance(x, ColumnStack) and x.is_long and issubclass(np.ndarray, backend.array_type)
     return x if stays else backend.asarray(x)
+
+
+def _require_float32(model: Model, backend: Backend) -> None:
+    if model.dtype != "float32":
+        raise ValueError(
+            f"The network works in {model.dtype}, which {backend!r} lacks. Train a float32 copy, "
+            f'net.to(net.backend, "float32"), or for float64 {backend.float64_cure}.'
+        )
 
 
 def _placed(backend: Backend, x: Array, y: Array, weight: Array, classes: int | None) -> Dataset:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shallows.backend import Array, Backend
+from shallows.backend import Array, Backend, widest_float
 from shallows.data.column_kinds import Census
 from shallows.network import Column, Model
 from shallows.network.cells import Cells, Series, category_name, declared_content, interpreted
@@ -37,7 +37,7 @@ def choose_outputs(
     if isinstance(y, Table):
         y = np.asarray(y.numbers([Column()] * width, "y"))
     xp = np if isinstance(y, np.ndarray) or is_partitioned(y) else backend.xp
-    totals = xp.sum(y if xp is np else xp.astype(y, xp.float64), axis=1)
+    totals = xp.sum(y if xp is np else xp.astype(y, widest_float(xp, y)), axis=1)
     return width, "logsig" if xp.any(abs(totals - 1) > 1e-3) else "softmax", None
 
 

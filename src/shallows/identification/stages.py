@@ -166,7 +166,7 @@ class Stages:
         options, model = self.options, objective.model
         error, correlation = objective.error_statistics(self.backend.asarray(model.weights))
         alike = max(min(rows_alike(correlation), horizon, rows / _LEAST_INDEPENDENT), 1)
-        decay = _DECAY * min(error, _MOST_NOISE) * alike / rows
+        decay = float(_DECAY * min(error, _MOST_NOISE) * alike / rows)
         trainer = options.trainer
         if is_auto(trainer):
             trainer = LevenbergMarquardt(mu=_MU * max(error, 1e-18), geodesic=False)

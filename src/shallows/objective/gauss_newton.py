@@ -36,7 +36,7 @@ class _Pair(NamedTuple):
 
 def gauss_newton(measures: Measures, data: Dataset, arrays: tuple[Array, ...]) -> Array:
     """Return the loss's Gauss-Newton matrices, members by weights by weights."""
-    backend, architecture = data.backend, measures.architecture
+    backend, architecture = data.batch_backend, measures.architecture
     pairs = _pairs(architecture)
     # A short batch would spend longer adding its matrix to the total than computing it.
     least = min(3 * architecture.weight_count // 2, 2048)

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shallows.backend import Array, Backend, Formula, Namespace, Numbers
+from shallows.backend.intake import float_name
 from shallows.data import Batch
 from shallows.network.architecture import join
 from shallows.objective.measures import Measures
@@ -38,17 +39,15 @@ class MiniBatchEpoch:
         joined, parts = self._latest
         if list(map(id, arrays)) != list(map(id, joined)):
             parts = [part for array in arrays for part in self._architecture.split(xp, array)]
-        total = zeros = xp.zeros_like(parts[-1])
+        total = zeros = backend.fuse(_zeros)(parts[-1])
         steps = 0
         for stack in stacks:
             count, _, rows = stack.x.shape
             values = np.array(coefficients(np.arange(steps, steps + count))).swapaxes(0, 1)
-            values = backend.asarray(values[..., None, None].copy())
-            values = xp.astype(values, stack.x.dtype)
+            values = backend.asarray(values[..., None, None].copy(), float_name(xp, stack.x.dtype))
             losses, *parts = self._run((zeros, *parts), (*stack, values))
-            total, steps = total + rows * losses, steps + count
-        each = len(parts) // len(arrays)
-        joined = [join(xp, parts[start : start + each]) for start in range(0, len(parts), each)]
+            total, steps = backend.fuse(_add)(total, losses, times=rows), steps + count
+        joined = backend.compiled(partial(_joined, xp, len(arrays)))(*parts)
         self._latest = joined, parts
         return total, joined
 
@@ -85,5 +84,15 @@ def _with_prior(
     return update(xp, prior.added_to(gradient, weights), weights, *rest)
 
 
-def _add(xp: Namespace, a: Array, b: Array) -> Array:
-    return a + b
+def _add(xp: Namespace, a: Array, b: Array, *, times: int = 1) -> Array:
+    return a + b if times == 1 else a + times * b
+
+
+def _zeros(xp: Namespace, like: Array) -> Array:
+    return xp.zeros_like(like)
+
+
+def _joined(xp: Namespace, count: int, *parts: Array) -> list[Array]:
+    """Join the layers' parts of each of `count` arrays."""
+    each = len(parts) // count
+    return [join(xp, parts[start : start + each]) for start in range(0, len(parts), each)]

@@ -73,7 +73,7 @@ class Objective:
         self, model: Model, loss: Loss, prior: Prior, data: Dataset, seed: int = 0
     ) -> None:
         self.model, self.loss, self.prior, self.seed = model, loss, prior, seed
-        self.backend, self.architecture = data.backend, model.architecture
+        self.backend, self.architecture = data.batch_backend, model.architecture
         self.measures = Measures(model.architecture, loss)
         self.data = data.coded(model, self.measures.terms)
         if data.spread is not None:
@@ -124,12 +124,7 @@ class Objective:
 
     def penalised(self, point: Point, decay: Array) -> Point:
         """Add each member's `decay` times its squared weights to a point's value and gradient."""
-        gradients = () if point.gradient is None else (point.gradient,)
-        free = point.weights
-        if self.architecture.frozen:
-            free = join(self.backend.xp, self.architecture.without_frozen(self._split(free)))
-        arrays = free, decay, point.value, *gradients
-        return Point(point.weights, point.losses, *by_member(self.backend, penalised, *arrays))
+        return _penalised(self.backend, self.architecture, point, decay)
 
     def loss_terms(self, weights: Array) -> Array:
         """Return each output's part of the loss, members by outputs."""
@@ -147,7 +142,7 @@ class Objective:
         if isinstance(self.loss, Huber):
             capped = Measures(self.architecture, CappedHuber(self.loss.f))
             terms = self._loss_terms(capped, point.weights)
-        return self._summed(terms)[1]
+        return _summed(self.backend, terms)[1]
 
     def second_derivative(self, weights: Array, direction: Array) -> Array:
         """Return ``Jᵀ r″``, with r″ the residuals' second derivative along `direction`."""
@@ -215,6 +210,8 @@ class Objective:
         """Return this objective in the form that a backend can record, if it has one."""
         if not (rows := self.is_recordable and self.data.kept()):
             return None
+        if self._is_dual and self.backend.widest != "float64":  # Its systems go to the host.
+            return None
         parts = self.backend, self.architecture, self.loss, self.measures, self.prior
         return _KeptObjective(*parts, rows, self.observations)
 
@@ -230,23 +227,17 @@ class Objective:
         numbers = 4 * weights.shape[0] * sum(self.architecture.sizes[1:])
         return max(128, self.backend.block_rows(numbers))
 
-    def _summed(self, terms: Array) -> tuple[Array, Array]:
-        """Return the terms of the loss in the widest dtype, and their sum."""
-        terms, total = self.backend.fuse(_with_sum)(terms, dtype=self.backend.widest)
-        return terms, total[:, 0]
-
     def _point(
         self, weights: Array, terms: Array, gradient: Array = None, penalty: Array = None
     ) -> Point:
-        losses, loss = self._summed(terms)
-        decay = self.backend.xp.full_like(loss, self.prior.weight_decay)
-        unpenalised = Point(weights, losses, loss, loss, gradient)
-        return self.penalised(unpenalised, decay if penalty is None else decay + penalty)
+        parts = partial(_point_parts, self.backend, self.architecture, self.prior.weight_decay)
+        return Point(weights, *self.backend.compiled(parts)(weights, terms, gradient, penalty))
 
     def _on_host(self, point: Point) -> Point:
         """Fetch a point's numbers, with one wait."""
-        columns = point.losses, point.squared_norm[:, None], point.value[:, None]
-        numbers = self.backend.to_numpy(self.backend.xp.concat(columns, axis=1)).astype(np.float64)
+        side_by_side = self.backend.compiled(partial(_side_by_side, self.backend.xp))
+        columns = side_by_side(point.losses, point.squared_norm, point.value)
+        numbers = self.backend.to_numpy(columns).astype(np.float64)
         return Point(point.weights, numbers[:, :-2], numbers[:, -2], numbers[:, -1], point.gradient)
 
 
@@ -272,6 +263,37 @@ def _advance(
 ) -> Any:
     state = work(settings, objective, state)
     return state, held and held.loss_terms(state.point.weights)
+
+
+def _side_by_side(xp: Namespace, table: Array, *columns: Array) -> Array:
+    return xp.concat([table, *(column[:, None] for column in columns)], axis=1)
+
+
+def _point_parts(
+    backend: Backend, architecture: Architecture, decay: float, *arrays: Array
+) -> tuple[Array, ...]:
+    """Return the fields of a `Point` after its weights, from the arguments of `_point`."""
+    weights, terms, gradient, penalty = arrays
+    losses, loss = _summed(backend, terms)
+    decays = backend.xp.full_like(loss, decay)
+    decays = decays if penalty is None else decays + penalty
+    point = _penalised(backend, architecture, Point(weights, losses, loss, loss, gradient), decays)
+    return point.losses, point.squared_norm, point.value, point.gradient
+
+
+def _penalised(backend: Backend, architecture: Architecture, point: Point, decay: Array) -> Point:
+    gradients = () if point.gradient is None else (point.gradient,)
+    free = point.weights
+    if architecture.frozen:
+        free = join(backend.xp, architecture.without_frozen(architecture.split(backend.xp, free)))
+    arrays = free, decay, point.value, *gradients
+    return Point(point.weights, point.losses, *by_member(backend, penalised, *arrays))
+
+
+def _summed(backend: Backend, terms: Array) -> tuple[Array, Array]:
+    """Return the terms of the loss in the widest dtype, and their sum."""
+    terms, total = backend.fuse(_with_sum)(terms, dtype=backend.widest)
+    return terms, total[:, 0]
 
 
 def _with_sum(xp: Namespace, terms: Array, *, dtype: str) -> tuple[Array, Array]:

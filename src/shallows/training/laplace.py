@@ -54,15 +54,16 @@ def fit_posterior(run: Run, model: Model) -> Posterior | None:
     if is_blind and weight_count > count and run.validation is None:
         return None
 
-    fitted = _Rows(model, objective.data)
-    held = None if run.validation is None else _Rows(model, run.validation.data)
-    matrix = count * _matrix(model, objective.data, order)
-    arrays = fitted.errors, fitted.target_variance, objective.backend.to_numpy(matrix)
+    data = objective.data.in_float64()
+    fitted = _Rows(model, data)
+    held = None if run.validation is None else _Rows(model, run.validation.data.in_float64())
+    matrix = count * _matrix(model, data, order)
+    arrays = fitted.errors, fitted.target_variance, data.backend.to_numpy(matrix)
     if not all(np.isfinite(array).all() for array in arrays):
         return None
     if held is not None and not np.isfinite(held.errors).all():
         held = None
-    root, covered = _root(model, WeightSpace(objective.backend, matrix), fitted, held, known, count)
+    root, covered = _root(model, WeightSpace(data.backend, matrix), fitted, held, known, count)
 
     # The share of the targets that the fit uses up, and the part of the rest that the root misses.
     effective = np.maximum(covered, min(weight_count, count) / 2 if is_blind else known)

@@ -121,6 +121,8 @@ def pose(model: Model, backend: Backend, x: Any, y: Any, weight: Any, options: O
     Under a design, `model` only gives the inputs and outputs of the network that the plan chooses.
     """
     seed = model.seed if options.seed is None else options.seed
+    if options.design and backend.widest != "float64":
+        options = replace(options, design=replace(options.design, dtype=backend.widest))
     with backend.running():
         model, given = checked_dataset(model, backend, x, y, weight)
         loss = _loss(model, given, options)

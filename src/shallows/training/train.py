@@ -223,7 +223,7 @@ def _keep_best(
     with net.backend.running():
         model = run.model(run.best)
         if class_weights and run.has_moved:
-            model = class_weights.restored(model, run.objective.data)
+            model = class_weights.restored(model, run.objective.data.in_float64())
         net.model = model if run.has_moved else replace(model, posterior=net.model.posterior)
         net.record = run.record
         if error_bars and isinstance(run.trainer, BayesianUpdate) and run.objective.model.posterior:
