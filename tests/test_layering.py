@@ -19,7 +19,7 @@ ORDER = [
     "training",
     "identification",
 ]
-PLUMBING = {"arguments", "files"}
+PLUMBING = {"arguments", "display", "files"}
 
 
 def imports(folder):

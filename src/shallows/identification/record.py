@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from shallows import display
 from shallows.training.record import TrainingRecord
 
 
@@ -32,10 +33,21 @@ class SeriesRecord(TrainingRecord):
     errors: dict[str, HeldOutErrors] = field(default_factory=dict)
 
     def __repr__(self) -> str:
+        rows = self._error_table()
+        width = max((len(cell) for row in rows for cell in row[1:]), default=0)
+        table = [f"{name:13}  {first:>{width}}  {second:>{width}}" for name, first, second in rows]
+        return "\n".join([self._headline(), *table])
+
+    def _repr_html_(self) -> str:
+        rows = self._error_table()
+        return display.panel(self._headline(), display.table(rows[0], rows[1:]) if rows else "")
+
+    def _headline(self) -> str:
+        return f"Trained in {self.seconds:.1f} s. {self.plan.reasons[0]}"
+
+    def _error_table(self) -> list[tuple[str, str, str]]:
         rows = [("held-out RMSE", "one step", "free run")] if self.errors else []
         for name, errors in self.errors.items():
             one_step, free_run = (", ".join(f"{e:.4g}" for e in np.ravel(each)) for each in errors)
             rows.append((name, one_step, free_run))
-        width = max((len(cell) for row in rows for cell in row[1:]), default=0)
-        table = [f"{name:13}  {first:>{width}}  {second:>{width}}" for name, first, second in rows]
-        return "\n".join([f"Trained in {self.seconds:.1f} s. {self.plan.reasons[0]}", *table])
+        return rows

@@ -24,6 +24,7 @@ from shallows.network.initialisation import random_start
 from shallows.network.labels import labels_of
 from shallows.network.layer import Layer, host_array
 from shallows.network.model import Model
+from shallows.network.notebook import network_html
 from shallows.network.predictor import Predictor
 from shallows.network.scaling import Scaling
 from shallows.network.targets import Label, TargetCoding
@@ -313,6 +314,9 @@ class Network:
             f"  input_scaling:  {model.input_scaling}\n"
             f"  output_scaling: {model.output_scaling}"
         )
+
+    def _repr_html_(self) -> str:
+        return network_html(self._model, type(self).__name__, self._backend.name)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if not (name.startswith("_") or hasattr(type(self), name)):

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Self
 
+from shallows import display
 from shallows.arguments import warn, whole_number
 from shallows.backend import Backend, BackendError, get_backend
 from shallows.series import file
@@ -19,6 +20,7 @@ from shallows.series.simulator import Simulator
 
 MOST_MEMBERS = 100
 """Every member is chosen from several trained networks, so more would take hours."""
+_SETTINGS = "input_delays", "feedback_delays", "hidden", "horizon", "members"
 
 
 @dataclass(frozen=True)
@@ -226,9 +228,16 @@ class NARX:
         return copy
 
     def __repr__(self) -> str:
-        names = "input_delays", "feedback_delays", "hidden", "horizon", "members"
-        settings = ", ".join(f"{name}={getattr(self, name)!r}" for name in names)
+        settings = ", ".join(f"{name}={getattr(self, name)!r}" for name in _SETTINGS)
         return f"NARX({settings}, backend={self._backend.name!r})"
+
+    def _repr_html_(self) -> str:
+        rows = [(name, getattr(self, name)) for name in _SETTINGS]
+        if model := self._model:
+            rows.append(("inputs", ", ".join(map(str, model.labels.inputs or [model.inputs]))))
+            rows.append(("outputs", ", ".join(map(str, model.labels.outputs or [model.outputs]))))
+        title = f"{'NARX' if model else 'Untrained NARX'}, on {self._backend.name}"
+        return display.panel(title, display.table(["setting", "value"], rows))
 
     def __deepcopy__(self, memo: object) -> Self:
         return self.to(self._backend)

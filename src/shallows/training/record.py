@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from shallows import display
 from shallows.data.splits import RowNumbers, Split
 from shallows.training.plan import Plan
 
@@ -122,6 +123,16 @@ class TrainingRecord:
         """Under Bayesian regularisation, the effective number of parameters, or None."""
         counts = self.details.get("effective_parameters")
         return counts[self.best_epoch] if counts else None
+
+    @property
+    def curves(self) -> dict[str, list[float]]:
+        """The losses that were recorded, under ``"training"``, ``"validation"`` and ``"test"``."""
+        named = {"training": self.loss, "validation": self.validation_loss}
+        return {name: losses for name, losses in named.items() if losses}
+
+    def _repr_html_(self) -> str:
+        chart = display.loss_chart(self.curves)
+        return display.panel(repr(self), chart, display.paragraph(str(self.plan)))
 
     def __repr__(self) -> str:
         best = f"{self.loss_name} {self.loss[self.best_epoch]:.4g}"

@@ -5,29 +5,10 @@ import sys
 
 import numpy as np
 import pytest
+from drawing import once, plot, plt, texts
 from numpy.testing import assert_allclose, assert_array_equal
 
 import shallows as sh
-
-pytest.importorskip("matplotlib").use("agg")
-plt = importlib.import_module("matplotlib.pyplot")
-plot = importlib.import_module("shallows.plot")
-
-once = pytest.mark.once
-
-
-@pytest.fixture(autouse=True)
-def draw_and_close_every_figure():
-    yield
-    try:
-        for number in plt.get_fignums():
-            plt.figure(number).draw_without_rendering()
-    finally:
-        plt.close("all")
-
-
-def texts(artists):
-    return [artist.get_text() for artist in artists]
 
 
 def heights(ax):
@@ -104,51 +85,16 @@ def test_a_loss_that_reaches_zero_is_not_hidden_by_a_log_scale():
     assert plot.training(record).get_yscale() == "linear"
 
 
-def test_regression_pairs_a_column_with_a_vector(backend):
-    ax = plot.regression(backend.asarray([1, 2, 3]), backend.asarray([[1.0], [2.0], [4.0]]))
-    assert_array_equal(ax.collections[0].get_offsets(), [[1, 1], [2, 2], [3, 4]])
-    assert texts(ax.get_legend().texts) == ["R² = 0.5000"]
-
-
 @once
-def test_regression_scores_each_output_under_its_name():
-    y = pytest.importorskip("pandas").DataFrame({"heat": [1, 2, 3], "$^$": [5, 5, 5]})
-    legend = plot.regression(y, [[2, 5], [2, 5], [2, 6]]).get_legend()
-    assert texts(legend.texts) == ["heat: R² = 0.0000", r"\$^\$: constant target"]
-
-
-@once
-@pytest.mark.parametrize(
-    ("y", "predicted", "classes"),
-    [
-        ([0, 1, 1, 1], [0, 0, 1, 1], ["0", "1"]),
-        ([-1, 1, 1, 1], [[-1.0], [-1.0], [1.0], [1.0]], ["-1", "1"]),
-        ([False, True, True, True], [0.1, 0.4, 0.6, 1], ["False", "True"]),
-        (list("abbb"), np.array(list("aabb"), object), ["a", "b"]),
-        (list("abbb"), [[0.9, 0.1], [0.6, 0.4], [0.2, 0.8], [0, 1]], ["a", "b"]),
-        ([1, 2, 2, 2], np.eye(2)[[0, 0, 1, 1]], ["1", "2"]),
-        (np.eye(2)[[0, 1, 1, 1]], np.eye(2)[[0, 0, 1, 1]], ["0", "1"]),
-    ],
-)
-def test_confusion_counts_every_kind_of_label(y, predicted, classes):
-    ax = plot.confusion(y, predicted)
-    assert_array_equal(ax.images[0].get_array(), [[1, 0], [1, 2]])
-    assert texts(ax.texts) == ["1", "0", "1", "2"]
-    assert texts(ax.get_xticklabels()) == texts(ax.get_yticklabels()) == classes
-    assert ax.get_title() == "75.0% correct"
-
-
-def test_confusion_keeps_a_class_that_no_target_has(backend):
-    ax = plot.confusion(backend.asarray([0, 2]), backend.asarray(np.eye(3)[[1, 2]]))
-    assert_array_equal(ax.images[0].get_array(), [[0, 1, 0], [0, 0, 0], [0, 0, 1]])
-
-
-@once
-def test_many_classes_get_colours_and_fewer_labels():
-    labels = np.arange(200, dtype="uint8")
-    ax = plot.confusion(labels, labels)
-    assert_array_equal(ax.images[0].get_array(), np.eye(200))
-    assert (len(ax.texts), len(ax.get_xticks())) == (0, 20)
+def test_labelled_runs_have_a_colour_each():
+    x, ax = np.linspace(-1, 1, 50), None
+    for name in "lm", "_scg":
+        record = sh.train(sh.Network([1, 3, 1], seed=0), x, x**2, trainer=name.strip("_"), epochs=5)
+        ax = plot.training(record, label=name, ax=ax)
+    entries = ["lm, training", "lm, validation", " _scg, training", " _scg, validation"]
+    assert texts(ax.get_legend().texts) == entries
+    colours = [line.get_color() for line in ax.lines]
+    assert colours[0] == colours[1] == colours[2] != colours[3] == colours[4] == colours[5]
 
 
 @once
@@ -168,6 +114,13 @@ def test_many_classes_get_colours_and_fewer_labels():
         (plot.confusion, [["a", "b"], np.eye(3)[:2]], ValueError, "cannot be matched"),
         (plot.confusion, [[0, 1], [0.5, 1.5]], ValueError, "use regression"),
         (plot.confusion, [np.arange(5000)] * 2, ValueError, "at most 1000"),
+        (plot.confusion, [[0, 1], [0, np.nan]], ValueError, "predicted has NaN in row 1"),
+        (plot.errors, [[np.nan], [1]], ValueError, "all NaN"),
+        (plot.errors, [[1, np.inf], [1, 2]], ValueError, "infinity in row 1"),
+        (plot.roc, [[1, 1], [[0.2, 0.8]] * 2], ValueError, "only one class"),
+        (plot.calibration, [[0, 1], [-1, 2]], ValueError, "probabilities"),
+        (plot.calibration, [[0.5, 7], [0.5, 0.5]], ValueError, "coverage"),
+        (plot.importance, [[1, 2], [1, 2]], TypeError, "must be a Network"),
     ],
 )
 def test_bad_input_is_refused_before_a_figure_opens(draw, arguments, error, message):
@@ -196,12 +149,13 @@ def test_a_simulation_is_drawn_beside_its_measurements(random_narx, rng):
     mean, std = (each[:, 1] for each in model.simulate(x, y[:3], return_std=True))
     np.testing.assert_array_equal([line.get_ydata() for line in ax.lines], [y[:, 1], mean])
     assert ax.collections[0].get_paths()[0].vertices[:, 1].max() == (mean + 1.96 * std).max()
-    assert ax.get_title() == f"RMSE {np.sqrt(np.mean((mean - y[:, 1])[3:] ** 2)):.3g}"
+    rmse = np.sqrt(np.mean((mean - y[:, 1])[3:] ** 2))
+    assert texts(ax.get_legend().texts) == ["measured", f"simulated: RMSE {rmse:.3g}"]
 
     model = random_narx(variances=None)
-    ax = plot.simulation(model, x, y, steps=2)
-    np.testing.assert_array_equal(ax.lines[1].get_ydata(), model.predict(x, y, 2)[:, 0])
-    assert not ax.collections
+    axes = plot.simulation(model, x, y, steps=2)
+    assert_array_equal([ax.lines[1].get_ydata() for ax in axes], model.predict(x, y, 2).T)
+    assert not axes[0].collections
     with pytest.raises(ValueError, match="below 2"):
         plot.simulation(model, x, y, output=2)
     with pytest.raises(ValueError, match="one at a time"):

@@ -1,0 +1,35 @@
+"""Pictures of training runs, predictions and networks. Needs the extra ``plot``.
+
+Each function draws on `ax`, or in a new figure, and returns its Matplotlib axes. Where there is a
+panel for each output, it takes and returns an array of axes.
+"""
+
+try:
+    import matplotlib.pyplot  # noqa: F401
+except ImportError as error:
+    raise ImportError(
+        "shallows.plot needs Matplotlib. Install the extra 'plot': pip install \".[plot]\" in the "
+        "source folder, or pip install matplotlib."
+    ) from error
+
+from shallows.plot.classes import calibration, confusion, roc
+from shallows.plot.curves import simulation, training
+from shallows.plot.functions import bars, transfer
+from shallows.plot.inputs import importance, response
+from shallows.plot.values import coverage, errors, regression, regressions
+
+__all__ = [
+    "bars",
+    "calibration",
+    "confusion",
+    "coverage",
+    "errors",
+    "importance",
+    "regression",
+    "regressions",
+    "response",
+    "roc",
+    "simulation",
+    "training",
+    "transfer",
+]

@@ -1,0 +1,224 @@
+"""How well predicted values agree with their targets."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import PercentFormatter
+from numpy.typing import NDArray
+
+from shallows.backend import Numbers
+from shallows.network import Network
+from shallows.network.columns import Name
+from shallows.plot.panels import (
+    MOST_PANELS,
+    Panels,
+    escaped,
+    finished,
+    is_shared,
+    legend_entry,
+    one_panel,
+    panels,
+)
+from shallows.plot.reading import columns, names_in, network_of, output_names, paired
+
+_SET_COLOURS = {"training": "C0", "validation": "C2", "test": "C3", "all": "C7"}
+_LEVELS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
+
+
+def regression(
+    y: Any, predicted: Any, *, label: str | None = None, ax: Panels | None = None
+) -> Any:
+    """Draw predictions against targets, with R², in a panel for each output.
+
+    MATLAB's ``plotregression`` gives the correlation R. R² also counts a bias against the fit.
+
+    Parameters
+    ----------
+    y, predicted : array_like or table
+        Samples are rows. A NaN in `y` is left out.
+    label : str, optional
+        The name of these points, to compare models or sets of rows on the same `ax`.
+    ax : Axes or array of Axes, optional
+        One for each output, or one for them all to share.
+
+    Examples
+    --------
+    >>> regression([1, 2, 3], [1, 2, 4]).collections[0].get_label()
+    'R² = 0.5000'
+    """
+    targets, predictions = paired(y, predicted)
+    axes = panels(ax, targets.shape[1])
+    _scatter(axes, targets, predictions, output_names(names_in(y), len(axes)), label)
+    return finished(axes, "upper left")
+
+
+def regressions(
+    net: Network, x: Any, y: Any, *, validation: Any = None, test: Any = None
+) -> NDArray[Any]:
+    """Draw `regression` for the training, validation and test rows, and for all of them together.
+
+    It is the figure of MATLAB's ``nftool``, with a row of panels for each output.
+
+    Parameters
+    ----------
+    net : Network
+        Its record says which rows were held out for validation. Rows that training set aside as
+        wild are left out, and the title counts them.
+    x, y : array_like or table
+        The rows that it was trained on, in the same order.
+    validation, test : (x, y), optional
+        The pairs that `train` was given, if any. The record does not keep them.
+
+    Returns
+    -------
+    ndarray of Axes
+        Outputs by sets of rows.
+
+    Examples
+    --------
+    >>> import shallows as sh
+    >>> x = np.linspace(-1, 1, 50)
+    >>> record = sh.train(net := sh.Network([1, 3, 1], seed=0), x, x**2, trainer="lm", epochs=5)
+    >>> [ax.get_title() for ax in regressions(net, x, x**2, test=(x / 2, x**2 / 4))[0]]
+    ['training: 43 rows', 'validation: 7 rows', 'test: 50 rows', 'all: 100 rows']
+    """
+    net = _regressor(net)
+    given = np.stack(paired(y, net(x), net.targets))
+    held, wild = (
+        getattr(net.record, name, np.zeros(0, int)) for name in ("validation_rows", "outliers")
+    )
+    if (last := max([*held, *wild], default=0)) >= given.shape[1]:
+        raise ValueError(
+            f"x has {given.shape[1]} rows, but the network's record speaks of row {last}. Pass the "
+            "rows that it was trained on, and any others as test=(x, y)."
+        )
+    sets = {
+        "training": np.delete(given, np.union1d(held, wild), axis=1),
+        "validation": given[:, np.setdiff1d(held, wild)],
+    }
+    for name, pair in ("validation", validation), ("test", test):
+        if pair is not None:
+            if not (isinstance(pair, tuple | list) and len(pair) == 2):
+                raise TypeError(f"{name} must be a pair (x, y); got {pair!r:.60}.")
+            sets[name] = np.stack(paired(pair[1], net(pair[0]), net.targets))
+    sets = {name: both for name, both in sets.items() if both.size}
+    if len(sets) > 1:
+        sets["all"] = np.concatenate(list(sets.values()), axis=1)
+
+    outputs = given.shape[2]
+    rows, names = outputs if outputs <= MOST_PANELS else 1, output_names(net.targets, outputs)
+    size = 3 * len(sets) + 0.4, 3.1 * rows + 0.2
+    figure = plt.figure(figsize=size, layout="constrained")
+    grid = figure.subplots(rows, len(sets), sharex="row", sharey="row", squeeze=False)
+    for (name, (targets, predictions)), column in zip(sets.items(), grid.T, strict=True):
+        axes = list(np.resize(column, outputs))
+        _scatter(axes, targets, predictions, names, color=_SET_COLOURS[name])
+        finished(axes, "upper left")
+        column[0].set_title(f"{name}: {len(targets):,} rows")
+    if len(wild):
+        figure.suptitle(f"Not drawn: {len(wild):,} of the rows, set aside as wild", size="medium")
+    return np.asarray(grid)
+
+
+def errors(y: Any, predicted: Any, *, label: str | None = None, ax: Panels | None = None) -> Any:
+    """Draw a histogram of the errors, target minus prediction, in a panel for each output.
+
+    This is MATLAB's ``ploterrhist``. The arguments are those of `regression`. With a `label` the
+    bars show density in place of counts, so that sets of different sizes can be compared.
+
+    Examples
+    --------
+    >>> errors([1, 2, 3, 4], [2, 1, 4, 3]).get_legend().texts[0].get_text()
+    'RMSE 1, mean 0'
+    """
+    targets, predictions = paired(y, predicted)
+    axes = panels(ax, targets.shape[1])
+    names = output_names(names_in(y), len(axes))
+    for panel, name, error in zip(axes, names, (targets - predictions).T, strict=True):
+        if not len(error := error[~np.isnan(error)]):
+            continue
+        detail = f"RMSE {np.sqrt(np.mean(error**2)):.3g}, mean {error.mean():.3g}"
+        entry = legend_entry(label, name if is_shared(axes) else None, detail=detail)
+        reach = np.abs(error).max() or 1.0
+        bins = 2 * min(int(len(error) ** (1 / 3)) + 3, 30) + 1  # Odd, so that one is about zero.
+        edges = np.linspace(-reach, reach, bins + 1).tolist()
+        panel.hist(error, edges, density=label is not None, alpha=0.6, label=entry)
+        panel.axvline(0, color="black", linewidth=0.8)
+        error_of = "error" if name is None or is_shared(axes) else f"error in {escaped(name)}"
+        panel.set_xlabel(f"{error_of} (target − predicted)")
+        panel.set_ylabel("rows" if label is None else "density")
+        panel.margins(y=0.2)  # Room for the legend.
+    return finished(axes, "upper left")
+
+
+def coverage(
+    net: Network, x: Any, y: Any, *, label: str | None = None, ax: Axes | None = None
+) -> Axes:
+    """Draw the share of `y` that falls inside `Network.interval`, against the interval's level.
+
+    Give it rows that the network was not trained on. A curve below the diagonal means that the
+    error bars are too narrow. For a classifier, use `calibration`.
+
+    Examples
+    --------
+    >>> import shallows as sh
+    >>> x, noise = np.random.default_rng(0).normal(size=(2, 400))
+    >>> net = sh.fit(x[:200], (x + noise)[:200], hidden=[], seed=0)
+    >>> coverage(net, x[200:], (x + noise)[200:]).get_xlabel()
+    "interval's level"
+    """
+    net = _regressor(net)
+    targets = np.ma.masked_invalid(paired(y, net(x), net.targets)[0])
+    shares = {}
+    for level in _LEVELS:
+        low, high = (columns(end, "the interval", gaps=True) for end in net.interval(x, level))
+        shares[level] = ((low <= targets) & (targets <= high)).mean(axis=0).filled(np.nan)
+    ax, names = one_panel(ax), output_names(net.targets, targets.shape[1])
+    for index, name in enumerate(names):
+        detail = f"{shares[0.95][index]:.1%} at 95%"
+        entry = legend_entry(label, name, detail=detail)
+        ax.plot(_LEVELS, [shares[level][index] for level in _LEVELS], "o-", ms=4, label=entry)
+    ax.plot([0, 1], [0, 1], color="black", linewidth=0.8)
+    ax.set(xlabel="interval's level", ylabel="targets inside it", aspect="equal")
+    for axis in ax.xaxis, ax.yaxis:
+        axis.set_major_formatter(PercentFormatter(1, decimals=0))
+    finished([ax] * len(names), "lower right")
+    return ax
+
+
+def _regressor(net: Any) -> Network:
+    network = network_of(net)
+    if network.classes:
+        raise ValueError("This network predicts classes. Use confusion, roc or calibration.")
+    return network
+
+
+def _scatter(
+    axes: Sequence[Axes],
+    targets: Numbers,
+    predictions: Numbers,
+    names: Sequence[Name | None],
+    label: str | None = None,
+    color: str | None = None,
+) -> None:
+    for ax, name, target, prediction in zip(axes, names, targets.T, predictions.T, strict=True):
+        is_known = ~np.isnan(target)
+        if not is_known.any():
+            continue
+        target, prediction = target[is_known], prediction[is_known]
+        score = "constant target"
+        if np.ptp(target):
+            score = f"R² = {1 - np.mean((prediction - target) ** 2) / np.var(target):.4f}"
+        entry = legend_entry(label, name if is_shared(axes) else None, detail=score)
+        is_dense = len(target) >= 1000
+        style: Any = {"color": color, "alpha": 0.6, "lw": 0, "rasterized": is_dense}
+        ax.scatter(target, prediction, 4 if is_dense else 16, label=entry, **style)
+        ends = [min(target.min(), prediction.min()), max(target.max(), prediction.max())]
+        ax.plot(ends, ends, color="black", linewidth=0.8)
+        of = "" if name is None or is_shared(axes) else f" {escaped(name)}"
+        ax.set(xlabel=f"target{of}", ylabel=f"predicted{of}", box_aspect=1)
