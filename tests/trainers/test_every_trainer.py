@@ -87,8 +87,8 @@ class TestProblems:
 
 @pytest.mark.parametrize("name", BY_NAME)
 def test_members_that_stop_at_different_epochs_train_as_if_alone(name):
-    if name in SMOOTH:
-        ensemble, y = sh.Ensemble([2, 3, 1], members=3, seed=0), CURVE
+    if name in SMOOTH:  # Under br, members would learn their inputs' gains together.
+        ensemble, y = sh.Ensemble([2, 3, 1], members=3, scale=name != "br", seed=0), CURVE
     else:
         ensemble, y = sh.Ensemble([2, 1], ["hardlim"], members=3, seed=0), SIDE
     nets = [sh.Network.from_model(member.model, ensemble.backend) for member in ensemble.members]

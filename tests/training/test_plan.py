@@ -77,7 +77,7 @@ def test_fit_train_and_the_estimator_choose_alike(surface):
     x, y, x_test, _ = surface
     estimated = estimators.MLPRegressor(6, members=1, random_state=0).fit(x, y).network_
     fitted = sh.fit(x, y, hidden=6, members=1, seed=estimated.model.seed)
-    trained = sh.Network([2, 6, 1], seed=estimated.model.seed)
+    trained = sh.Network([2, 6, 1], ["silu", "purelin"], seed=estimated.model.seed)
     sh.train(trained, x, y)
     np.testing.assert_array_equal(fitted(x_test), trained(x_test))
     np.testing.assert_array_equal(estimated(x_test), trained(x_test))

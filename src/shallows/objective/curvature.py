@@ -29,6 +29,13 @@ class WeightSpace:
         entries = backend.xp.reshape(root.mT, (members, -1))  # LAPACK's order, so not a copy.
         return order - by_member(backend, _damped_trace, entries, damping, solved)[0]
 
+    def determined(self, damping: Array) -> Array:
+        """Return each weight's part of `effective_parameters`, members by weights."""
+        backend, xp = self.backend, self.backend.xp
+        root, solved = backend.inverse_root(self.damped(damping))
+        parts = 1 - backend.asarray(damping)[:, None] * xp.vecdot(root.mT, root.mT)
+        return xp.where(solved[:, None], parts, xp.nan)
+
     def damped(self, damping: Array) -> Array:
         """Return the matrices with each member's `damping` added to the diagonal."""
         backend, dtype = self.backend, self.matrix.dtype
@@ -79,6 +86,12 @@ class ResidualSpace:
 
     def _sent(self, array: Array) -> Array:
         return array if self.dual.backend is self.backend else self.backend.asarray(array)
+
+    def determined(self, damping: Array) -> Array:
+        backend, xp = self.dual.backend, self.dual.backend.xp
+        root, solved = backend.inverse_root(self.dual.damped(damping))
+        whitened = backend.matmul(self.jacobian, root.mT)
+        return xp.where(solved[:, None], xp.vecdot(whitened, whitened), xp.nan)
 
 
 Curvature: TypeAlias = WeightSpace | ResidualSpace

@@ -80,6 +80,10 @@ class Objective:
             self.merged_loss = float(data.spread.mean())
         self._epochs: dict[Formula, MiniBatchEpoch] = {}
 
+    def with_model(self, model: Model) -> Objective:
+        """Return the objective on the same rows for a model that scales them otherwise."""
+        return Objective(model, self.loss, self.prior, self.data, self.seed)
+
     @property
     def observations(self) -> float:
         """How many terms the loss is the mean of, those of no weight left out."""

@@ -77,6 +77,10 @@ class Trainer(Preset, ABC, Generic[S]):
     def step(self, objective: Objective, state: S) -> S:
         """Return the state one epoch later."""
 
+    def moved(self, objective: Objective, state: S, weights: Array) -> S:
+        """Return the state at other weights, or on another objective, with all else remembered."""
+        return replace(state, point=objective.evaluate(weights))
+
     def report(self, state: S) -> dict[str, NDArray[Any]]:
         """Return what the record should keep of each epoch, as one number a member."""
         return {}

@@ -16,6 +16,8 @@ from shallows.trainers.levenberg_marquardt import DampedState, LevenbergMarquard
 
 _PENALTY_CHANGE = (0.5, 1.5)
 """The limits in one epoch: a faster fall fits the noise, and a faster rise loses the signal."""
+_CAUTIOUS_FROM = (15, 45)
+"""The epochs over which errors come to count as noise. Before, they are signal yet to be found."""
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,7 @@ class BayesianState(DampedState):
     """The effective number of parameters."""
     alpha: Numbers
     beta: Numbers
+    epochs: Numbers
 
 
 @dataclass(frozen=True)
@@ -42,8 +45,9 @@ class BayesianRegularization(LevenbergMarquardt):
     Given `mu_dec` or `mu_inc`, or named ``"trainbr"``, it starts from ``alpha = 0`` and does just
     that, as in Foresee and Hagan (1997). Hidden layers then often fit noise, or shrink to nothing
     before they have found the signal. So by default the penalty starts small but not at zero, and
-    moves by at most half in an epoch. With hidden layers, alpha is also made 1.25 to 3 times
-    larger, the more so the noisier the targets, and is kept small for a handful of rows.
+    moves by at most half in an epoch. With hidden layers, alpha is also made larger, the more so
+    the noisier the targets, and is kept small for a handful of rows. And `train` finds how much
+    each input of a new network matters, and sets its gain to suit.
 
     The parameters are `LevenbergMarquardt`'s.
 
@@ -67,12 +71,15 @@ class BayesianRegularization(LevenbergMarquardt):
         state = super().init(objective, weights)
         ones, point = np.ones_like(state.mu), state.point
         gamma = ones * min(objective.architecture.weight_count, objective.observations)
-        first = BayesianState(**vars(state), gamma=gamma, alpha=0 * ones, beta=ones)
+        first = BayesianState(
+            **vars(state), gamma=gamma, alpha=0 * ones, beta=ones, epochs=0 * ones
+        )
         if self.follows_matlab:
             return first
-        # Unlike sigmoids, rectifiers start with smaller weights than a sharp bend needs.
+        # A heavy start loses the signal before it is found, but classes need one to stay unsure.
         saturates = np.isfinite(objective.architecture.transfers[0].active).all()
-        alpha = np.clip(gamma / (2 * point.squared_norm), 0.005, 0.5 if saturates else 0.05)
+        most = (0.01 if objective.has_noise else 0.5) if saturates else 0.05
+        alpha = np.clip(gamma / (2 * point.squared_norm), 0.005, most)
         # A random start's errors are no measure of noise beyond the scaled targets' own variance.
         beta = 0.5 / np.clip(point.loss, 1e-30, 1) if objective.has_noise else ones
         on_device = Backend.record(objective.backend, _with_prior, objective)
@@ -90,12 +97,13 @@ class BayesianRegularization(LevenbergMarquardt):
             state.point.squared_norm,
             objective.residual_variance(state.point),
             backend.xp.full_like(state.gamma, objective.observations),
-            *(state.gamma, state.alpha, state.beta),
+            *(state.gamma, state.alpha, state.beta, state.epochs),
             has_noise=objective.has_noise,
             has_hidden_layers=len(objective.architecture.transfers) > 1,
             follows_matlab=self.follows_matlab,
         )
-        return _with_prior(objective, replace(state, gamma=gamma, alpha=alpha, beta=beta))
+        state = replace(state, gamma=gamma, alpha=alpha, beta=beta, epochs=state.epochs + 1)
+        return _with_prior(objective, state)
 
     def report(self, state: DampedState) -> dict[str, NDArray[Any]]:
         assert isinstance(state, BayesianState)
@@ -112,6 +120,7 @@ def _reestimate(
     last_gamma: Array,
     last_alpha: Array,
     last_beta: Array,
+    epochs: Array,
     *,
     has_noise: bool,
     has_hidden_layers: bool,
@@ -130,21 +139,36 @@ def _reestimate(
     if follows_matlab:
         return gamma, usable(alpha, last_alpha), beta
     if has_hidden_layers:
-        alpha = _for_hidden_layers(xp, alpha, beta, observations, has_noise)
+        alpha = _for_hidden_layers(
+            xp, gamma, alpha, beta, variance, observations, epochs, has_noise
+        )
     steady, (least, most) = beta * last_alpha / last_beta, _PENALTY_CHANGE
     change = xp.minimum(xp.maximum(usable(alpha, last_alpha) / steady, least), most)
     return gamma, steady * change, beta
 
 
 def _for_hidden_layers(
-    xp: Namespace, alpha: Array, beta: Array, observations: Array, has_noise: bool
+    xp: Namespace,
+    gamma: Array,
+    alpha: Array,
+    beta: Array,
+    loss: Array,
+    observations: Array,
+    epochs: Array,
+    has_noise: bool,
 ) -> Array:
     """Correct the evidence's alpha, which is exact only for a model that is linear in its weights.
 
     Hidden units also turn to face the noise, which γ does not count. And all their weights at zero
     is a trap, which a handful of rows, such as XOR's, would always be explained by.
     """
-    factor, handful = (1.5 * (1 + xp.minimum(0.5 / beta, 1.0)), 12) if has_noise else (1.25, 30)
+    factor, handful = 1.2 + xp.minimum(loss, 0.7), 30
+    if has_noise:
+        start, end = _CAUTIOUS_FROM
+        caution = xp.minimum(xp.maximum((epochs - start) / (end - start), 0.0), 1.0)
+        noise = xp.minimum(xp.sqrt(0.5 / beta), 1 / 3)
+        unused = xp.maximum(observations - gamma, 0.5) / observations
+        factor, handful = 1.5 * (1 + 3 * caution * noise) / unused**0.3, 12
     return xp.minimum(factor * alpha, (observations / handful) ** 4)
 
 

@@ -109,6 +109,10 @@ class LevenbergMarquardt(Trainer[DampedState]):
     def step(self, objective: Objective, state: DampedState) -> DampedState:
         return objective.advance(type(self).epoch, self, state)
 
+    def moved(self, objective: Objective, state: DampedState, weights: Array) -> DampedState:
+        point = objective.point(weights, objective.backend.asarray(state.penalty))
+        return replace(state, point=map_arrays(objective.backend.to_numpy, point))
+
     def report(self, state: DampedState) -> dict[str, NDArray[Any]]:
         return {"mu": state.mu}
 

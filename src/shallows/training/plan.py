@@ -16,20 +16,23 @@ from shallows.network import Architecture, Model
 from shallows.objective import Prior
 from shallows.objective.gauss_newton import gauss_newton_cost
 from shallows.objective.losses import Loss
-from shallows.trainers import BY_NAME, Adam, Cosine, Trainer
+from shallows.trainers import BY_NAME, Adam, BayesianRegularization, Cosine, Trainer
 from shallows.trainers.update import BayesianUpdate
 from shallows.training.options import Design, Options, is_auto
+from shallows.training.relevance import ByEvidence, BySensitivity, Relevance
+from shallows.transfer import purelin
 from shallows.transfer.checking import check_derivative
 
 T = TypeVar("T")
 
-_OPERATIONS_A_ROW = 7e7
+_OPERATIONS_A_ROW = 1.2e8
 _BUDGETED_ROWS = (500, 15_000)
 """Fewer rows than the first get its budget, and more than the second get that one's."""
 _MOST_BAYESIAN_ROWS = 50_000
 """More rows than this repay a larger network than Bayesian regularisation can afford."""
 _BAYESIAN_EPOCHS = 40
 _MOST_MEMBERS = 8
+_SMALL_NETWORKS = (24, 16), (20, 12), (16, 10)
 _AFFORDABLE_EPOCH = 2e10
 """The most operations in a Gauss-Newton epoch of a network whose size the user chose."""
 _FIXED_COST = 4e7
@@ -54,6 +57,8 @@ class Plan:
     trainer : Trainer
     loss : Loss
     prior : Prior
+    relevance : Relevance, optional
+        How the inputs' gains are revised during the run.
     holdout : float
         The share of the rows that is held out for validation.
     epochs, patience, goal, min_gradient, max_time
@@ -71,6 +76,7 @@ class Plan:
     trainer: Trainer[Any]
     loss: Loss
     prior: Prior = field(default_factory=Prior)
+    relevance: Relevance | None = None
     holdout: float = 0.0
     epochs: float = math.inf
     patience: float = math.inf
@@ -100,7 +106,8 @@ class Plan:
         if self.holdout:
             training += f", with {self.holdout:.0%} of the rows held out"
         shape = f"{networks} of {self.architecture} ({transfers}) in {self.dtype}."
-        return "\n".join([shape, f"{training}.", *self.reasons])
+        relevance = [str(self.relevance)] if self.relevance else []
+        return "\n".join([shape, f"{training}.", *self.reasons, *relevance])
 
 
 def make_plan(data: Summary, model: Model, loss: Loss, options: Options) -> Plan:
@@ -116,7 +123,7 @@ def make_plan(data: Summary, model: Model, loss: Loss, options: Options) -> Plan
         if options.design and plan.trainer.name == chosen.trainer.name == "br":
             plan = replace(plan, epochs=chosen.epochs, settles_after=chosen.settles_after)
     _require_trainable(plan, data)
-    return _with_options(plan, options)
+    return _with_options(_with_relevance(plan, data, model, options), options)
 
 
 def _with_network(plan: Plan, data: Summary, design: Design) -> Plan:
@@ -128,8 +135,10 @@ def _with_network(plan: Plan, data: Summary, design: Design) -> Plan:
         transfers = [design.transfer or transfer] * len(hidden) + [last]
         return Architecture.of([inputs, *hidden, outputs], transfers)
 
-    for hidden, fewest in _small_networks(data, inputs, outputs, design):
-        small = shaped(hidden, "tansig")
+    classifies = plan.loss.name == "crossentropy"
+    for hidden, fewest in _small_networks(data, inputs, outputs, design, classifies):
+        # The odds from rectifiers have no bound, and on few rows they grow too sure.
+        small = shaped(hidden, "tansig" if classifies else "silu")
         affordable = _budget(rows) / (_BAYESIAN_EPOCHS * _bayesian_cost(small, rows))
         members = design.members or _clip(affordable, 1, _MOST_MEMBERS)
         if affordable >= fewest and _is_solvable(small, members, data):
@@ -144,7 +153,7 @@ def _with_network(plan: Plan, data: Summary, design: Design) -> Plan:
 
 
 def _small_networks(
-    data: Summary, inputs: int, outputs: int, design: Design
+    data: Summary, inputs: int, outputs: int, design: Design, classifies: bool
 ) -> Iterator[tuple[tuple[int, ...], float]]:
     """Yield hidden layers in order of preference, each with the fewest members worth having."""
     if design.hidden is not None:
@@ -152,13 +161,14 @@ def _small_networks(
     elif data.is_partitioned:  # Adam cannot serve, and the workers share the cost of the rows.
         yield from (((max(24, 2 * outputs), max(16, outputs)), 0), ((max(16, outputs),), 0))
     elif data.rows <= _MOST_BAYESIAN_ROWS:
-        for first, second in (24, 16), (20, 8):
+        for first, second in _SMALL_NETWORKS:
             sizes = max(first, 2 * outputs), max(second, outputs)
             if data.rows * outputs >= 1.5 * Architecture.of([inputs, *sizes, outputs]).weight_count:
                 yield sizes, 3
-        for units, fewest in (24, 3), (16, 2), (8, 1):
-            if units > 8 or data.rows <= 10 * inputs * units:  # So few only suit very wide data.
-                yield (max(units, 2 * outputs),), fewest
+        if classifies:
+            yield from (((max(units, 2 * outputs),), 2) for units in (24, 12))
+        else:
+            yield (max(12, 2 * outputs), max(8, outputs)), 0.5
 
 
 def _with_method(plan: Plan, data: Summary, model: Model, options: Options) -> Plan:
@@ -223,6 +233,23 @@ def _with_adam(plan: Plan, rows: int, epochs: int | None) -> Plan:
     )
     holdout = min(0.1, 20_000 / rows) if rows >= _ENOUGH_TO_SPLIT else 0.0
     return replace(plan, trainer=trainer, epochs=epochs, prior=Prior(decay), holdout=holdout)
+
+
+def _with_relevance(plan: Plan, data: Summary, model: Model, options: Options) -> Plan:
+    """Have the inputs' gains learnt, if they are ours to set and the method is not MATLAB's."""
+    trainer, hidden = plan.trainer, plan.architecture.transfers[:-1]
+    is_new = "input" in model.awaits_scaling and data.rows >= _ENOUGH_TO_JUDGE_NOISE
+    if not is_new or plan.architecture.frozen or all(f == purelin for f in hidden):
+        return plan
+    rectifies = math.isinf(hidden[0].output[1])
+    # One network keeps a plain scaling, so that an estimator can give its weights in raw units.
+    limits = rectifies and plan.members > 1 and options.design is not None
+    if isinstance(trainer, BayesianRegularization) and not trainer.follows_matlab:
+        # Rectifiers start too nearly straight, and the evidence would keep them so.
+        return replace(plan, relevance=ByEvidence(2.0 if rectifies else 1.0, limits))
+    if is_auto(options.trainer) and trainer.name == "adam":
+        return replace(plan, relevance=BySensitivity(limits_inputs=limits))
+    return plan
 
 
 def _with_options(plan: Plan, options: Options) -> Plan:

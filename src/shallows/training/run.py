@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import time
+from dataclasses import replace
 from typing import Protocol
 
 import numpy as np
@@ -15,6 +16,7 @@ from shallows.objective.members import choose, dot, pick, put
 from shallows.trainers.base import State
 from shallows.training.plan import Plan
 from shallows.training.record import StopReason, TrainingRecord, summarise
+from shallows.training.relevance import Relevance, compensated
 
 # A run has diverged if its objective grows to so many times its start (or 1, which is what
 # guessing scores on the scaled problem): at any epoch, and at its last. A member that starts far
@@ -72,6 +74,7 @@ class Run:
         self.latest = self.best = model.weights
         self.epoch = 0
         self.running = np.ones(model.members, dtype=bool)
+        self._gains = np.ones(model.architecture.sizes[0])
         self._units = model.output_scaling.gain**-2
         self._started = time.perf_counter()
         starts = np.maximum(self.state.point.value, 1.0)
@@ -87,6 +90,9 @@ class Run:
 
     def advance(self) -> None:
         """Run one epoch for every member that has not stopped."""
+        relevance = self.plan.relevance
+        if relevance and relevance.is_due(self.epoch, self.plan.epochs):
+            self._revise_gains(relevance)
         self.state = self.trainer.step(self.objective, self.state)
         self.epoch += 1
         self._judge()
@@ -112,6 +118,25 @@ class Run:
         stable = [m for m in members if self.records[m].stop_reason != StopReason.DIVERGED]
         spare = itertools.cycle(stable or members)
         return [member if member in stable else next(spare) for member in members]
+
+    def _revise_gains(self, relevance: Relevance) -> None:
+        """Give the inputs new gains, and go on from the same state of the trainer."""
+        gains, model = (
+            relevance.revised(self._gains, self.objective, self.state),
+            self.objective.model,
+        )
+        if not np.isfinite(gains).all():  # The targets are constant, or a member has diverged.
+            return
+        factors, self._gains = gains / self._gains, gains
+        model = replace(model, input_scaling=model.input_scaling.rescaled(factors))
+        self.objective = self.objective.with_model(model)
+        self.validation = self.validation and self.validation.with_model(model)
+        self.objective.validation = self.validation
+        self.best = compensated(model.architecture, self.best, factors)
+        self.latest = compensated(model.architecture, self.latest, factors)
+        if relevance.keeps_predictions:
+            weights = self.backend.asarray(self.latest[self.running])
+            self.state = self.trainer.moved(self.objective, self.state, weights)
 
     def _judge(self) -> None:
         """Record the epoch, keep what is best, and retire the members that have finished."""

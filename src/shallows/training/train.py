@@ -187,6 +187,8 @@ def _start(problem: Problem, *, is_ensemble: bool) -> tuple[Run, ClassWeights | 
     if problem.model.awaits_scaling:
         statistics = problem.statistics(problem.model.awaits_scaling)
         model = without_constants(with_scaling(problem.model, *statistics), *statistics)
+        if problem.plan.relevance and statistics[0]:
+            model = problem.plan.relevance.prepared(model, statistics[0])
         problem = replace(problem, model=model)
     if weights := ClassWeights.of(problem.fitted) if problem.plan.evens_classes else None:
         fitted, held = problem.fitted, problem.held
