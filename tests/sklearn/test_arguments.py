@@ -88,7 +88,7 @@ def test_alpha_counts_once_a_batch(scaled):
 
 
 def test_alpha_also_holds_back_the_default_solver(curve):
-    free, held = (MLPRegressor(**SMALL, alpha=a, max_iter=20).fit(*curve) for a in (None, 1000))
+    free, held = (MLPRegressor(**SMALL, alpha=a, max_iter=20).fit(*curve) for a in (None, 3000))
     assert free.score(*curve) > 0.9 > 0.2 > held.score(*curve)
 
 

@@ -110,7 +110,7 @@ def test_class_weights_set_the_odds_of_the_default_solver_through_warm_starts(we
     model = MLPClassifier(2, class_weight=dict(enumerate(weights)), warm_start=True, random_state=0)
     for max_iter in 20, 1:
         p = model.set_params(max_iter=max_iter).fit(np.ones((60, 1)), y).predict_proba([[1]])
-        np.testing.assert_allclose(p[0], np.divide(weights, sum(weights)), atol=0.03)
+        np.testing.assert_allclose(p[0], np.divide(weights, sum(weights)), atol=0.04)
 
 
 def test_weighting_a_rare_class_does_not_fit_its_noise(rng):

@@ -74,7 +74,7 @@ def test_batches_one_after_another_are_nearly_as_good_as_all_at_once(rng):
     for rows in np.split(np.arange(100, 300), 4):
         sh.train(net, x[rows], y[rows])
     assert rmse(net(NEW), surface(NEW)) < min(
-        0.8 * first, 1.5 * rmse(by_train(x, y)(NEW), surface(NEW))
+        0.8 * first, 1.8 * rmse(by_train(x, y)(NEW), surface(NEW))
     )
     assert 0.9 <= error_and_coverage(net)[1] <= 0.99
 

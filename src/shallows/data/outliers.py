@@ -79,6 +79,8 @@ def search(data: Dataset, earlier: Findings, model: Model | None = None) -> Find
 
     rows, their_x, their_y, theirs = _found(data, expected, lambda _, r: (abs(r) >= limits).any(1))
     is_wild = abs(their_y - theirs) >= limits
+    if model:  # A gap among a row's inputs is reason enough for a large error.
+        is_wild &= ~np.isnan(their_x).any(axis=1, keepdims=True)
     for k, suspects in enumerate(is_wild.T):
         places = [their_x[suspects], x]
         if model:

@@ -23,6 +23,8 @@ _DRIFTS = np.logspace(-3, 12, 61)
 """The drifts that are tried, over the one that moves the new rows by as much as their noise."""
 _DRIFT_COSTS = np.log1p(_DRIFTS)
 """Minus twice the log of their prior, which favours there being none."""
+_KEPT_DRIFT = 0.25
+"""The least share of its first estimate that the drift keeps. Sound runs end at about 0.4."""
 _NEGLIGIBLE_GAIN = 0.01
 """A step has converged if it raises the log posterior by less than this."""
 _TRIALS = 12
@@ -48,6 +50,7 @@ class Belief(NamedTuple):
     variances: Numbers
     noise: float
     """NaN if the network came with no error bars."""
+    least_drift: float = 0.0
 
     def turned(self, vectors: Numbers, *, back: bool = False) -> Numbers:
         """Return vectors of weights, along the first axis, in the Gaussian's axes or `back`."""
@@ -140,7 +143,10 @@ class BayesianUpdate(Trainer[UpdateState]):
         outputs = 1 if len(roots) == len(mean) else model.architecture.sizes[-1]
         variances = np.repeat(roots**2 * posterior.inflation.mean() / self.share, outputs)
         variances = np.pad(variances, (len(mean) - len(variances), 0))
-        return Belief(mean, axes.T, outputs, variances, float(posterior.noise[member].mean()))
+        belief = Belief(mean, axes.T, outputs, variances, float(posterior.noise[member].mean()))
+        # Away from its mean, the Gaussian's flat directions seem to explain any change for free.
+        at_mean = Linearisation(objective, belief, model.weights[member])
+        return belief._replace(least_drift=_KEPT_DRIFT * at_mean.drift)
 
 
 class Linearisation:
@@ -215,7 +221,7 @@ class Linearisation:
         errors = turn.T @ scipy.linalg.solve_triangular(
             expected, self.r - a.T @ self.moved, lower=True
         )
-        drifts = _DRIFTS / max(slopes[-1], np.finfo(float).eps)
+        drifts = np.maximum(_DRIFTS / max(slopes[-1], np.finfo(float).eps), belief.least_drift)
         spreads = 1 + drifts[:, None] * np.maximum(slopes, 0)
         cost, squares = np.log(spreads).sum(axis=1) + _DRIFT_COSTS, errors**2 @ (1 / spreads.T)
         noise = np.ones_like(drifts)

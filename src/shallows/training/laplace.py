@@ -69,8 +69,8 @@ def fit_posterior(run: Run, model: Model) -> Posterior | None:
     effective = np.maximum(covered, min(weight_count, count) / 2 if is_blind else known)
     used = min(effective.mean() / count, 1.0)
     missed = 1 - _free(effective, count).mean() / _free(covered, count).mean()
-    is_linear = len(model.architecture.transfers) == 1
-    adaptation = 1.0 if is_linear else 1 + ADAPTATION * used / model.members
+    is_linear, members = len(model.architecture.transfers) == 1, len(set(run.stand_ins()))
+    adaptation = 1.0 if is_linear else 1 + ADAPTATION * used / members
     if not (is_linear or is_blind or known.all() or held):  # Nothing has held the fit back.
         adaptation += ADAPTATION * used**2 / max(1 - used, 0.2)
     uncovered = np.full(len(fitted.y), adaptation * missed / (1 - missed))
@@ -96,7 +96,7 @@ def fit_posterior(run: Run, model: Model) -> Posterior | None:
         noise = np.maximum(noise * _ratio(found, noise) ** trust, fitted.squares / (1 + uncovered))
         expected = np.mean(noise[..., None] * relative, axis=0) + held.outputs.var(axis=0)
         found = held.mean(held.errors.mean(axis=0) ** 2 / expected)
-        uncancelled *= _ratio(np.clip(found, 1 / model.members, 1), uncancelled) ** trust
+        uncancelled *= _ratio(np.clip(found, 1 / members, 1), uncancelled) ** trust
         sides.append((held, expected, np.ones_like(expected)))
 
     (louder, less_sure), spread = _correlation(fitted, root), objective.data.spread
