@@ -44,6 +44,7 @@ def float_dtype(dtype: Any) -> str:
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """Warn, pointing at the user's line that called into this package."""
     frame, level = inspect.currentframe(), 1
-    while frame and frame.f_globals.get("__name__", "").startswith("shallows."):
+    # `train` reaches its work through functools.singledispatch.
+    while frame and frame.f_globals.get("__name__", "").startswith(("shallows.", "functools")):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)

@@ -68,6 +68,23 @@ def test_long_tails_that_are_real_are_not_set_aside(rng, draw):
     assert by_train(x, draw(rng, surface(x))).record.outliers.size == 0
 
 
+@pytest.mark.once
+def test_held_out_rows_are_not_wild_for_having_larger_errors_than_a_close_fit(rng):
+    x = rng.uniform(size=(300, 3))
+    y = np.sin(6 * x[:, 0]) * x[:, 1] * x[:, 2]
+    record = sh.train(sh.Network([3, 100, 100, 1], seed=0), x, y, trainer="rp", epochs=100)
+    assert record.validation_loss[-1] > 10 * record.loss[-1]
+    assert record.outliers.size == 0
+
+
+def test_a_slip_among_held_out_rows_is_found_and_the_warning_names_the_users_line(rng):
+    x, y = measured(rng)
+    y[40] += 1.5
+    with pytest.warns(UserWarning, match="outliers") as caught:
+        record = sh.train(sh.Network([3, 10, 1], seed=0), x, y, validation=np.arange(0, 300, 5))
+    assert (record.outliers.tolist(), caught[0].filename) == ([40], __file__)
+
+
 @pytest.mark.parametrize("options", [{"loss": "mse"}, {"trainer": "trainlm", "validation": None}])
 def test_a_named_loss_stays_what_was_asked_for(rng, options):
     x, y = measured(rng)

@@ -88,7 +88,12 @@ class Problem:
 
     def without_outliers(self, trained: Model) -> Problem | None:
         """Return the problem with what a `trained` model shows to be wild set aside, if any is."""
-        wild = search(self.given, self.wild, trained)
+        wild = search(
+            replace(self.given, split=self.split and self.split.other_side), self.wild, trained
+        )
+        if self.split:  # Held-out rows have larger errors, so they are judged among themselves.
+            held = search(replace(self.given, split=self.split), wild, trained)
+            wild = wild._replace(cells=held.cells)
         if wild.is_heavy.any():  # A fit may pass right through the very largest.
             wild = search(_without(self.given, wild), wild)
         if len(wild.cells) == len(self.wild.cells):
