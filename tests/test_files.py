@@ -2,6 +2,7 @@
 
 import os
 import stat
+import threading
 
 import pytest
 
@@ -44,6 +45,18 @@ def test_a_link_and_the_permissions_survive(write, tmp_path):
     write(link)
     assert link.is_symlink()
     assert (stat.S_IMODE(path.stat().st_mode), path.stat().st_size > 0) == (0o600, True)
+
+
+@pytest.mark.skipif(os.name != "nt", reason="only Windows keeps an open file from being replaced")
+def test_a_file_that_is_open_elsewhere_is_waited_for_briefly(write, tmp_path):
+    (path := tmp_path / "net").write_bytes(b"old")
+    with path.open("rb") as reader:
+        with pytest.raises(PermissionError, match="Close any program that has the file open"):
+            write(path)
+        assert [file.read_bytes() for file in tmp_path.iterdir()] == [b"old"]
+        threading.Timer(0.3, reader.close).start()
+        write(path)
+    assert path.read_bytes() != b"old"
 
 
 def test_errors_name_the_path_as_it_was_given(write, tmp_path, monkeypatch):

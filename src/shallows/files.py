@@ -6,7 +6,13 @@ import errno
 import os
 import secrets
 import shutil
+import time
 from pathlib import Path
+
+_IN_USE = 5, 32
+"""Windows' error numbers for a file that is open elsewhere, if only in a virus scanner."""
+_PAUSES = 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0
+"""The seconds to wait before each new try."""
 
 
 def write_file(path: str | os.PathLike[str], content: bytes) -> None:
@@ -37,6 +43,21 @@ def _replace(target: Path, content: bytes) -> None:
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
-        draft.replace(target)
+        _rename(draft, target)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _rename(draft: Path, target: Path) -> None:
+    for pause in *_PAUSES, 0:
+        try:
+            draft.replace(target)
+        except PermissionError as error:
+            if getattr(error, "winerror", None) not in _IN_USE:
+                raise
+            time.sleep(pause)
+        else:
+            return
+    raise PermissionError(
+        errno.EACCES, "Access is denied. Close any program that has the file open"
+    )
