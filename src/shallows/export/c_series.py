@@ -12,7 +12,7 @@ from shallows.export.c_printer import Printer
 from shallows.export.c_syntax import block, loop, table
 from shallows.export.legend import quoted
 from shallows.export.source import model_of
-from shallows.network import Model, Network, Scaling
+from shallows.network import Coding, Model, Network, Scaling
 from shallows.series import NARX, SeriesModel
 
 _MOST_ROUNDING = 0.02
@@ -221,10 +221,8 @@ def _on_regressors(series: SeriesModel) -> Model:
     """Return the layers with the regressors' scaling, so that they are checked as a network is."""
     lines = [series.input_scaling] * len(series.delays.inputs)
     lines += [series.network.output_scaling] * len(series.delays.feedback)
-    scaling = Scaling(
-        *(np.concat([getattr(s, part) for s in lines]) for part in ("offset", "gain"))
-    )
-    return replace(series.network, input_scaling=scaling)
+    coding = Coding(np.concat([s.offset for s in lines]), np.concat([s.gain for s in lines]))
+    return replace(series.network, input_scaling=coding)
 
 
 def _require_precision(series: SeriesModel) -> None:

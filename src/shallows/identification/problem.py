@@ -10,7 +10,7 @@ import numpy as np
 from shallows.backend import Mask, Numbers
 from shallows.identification.candidates import LEAST_ROWS
 from shallows.identification.stages import Fold
-from shallows.network import Scaling
+from shallows.network import Scaling, TargetCoding
 from shallows.series import NARX
 from shallows.series.model import Labels, bounds_around
 from shallows.series.records import Signal, labels_of, measured
@@ -36,7 +36,7 @@ class SeriesProblem:
     given: Stretches | None
     signals: list[Signal]
     input_scaling: Scaling
-    output_scaling: Scaling
+    output_scaling: TargetCoding
     labels: Labels
 
     @classmethod
@@ -62,7 +62,8 @@ class SeriesProblem:
         if narx.is_trained:
             scalings = narx.model.input_scaling, narx.model.network.output_scaling
         else:
-            scalings = _standardising(data.x[counts]), _standardising(data.y[counts])
+            outputs = _standardising(data.y[counts])
+            scalings = _standardising(data.x[counts]), TargetCoding(outputs.offset, outputs.gain)
         x, y = ((a - s.offset) * s.gain for a, s in zip((data.x, data.y), scalings, strict=True))
         data = replace(data, x=x, y=y)
         given = data.where(~is_training) if options.has_validation_data else None

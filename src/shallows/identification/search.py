@@ -92,7 +92,11 @@ class Search:
         for index, (fold, share) in enumerate(zip(self._samples, shares, strict=True)):
             rng = np.random.default_rng([self._seed, index])
             tried = candidates * math.ceil(share / len(candidates))
-            fits = [self._network(*each, fold, rng) for each in tried if not self.stages.stopped]
+            fits = [
+                self._network(structure, start, fold, rng)
+                for structure, start in tried
+                if not self.stages.stopped
+            ]
             if not fits or (self.stages.stopped and kept):
                 kept.append([])
                 continue

@@ -11,7 +11,7 @@ import numpy as np
 
 from shallows.backend import Backend, Numbers
 from shallows.identification.assessment import rows_alike
-from shallows.network import Model, Scaling
+from shallows.network import Coding, Model, TargetCoding
 from shallows.objective import Prior
 from shallows.series.objective import ClosedLoop, Coordinates
 from shallows.series.stretches import Stretches
@@ -70,7 +70,7 @@ class Stages:
 
     Attributes
     ----------
-    output_scaling : Scaling
+    output_scaling : TargetCoding
     bounds : ndarray
         What the scaled outputs are clipped to.
     stopped : StopReason, optional
@@ -81,7 +81,7 @@ class Stages:
 
     backend: Backend
     options: Options
-    output_scaling: Scaling
+    output_scaling: TargetCoding
     bounds: Numbers
     bar: Progress
     callback: Callable[[TrainingRecord], object] | None
@@ -158,7 +158,7 @@ class Stages:
         self, coordinates: Coordinates, weights: Numbers, data: Stretches, horizon: int
     ) -> ClosedLoop:
         architecture = coordinates.architecture
-        inputs = Scaling.identity(architecture.sizes[0])
+        inputs = Coding.identity(architecture.sizes[0])
         model = Model(architecture, np.array(weights), inputs, self.output_scaling)
         return ClosedLoop(self.backend, model, coordinates, data, horizon, self.bounds)
 

@@ -18,7 +18,7 @@ from shallows.identification.problem import FOLDS, SeriesProblem
 from shallows.identification.record import HeldOutErrors, SeriesRecord
 from shallows.identification.search import MEMBERS, Search, judged_horizons, total_error
 from shallows.identification.stages import Fitted, Stages
-from shallows.network import Architecture, Model, Scaling
+from shallows.network import Architecture, Coding, Model
 from shallows.network.architecture import join
 from shallows.series import NARX, Delays, SeriesModel
 from shallows.series.objective import Coordinates
@@ -120,7 +120,7 @@ def _choose(narx: NARX, problem: SeriesProblem, search: Search) -> _Outcome:
         networks = [] if is_exact else search.networks()
         rivals = [(fits, line) for fits, line in zip(networks, linear, strict=False) if fits]
         ours = [total_error(fits) for fits, _ in rivals]
-        if rivals and search.beats(np.mean(ours), total_error([line for _, line in rivals])):
+        if rivals and search.beats(float(np.mean(ours)), total_error([line for _, line in rivals])):
             networks = search.polished(networks)
             fits = [fit for each in networks for fit in each]
             return outcome(fits, networks, "On held-out rows they beat the best linear model.")
@@ -169,7 +169,7 @@ def _model_of(fits: Sequence[Fitted], problem: SeriesProblem, search: Search) ->
     network = Model(
         Architecture.of(sizes),
         join(np, layers),
-        Scaling.identity(sizes[0]),
+        Coding.identity(sizes[0]),
         problem.output_scaling,
         seed=search.design.seed,
         flat_output=problem.signals[0].is_flat,

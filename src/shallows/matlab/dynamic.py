@@ -49,7 +49,8 @@ def to_series_model(net: Stored) -> SeriesModel:
     ahead = int(_optional(output, "feedbackDelay"))
     fed_input = int(_optional(output, "feedbackInput")) - 1
 
-    inputs, fed_back = [], []
+    inputs: list[_Line] = []
+    fed_back: list[_Line] = []
     for i in (
         np.flatnonzero(net["inputConnect"].matrix()[first]).tolist()
         if net["inputs"].elements()
@@ -96,7 +97,7 @@ def _chain(net: Stored) -> tuple[list[int], bool]:
     """Return the layers in order, and whether the last one feeds the first."""
     from_input, from_layer = net["inputConnect"].matrix(), net["layerConnect"].matrix()
     outputs, count = np.flatnonzero(net["outputConnect"].vector()), len(from_layer)
-    is_fed = from_input.any(axis=1) if from_input.size else np.zeros(count, dtype=bool)
+    is_fed = np.abs(from_input).sum(axis=1) if from_input.size else np.zeros(count)
     loops = []
     for target, source in np.argwhere(from_layer).tolist():
         connection = net["layerWeights"].element(target + count * source)
@@ -113,7 +114,7 @@ def _chain(net: Stored) -> tuple[list[int], bool]:
             )
         loops.append((target, source))
     for target, source in loops:
-        from_layer[target, source], is_fed[target] = 0, True
+        from_layer[target, source], is_fed[target] = 0, 1
     return layer_order(net, is_fed[:, None], from_layer), bool(loops)
 
 

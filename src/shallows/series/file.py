@@ -72,4 +72,4 @@ def parse(
 def _names(names: Any, count: int) -> tuple[str, ...] | None:
     if names is not None and (len(names), {*map(type, names)}) != (count, {str}):
         raise ValueError(f"its labels are not {count} names.")
-    return names and tuple(names)  # type: ignore[no-any-return]
+    return None if names is None else tuple(names)

@@ -6,7 +6,7 @@ import numpy as np
 import scipy
 
 from shallows.backend import Numbers
-from shallows.series.stretches import Stretches
+from shallows.series.stretches import Rows, Stretches
 
 MOST_ROWS = 20_000
 """A sample of this many rows settles a few dozen coefficients well enough to start from."""
@@ -81,9 +81,7 @@ def _gram(table: Numbers) -> Numbers:
     return np.asarray(gram + _RIDGE * np.diag(np.diag(gram) + _RIDGE * len(table)))
 
 
-def _information(
-    gram: Numbers, columns: Numbers, targets: Numbers, rows: int, step: int
-) -> Numbers:
+def _information(gram: Numbers, columns: Rows, targets: Rows, rows: int, step: int) -> Numbers:
     """Return Schwarz's criterion for fits on none of the columns, the first `step`, and so on."""
     order = np.concat([columns, targets])
     root = np.linalg.cholesky(gram[np.ix_(order, order)])[len(columns) :]

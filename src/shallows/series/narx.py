@@ -72,6 +72,8 @@ class NARX:
 
     __slots__ = ("_backend", "_design", "_model", "_simulator", "record")
 
+    _model: SeriesModel | None
+    _simulator: Simulator | None
     record: Any
     """The record of the last training, or None. A saved, pickled or copied model has none."""
 
@@ -254,7 +256,7 @@ class NARX:
 
     def _become(self, design: SeriesDesign, model: SeriesModel | None, backend: Backend) -> None:
         self._design, self._model, self._backend, self.record = design, model, backend, None
-        self._simulator: Simulator | None = None
+        self._simulator = None
 
     def _answer(self, requests: list[Request], as_list: bool, return_std: bool) -> Any:
         means, deviations = [], []

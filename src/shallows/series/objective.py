@@ -78,7 +78,7 @@ class ClosedLoop(Objective):
         self.backend, self.model, self.coordinates = backend, model, coordinates
         self.loss, self.prior = SquaredError(model.architecture.transfers[-1]), Prior()
         self.architecture: WithShortcut = coordinates.architecture
-        self._delays, self._terms = coordinates.delays, data.rows * data.y.shape[1]
+        self._delays, self._terms = coordinates.delays, data.rows * int(data.y.shape[1])
         self._loop = Loop(backend, self.architecture.transfers, self._delays, limits)
         self._recurrence = linear_recurrence(backend)
         self._basis, self._centre, self._scale = map(

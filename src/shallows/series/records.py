@@ -123,7 +123,7 @@ def _is_nested(rows: Any) -> bool:
 def experiments(x: Any, y: Any, y_name: str = "y") -> list[tuple[Signal | None, Signal | None]]:
     """Pair each experiment's inputs with its outputs. Either may be None throughout."""
 
-    def signals(data: Any, name: str) -> list[Signal]:
+    def signals(data: Any, name: str) -> list[Signal | None]:
         if is_several(data):
             return [Signal.of(each, f"{name}[{i}]") for i, each in enumerate(data)]
         return [] if data is None else [Signal.of(data, name)]

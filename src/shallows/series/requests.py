@@ -184,7 +184,7 @@ def _require_rows(signal: Signal, warmup: int) -> None:
 
 
 def _reads_gap(values: Numbers, delays: tuple[int, ...], rows: Rows) -> Any:
-    gaps, found = np.isnan(values).any(axis=1), np.zeros(len(rows), dtype=bool)
+    gaps, found = np.asarray(np.isnan(values).any(axis=1)), np.zeros(len(rows), dtype=bool)
     for delay in delays if gaps.any() else ():
         found |= gaps[rows - delay]
     return found
