@@ -13,6 +13,9 @@ from shallows.backend import Mask, Numbers
 from shallows.network.posterior import ramps
 
 KNOTS = 7
+_LEVELS = np.linspace(0.01, 0.99, KNOTS)
+_MIXING = np.linalg.cholesky((1 + np.eye(KNOTS - 1)) / ((KNOTS - 1) * KNOTS))
+"""The root of the prior covariance of a term's rises: a trend plus a random walk."""
 _CANDIDATES = 8
 """How many of the sources that look best are tried, which bounds the cost on wide data."""
 _LEAST_SCORE = 9.2
@@ -40,23 +43,25 @@ def noise_profile(sources: Numbers, squares: Numbers) -> list[Term]:
     """
     if len(squares) < 2 * KNOTS or not (candidates := _promising(sources, squares)).size:
         return []
-    knots = np.quantile(sources[candidates], np.linspace(0.01, 0.99, KNOTS), axis=1).T
-    # A priori, a term is a trend plus a random walk.
-    mixing = np.linalg.cholesky((1 + np.eye(KNOTS - 1)) / ((KNOTS - 1) * KNOTS))
+    ranks = np.arange(len(squares), dtype=np.float64)  # Sorting is quicker than `np.quantile`.
+    knots = np.array(
+        [np.interp(_LEVELS * ranks[-1], ranks, np.sort(sources[k])) for k in candidates]
+    )
     centres = np.empty((len(candidates), KNOTS - 1, 1))
     bases = np.empty((len(candidates), KNOTS - 1, len(squares)))
     for k, source in enumerate(candidates):  # One at a time, they stay in the cache.
         risen = ramps(np, sources[source], knots[k, :, None])
         centres[k] = risen.mean(axis=1, keepdims=True)
-        bases[k] = mixing.T @ (risen - centres[k])
+        bases[k] = _MIXING.T @ (risen - centres[k])
     eigenvalues, eigenvectors = np.linalg.eigh(bases @ bases.mT)
 
     chosen: dict[int, float] = {}
     design, coefficients = np.ones((1, len(squares))), np.log([squares.mean()])
     while len(chosen) < min(_MOST_TERMS, len(candidates)):
         excess = squares / np.exp(coefficients @ design) - 1
-        dispersion = max(2.0, float(np.mean(excess**2)))  # It is 2 for Gaussian noise.
-        alike = np.clip(np.mean(excess[1:] * excess[:-1]) / (np.mean(excess**2) + 1e-9), 0, 0.9)
+        square, lagged = excess @ excess / len(excess), excess[1:] @ excess[:-1] / (len(excess) - 1)
+        dispersion = max(2.0, square)  # It is 2 for Gaussian noise.
+        alike = min(max(lagged / (square + 1e-9), 0), 0.9)
         dispersion *= (1 + alike) / (1 - alike)  # Neighbours that are alike tell less.
         scores = (eigenvectors.mT @ (bases @ excess)[..., None])[..., 0] ** 2 / dispersion
         ratios = _TERM_VARIANCES[:, None, None] / dispersion
@@ -73,7 +78,7 @@ def noise_profile(sources: Numbers, squares: Numbers) -> list[Term]:
 
     terms, intercept = [], coefficients[0]
     for (k, size), own in zip(chosen.items(), coefficients[1:].reshape(-1, KNOTS - 1), strict=True):
-        rises = size * mixing @ own
+        rises = size * _MIXING @ own
         levels = np.cumsum([intercept / len(chosen) - rises @ centres[k, :, 0], *rises])
         terms.append(Term(int(candidates[k]), knots[k], levels))
     return terms

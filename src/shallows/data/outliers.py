@@ -65,12 +65,11 @@ def search(data: Dataset, earlier: Findings, model: Model | None = None) -> Find
 
     Targets are measured from a trained `model`'s outputs, or without one from their median.
     """
-    stride = -(-len(data) // _SAMPLED_ROWS)
-    expected = partial(_outputs, model) if model else None
-    _, x, y, outputs = _found(data, expected, lambda numbers, _: numbers % stride == 0)
+    is_sampled = partial(_is_sampled, -(-len(data) // _SAMPLED_ROWS))
+    _, x, y, _ = _found(data, None, is_sampled)
     median = np.array([_median(column, 0.0) for column in y.T])
     typical = np.array([_median(size[size > 0], 1.0) for size in abs(y - median).T])
-    expected = expected or partial(_constant, median)
+    expected = partial(_outputs, model) if model else partial(_constant, median)
     histogram = np.sum(data.survey(partial(_histogram, expected=expected, typical=typical)), axis=0)
     found = map(partial(_limit, is_residual=bool(model)), histogram, earlier.is_heavy)
     limits, is_heavy = map(np.array, zip(*found, strict=True))
@@ -81,11 +80,12 @@ def search(data: Dataset, earlier: Findings, model: Model | None = None) -> Find
     is_wild = abs(their_y - theirs) >= limits
     if model:  # A gap among a row's inputs is reason enough for a large error.
         is_wild &= ~np.isnan(their_x).any(axis=1, keepdims=True)
+    outputs = _found(data, expected, is_sampled)[-1]
     for k, suspects in enumerate(is_wild.T):
         places = [their_x[suspects], x]
         if model:
             places = [np.c_[their_x, theirs[:, k]][suspects], np.c_[x, outputs[:, k]]]
-        others = y[abs(y[:, k] - (outputs[:, k] if model else median[k])) < limits[k], k]
+        others = y[abs(y[:, k] - outputs[:, k]) < limits[k], k]
         # Among labels, such as ratings, a large error is only another label.
         is_label = len(np.unique(others)) < (_FEWEST_OTHERS if model else 2)
         is_one_code = len(np.unique(their_y[suspects, k])) < 2
@@ -132,8 +132,13 @@ def _is_skewed(counts: NDArray[np.intp], limit: float) -> bool:
 
 
 def _median(values: Numbers, otherwise: float) -> float:
-    known = values[~np.isnan(values)]
-    return float(np.median(known)) if len(known) else otherwise
+    known = np.sort(values[~np.isnan(values)])
+    middle = len(known) // 2
+    return float(known[middle] / 2 + known[-1 - middle] / 2) if len(known) else otherwise
+
+
+def _is_sampled(stride: int, numbers: RowNumbers, deviations: Numbers) -> Mask:
+    return np.asarray(numbers % stride == 0)
 
 
 def _lie_together(suspects: Numbers, sample: Numbers) -> bool:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from shallows.backend import Numbers
+from shallows.backend import Array, Namespace, Numbers
 from shallows.data.dataset import Dataset
 
 
@@ -36,8 +37,11 @@ class Sample(NamedTuple):
 
 def _of_part(stride: float, data: Dataset) -> list[Sample]:
     backend, xp = data.backend, data.backend.xp
-    rng, count = np.random.default_rng(data.first), int(np.ceil(data.rows_with_weight / stride))
-    chosen = np.unique(((np.arange(count) + rng.random(count)) * stride).astype(int))
+    chosen = np.arange(math.ceil(data.rows_with_weight / stride))
+    if stride > 1:
+        draws = np.random.default_rng(data.first).random(len(chosen))
+        chosen = ((chosen + draws) * stride).astype(int)
+        chosen = chosen[np.diff(chosen, prepend=-1) > 0]
     pieces: list[Sample] = []
     for x, y, share in data.batches(data.block_size):
         share = xp.broadcast_to(share, y.shape)
@@ -49,6 +53,10 @@ def _of_part(stride: float, data: Dataset) -> list[Sample]:
         if len(weighted) < x.shape[1]:
             x = xp.take(x, backend.asarray(weighted, "int64"), axis=1)
         if len(weighted):
-            ends = xp.min(x, axis=1, keepdims=True), xp.max(x, axis=1, keepdims=True)
+            ends = backend.fuse(_ends)(x)
             pieces.append(Sample(*map(backend.to_numpy, (*taken, *ends))))
     return pieces
+
+
+def _ends(xp: Namespace, x: Array) -> tuple[Array, Array]:
+    return xp.min(x, axis=1, keepdims=True), xp.max(x, axis=1, keepdims=True)

@@ -9,9 +9,11 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from shallows.backend import Numbers
 from shallows.network.coding import squash
@@ -122,6 +124,13 @@ def fit_tails(sample: Numbers, low: float, high: float, least_gain: float) -> Ta
     return Tails(lows[pair], highs[pair], softnesses[gentlest], float(mean), float(spread))
 
 
+@lru_cache(maxsize=16)
+def _ranks(count: int) -> NDArray[np.intp]:
+    toward_ends = 1 / (1 + float(count) ** np.linspace(-1, 1, 31))
+    levels = np.concatenate([toward_ends, np.linspace(0, 1, 17)])
+    return np.unique(np.round(levels * (count - 1)).astype(np.intp))
+
+
 @dataclass(frozen=True)
 class _Quantiles:
     """A few dozen distinct values of a column, closer together toward its ends.
@@ -143,12 +152,11 @@ class _Quantiles:
     @classmethod
     def of(cls, values: Numbers) -> _Quantiles:
         count = len(values)
-        toward_ends = 1 / (1 + float(count) ** np.linspace(-1, 1, 31))
-        levels = np.concatenate([toward_ends, np.linspace(0, 1, 17)])
-        points = np.unique(values[np.round(levels * (count - 1)).astype(int)])
-        first, after = np.searchsorted(values, points), np.searchsorted(values, points, "right")
+        points = values[_ranks(count)]
+        points = np.concatenate([points[:1], points[1:][points[1:] > points[:-1]]])
+        first, after = values.searchsorted(points), values.searchsorted(points, "right")
         equal, between = after - first, first[1:] - after[:-1]
-        masses = equal + np.append(between, 0) / 2 + np.append(0, between) / 2
+        masses = equal + np.convolve(between, [0.5, 0.5]) if len(between) else equal
         return cls(points, masses / count, (between + np.minimum(equal[1:], equal[:-1])) / count)
 
     def moments(self, mapped: Numbers) -> tuple[Numbers, Numbers]:
@@ -161,7 +169,7 @@ class _Quantiles:
 
     def resolution(self, mapped: Numbers) -> Numbers:
         """Return the mean logarithm of the spacings, once the `mapped` points are scaled."""
-        spacings = np.diff(mapped) / self.moments(mapped)[1][..., None]
+        spacings = (mapped[..., 1:] - mapped[..., :-1]) / self.moments(mapped)[1][..., None]
         return np.log(np.fmax(spacings, np.finfo(float).tiny)) @ self.shares
 
     def best_resolution(self) -> float:

@@ -152,7 +152,7 @@ def ramps(xp: Namespace, values: Array, knots: Array) -> Array:
     start, stop = knots[..., :-1, :], knots[..., 1:, :]
     risen = xp.maximum(xp.minimum(values, stop) - start, 0.0)
     width = xp.where(stop > start, stop - start, 1.0)
-    return xp.where(values > stop, 1.0, risen / width)
+    return xp.maximum(risen / width, xp.astype(values > stop, risen.dtype))
 
 
 def whitened_slopes(forward: Pass, root: Array) -> Array:

@@ -134,7 +134,9 @@ def pose(model: Model, backend: Backend, x: Any, y: Any, weight: Any, options: O
         given, wild = _without_wild_cells(given, loss, options)
         census = Census.of(given)
         distinct = given if options.is_literal(loss) else merged(given, census, loss.name)
-        repeated = np.isin(np.array(model.row_keys, dtype=np.uint64), census.keys)
+        repeated = np.isin(
+            np.array(model.row_keys, dtype=np.uint64), census.keys, assume_unique=True
+        )
         summary = Summary(
             distinct.rows_with_weight,
             distinct.is_partitioned,
