@@ -14,7 +14,7 @@ import shallows as sh
 from shallows.backend.graph import BINARY, COMPARISONS, UNARY
 from shallows_numpy import NumpyBackend, plain
 from shallows_numpy.compile import layout
-from shallows_numpy.linalg import dots
+from shallows_numpy.linalg import dots, triangles
 
 pytestmark = pytest.mark.once
 
@@ -190,6 +190,29 @@ def test_gram_by_dot_products_reaches_every_edge(compiled, dtype, members, n, k)
     a = np.random.default_rng(0).integers(-4, 5, (members, n, k)).astype(dtype)
     assert dots.serves(a, compiled._compiler) == (compiled._compiler.vector_bits > 128)
     np.testing.assert_array_equal(compiled.gram(a), a @ a.mT, strict=True)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_tiled_factors_are_lapacks_at_every_ragged_edge(compiled, rng, dtype):
+    tolerance = 200 * np.finfo(dtype).eps
+    for n in range(64, 98):
+        assert triangles.serves(n, compiled._compiler) == (compiled._compiler.vector_bits > 128)
+        factor = rng.normal(size=(2, n, 2 * n))
+        a, b = (factor @ factor.mT / n).astype(dtype), factor[..., :2].astype(dtype)
+        expected = np.linalg.inv(np.linalg.cholesky(a.astype(float)))
+        np.testing.assert_allclose(compiled.inverse_root(a)[0], expected, atol=tolerance)
+        np.testing.assert_allclose(a @ compiled.solve_spd(a, b)[0], b, atol=tolerance)
+
+
+@pytest.mark.parametrize("place", [(0, 0), (9, 9), (70, 70), (3, 70), (69, 70)])
+@pytest.mark.parametrize("value", [-2.0, math.nan, math.inf])
+def test_a_tiled_factor_that_does_not_exist_is_reported(compiled, place, value):
+    a = np.stack([np.eye(71)] * 3)
+    a[1][place] = a[1].T[place] = value
+    with compiled.running():
+        for result, solved in compiled.inverse_root(a), compiled.solve_spd(a, a[[0, 0, 0]]):
+            assert solved.tolist() == [True, False, True]
+            np.testing.assert_array_equal(result, [np.eye(71), np.zeros((71, 71)), np.eye(71)])
 
 
 @pytest.mark.parametrize("axis", [0, 1, 2])

@@ -45,6 +45,9 @@ class Value:
     __gt__, __ge__ = _operator("fcmp ogt", "icmp sgt"), _operator("fcmp oge", "icmp sge")
     equals, differs = _operator("fcmp oeq", "icmp eq"), _operator("fcmp une", "icmp ne")
 
+    def __neg__(self) -> Value:
+        return self.code.emit(self.kind, self.lanes, f"fneg {self}")
+
     def __str__(self) -> str:
         return f"{self.type} {self.name}"
 

@@ -23,20 +23,27 @@ class Lanes:
         prefetch(pointer.at(_BYTES_AHEAD, "i8"))
         whole, part = (
             lambda: pointer.load(kind, self.count),
-            lambda: self._read("load", pointer, kind),
+            lambda: self.masked_load(pointer, kind),
         )
         return self.code.either(self._all, whole, part)
+
+    def masked_load(self, pointer: Value, kind: str) -> Value:
+        """Load with no branch. The lanes that are not in use are zero."""
+        return self._read("load", pointer, kind)
 
     def gather(self, pointer: Value, stride: Value, kind: str) -> Value:
         offsets = stride.splat(self.count) * self.code.vector(range(self.count), "i64")
         return self._read("gather", pointer.at(offsets, kind), kind)
 
     def store(self, pointer: Value, value: Value) -> None:
-        name, masked = f"llvm.masked.store.{value.suffix}.p0", (self._alignment, self.mask)
         with self.code.when(self._all):
             pointer.store(value)
         with self.code.when(self._all ^ 1):
-            self.code.call(name, value, pointer, *masked)
+            self.masked_store(pointer, value)
+
+    def masked_store(self, pointer: Value, value: Value) -> None:
+        name = f"llvm.masked.store.{value.suffix}.p0"
+        self.code.call(name, value, pointer, self._alignment, self.mask)
 
     def _read(self, verb: str, source: Value, kind: str) -> Value:
         zeros = self.code.constant(0, kind, self.count)

@@ -155,7 +155,7 @@ COSTLY: dict[str, Callable[..., Value]] = {
 OPERATIONS: dict[str, Callable[..., Value]] = {
     **COSTLY,
     "abs": lambda x: x.apply("fabs"),
-    "negative": lambda x: x.code.emit(x.kind, x.lanes, f"fneg {x}"),
+    "negative": Value.__neg__,
     "sqrt": lambda x: x.apply("sqrt"),
     "floor": lambda x: x.apply("floor"),
     "copysign": lambda x, y: x.apply("copysign", y),

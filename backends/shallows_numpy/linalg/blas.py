@@ -25,7 +25,7 @@ from shallows.backend import Array
 from shallows.backend.loops import Shape
 from shallows.backend.plans import Launch
 from shallows_numpy.compile.compiler import Code, Compiler
-from shallows_numpy.compile.ir import Function
+from shallows_numpy.compile.ir import Function, Value
 from shallows_numpy.runtime import blas_threads, threads
 from shallows_numpy.runtime.job import Job, Output
 
@@ -157,6 +157,11 @@ def integer() -> np.dtype[Any]:
     _Routine(address("ilaver"))(*(part.ctypes.data for part in version), *[0] * (_ARGUMENTS - 3))
     blas_threads.libraries.cache_clear()  # SciPy's has been loaded by now.
     return np.dtype(np.int32 if version[0, 1] == -1 else np.int64)
+
+
+def load_integer(pointer: Value) -> Value:
+    """Write the code that reads an integer argument, in a routine of our own."""
+    return pointer.load(f"i{8 * integer().itemsize}").cast("sext", "i64")
 
 
 def serves(*arrays: Array) -> bool:

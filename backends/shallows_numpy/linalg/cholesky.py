@@ -11,7 +11,8 @@ import numpy as np
 from shallows.backend import Array
 from shallows.backend.plans import Launch
 from shallows_numpy.compile.compiler import Compiler
-from shallows_numpy.linalg import blas
+from shallows_numpy.compile.kernel import KINDS
+from shallows_numpy.linalg import blas, triangles
 from shallows_numpy.linalg.blas import Call, Element
 from shallows_numpy.runtime import threads
 
@@ -28,13 +29,14 @@ def plan_factors(a: Array, compiler: Compiler | None, *, inverted: bool) -> Laun
         raise ValueError(f"Expected a stack of square matrices, but the shape is {a.shape}.")
     _, leading = blas.storage(a)  # type: ignore[misc]
     factor, status = (Element(1), n), Element(2)
-    calls: list[Call] = [
-        ("lacpy", "L", n, n, Element(0), leading, *factor),
-        ("potrf", "L", n, *factor, status),
-    ]
-    if inverted:
-        zeros = "laset", "U", n, n, 0.0, 0.0, *factor
-        calls = [zeros, *calls, *_inversion(0, n, n)]
+    calls: list[Call] = [("laset", "U", n, n, 0.0, 0.0, *factor)] * inverted
+    calls.append(("lacpy", "L", n, n, Element(0), leading, *factor))
+    if compiler and triangles.serves(n, compiler):
+        kind = KINDS[a.dtype.char]
+        calls.append((triangles.factorisation(compiler, kind), n, Element(1), status))
+        calls += [(triangles.inversion(compiler, kind), n, Element(1))] if inverted else []
+    else:
+        calls += [("potrf", "L", n, *factor, status), *_inversion(0, n, n) * inverted]
     outputs = [(a.shape, a.dtype), ((members, 2, blas.integer().itemsize), np.dtype(bool))]
     work = blas.work(members * (1 + inverted) * n**3 / 3, a.dtype)
     serial = blas.table([calls], [a], outputs, work, compiler)

@@ -117,8 +117,7 @@ def _mirror(compiler: Compiler, kind: str) -> Code:
     """Compile the copying of a tile to above the diagonal, a cache line's width at a time."""
     code = Function("mirror", *["ptr"] * 6)
     square, *numbers = code.parameters
-    integer = f"i{8 * blas.integer().itemsize}"
-    n, left, right, top, bottom = (each.load(integer).cast("sext", "i64") for each in numbers)
+    n, left, right, top, bottom = map(blas.load_integer, numbers)
     with code.loop(right - left, 8) as strip:
         start = left + strip
         stop, first = right.apply("smin", start + 8), top.apply("smax", start)

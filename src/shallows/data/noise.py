@@ -60,8 +60,8 @@ def noise_profile(sources: Numbers, squares: Numbers) -> list[Term]:
     while len(chosen) < min(_MOST_TERMS, len(candidates)):
         excess = squares / np.exp(coefficients @ design) - 1
         square, lagged = excess @ excess / len(excess), excess[1:] @ excess[:-1] / (len(excess) - 1)
-        dispersion = max(2.0, square)  # It is 2 for Gaussian noise.
-        alike = min(max(lagged / (square + 1e-9), 0), 0.9)
+        dispersion = max(2.0, float(square))  # It is 2 for Gaussian noise.
+        alike = min(max(float(lagged / (square + 1e-9)), 0), 0.9)
         dispersion *= (1 + alike) / (1 - alike)  # Neighbours that are alike tell less.
         scores = (eigenvectors.mT @ (bases @ excess)[..., None])[..., 0] ** 2 / dispersion
         ratios = _TERM_VARIANCES[:, None, None] / dispersion
