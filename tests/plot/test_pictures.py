@@ -68,11 +68,13 @@ def test_bars_take_a_pair_of_axes_or_split_one():
 @pytest.mark.parametrize("validation", [0.2, None])
 def test_training_curves_are_the_record(validation):
     x = np.linspace(-1, 1, 50)
-    record = sh.train(sh.Network([1, 3, 1], seed=0), x, x**2, epochs=5, validation=validation)
+    record = sh.train(
+        sh.Network([1, 3, 1], seed=0), x, x**2, epochs=5, validation=validation, test=(x[:9], x[:9])
+    )
     ax = plot.training(record)
     *curves, best = ax.lines
     expected = [record.loss, record.validation_loss] if validation else [record.loss]
-    assert_array_equal([curve.get_ydata() for curve in curves], expected)
+    assert_array_equal([curve.get_ydata() for curve in curves], [*expected, record.test_loss])
     assert best.get_xdata()[0] == record.best_epoch
     assert ax.get_yscale() == "log"
 

@@ -78,6 +78,11 @@ def _require_supported(options: Options, sample_weight: Any) -> None:
             "A NARX holds out whole stretches or experiments, so it takes no groups or row "
             "numbers. Pass separate experiments as a list."
         )
+    if options.test is not None:
+        raise ValueError(
+            "A NARX is the best of many runs, so it has no one curve of test losses. Train it "
+            "without test, and then compare model.simulate with the test record."
+        )
     trainer = options.trainer
     if isinstance(trainer, Trainer) and (trainer.batch_size or not trainer.uses_derivatives):
         raise ValueError(

@@ -35,6 +35,7 @@ class Options:
     loss: str = "auto"
     epochs: int | None = None
     validation: Any = "auto"
+    test: Any = None
     patience: float | None = None
     goal: float = 0
     min_gradient: float | None = None
@@ -61,6 +62,10 @@ class Options:
             if (value := getattr(self, name)) is not None:
                 ends = "[]" if name == "max_time" else "[)"
                 setattr(self, name, number_within(name, value, ends=ends))
+        if not (self.test is None or _is_pair(self.test)):
+            raise ValueError(
+                f"test must be a pair (x, y) of rows that you kept back; got {self.test!r:.60}."
+            )
         if is_auto(self.validation) or self.validation is None or self.has_validation_data:
             return
         if isinstance(self.validation, Real) and not isinstance(self.validation, bool):
@@ -83,11 +88,7 @@ class Options:
     @property
     def has_validation_data(self) -> bool:
         """Whether `validation` is a pair of arrays."""
-        pair = self.validation
-        if not (isinstance(pair, tuple | list) and len(pair) == 2):
-            return False
-        # A time series may have no inputs, or a list of experiments of different lengths.
-        return isinstance(pair[0], tuple | list | None) or np.ndim(pair[0]) > 0
+        return _is_pair(self.validation)
 
     @property
     def leaves_loss_open(self) -> bool:
@@ -103,6 +104,13 @@ class Options:
         """Say whether rows are taken just as they come, as MATLAB and the perceptron take them."""
         is_matlabs = any(getattr(self.trainer, n, False) for n in ("is_preset", "follows_matlab"))
         return is_matlabs or not loss.f.differentiable
+
+
+def _is_pair(pair: Any) -> bool:
+    if not (isinstance(pair, tuple | list) and len(pair) == 2):
+        return False
+    # A time series may have no inputs, or a list of experiments of different lengths.
+    return isinstance(pair[0], tuple | list | None) or np.ndim(pair[0]) > 0
 
 
 def is_auto(argument: object) -> bool:

@@ -50,6 +50,8 @@ class Problem:
         Which of the given rows are held out.
     least_gain : float
         What squashing an input's tails must gain, if the model is new.
+    test : Dataset or None
+        Rows whose loss is only recorded.
     """
 
     model: Model
@@ -61,6 +63,7 @@ class Problem:
     wild: Findings
     split: Split | None = None
     least_gain: float = LEAST_GAIN
+    test: Dataset | None = None
 
     @property
     def outliers(self) -> RowNumbers:
@@ -150,7 +153,8 @@ def pose(model: Model, backend: Backend, x: Any, y: Any, weight: Any, options: O
                 require_probabilities(held, model, "validation ")
             held, _ = _without_wild_cells(held, loss, options)
         fitted = distinct if plan.merges_rows else given
-        problem = Problem(model, plan, given, fitted, held, seed, wild)
+        test = _test_rows(model, backend, loss, options)
+        problem = Problem(model, plan, given, fitted, held, seed, wild, test=test)
         split = _split(problem, distinct, options)
         return problem.divided(split) if split else problem.with_category_effects()
 
@@ -166,6 +170,16 @@ def _loss(model: Model, data: Dataset, options: Options) -> Loss:
     if loss.name == "crossentropy":
         require_probabilities(data, model)
     return loss
+
+
+def _test_rows(model: Model, backend: Backend, loss: Loss, options: Options) -> Dataset | None:
+    """Return the checked test rows. The model learns nothing from them, not even their names."""
+    if options.test is None:
+        return None
+    _, test = checked_dataset(model, backend, *options.test, role="test ")
+    if loss.name == "crossentropy":
+        require_probabilities(test, model, "test ")
+    return test
 
 
 def _without_wild_cells(data: Dataset, loss: Loss, options: Options) -> tuple[Dataset, Findings]:

@@ -61,8 +61,8 @@ class TrainingRecord:
     loss : list of float
         The loss on the training rows, with no weight penalty, in the user's units. After an epoch
         of mini-batches it is the mean of their losses.
-    validation_loss : list of float
-        The same on the validation rows; empty if there are none.
+    validation_loss, test_loss : list of float
+        The same on the validation rows and on the test rows; empty if there are none.
     details : dict of str to list of float
         What else the method reports, such as ``"mu"``.
     best_epoch : int
@@ -90,6 +90,7 @@ class TrainingRecord:
     plan: Plan
     loss: list[float] = field(default_factory=list)
     validation_loss: list[float] = field(default_factory=list)
+    test_loss: list[float] = field(default_factory=list)
     details: dict[str, list[float]] = field(default_factory=dict)
     best_epoch: int = 0
     stop_reason: StopReason | None = None
@@ -127,7 +128,7 @@ class TrainingRecord:
     @property
     def curves(self) -> dict[str, list[float]]:
         """The losses that were recorded, under ``"training"``, ``"validation"`` and ``"test"``."""
-        named = {"training": self.loss, "validation": self.validation_loss}
+        named = {"training": self.loss, "validation": self.validation_loss, "test": self.test_loss}
         return {name: losses for name, losses in named.items() if losses}
 
     def _repr_html_(self) -> str:
@@ -136,8 +137,8 @@ class TrainingRecord:
 
     def __repr__(self) -> str:
         best = f"{self.loss_name} {self.loss[self.best_epoch]:.4g}"
-        if self.validation_loss:
-            best += f", validation {self.validation_loss[self.best_epoch]:.4g}"
+        for name, losses in list(self.curves.items())[1:]:
+            best += f", {name} {losses[self.best_epoch]:.4g}"
         ending = self.stop_reason.advice if self.stop_reason else "Still running."
         if self.validation_loss and self.best_epoch == 0 < self.epochs:
             ending = "No epoch beat the starting weights. To fit every row, pass validation=None."
@@ -169,6 +170,8 @@ def summarise(summary: TrainingRecord) -> None:
     update(summary.loss, [member.loss for member in stable])
     if last.validation_loss:
         update(summary.validation_loss, [member.validation_loss for member in stable])
+    if last.test_loss:
+        update(summary.test_loss, [member.test_loss for member in stable])
     for name in last.details:
         update(summary.details.setdefault(name, []), [member.details[name] for member in stable])
     summary.best_epoch, summary.stop_reason = last.epochs, last.stop_reason

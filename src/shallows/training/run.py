@@ -10,8 +10,9 @@ from typing import Protocol
 import numpy as np
 
 from shallows.backend import Array, Mask, Numbers
+from shallows.data import Dataset
 from shallows.network import Model
-from shallows.objective import Objective
+from shallows.objective import Objective, Prior
 from shallows.objective.members import choose, dot, pick, put
 from shallows.trainers.base import State
 from shallows.training.plan import Plan
@@ -44,6 +45,8 @@ class Run:
         Whether `record` summarises the members' records, even if there is only one.
     suspended : State, optional
         What `suspend` returned from a run of the same trainer, to go on from on these rows.
+    test : Dataset, optional
+        Rows whose loss is recorded, and decides nothing.
 
     Attributes
     ----------
@@ -55,7 +58,12 @@ class Run:
     """
 
     def __init__(
-        self, problem: Posed, *, is_ensemble: bool = False, suspended: State | None = None
+        self,
+        problem: Posed,
+        *,
+        is_ensemble: bool = False,
+        suspended: State | None = None,
+        test: Dataset | None = None,
     ) -> None:
         self.objective, self.validation = problem.objectives()
         self.objective.validation = self.validation
@@ -74,6 +82,7 @@ class Run:
         self.latest = self.best = model.weights
         self.epoch = 0
         self.running = np.ones(model.members, dtype=bool)
+        self._test_rows, self._test = test, self._test_objective(test)
         self._gains = np.ones(model.architecture.sizes[0])
         self._units = model.output_scaling.gain**-2
         self._started = time.perf_counter()
@@ -132,11 +141,20 @@ class Run:
         self.objective = self.objective.with_model(model)
         self.validation = self.validation and self.validation.with_model(model)
         self.objective.validation = self.validation
+        self._test = self._test_objective(self._test_rows)
         self.best = compensated(model.architecture, self.best, factors)
         self.latest = compensated(model.architecture, self.latest, factors)
         if relevance.keeps_predictions:
             weights = self.backend.asarray(self.latest[self.running])
             self.state = self.trainer.moved(self.objective, self.state, weights)
+
+    def _test_objective(self, rows: Dataset | None) -> Objective | None:
+        """Return the loss on test rows, whose gaps are filled even if training met none."""
+        if rows is None:
+            return None
+        model = self.objective.model
+        model = replace(model, input_scaling=replace(model.input_scaling, fills=True))
+        return Objective(model, self.plan.loss, Prior(), rows)
 
     def _judge(self) -> None:
         """Record the epoch, keep what is best, and retire the members that have finished."""
@@ -147,6 +165,8 @@ class Run:
             losses = self.validation.losses(point.weights)
             figures["validation_loss"] = losses @ self._units + self.validation.merged_loss
             score = losses.sum(axis=1)
+        if self._test is not None:
+            figures["test_loss"] = self._test.losses(point.weights) @ self._units
         stable = point.value <= _BLOWN_UP * self._reference[members]
         self._keep_best(score, stable)
 

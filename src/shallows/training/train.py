@@ -36,6 +36,7 @@ def train(
     loss: str = "auto",
     epochs: int | None = None,
     validation: Any = "auto",
+    test: Any = None,
     patience: int | None = None,
     goal: float = 0,
     min_gradient: float | None = None,
@@ -49,9 +50,9 @@ def train(
 ) -> TrainingRecord:
     """Train a network in place, and keep its best weights however the run ends.
 
-    Unlike MATLAB's, it takes samples as rows, holds out no test rows, and minimises the loss on
-    scaled targets, so that their units do not matter. At the end it fits the error bars that
-    `Network.predict` gives.
+    Unlike MATLAB's, it takes samples as rows, leaves the choice of test rows to you, and minimises
+    the loss on scaled targets, so that their units do not matter. At the end it fits the error bars
+    that `Network.predict` gives.
 
     Parameters
     ----------
@@ -73,6 +74,8 @@ def train(
     validation : "auto", float, array of int, (x, y) or None
         The fraction of rows to hold out, their numbers, or other rows to use. ``"auto"`` holds some
         out if the trainer needs them to stop by.
+    test : (x, y), optional
+        Rows to score after each epoch, in ``record.test_loss``. They affect nothing else.
     patience : int, optional
         Stop after this many epochs above the best validation loss. Given without validation, it
         watches the objective.
@@ -115,6 +118,7 @@ def train(
         loss=loss,
         epochs=epochs,
         validation=validation,
+        test=test,
         patience=patience,
         goal=goal,
         min_gradient=min_gradient,
@@ -195,7 +199,7 @@ def _start(problem: Problem, *, is_ensemble: bool) -> tuple[Run, ClassWeights | 
         if held and held.weight is not None:
             held = replace(held, edits=(weights,))
         problem = replace(problem, fitted=replace(fitted, edits=(weights,)), held=held)
-    run = Run(problem, is_ensemble=is_ensemble)
+    run = Run(problem, is_ensemble=is_ensemble, test=problem.test)
     run.record.split = problem.split
     run.record.outliers = problem.outliers
     return run, weights
