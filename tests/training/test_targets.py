@@ -138,3 +138,36 @@ def test_mini_batches_skip_unknown_targets(rng):
     net = sh.Network([1, 2], seed=0)
     sh.train(net, x, y, trainer=sh.trainers.Adam(0.05, 16), epochs=30)
     np.testing.assert_allclose(net([0.5]), [[5.5, 4]], atol=0.02)
+
+
+def quiet_beside_noisy(rng, rows):
+    x = rng.uniform(size=(rows, 3))
+    return x, np.c_[surface(x) + rng.normal(0, 0.01, rows), x[:, 0] + rng.normal(0, 1, rows)]
+
+
+@every_way
+def test_a_noisy_output_does_no_harm_to_a_quiet_one(fitted, rng):
+    (x, y), (new_x, new_y) = quiet_beside_noisy(rng, 200), quiet_beside_noisy(rng, 1000)
+    net, alone = fitted(x, y), fitted(x, y[:, 0])
+    mean, deviation = net.predict(new_x, return_std=True)
+    assert rmse(mean[:, 0], new_y[:, 0]) < 1.3 * rmse(alone(new_x), new_y[:, 0])
+    assert rmse(mean[:, 1], new_x[:, 0]) < 0.25
+    assert (np.mean(abs(mean - new_y) < 1.96 * deviation, axis=0) > 0.88).all()
+
+
+def test_weighing_the_outputs_changes_neither_the_recorded_loss_nor_a_named_one(rng):
+    x, y = quiet_beside_noisy(rng, 100)
+    net = by_train(x, y, epochs=20)
+    assert net.record.loss[-1] == pytest.approx(np.mean((net(x) - y) ** 2))
+    assert net.record.plan.weighs_outputs
+    assert not by_train(x, y, epochs=1, loss="mse").record.plan.weighs_outputs
+    assert not by_train(x, y, epochs=1, trainer="trainbr").record.plan.weighs_outputs
+
+
+def test_an_update_keeps_a_quiet_output_quiet(rng):
+    net, (new_x, new_y) = by_train(*quiet_beside_noisy(rng, 200)), quiet_beside_noisy(rng, 1000)
+    before = rmse(net(new_x)[:, 0], new_y[:, 0])
+    sh.train(net, *quiet_beside_noisy(rng, 10))
+    mean, deviation = net.predict(new_x, return_std=True)
+    assert rmse(mean[:, 0], new_y[:, 0]) < 1.2 * before
+    assert np.median(deviation[:, 0]) < 2 * before

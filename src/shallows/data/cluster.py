@@ -75,9 +75,8 @@ class PartitionedDataset(Dataset):
 
         # Of the model, only the scaling need travel.
         model = self.model and self.model.edited(weights=self.model.weights[:0])
-        shared = {
-            name: getattr(self, name) for name in ("classes", "edits", "unit_share", "has_gaps")
-        }
+        names = "classes", "edits", "precisions", "unit_share", "has_gaps"
+        shared = {name: getattr(self, name) for name in names}
         edges = list(pairwise((*self.starts, len(self))))
         tasks = []
         for group in self._groups():

@@ -126,6 +126,8 @@ class Dataset(ScaledRows):
         If repeated readings were merged, each output's variance about their means.
     trials_a_row : float
         If labels were merged, how many separate draws a row stands for on average.
+    precisions : ndarray, optional
+        A factor on the share of each output's targets.
     model, unit_share, has_gaps
         What `coded` sets: whose scaling a `Batch` has, the share in the mean of a target whose
         weight is 1, and whether any target is NaN, which means unknown.
@@ -143,6 +145,7 @@ class Dataset(ScaledRows):
     numbers: Any = None
     spread: Numbers | None = None
     trials_a_row: float = 1.0
+    precisions: Numbers | None = None
     model: Model | None = None
     unit_share: float = 1.0
     has_gaps: bool = False
@@ -333,6 +336,8 @@ class Dataset(ScaledRows):
             shares = xp.full(shape, share, dtype=x.dtype, device=backend.device)
         else:
             shares = xp.astype(share * weight.mT, x.dtype)
+        if self.precisions is not None:
+            shares = shares * backend.asarray(self.precisions[:, None], dtype)
         arrays = x, *(backend.fuse(_without_gaps)(y, shares) if self.has_gaps else (y, shares))
         return Batch(*(map(self.destination.asarray, arrays) if self.destination else arrays))
 

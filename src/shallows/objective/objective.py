@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, ClassVar, TypeVar
 
@@ -83,6 +83,11 @@ class Objective:
     def with_model(self, model: Model) -> Objective:
         """Return the objective on the same rows for a model that scales them otherwise."""
         return Objective(model, self.loss, self.prior, self.data, self.seed)
+
+    def with_precisions(self, precisions: Numbers) -> Objective:
+        """Return the objective that multiplies each output's part of the loss by these."""
+        data = replace(self.data, precisions=precisions)
+        return Objective(self.model, self.loss, self.prior, data, self.seed)
 
     @property
     def observations(self) -> float:

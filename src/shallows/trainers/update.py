@@ -143,7 +143,8 @@ class BayesianUpdate(Trainer[UpdateState]):
         outputs = 1 if len(roots) == len(mean) else model.architecture.sizes[-1]
         variances = np.repeat(roots**2 * posterior.inflation.mean() / self.share, outputs)
         variances = np.pad(variances, (len(mean) - len(variances), 0))
-        belief = Belief(mean, axes.T, outputs, variances, float(posterior.noise[member].mean()))
+        noise = np.average(posterior.noise[member], weights=objective.data.precisions)
+        belief = Belief(mean, axes.T, outputs, variances, float(noise))
         # Away from its mean, the Gaussian's flat directions seem to explain any change for free.
         at_mean = Linearisation(objective, belief, model.weights[member])
         return belief._replace(least_drift=_KEPT_DRIFT * at_mean.drift)

@@ -67,6 +67,8 @@ class Plan:
         From this epoch on, a member stops once ten epochs have lowered its loss by less than 1%.
     merges_rows, resists_outliers : bool
         Whether rows with equal inputs become one, and whether wild targets are set aside.
+    weighs_outputs : bool
+        Whether each output's errors count by the inverse of its noise variance.
     reasons : tuple of str
     """
 
@@ -86,6 +88,7 @@ class Plan:
     settles_after: float = math.inf
     merges_rows: bool = False
     resists_outliers: bool = False
+    weighs_outputs: bool = False
     reasons: tuple[str, ...] = ()
 
     @property
@@ -107,7 +110,8 @@ class Plan:
             training += f", with {self.holdout:.0%} of the rows held out"
         shape = f"{networks} of {self.architecture} ({transfers}) in {self.dtype}."
         relevance = [str(self.relevance)] if self.relevance else []
-        return "\n".join([shape, f"{training}.", *self.reasons, *relevance])
+        noise = ["Each output counts by the inverse of its own noise."] * self.weighs_outputs
+        return "\n".join([shape, f"{training}.", *self.reasons, *relevance, *noise])
 
 
 def make_plan(data: Summary, model: Model, loss: Loss, options: Options) -> Plan:
@@ -260,6 +264,9 @@ def _with_options(plan: Plan, options: Options) -> Plan:
     if not is_auto(options.validation):
         holdout = 0.0 if is_given else options.validation or 0.0
     patience = plan.patience if holdout or is_given else math.inf
+    has_outputs_to_weigh = plan.architecture.sizes[-1] > 1 and len(plan.architecture.sizes) > 2
+    # An output's noise is told from its overfitting by the evidence, or by rows that are held out.
+    can_weigh = plan.trainer.regularises or (is_auto(options.trainer) and bool(holdout or is_given))
     takes_steps_as_asked = not is_auto(options.trainer) and plan.trainer.batch_size is not None
     return replace(
         plan,
@@ -270,6 +277,7 @@ def _with_options(plan: Plan, options: Options) -> Plan:
         goal=options.goal,
         merges_rows=not (takes_steps_as_asked or options.is_literal(plan.loss)),
         resists_outliers=options.resists_outliers(plan.loss),
+        weighs_outputs=options.resists_outliers(plan.loss) and has_outputs_to_weigh and can_weigh,
         min_gradient=_given(options.min_gradient, plan.min_gradient),
         max_time=_given(options.max_time, math.inf),
         settles_after=math.inf if options.goal or options.min_gradient else plan.settles_after,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import time
+from collections import deque
 from dataclasses import replace
 from typing import Protocol
 
@@ -12,9 +13,11 @@ import numpy as np
 from shallows.backend import Array, Mask, Numbers
 from shallows.data import Dataset
 from shallows.network import Model
-from shallows.objective import Objective, Prior
+from shallows.objective import Objective, Prior, precisions
 from shallows.objective.members import choose, dot, pick, put
+from shallows.objective.precisions import OutputCounts
 from shallows.trainers.base import State
+from shallows.trainers.bayesian import BayesianState
 from shallows.training.plan import Plan
 from shallows.training.record import StopReason, TrainingRecord, summarise
 from shallows.training.relevance import Relevance, compensated
@@ -66,8 +69,13 @@ class Run:
         test: Dataset | None = None,
     ) -> None:
         self.objective, self.validation = problem.objectives()
-        self.objective.validation = self.validation
         model, plan = self.objective.model, problem.plan
+        self._precisions = np.ones(model.architecture.sizes[-1])
+        if plan.weighs_outputs:
+            self._counts = OutputCounts.of((self.validation or self.objective).data)
+            self._precisions = precisions.first_precisions(model)
+            self.objective = self.objective.with_precisions(self._precisions)
+        self.objective.validation = self.validation
         self.plan, self.trainer, self.backend = plan, plan.trainer, self.objective.backend
         self.state = plan.trainer.init(self.objective, self.backend.asarray(model.weights))
         if suspended:
@@ -90,6 +98,7 @@ class Run:
         self._reference = np.fmin(starts, _ENDED_HIGH * np.nanmin(starts))
         self._best_score = np.full(model.members, np.inf)
         self._worse_epochs = np.zeros(model.members, dtype=int)
+        self._recent: deque[Numbers] = deque(maxlen=11)
         self._judge()
 
     @property
@@ -102,6 +111,8 @@ class Run:
         relevance = self.plan.relevance
         if relevance and relevance.is_due(self.epoch, self.plan.epochs):
             self._revise_gains(relevance)
+        if self.plan.weighs_outputs and self.epoch and self.epoch % precisions.EVERY == 0:
+            self._revise_precisions()
         self.state = self.trainer.step(self.objective, self.state)
         self.epoch += 1
         self._judge()
@@ -156,15 +167,45 @@ class Run:
         model = replace(model, input_scaling=replace(model.input_scaling, fills=True))
         return Objective(model, self.plan.loss, Prior(), rows)
 
+    def _revise_precisions(self) -> None:
+        """Weigh the outputs by the noise that they now show, and go on from the same state."""
+        point, effective = self.state.point, 0.0
+        if self.validation is not None:
+            losses = self.validation.losses(point.weights)
+        elif isinstance(self.state, BayesianState):
+            losses, effective = point.losses / self._precisions, float(np.median(self.state.gamma))
+        else:  # An update keeps the precisions that its prior was found with.
+            return
+        variances = self._counts.variances(np.median(losses, axis=0), self._precisions, effective)
+        revised = precisions.revised(self._precisions, variances)
+        if np.allclose(revised, self._precisions, rtol=0.2, atol=0):  # Not worth a pass.
+            return
+        self._precisions, self.objective = revised, self.objective.with_precisions(revised)
+        self.objective.validation = self.validation
+        if point.gradient is not None:
+            weights = self.backend.asarray(point.weights)
+            self.state = self.trainer.moved(self.objective, self.state, weights)
+
+    def _summed(self, losses: Numbers) -> Numbers:
+        """Return each member's one figure for its outputs' unweighted losses."""
+        if not self.plan.weighs_outputs:
+            return np.asarray(losses.sum(axis=1))
+        # This is the likelihood, with each output's noise at its likeliest.
+        least = precisions.LEAST_NOISE / losses.shape[1]
+        return np.asarray(np.exp(np.log(losses + least).mean(axis=1)))
+
     def _judge(self) -> None:
         """Record the epoch, keep what is best, and retire the members that have finished."""
         point, members = self.state.point, np.flatnonzero(self.running)
-        figures = {"loss": point.losses @ self._units + self.objective.merged_loss}
+        losses = point.losses / self._precisions
+        figures = {"loss": losses @ self._units + self.objective.merged_loss}
+        self._recent.append(np.full(len(self.running), np.nan))
+        self._recent[-1][members] = self._summed(losses)
         score = point.value
         if self.validation is not None:
             losses = self.validation.losses(point.weights)
             figures["validation_loss"] = losses @ self._units + self.validation.merged_loss
-            score = losses.sum(axis=1)
+            score = self._summed(losses)
         if self._test is not None:
             figures["test_loss"] = self._test.losses(point.weights) @ self._units
         stable = point.value <= _BLOWN_UP * self._reference[members]
@@ -232,5 +273,5 @@ class Run:
         }
 
     def _has_settled(self, member: int | np.intp) -> bool:
-        loss = self.records[member].loss
-        return self.epoch >= self.plan.settles_after and loss[-1] > 0.99 * loss[-11:][0]
+        earlier, latest = self._recent[0][member], self._recent[-1][member]
+        return self.epoch >= self.plan.settles_after and latest > 0.99 * earlier
