@@ -16,9 +16,8 @@ from numpy.typing import NDArray
 
 from shallows.backend import Array, Backend, Formula, Namespace, Step, formulas
 from shallows.backend.graph import UntraceableError
-from shallows_cupy import capture, cholesky, kernels, products
+from shallows_cupy import capture, cholesky, kernels, products, recording
 from shallows_cupy.libraries import PLAIN, TRANSPOSED
-from shallows_cupy.recording import GraphedSteps, GraphedWork
 
 _NO_ROOM = "ALLOC_FAILED|CUDA_ERROR_OUT_OF_MEMORY|cudaErrorMemoryAllocation"
 """How the libraries, the driver and the runtime say that they are out of memory."""
@@ -64,7 +63,7 @@ class CuPyBackend(Backend):
     @contextmanager
     def running(self) -> Iterator[None]:
         try:
-            with cupy.cuda.Device(self.device.id), super().running():
+            with cupy.cuda.Device(self.device.id), super().running(), recording.sharing_graphs():
                 yield
         except (cupy.cuda.memory.OutOfMemoryError, RuntimeError) as error:
             if isinstance(error, RuntimeError) and not re.search(_NO_ROOM, str(error)):
@@ -135,7 +134,7 @@ class CuPyBackend(Backend):
 
     def record(self, work: Callable[..., T], *shared: Any) -> Callable[[Any], T]:
         eager = super().record(work, *shared)
-        return GraphedWork(self, partial(work, *shared), eager) if self.graphs else eager
+        return recording.record(self, eager, work, shared) if self.graphs else eager
 
     def repeat(self, step: Callable[..., tuple[T, Array]], state: T, *given: Any) -> T:
         repeat = active.repeat if (active := capture.active.get()) else super().repeat
@@ -143,7 +142,8 @@ class CuPyBackend(Backend):
 
     def replay(self, step: Step) -> Step:
         eager = super().replay(step)
-        return GraphedSteps(self, eager) if self.graphs and not capture.active.get() else eager
+        is_graphed = self.graphs and not capture.active.get()
+        return recording.GraphedSteps(self, eager) if is_graphed else eager
 
     def _factorise(self, a: Array) -> tuple[Array, Array]:
         """Return the Cholesky factors, and whether each exists, members by 1 by 1."""

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import threading
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from functools import partial
 from typing import Any, TypeVar
 
@@ -22,39 +24,75 @@ _MOST_STEPS = 32
 """Steps in one graph share the cost of copying its items in."""
 _MOST_FORMS = 4
 _ALIGNMENT = 256
+_works: ContextVar[dict[object, _GraphedWork]] = ContextVar("works")
 
 
-class GraphedWork:
-    """The `run` of `Backend.record`: one upload, a few graphs and, as a rule, one wait."""
+@contextmanager
+def sharing_graphs() -> Iterator[None]:
+    """Let equal works on arrays of one form share their graphs, until the outermost such ends.
 
-    def __init__(self, backend: Backend, work: Callable[[Any], Any], eager: Callable[..., Any]):
-        self._backend, self._work, self._eager = backend, work, eager
+    A graph holds on to its working memory, so it is not kept from one public call to the next.
+    """
+    token = _works.set(_works.get({}))
+    try:
+        yield
+    finally:
+        _works.reset(token)
+
+
+def record(
+    backend: Backend, eager: Callable[[Any], Any], work: Callable[..., Any], shared: tuple[Any, ...]
+) -> Callable[[Any], Any]:
+    """Return the `run` of `Backend.record`: one upload, a few graphs and, as a rule, one wait."""
+    fixed, outline = flatten(shared)
+    graphed, works = _GraphedWork(backend, work, outline), _works.get({})
+    key = backend, backend.block_bytes, work, outline, *[(a.shape, a.dtype) for a in fixed]
+    with suppress(TypeError):  # Something has no hash.
+        if key not in works and len(works) >= _MOST_FORMS:
+            works.clear()
+        graphed = works.setdefault(key, graphed)
+    return partial(graphed, eager, fixed)
+
+
+class _GraphedWork:
+    """A work, and its graphs for the latest form of state."""
+
+    def __init__(self, backend: Backend, work: Callable[..., Any], outline: Any) -> None:
+        self._backend = backend
+        self._work = lambda fixed, state: work(*unflatten(outline, fixed), state)
         self._form: object = None
         self._graphs: _WorkGraphs | None = None
         self._lock = threading.Lock()
 
-    def __call__(self, state: Any) -> Any:
+    def __call__(self, eager: Callable[[Any], Any], fixed: list[Array], state: Any) -> Any:
         arrays, outline = flatten(state)
         form = outline, *[(array.shape[1:], array.dtype) for array in arrays]
         with self._lock, self._backend.running():
             known = self._graphs
             if form != self._form or (known and not known.serves(len(arrays[0]))):
                 known = self._graphs = self._form = None  # The old ones' memory goes first.
-                self._graphs = _attempt(partial(_WorkGraphs, self._work, arrays, outline))
+                self._graphs = _attempt(partial(_WorkGraphs, self._work, fixed, arrays, outline))
                 self._form = form
-            return self._graphs.run(arrays) if self._graphs else self._eager(state)
+            return self._graphs.run(fixed, arrays) if self._graphs else eager(state)
 
 
 class _WorkGraphs:
     """The graphs for some number of members. Fewer are made up to that number with copies."""
 
     def __init__(
-        self, work: Callable[[Any], Any], arrays: list[Array], outline: Any, capture: Capture
+        self,
+        work: Callable[[list[Array], Any], Any],
+        fixed: list[Array],
+        arrays: list[Array],
+        outline: Any,
+        capture: Capture,
     ) -> None:
         self._members, self._capture, self._inputs = len(arrays[0]), capture, _Packed(arrays)
+        self._fixed, self._copied_from = [array.copy(order="K") for array in fixed], fixed
 
         def packed_work() -> _Packed:
-            results, self._outline = flatten(work(unflatten(outline, self._inputs.arrays)))
+            state = unflatten(outline, self._inputs.arrays)
+            results, self._outline = flatten(work(self._fixed, state))
             results += [] if capture.going is None else [capture.going]
             packed = _Packed(results)
             _assign(packed.arrays, results)
@@ -68,7 +106,10 @@ class _WorkGraphs:
     def serves(self, members: int) -> bool:
         return members <= self._members < 2 * members and self._capture.is_current()
 
-    def run(self, arrays: list[Array]) -> Any:
+    def run(self, fixed: list[Array], arrays: list[Array]) -> Any:
+        if fixed is not self._copied_from:
+            _assign(self._fixed, fixed)
+            self._copied_from = fixed
         members = len(arrays[0])
         self._inputs.upload([np.resize(a, (self._members, *a.shape[1:])) for a in arrays])
         return unflatten(self._outline, (array[:members] for array in self._launch()))

@@ -118,6 +118,24 @@ def test_a_graph_that_gives_other_results_is_not_used(backend, launches, ten):
     assert not launches
 
 
+def test_within_one_call_a_graph_serves_other_arrays_of_the_same_form(backend):
+    calls = []
+
+    def work(shared, x):
+        calls.append(1)
+        return backend.fuse(add)(shared, x)
+
+    def runs():
+        return [backend.record(work, cupy.full(2, value)) for value in (1.0, 2.0)]
+
+    with backend.running():
+        one, two = runs()
+    assert [run(np.ones((1, 2)))[0, 0] for run in (one, two, one)] == [2, 3, 2]
+    assert len(calls) == 2  # It is rehearsed, and then captured.
+    runs()[0](np.ones((1, 2)))
+    assert len(calls) == 4
+
+
 def test_members_that_leave_need_no_new_graph_until_half_have(backend):
     sizes = []
     run = backend.record(lambda x: sizes.append(len(x)) or backend.fuse(add)(x, x))

@@ -31,10 +31,9 @@ class WeightSpace:
 
     def determined(self, damping: Array) -> Array:
         """Return each weight's part of `effective_parameters`, members by weights."""
-        backend, xp = self.backend, self.backend.xp
+        backend = self.backend
         root, solved = backend.inverse_root(self.damped(damping))
-        parts = 1 - backend.asarray(damping)[:, None] * xp.vecdot(root.mT, root.mT)
-        return xp.where(solved[:, None], parts, xp.nan)
+        return 1 - backend.asarray(damping)[:, None] * _squared_rows(backend, root.mT, solved)
 
     def damped(self, damping: Array) -> Array:
         """Return the matrices with each member's `damping` added to the diagonal."""
@@ -88,10 +87,9 @@ class ResidualSpace:
         return array if self.dual.backend is self.backend else self.backend.asarray(array)
 
     def determined(self, damping: Array) -> Array:
-        backend, xp = self.dual.backend, self.dual.backend.xp
+        backend = self.dual.backend
         root, solved = backend.inverse_root(self.dual.damped(damping))
-        whitened = backend.matmul(self.jacobian, root.mT)
-        return xp.where(solved[:, None], xp.vecdot(whitened, whitened), xp.nan)
+        return _squared_rows(backend, backend.matmul(self.jacobian, root.mT), solved)
 
 
 Curvature: TypeAlias = WeightSpace | ResidualSpace
@@ -99,6 +97,15 @@ Curvature: TypeAlias = WeightSpace | ResidualSpace
 
 def _add_diagonal(xp: Namespace, matrix: Array, amount: Array, row: Array, column: Array) -> Array:
     return xp.where(row == column, matrix + xp.astype(amount, matrix.dtype), matrix)
+
+
+def _squared_rows(backend: Backend, matrices: Array, solved: Array) -> Array:
+    """Return each row's squared length, or NaN for a member that was not `solved`."""
+    return backend.fuse(_squared_length)(matrices, solved[:, None, None])[:, :, 0]
+
+
+def _squared_length(xp: Namespace, rows: Array, solved: Array) -> Array:
+    return xp.where(solved, xp.sum(rows * rows, axis=-1, keepdims=True), xp.nan)
 
 
 def _damped_trace(xp: Namespace, root: Array, damping: Array, solved: Array) -> tuple[Array]:

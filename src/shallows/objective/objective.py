@@ -119,13 +119,16 @@ class Objective:
         """Return ``work(settings, self, state)``, on the terms of `Backend.record`."""
         recordings = self._recordings = self._recordings or {}
         if (work, id(settings)) not in recordings:
-            kept, held = self._kept(), self.validation and self.validation._kept()
-            record = self.backend.record if kept else partial(Backend.record, self.backend)
-            recordings[work, id(settings)] = record(_advance, work, settings, kept or self, held)
+            held = self.validation and self.validation._kept()
+            recordings[work, id(settings)] = self._record(_advance, work, settings, held)
         result, losses = recordings[work, id(settings)](state)
         if self.validation and losses is not None:
             self.validation._latest = result.point.weights, losses
         return result  # type: ignore[no-any-return]
+
+    def determined(self, weights: Numbers, damping: Numbers) -> Numbers:
+        """Return the `curvature`'s share of each weight that the rows determine, on the host."""
+        return np.asarray(self._record(_determined)((weights, damping)), np.float64)
 
     def point(self, weights: Array, penalty: Array | None = None) -> Point:
         """Return the objective and its gradient, with each member's own weight decay on top."""
@@ -215,6 +218,12 @@ class Objective:
         is_smaller = weights > 100 and self._residuals < weights / math.sqrt(2)
         return is_smaller and not self.data.is_partitioned  # It needs all rows in one place.
 
+    def _record(self, work: Callable[..., Any], *shared: Any) -> Callable[[Any], Any]:
+        """Return `Backend.record` of ``work(objective, *shared, state)``."""
+        if kept := self._kept():
+            return self.backend.record(work, kept, *shared)
+        return Backend.record(self.backend, work, self, *shared)
+
     def _kept(self) -> _KeptObjective | None:
         """Return this objective in the form that a backend can record, if it has one."""
         if not (rows := self.is_recordable and self.data.kept()):
@@ -264,14 +273,19 @@ class _KeptObjective(Objective):
 
 
 def _advance(
+    objective: Objective,
     work: Callable[..., Any],
     settings: Any,
-    objective: Objective,
     held: Objective | None,
     state: Any,
 ) -> Any:
     state = work(settings, objective, state)
     return state, held and held.loss_terms(state.point.weights)
+
+
+def _determined(objective: Objective, state: tuple[Array, Array]) -> Array:
+    weights, damping = state
+    return objective.curvature(weights).determined(damping)
 
 
 def _side_by_side(xp: Namespace, table: Array, *columns: Array) -> Array:

@@ -77,9 +77,9 @@ class Trainer(Preset, ABC, Generic[S]):
     def step(self, objective: Objective, state: S) -> S:
         """Return the state one epoch later."""
 
-    def moved(self, objective: Objective, state: S, weights: Array) -> S:
+    def moved(self, objective: Objective, state: S, weights: NDArray[Any]) -> S:
         """Return the state at other weights, or on another objective, with all else remembered."""
-        return replace(state, point=objective.evaluate(weights))
+        return replace(state, point=objective.evaluate(objective.backend.asarray(weights)))
 
     def report(self, state: S) -> dict[str, NDArray[Any]]:
         """Return what the record should keep of each epoch, as one number a member."""

@@ -109,9 +109,9 @@ class LevenbergMarquardt(Trainer[DampedState]):
     def step(self, objective: Objective, state: DampedState) -> DampedState:
         return objective.advance(type(self).epoch, self, state)
 
-    def moved(self, objective: Objective, state: DampedState, weights: Array) -> DampedState:
-        point = objective.point(weights, objective.backend.asarray(state.penalty))
-        return replace(state, point=map_arrays(objective.backend.to_numpy, point))
+    def moved(self, objective: Objective, state: DampedState, weights: NDArray[Any]) -> DampedState:
+        stale = replace(state, point=replace(state.point, weights=weights))
+        return objective.advance(type(self)._evaluated, self, stale)
 
     def report(self, state: DampedState) -> dict[str, NDArray[Any]]:
         return {"mu": state.mu}
@@ -127,6 +127,9 @@ class LevenbergMarquardt(Trainer[DampedState]):
         backend = objective.backend
         growth = backend.xp.full_like(state.mu, 3.0)
         return backend.repeat(partial(self._try, objective), (state, growth), curvature)[0]
+
+    def _evaluated(self, objective: Objective, state: DampedState) -> DampedState:
+        return replace(state, point=objective.point(state.point.weights, state.penalty))
 
     def _try(
         self, objective: Objective, search: tuple[DampedState, Array], curvature: Curvature

@@ -165,12 +165,9 @@ def _squares_and_counts(objective: Objective, state: BayesianState) -> Numbers:
 
     A member's squares are in units of its own prior variance, so that all members count alike.
     """
-    backend = objective.backend
-    weights = backend.asarray(state.point.weights)
     damping = 2 * (state.penalty + objective.prior.weight_decay)
-    determined = backend.to_numpy(objective.curvature(weights).determined(damping))
-    counts = np.maximum(determined.astype(np.float64), 0)
-    squares = backend.to_numpy(weights).astype(np.float64) ** 2
+    counts = np.maximum(objective.determined(state.point.weights, damping), 0)
+    squares = state.point.weights.astype(np.float64) ** 2
     squares *= counts.sum(axis=1, keepdims=True) / squares.sum(axis=1, keepdims=True)
     return np.asarray(np.nan_to_num([squares, counts]).mean(axis=1))
 

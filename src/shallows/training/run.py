@@ -156,8 +156,7 @@ class Run:
         self.best = compensated(model.architecture, self.best, factors)
         self.latest = compensated(model.architecture, self.latest, factors)
         if relevance.keeps_predictions:
-            weights = self.backend.asarray(self.latest[self.running])
-            self.state = self.trainer.moved(self.objective, self.state, weights)
+            self.state = self.trainer.moved(self.objective, self.state, self.latest[self.running])
 
     def _test_objective(self, rows: Dataset | None) -> Objective | None:
         """Return the loss on test rows, whose gaps are filled even if training met none."""

@@ -92,17 +92,18 @@ def test_the_double_refuses_host_arrays():
         np.asarray(cupy.ones(2))
 
 
-def per_epoch(counts, net, rows, **options):
+def per_epoch(counts, net, rows, warm_up=1, **options):
     """Count what an epoch asks of the device, once the run is under way."""
     x, tallies = np.random.default_rng(0).normal(size=(rows, 8)), []
-    options = {"epochs": 10, "patience": 10, **options}
+    options = {"epochs": 10, "patience": 10, "loss": "mse", **options}
     y = np.sin(x[:, 0]) + x[:, 1] * x[:, 2]
     sh.train(net, x, y, callback=lambda _: tallies.append(+counts), **options)
-    return Counter({kind: n / (len(tallies) - 2) for kind, n in (tallies[-1] - tallies[1]).items()})
+    used, epochs = tallies[-1] - tallies[warm_up], len(tallies) - 1 - warm_up
+    return Counter({kind: n / epochs for kind, n in used.items()})
 
 
 @pytest.mark.parametrize(
-    ("trainer", "members"), [("lm", 1), ("trainlm", 1), ("lm", 8), ("br", 1), ("br", 8)]
+    ("trainer", "members"), [("lm", 1), ("trainlm", 1), ("lm", 8), ("trainbr", 1), ("trainbr", 8)]
 )
 def test_an_epoch_of_levenberg_marquardt_is_a_few_calls(counts, trainer, members):
     net = sh.Ensemble([8, 10, 1], members=members, seed=0)
@@ -110,6 +111,16 @@ def test_an_epoch_of_levenberg_marquardt_is_a_few_calls(counts, trainer, members
     assert used["calls"] <= 12
     assert 1 <= used["waits"] <= 2
     assert used["kernels"] == 0
+
+
+@pytest.mark.parametrize("members", [1, 8])
+def test_revising_the_gains_captures_no_graph_again(counts, members):
+    net = sh.Ensemble([8, 10, 1], members=members, seed=0)
+    used = per_epoch(counts, net, 400, trainer="br", warm_up=5, epochs=18, patience=18)
+    assert net.record.plan.relevance
+    assert used["calls"] <= 20
+    assert used["waits"] <= 2.5
+    assert used["kernels"] <= 0.5  # Every fourth epoch, x and y are scaled anew.
 
 
 def test_a_hundred_steps_of_adam_are_a_few_graphs(counts):
