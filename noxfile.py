@@ -3,6 +3,7 @@
 import os
 import shutil
 import sys
+from functools import partial
 from pathlib import Path
 
 import nox
@@ -21,6 +22,7 @@ nox.options.sessions = [
 ROOT = Path(__file__).parent.resolve()
 PROJECT = nox.project.load_toml(ROOT / "pyproject.toml")
 BACKENDS = "numpy", "array_api_strict", "torch", "jax", "cupy"
+ON_ARM = "backend", "transfer", "trainers/test_every_trainer.py"
 
 
 def group(*names):
@@ -81,6 +83,72 @@ def cuda_offline(session):
     )
     pytest("--shim", *(f"tests/{each}" for each in tests))
     pytest("-n2", "tests/cuda/offline/checks.py")
+
+
+def foreign_python(session, platform, target, extras, *packages):
+    """Install another system's Python from conda-forge, and the project's wheels for it.
+
+    Returns the folders of the two.
+    """
+    folder = session.cache_dir.resolve() / session.name
+    python, site = folder / "python", folder / "site"
+    session.install("uv")
+    if not python.exists():
+        create = "micromamba", "create", "-qy", "--no-pyc", "-c", "conda-forge", "-p", python
+        assumed = {"CONDA_OVERRIDE_WIN": "10", "CONDA_OVERRIDE_GLIBC": "2.34"}
+        packages = "python=3.12", *packages
+        session.run(*create, "--platform", platform, *packages, env=assumed, external=True)
+    session.run("uv", "build", "-q", "--wheel", "--clear", "--out-dir", folder / "wheel")
+    session.run(
+        *("uv", "pip", "install", "-q", "--target", site, "--reinstall-package", "shallows"),
+        *("--python-platform", target, "--python-version", "3.12", "--only-binary", ":all:"),
+        f"{next(folder.glob('wheel/*.whl'))}[{extras}]",
+        *group("test", "formats"),
+    )
+    return python, site
+
+
+@nox.session
+def windows(session):
+    """Run the suite on Python for Windows, under Wine. docs/developing.md lists what it needs."""
+    python, site = foreign_python(session, "win-64", "x86_64-pc-windows-msvc", "all")
+    prefix = python.with_name("wine")
+    variables = {
+        "WINEPREFIX": str(prefix),
+        "WINEDEBUG": "-all",
+        # No Mono, Gecko, debugger or WMI; and Microsoft's own C runtime, which Python brings.
+        "WINEDLLOVERRIDES": "mscoree=;mshtml=;winedbg.exe=;wbemprox=;ucrtbase=n,b",
+        "WINEPATH": f"Z:{python};Z:{python}/Library/bin",
+        "PYTHONPATH": f"Z:{site}",
+    }
+    run = partial(session.run, env=variables, external=True)
+    run("wine", "winecfg", "-v", "win10")
+    # Wine 8 lacks the library that wheels written in Rust get their random numbers from.
+    if not (library := prefix / "drive_c/windows/system32/bcryptprimitives.dll").exists():
+        exports, empty = prefix / "exports.def", prefix / "empty.o"
+        exports.write_text("EXPORTS\nProcessPrng = advapi32.SystemFunction036\n")
+        run("x86_64-w64-mingw32-as", os.devnull, "-o", empty)
+        run("x86_64-w64-mingw32-ld", "--shared", "-e", "0", "-o", library, empty, exports)
+    # Under Wine, Python starts only if its standard streams are pipes or a console.
+    piped = "bash", "-o", "pipefail", "-c", ': | wine "$@" 2>&1 | cat', "wine"
+    run(*piped, python / "python.exe", "-m", "pytest", *session.posargs)
+
+
+@nox.session
+def arm(session):
+    """Run a part of the suite on 64-bit ARM Linux, under QEMU, which is too slow for the whole."""
+    system = "linux-aarch64", "aarch64-manylinux_2_28"
+    python, site = foreign_python(session, *system, "all", "sysroot_linux-aarch64>=2.28")
+    # The script passes for the interpreter, so that tests can start it again.
+    script = python / "bin/emulated"
+    script.write_text(
+        '#!/bin/sh\nhere=$(dirname "$0")\n'
+        'exec qemu-aarch64-static -cpu neoverse-n1 -L "$here/../aarch64-conda-linux-gnu/sysroot" '
+        '-E LD_LIBRARY_PATH="$here/../lib" -0 "$0" "$here/python3.12" "$@"\n'
+    )
+    script.chmod(0o755)
+    tests = session.posargs or [f"tests/{each}" for each in ON_ARM]
+    session.run(script, "-m", "pytest", *tests, env={"PYTHONPATH": str(site)}, external=True)
 
 
 @nox.session
