@@ -12,6 +12,7 @@ nox.options.sessions = [
     "lint",
     "types",
     "package",
+    "docs",
     "tests(numpy)",
     "tests(array_api_strict)",
     "tests(torch)",
@@ -164,6 +165,13 @@ def types(session):
     """Check the source's annotations."""
     session.install("-e", ".[all]", "mypy")
     session.run("mypy")
+
+
+@nox.session
+def docs(session):
+    """Build the documentation site in docs/_build. A warning or an undescribed name fails it."""
+    session.install("-e", ".[sklearn,matlab,plot]", *group("docs"))
+    session.run("sphinx-build", "--fail-on-warning", "--fresh-env", "-q", "docs", "docs/_build")
 
 
 @nox.session

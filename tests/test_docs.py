@@ -6,6 +6,7 @@ import pkgutil
 import re
 import runpy
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -17,13 +18,13 @@ from shallows.transfer import names
 pytestmark = pytest.mark.once
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+BLOCKS = runpy.run_path(ROOT / "docs/blocks.py")
 
 
 @pytest.fixture(autouse=True)
 def scratch(tmp_path, monkeypatch):
     """Run in a folder that has the examples, and forget whatever gets registered."""
-    for extra in "sklearn", "matio", "onnx", "matplotlib", "distributed":
+    for extra in "sklearn", "matio", "onnx", "onnxruntime", "matplotlib", "distributed":
         pytest.importorskip(extra)
     importlib.import_module("matplotlib").use("agg")
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
@@ -35,15 +36,19 @@ def scratch(tmp_path, monkeypatch):
     importlib.import_module("matplotlib.pyplot").close("all")
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", BLOCKS["PAGES"], ids=lambda page: page.name)
 def test_a_pages_examples_run_and_its_links_lead_somewhere(page):
+    plt, problems = importlib.import_module("matplotlib.pyplot"), re.compile(r"\w+(Warning|Error):")
+    for example, printed in BLOCKS["run"](page):
+        assert problems.findall(printed) == problems.findall(example["output"] or "")
+        assert plt.get_fignums() or not example["picture"]
+        plt.close("all")
     text = page.read_text(encoding="utf-8")
-    namespace = {"__name__": "__main__"}
-    for block in re.finditer(r"^```python\n(.*?)^```", text, flags=re.MULTILINE | re.DOTALL):
-        if re.match("import (torch|jax)", block[1]):  # tests/frameworks runs these.
-            continue
-        lines_before = "\n" * text.count("\n", 0, block.start(1))
-        exec(compile(lines_before + block[1], str(page), "exec"), namespace)
+    program = re.search(r"```c\n([^`]*)```\n\nBuild it with `(cc [^`]*)`", text)
+    if program and shutil.which("cc"):
+        Path("main.c").write_text(program[1], encoding="utf-8")
+        subprocess.run([*program[2].split(), "-o", "main"], check=True)
+        assert re.search(rb"\d\.\d", subprocess.check_output(Path("main").resolve()))
     prose = re.sub(r"```.*?```|`[^`]*`", "", text, flags=re.DOTALL)
     links = re.findall(r"\]\((?!https?:|#)([^)#]+)", prose)
     assert [link for link in links if not (page.parent / link).exists()] == []

@@ -280,3 +280,17 @@ def test_real_file_matches_its_reference_and_trains_on(real_data, file):
     assert record.loss[record.best_epoch] < record.loss[0]
     record = sh.train(net, x, np.roll(y, 1, axis=0), epochs=5, validation=None)
     assert record.loss[record.best_epoch] < record.loss[0]
+
+
+@once
+def test_a_real_v73_file_matches_the_weights_as_h5py_reads_them(real_data, rng):
+    path, x = real_data / "matlab" / "deep_v73.mat", rng.normal(size=(20, 30))
+    with pytest.importorskip("h5py").File(path) as file:  # It has every matrix transposed.
+        stored, a = file["section6_3_R3_1"], x
+        for layer in range(5):
+            weights = stored["LW"][layer - 1, layer] if layer else stored["IW"][0, 0]
+            n = a @ file[weights][()] + file[stored["b"][0, layer]][()]
+            a = np.tanh(n)
+    net = matlab.load(path)
+    assert net.sizes == (30, 125, 100, 100, 125, 27)
+    np.testing.assert_allclose(net(x), n, 0, 1e-12 * abs(n).max())

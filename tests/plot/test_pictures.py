@@ -4,6 +4,7 @@ import importlib
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 from drawing import once, plot, plt, texts
 from numpy.testing import assert_allclose, assert_array_equal
@@ -162,3 +163,11 @@ def test_a_simulation_is_drawn_beside_its_measurements(random_narx, rng):
         plot.simulation(model, x, y, output=2)
     with pytest.raises(ValueError, match="one at a time"):
         plot.simulation(model, [x, x], [y, y])
+
+
+@once
+def test_only_an_index_of_dates_is_labelled_with_dates(random_narx, rng):
+    model, (x, y) = random_narx(), rng.normal(size=(2, 30, 2))
+    for index, tick in (range(30), "10"), (pd.date_range("2024-03-01", periods=30), "Mar"):
+        ax = plot.simulation(model, x, pd.DataFrame(y, index), output=0)
+        assert tick in texts(ax.get_xticklabels())

@@ -139,8 +139,8 @@ def simulation(
         if has_band:
             colour = line.get_color()
             panel.fill_between(at, mean - reach, mean + reach, color=colour, alpha=0.25, lw=0)
-        panel.set_xlabel("time" if at is times else "row")
+        panel.set_xlabel("time" if at is times and at.dtype.kind not in "iu" else "row")
         panel.set_ylabel("y" if name is None or is_shared(axes) else escaped(name))
-        if at is times:
+        if at.dtype.kind == "M":
             use_short_dates(panel)
     return finished(axes)

@@ -113,7 +113,7 @@ def regressions(
     outputs = given.shape[2]
     rows, names = outputs if outputs <= MOST_PANELS else 1, output_names(net.targets, outputs)
     size = 3 * len(sets) + 0.4, 3.1 * rows + 0.2
-    figure = plt.figure(figsize=size, layout="constrained")
+    figure = plt.figure(figsize=size, layout="compressed")
     grid = figure.subplots(rows, len(sets), sharex="row", sharey="row", squeeze=False)
     for (name, (targets, predictions)), column in zip(sets.items(), grid.T, strict=True):
         axes = list(np.resize(column, outputs))

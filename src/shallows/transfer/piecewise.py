@@ -180,7 +180,7 @@ satlins = TransferFunction(
 
 
 def _tribas(xp: Namespace, n: Array) -> Array:
-    """The triangle max(0, 1 - |n|). Its slope is 1 at -1, 0 at the peak, and -1 at 1.
+    """The triangle max(0, 1 - abs(n)). Its slope is 1 at -1, 0 at the peak, and -1 at 1.
 
     Examples
     --------

@@ -58,7 +58,7 @@ tansig = TransferFunction(
 
 
 def _elliotsig(xp: Namespace, n: Array) -> Array:
-    """Elliott's sigmoid n / (1 + |n|), or softsign, which needs no exponential.
+    """Elliott's sigmoid n / (1 + abs(n)), or softsign, which needs no exponential.
 
     Examples
     --------
