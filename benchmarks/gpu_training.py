@@ -1,11 +1,12 @@
-"""Training on a GPU: an Adam step, an ensemble's, and a Levenberg-Marquardt epoch.
+"""Training on a GPU: whole calls of `fit`, ensembles, a Levenberg-Marquardt epoch, an Adam step.
 
-python benchmarks/gpu_training.py {adam,members,lm,cpu}
+python benchmarks/gpu_training.py {fit,members,lm,adam} [--small]
 
-Every rival is a generator that trains for an epoch, waits for it, and yields its loss.
+Except in `fit`, a rival is a generator that trains for an epoch, waits, and yields its loss.
 """
 
 import argparse
+import copy
 import os
 import sys
 import threading
@@ -13,13 +14,17 @@ from functools import partial
 from queue import SimpleQueue
 
 import numpy as np
-from timing import Timing, duration, race, ratio_table
-from workloads import ADAM, label, smooth_data, torch_twin
+from timing import Timing, duration, race, ratio_table, seconds
+from workloads import ADAM, friedman, label, smooth_data, torch_twin
 
 import shallows as sh
 from shallows.trainers import Adam
 
 STEPS = 256
+LM = [([8, 40, 40, 1], 100_000), ([8, 10, 1], 1_000_000), ([8, 24, 24, 1], 10_000)]
+MOST_ON_THE_CPU = 1e11
+"""The most multiplications in an epoch that the CPU is given time for."""
+TINY = [2, 3, 1], 70
 
 
 def start(sizes, rows, dtype):
@@ -29,11 +34,12 @@ def start(sizes, rows, dtype):
     )
 
 
-def ours(net, x, y, trainer, backend="cupy", members=None):
+def ours(net, x, y, trainer, backend, members=None):
     """One call of `train`, which its callback holds up between epochs."""
     if members:
         net = sh.Ensemble(net.sizes, members=members, dtype=net.dtype, scale=False, seed=0)
     net = net.to(backend)
+    options = {"validation": None, "min_gradient": 0}
     losses, onward = SimpleQueue(), SimpleQueue()
 
     def pause(record):
@@ -42,7 +48,7 @@ def ours(net, x, y, trainer, backend="cupy", members=None):
 
     def train():
         try:
-            sh.train(net, x, y, trainer=trainer, validation=None, progress=False, callback=pause)
+            sh.train(net, x, y, trainer=trainer, progress=False, callback=pause, **options)
         finally:
             losses.put(None)
 
@@ -152,26 +158,79 @@ def measure(rivals, steps=1):
     try:
         for name in rivals:
             try:
-                first |= race({name: partial(epoch, name)}, rounds=1, least_seconds=1e-6)
+                first[name] = seconds(partial(epoch, name))
             except Exception as error:
-                if name == "shallows":
+                if name.startswith("shallows"):
                     raise
                 print(f"{name} is left out: {error!r}", file=sys.stderr)
-        timings = race({name: partial(epoch, name) for name in first}, least_seconds=1e-6)
+        timings = race({name: partial(epoch, name) for name in first}, rounds=5, least_seconds=0)
     finally:
         for rival in rivals.values():
             rival.close()
     return {
-        name: (Timing(timing.best / steps, timing.median / steps, first[name].first), losses[name])
+        name: (Timing(timing.best / steps, timing.median / steps, first[name]), losses[name])
         for name, timing in timings.items()
     }
 
 
-def adam():
-    for sizes, batch_size in ADAM:
-        data = start(sizes, STEPS * batch_size, "float32")
+def our_ways(*problem, **options):
+    """Return our rivals: on the GPU, the same without CUDA graphs, and on the CPU."""
+    eager = copy.copy(sh.get_backend("cupy"))
+    eager.graphs = False
+    ways = {"shallows": "cupy", "shallows, no graphs": eager, "shallows, CPU": "numpy"}
+    return {name: ours(*problem, backend, **options) for name, backend in ways.items()}
+
+
+def fit(small):
+    """Whole calls with every default. The loss is the mean squared error on other rows."""
+    for rows in (20,) if small else (300, 2000, 10_000, 200_000):
+        x, y = friedman(rows + 2000)
+        noisy = y + np.random.default_rng(0).normal(0, 0.1, len(y))
+        options = {"seed": 0, "progress": False} | ({"epochs": 5, "members": 2} if small else {})
+        results = {}
+        for name, backend in ("shallows", "cupy"), ("shallows, CPU", "numpy"):
+            nets = []
+
+            def call(nets=nets, data=(x[:rows], noisy[:rows]), backend=backend, options=options):
+                nets.append(sh.fit(*data, backend=backend, **options))
+
+            first, second = seconds(call), seconds(call)
+            error = np.mean((nets[-1](x[rows:]) - y[rows:]) ** 2)
+            results[name] = Timing(second, second, first), error
+        plan = nets[-1].record.plan
+        yield f"{rows:,} rows: {plan.members} of {plan.architecture}, {plan.trainer.name}", results
+
+
+def members(small):
+    for sizes, rows, trainer, dtype in [
+        ([8, 10, 1], 1000, "lm", "float64"),
+        ([8, 12, 8, 1], 1000, "br", "float64"),
+        ([8, 32, 32, 1], 16_384, "adam", "float32"),
+    ]:
+        shape = TINY if small else (sizes, rows)
+        data = *start(*shape, dtype), trainer
         rivals = {
-            "shallows": ours(*data, Adam(batch_size=batch_size)),
+            "shallows": ours(*data, "cupy"),
+            "shallows, 64": ours(*data, "cupy", members=64),
+            "shallows, CPU": ours(*data, "numpy"),
+            "shallows, 64, CPU": ours(*data, "numpy", members=64),
+        }
+        yield f"`{trainer}`, {label(*shape)}", measure(rivals)
+
+
+def lm(small):
+    for sizes, rows in [TINY] if small else LM:
+        data = start(sizes, rows, "float64")
+        rivals = our_ways(*data, "lm") | {"torch-levenberg-marquardt": torch_lm(*data)}
+        if data[0].parameters.size ** 2 * rows > MOST_ON_THE_CPU:
+            del rivals["shallows, CPU"]
+        yield label(sizes, rows), measure(rivals)
+
+
+def adam(small):
+    for sizes, batch_size in [(TINY[0], 2)] if small else ADAM:
+        data = start(sizes, STEPS * batch_size, "float32")
+        rivals = our_ways(*data, Adam(batch_size=batch_size)) | {
             "PyTorch": torch_adam(*data, batch_size, graph=False),
             "PyTorch graph": torch_adam(*data, batch_size, graph=True),
             "JAX scan": jax_adam(*data, batch_size, unroll=1),
@@ -180,52 +239,20 @@ def adam():
         yield label(sizes, batch_size), measure(rivals, STEPS)
 
 
-def members():
-    sizes, batch_size = ADAM[0]
-    data = *start(sizes, STEPS * batch_size, "float32"), Adam(batch_size=batch_size)
-    rivals = {"shallows": ours(*data), "64 members": ours(*data, members=64)}
-    yield label(sizes, batch_size), measure(rivals, STEPS)
-
-
-def lm():
-    for sizes, rows in ([8, 24, 24, 1], 10_000), ([8, 66, 66, 1], 100_000):
-        data = start(sizes, rows, "float64")
-        rivals = {"shallows": ours(*data, "lm"), "torch-levenberg-marquardt": torch_lm(*data)}
-        yield label(sizes, rows), measure(rivals)
-
-
-def cpu():
-    """An epoch on the GPU against the NumPy backend's, on the same machine."""
-    for sizes, rows, trainer, members in [
-        ([8, 10, 1], 1000, "lm", None),
-        ([8, 24, 24, 1], 10_000, "lm", None),
-        ([8, 16, 12, 1], 10_000, "lm", 16),
-        ([8, 32, 32, 1], 16_384, "adam", None),
-        ([8, 32, 32, 1], 16_384, "adam", 64),
-        ([784, 256, 128, 10], 16_384, "adam", None),
-    ]:
-        data = *start(sizes, rows, "float64" if trainer == "lm" else "float32"), trainer
-        rivals = {"shallows": ours(*data, "cupy", members), "NumPy": ours(*data, "numpy", members)}
-        details = f", {members} members" if members else ""
-        yield f"`{trainer}`, {label(sizes, rows)}{details}", measure(rivals)
-
-
 def main():
-    parts = {part.__name__: part for part in (adam, members, lm, cpu)}
+    parts = {part.__name__: part for part in (fit, members, lm, adam)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts)
-    part = parts[parser.parse_args().part]
-    sh.get_backend("cupy").graphs = True
-    results, races = {}, {}
+    parser.add_argument("--small", action="store_true", help="use tiny sizes")
+    options = parser.parse_args()
+    races, notes = {}, []
     try:
-        for row, each in part():
-            results[row], races[row] = each, {name: timing for name, (timing, _) in each.items()}
+        for row, each in parts[options.part](options.small):
+            races[row] = {name: timing for name, (timing, _) in each.items()}
+            firsts = (f"{name} {duration(t.first)}, {loss:.2g}" for name, (t, loss) in each.items())
+            notes.append(f"- {row}: {'; '.join(firsts)}.")
     finally:  # A failure or an interrupt keeps the rows before it.
-        print(ratio_table(races))
-    for row, each in results.items():
-        notes = (f"{name} {duration(t.first)}, {loss:.2g}" for name, (t, loss) in each.items())
-        print(f"\n{row}. First epoch, last loss: {'; '.join(notes)}.", end="")
-    print()
+        print(ratio_table(races), "", "The first time, and the last loss:", "", *notes, sep="\n")
 
 
 if __name__ == "__main__":

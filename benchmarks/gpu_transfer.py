@@ -1,18 +1,21 @@
 """Transfer functions on a GPU, against a bare copy, PyTorch and CuPy's own.
 
-python benchmarks/gpu_transfer.py
+python benchmarks/gpu_transfer.py [--small]
 """
 
+import math
+import sys
 from contextlib import suppress
 from functools import partial
 
 import cupy
+import numpy as np
 from cupyx.scipy import special
 from timing import Timing, race, ratio_table
 
 import shallows as sh
 
-SIZE = 1 << 26  # Far more than any card's cache holds.
+SIZE = 1 << 13 if "--small" in sys.argv else 1 << 26  # Far more than a card's cache holds.
 CALLS = 10
 IN_CUPY = {"logsig": special.expit, "tansig": cupy.tanh, "softmax": special.softmax}
 IN_TORCH = {"logsig": "sigmoid", "tansig": "tanh", "softmax": "softmax"}
@@ -49,10 +52,10 @@ def cases():
 
 
 def measure(races):
-    cupy.random.seed(0)
+    numbers = cupy.asarray(np.random.default_rng(0).standard_normal(SIZE, np.float32)) * 3
     for dtype in "float32", "float64":
         for label, name, shape, axis in cases():
-            found = rivals(name, cupy.random.normal(0, 3, shape, dtype), **axis)
+            found = rivals(name, numbers[: math.prod(shape)].reshape(shape).astype(dtype), **axis)
             bursts = {rival: partial(burst, call) for rival, call in found.items()}
             races[f"{label}, {dtype}"] = {
                 rival: Timing(timing.best / CALLS, timing.median / CALLS, timing.first)

@@ -29,16 +29,16 @@ def race(
 
     A quick rival is called again and again, until its turn has lasted about `least_seconds`.
     """
-    first = {name: _seconds(call, 1) for name, call in rivals.items()}
+    first = {name: seconds(call) for name, call in rivals.items()}
     repeats = {
-        name: math.ceil(least_seconds / _seconds(call, 1)) if least_seconds else 1
+        name: math.ceil(least_seconds / seconds(call)) if least_seconds else 1
         for name, call in rivals.items()
     }
     times: dict[str, list[float]] = {name: [] for name in rivals}
     for _ in range(rounds):
         for name, call in rivals.items():
             time.sleep(least_seconds)  # The last rival's threads may still be spinning.
-            times[name].append(_seconds(call, repeats[name]))
+            times[name].append(seconds(call, repeats[name]))
     return {name: Timing(min(t), statistics.median(t), first[name]) for name, t in times.items()}
 
 
@@ -66,8 +66,8 @@ def race_fits(
             times[name].append((steady / steps, whole / steps))
 
     def timings(kind: int) -> dict[str, Timing]:
-        seconds = {name: [pair[kind] for pair in pairs] for name, pairs in times.items()}
-        return {n: Timing(min(t), statistics.median(t), first[n]) for n, t in seconds.items()}
+        spans = {name: [pair[kind] for pair in pairs] for name, pairs in times.items()}
+        return {n: Timing(min(t), statistics.median(t), first[n]) for n, t in spans.items()}
 
     notes = (
         f"  {name}: mse {losses[name]():.2g}, first call {extra[name]:+.2f} s"
@@ -95,10 +95,10 @@ def ratio_table(races: Mapping[str, Mapping[str, Timing]], ours: str = "shallows
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 
-def duration(seconds: float) -> str:
+def duration(span: float) -> str:
     """Write a time to three figures, in a unit that suits it."""
-    scale, unit = (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "µs")
-    return f"{seconds * scale:.3g} {unit}"
+    scale, unit = (1, "s") if span >= 1 else (1e3, "ms") if span >= 1e-3 else (1e6, "µs")
+    return f"{span * scale:.3g} {unit}"
 
 
 def _run(fit: Fit, epochs: int, threads: int | None) -> tuple[float, float, Callable[[], float]]:
@@ -113,7 +113,8 @@ def _run(fit: Fit, epochs: int, threads: int | None) -> tuple[float, float, Call
     return (ends[-1] - ends[0]) / (epochs - 1), whole / epochs, result
 
 
-def _seconds(call: Callable[[], object], repeats: int) -> float:
+def seconds(call: Callable[[], object], repeats: int = 1) -> float:
+    """Return the mean time of a call."""
     start = time.perf_counter()
     for _ in range(repeats):
         call()
