@@ -79,6 +79,8 @@ def test_a_classifier_has_one_panel_and_several_outputs_one_each(table):
     assert [ax.get_ylabel() for ax in plot.response(regressor, x)] == ["output 0", "output 1"]
     with pytest.raises(ValueError, match="predicts classes"):
         plot.regressions(classifier, x, table["$maker$"])
+    with pytest.raises(ValueError, match="Leave y out"):
+        plot.response(classifier, x, y=table["$maker$"])
 
 
 @once

@@ -123,6 +123,7 @@ def test_labelled_runs_have_a_colour_each():
         (plot.roc, [[1, 1], [[0.2, 0.8]] * 2], ValueError, "only one class"),
         (plot.calibration, [[0, 1], [-1, 2]], ValueError, "probabilities"),
         (plot.calibration, [[0.5, 7], [0.5, 0.5]], ValueError, "coverage"),
+        (plot.regression, [sh.Network([1, 1]), [1]], TypeError, r"Pass y and net\(x\)"),
         (plot.importance, [[1, 2], [1, 2]], TypeError, "must be a Network"),
     ],
 )

@@ -52,7 +52,7 @@ def test_regressions_part_the_rows_as_training_did(rng):
         assert_allclose(ax.collections[0].get_offsets(), np.c_[y["difference"], net(x)[:, 1]][rows])
     assert "1 of the rows" in grid[0, 0].figure.get_suptitle()
     with pytest.raises(ValueError, match="rows that it was trained on"):
-        plot.regressions(net, x[60:], y[60:])
+        plot.regressions(net, x, y)
 
 
 @once

@@ -131,3 +131,20 @@ def test_a_system_too_large_is_refused_before_allocating_and_auto_avoids_it():
 def test_a_bad_option_is_named(trainer, options):
     with pytest.raises(ValueError, match=next(iter(options))):
         trainer(**options)
+
+
+@pytest.mark.once
+@pytest.mark.parametrize(
+    ("x", "y", "options", "error", "message"),
+    [
+        (np.ones((8, 50)), np.ones((1, 50)), {}, ValueError, r"pass x\.T and y\.T"),
+        (np.ones((1, 50)), np.ones((1, 50)), {}, ValueError, r"pass x\.T and y\.T"),
+        (np.ones((50, 2)), "head", {}, TypeError, r"table\[name\]"),
+        ({"flow": [1, 2]}, [1, 2], {}, TypeError, "pandas.DataFrame"),
+        ([{"flow": 1}, {"flow": 2}], [1, 2], {}, TypeError, "pandas.DataFrame"),
+        ([1, 2], [1, 2], {"epoch": 3}, TypeError, "no option 'epoch'.* epochs, goal"),
+    ],
+)
+def test_fit_names_the_cure_for_a_newcomers_slip(x, y, options, error, message):
+    with pytest.raises(error, match=message):
+        sh.fit(x, y, **options)

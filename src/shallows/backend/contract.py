@@ -68,7 +68,7 @@ class Backend:
 
     @cached_property
     def widest(self) -> str:
-        """The device's most precise dtype: ``"float64"``, or ``"float32"`` if it lacks that."""
+        """The device's most precise dtype, ``"float64"``, or ``"float32"`` if it lacks that."""
         info = self.xp.__array_namespace_info__()
         return "float64" if "float64" in info.dtypes(device=self.device) else "float32"
 

@@ -27,6 +27,11 @@ def choose_outputs(
     y: Any, task: str, backend: Backend
 ) -> tuple[int, str, tuple[Label, ...] | None]:
     """Return the size and the function of the output layer that suits `y`, and any classes."""
+    if isinstance(y, str):
+        raise TypeError(
+            f"y must be the targets themselves, but is the text {y!r:.60}. For a column of a "
+            "table, pass table.drop(columns=name) and table[name]."
+        )
     y = table_or_array(y, "y", backend, count_rows=False)
     width = y.shape[1] if len(y.shape) > 1 else 1
     if task == "regression" or (task == "auto" and not _holds_labels(y, backend)):

@@ -43,7 +43,7 @@ class Layer:
 
     @property
     def weights(self) -> NDArray[Any]:
-        """Inputs by units: the transpose of MATLAB's."""
+        """The matrix of inputs by units, which is the transpose of MATLAB's."""
         return self._views(self._network.model.weights)["weights"]
 
     @weights.setter

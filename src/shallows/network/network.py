@@ -166,7 +166,7 @@ class Network:
 
     @property
     def dtype(self) -> str:
-        """What the layers work in: ``"float64"`` or ``"float32"``."""
+        """What the layers work in, either ``"float64"`` or ``"float32"``."""
         return self._model.dtype
 
     @property

@@ -52,6 +52,11 @@ def table_or_array(
         data = nw.from_native(data, series_only=True).to_list()
     if hasattr(data, "collect"):
         raise TypeError(f"{name} is a lazy frame. Pass {name}.collect().")
+    if isinstance(data[0] if isinstance(data, list) and data else data, dict):
+        raise TypeError(
+            f"{name} is given as a dict. Make it a table, with pandas.DataFrame(columns) or "
+            "pandas.DataFrame([row])."
+        )
     if table := Table.of(data):
         return table
     if isinstance(data, list | tuple | str):

@@ -50,7 +50,7 @@ def training(record: TrainingRecord, *, label: str | None = None, ax: Axes | Non
     """
     if not isinstance(record, TrainingRecord):
         raise TypeError(
-            f"record must be what train returns, or net.record; got a {type(record).__name__}."
+            f"record must be what train returns, or net.record; got {type(record).__name__}."
         )
     ax, own_colour = one_panel(ax), None
     for name, losses in record.curves.items():

@@ -123,6 +123,10 @@ def response(
         [columns(end, "band") for end in net.interval(sweep, level)] if net.model.posterior else []
     )
     count = means.shape[1]
+    if y is not None and net.classes:
+        raise ValueError(
+            "y is for measured values, but this network predicts classes. Leave y out."
+        )
     targets = None if y is None else paired(y, np.zeros((len(own), count)), net.targets)[0]
 
     is_classifier = bool(net.classes) or net.layers[-1].transfer.fullderiv

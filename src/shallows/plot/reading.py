@@ -39,6 +39,8 @@ def columns(
 
     The columns of a table are put in the `order` of these names, if there are several.
     """
+    if isinstance(data, Network):
+        raise TypeError(f"{name} is a network, but this plot takes numbers. Pass y and net(x).")
     data = table_or_array(data, name, None)
     if isinstance(data, Table) and len(data.shape) == 2 and data.shape[1]:
         data = data.matched(order, name) if len(order or ()) > 1 else data

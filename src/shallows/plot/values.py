@@ -92,10 +92,10 @@ def regressions(
     held, wild = (
         getattr(net.record, name, np.zeros(0, int)) for name in ("validation_rows", "outliers")
     )
-    if (last := max([*held, *wild], default=0)) >= given.shape[1]:
+    if net.record and net.record.rows != given.shape[1]:
         raise ValueError(
-            f"x has {given.shape[1]} rows, but the network's record speaks of row {last}. Pass the "
-            "rows that it was trained on, and any others as test=(x, y)."
+            f"x has {given.shape[1]} rows, but the network was trained on {net.record.rows}. Pass "
+            "the rows that it was trained on, and any others as test=(x, y)."
         )
     sets = {
         "training": np.delete(given, np.union1d(held, wild), axis=1),

@@ -166,7 +166,7 @@ class NARX:
 
     @property
     def warmup(self) -> int:
-        """The longest delay: how many rows come before the first that can be estimated."""
+        """The longest delay, and so the number of rows before the first that is estimated."""
         inputs, feedback = self._design.input_delays, self._design.feedback_delays
         if self._model is None and inputs is not None and feedback is not None:
             return max(inputs + feedback)

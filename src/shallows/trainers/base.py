@@ -54,7 +54,7 @@ class Trainer(Preset, ABC, Generic[S]):
     patience: ClassVar[float] = 100
     min_gradient: ClassVar[float] = 1e-5
     regularises: ClassVar[bool] = False
-    """Whether the method sets its own penalty: it needs no validation, and its last weights win."""
+    """Whether the method sets its own penalty. It then keeps its last weights, unvalidated."""
     uses_derivatives: ClassVar[bool] = True
     batch_size: int | None = None
     """How many rows a step sees; None for all."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
@@ -16,7 +17,10 @@ from shallows.network import Ensemble, Model, Network
 from shallows.training.options import Design, Options, hidden_sizes, is_auto
 from shallows.training.problem import pose
 from shallows.training.record import TrainingRecord
-from shallows.training.train import solve
+from shallows.training.train import solve, train
+
+_MOST_TRANSPOSED_OUTPUTS = 10
+"""Targets with no more rows than this, and as many columns as x, are laid out as MATLAB's are."""
 
 
 def fit(
@@ -57,8 +61,10 @@ def fit(
         Where to train. By default where `x` is, if that is a device; else see `get_backend`.
     seed : int, optional
         Fixes the starting weights, the split and the order of mini-batches.
-    sample_weight, progress, callback, **options
+    sample_weight, progress, callback
         As for `train`.
+    **options
+        The other arguments of `train`, such as `test`, `groups` and `max_time`.
 
     Returns
     -------
@@ -76,13 +82,20 @@ def fit(
         raise ValueError(f"task must be 'auto', 'regression' or 'classification'; got {task!r}.")
     if target_transform not in (None, "log"):
         raise ValueError(f"target_transform must be 'log' or None; got {target_transform!r}.")
+    _require_options_of_train(options)
     members = None if members is None else whole_number("members", members)
     chosen = Options(design=Design(hidden_sizes(hidden, "hidden"), members), **options)
     backend = get_backend(backend or (None if isinstance(x, np.ndarray) else backend_of(x)))
     outputs, transfer, classes = choose_outputs(y, task, backend)
     if target_transform and transfer != "purelin":
         raise ValueError("target_transform is for values, but y holds classes.")
-    ends = Network([count_columns(x, backend), outputs], [transfer], seed=seed, backend=backend)
+    inputs = count_columns(x, backend)
+    if inputs == outputs > _MOST_TRANSPOSED_OUTPUTS >= np.shape(y)[0]:
+        raise ValueError(
+            f"x and y both have {inputs} columns, and y has shape {np.shape(y)}. Samples are "
+            "rows here: pass x.T and y.T. If they are rows already, train a Network of your own."
+        )
+    ends = Network([inputs, outputs], [transfer], seed=seed, backend=backend)
     coding = replace(ends.output_scaling, classes=classes, log=target_transform == "log")
     ends.model = replace(ends.model, output_scaling=coding)
     if transfer == "logsig" and is_auto(chosen.loss):
@@ -91,6 +104,13 @@ def fit(
     net = network_of(problem.model, backend)
     solve(net, problem, progress, callback)
     return net
+
+
+def _require_options_of_train(options: Iterable[str]) -> None:
+    known = {*inspect.signature(fit).parameters, *inspect.signature(train).parameters}
+    known -= {"net", "x", "y", "options"}
+    if unknown := [name for name in options if name not in known]:
+        raise TypeError(f"fit has no option {unknown[0]!r}. It has {', '.join(sorted(known))}.")
 
 
 def network_of(model: Model, backend: Backend) -> Network:

@@ -70,6 +70,9 @@ class TrainingRecord:
     stop_reason : StopReason or None
         None while the run goes on.
     seconds : float
+        How long the run took.
+    rows : int
+        How many rows were given as `x`.
     outliers : ndarray
         The numbers of the rows that have a wild target, which was set aside.
     validation_rows : ndarray
@@ -95,6 +98,7 @@ class TrainingRecord:
     best_epoch: int = 0
     stop_reason: StopReason | None = None
     seconds: float = 0.0
+    rows: int = 0
     members: list[TrainingRecord] = field(default_factory=list)
     outliers: RowNumbers = field(default_factory=lambda: np.zeros(0, np.intp), compare=False)
     split: Split | None = field(default=None, compare=False)

@@ -200,7 +200,7 @@ def _start(problem: Problem, *, is_ensemble: bool) -> tuple[Run, ClassWeights | 
             held = replace(held, edits=(weights,))
         problem = replace(problem, fitted=replace(fitted, edits=(weights,)), held=held)
     run = Run(problem, is_ensemble=is_ensemble, test=problem.test)
-    run.record.split = problem.split
+    run.record.rows, run.record.split = len(problem.given), problem.split
     run.record.outliers = problem.outliers
     return run, weights
 
