@@ -29,9 +29,9 @@ def mse(outputs, y):
 
 def ours(start, x, y, batch):
     def fit(epochs, tick):
-        net = start.to(start.backend)
-        trainer = ticking(sh.trainers.Adam, tick)(RATE, batch)
-        sh.train(net, x, y, trainer=trainer, epochs=epochs, validation=None, progress=False)
+        net, trainer = start.to(start.backend), sh.trainers.Adam(RATE, batch)
+        with ticking(type(trainer), tick):
+            sh.train(net, x, y, trainer=trainer, epochs=epochs, validation=None, progress=False)
         return lambda: scaled_mse(net, x, y)
 
     return fit

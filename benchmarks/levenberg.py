@@ -33,9 +33,9 @@ EPOCHS = 10
 def ours(start, x, y, **rule):
     def fit(epochs, tick):
         options = {"validation": None, "min_gradient": 0, "progress": False}
-        trainer = ticking(sh.trainers.LevenbergMarquardt, tick)(**rule)
-        net = start.to(start.backend)
-        sh.train(net, x, y, trainer=trainer, epochs=epochs, **options)
+        net, trainer = start.to(start.backend), sh.trainers.LevenbergMarquardt(**rule)
+        with ticking(type(trainer), tick):
+            sh.train(net, x, y, trainer=trainer, epochs=epochs, **options)
         return lambda: scaled_mse(net, x, y)
 
     return fit

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from itertools import pairwise
+from unittest.mock import patch
 
 import numpy as np
 
@@ -48,18 +49,17 @@ def friedman(rows, seed=0):
 
 
 def ticking(kind, tick):
-    """Return a kind of trainer that calls `tick` after each epoch.
+    """Return a context in which a kind of trainer calls `tick` after each epoch.
 
     A callback would do, but it has the weights copied into the network, which no peer pays for.
     """
 
-    class Ticking(kind):
-        def step(self, objective, state):
-            state = super().step(objective, state)
-            tick()
-            return state
+    def step(self, objective, state, step=kind.step):
+        state = step(self, objective, state)
+        tick()
+        return state
 
-    return Ticking
+    return patch.object(kind, "step", step)
 
 
 def torch_twin(net: sh.Network):
