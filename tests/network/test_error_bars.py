@@ -1,5 +1,6 @@
 import json
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -170,6 +171,16 @@ def test_dask_partitions_change_nothing(sizes):
     options = {"sizes": sizes, "trainer": "lbfgs", "epochs": 3}
     found = std(fitted(x, y, **options), 2 * x)
     np.testing.assert_allclose(found.compute(), std(fitted(**options), 2 * X), rtol=1e-6)
+
+
+def test_skipping_the_zeros_of_a_large_root_changes_nothing(rng):
+    x = rng.normal(size=(300, 3))
+    net = fitted(x, np.sin(x[:, :2]) + rng.normal(0, 0.1, (300, 2)), (3, 50, 2), epochs=3)
+    banded, posterior = std(net, x), net.model.posterior
+    assert posterior.root.shape == (1, 302, 302)
+    upside_down = replace(posterior, root=posterior.root[:, ::-1].copy())
+    net.model = replace(net.model, posterior=upside_down)
+    np.testing.assert_allclose(banded, std(net, x), rtol=1e-9)
 
 
 def test_the_posterior_keeps_to_its_size(monkeypatch):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -73,7 +74,7 @@ class Model:
         """How many networks are averaged."""
         return len(self.weights)
 
-    @property
+    @cached_property
     def dtype(self) -> str:
         """The name of the dtype that the layers work in."""
         return self.weights.dtype.name

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,9 @@ from numpy.typing import NDArray
 
 from shallows.backend import Array, Backend, Namespace, Numbers
 from shallows.network.passes import Pass
+
+_BAND = 96
+"""A matrix product of fewer rows than this runs well below the processor's rate."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,6 +92,7 @@ class Uncertainty:
     def __init__(self, posterior: Posterior, backend: Backend, weight_count: int) -> None:
         self.backend, self._posterior = backend, posterior
         self._root = backend.asarray(posterior.root)
+        self._is_triangular = not np.triu(posterior.root, 1).any()
         # Each of the others gains a last axis, for the rows.
         self._arrays = {
             name: backend.asarray(array[..., None])
@@ -110,9 +115,10 @@ class Uncertainty:
         gaps of a kind that training never met.
         """
         xp, p = self.backend.xp, self._arrays
+        leverage = leverages(forward, self._root, is_triangular=self._is_triangular)
         x, outputs, leverage = (
             xp.astype(each, p["noise"].dtype, copy=False)
-            for each in (forward.inputs[0], forward.output(), leverages(forward, self._root))
+            for each in (forward.inputs[0], forward.output(), leverage)
         )
         profile = self._profile(x, xp.mean(outputs, axis=0))
         own = p["noise"] * (p["inflation"] * leverage + p["uncovered"] + float(noise))
@@ -155,21 +161,35 @@ def ramps(xp: Namespace, values: Array, knots: Array) -> Array:
     return xp.maximum(risen / width, xp.astype(values > stop, risen.dtype))
 
 
-def whitened_slopes(forward: Pass, root: Array) -> Array:
-    """Return ``root @ J``: members by k by outputs by rows, with one output if all are alike."""
-    backend, (members, order, _) = forward.backend, root.shape
+def covered_slopes(forward: Pass, order: int) -> Array:
+    """Return the J that a root of this order multiplies: members by k by outputs by rows.
+
+    It has one output if all are alike.
+    """
     weight_count = sum((matrix.shape[-2] + 1) * matrix.shape[-1] for matrix in forward.matrices)
-    if order == weight_count:
-        slopes, outputs = forward.jacobian(forward.sensitivities()), forward.products[-1].shape[1]
-    else:
-        slopes, outputs = last_inputs(forward, order), 1
-    shape = members, order, outputs, forward.inputs[0].shape[-1]
-    return backend.xp.reshape(backend.matmul(root, slopes), shape)
+    is_whole, rows = order == weight_count, forward.inputs[0].shape[-1]
+    slopes = forward.jacobian(forward.sensitivities()) if is_whole else last_inputs(forward, order)
+    outputs = forward.products[-1].shape[1] if is_whole else 1
+    return forward.backend.xp.reshape(slopes, (slopes.shape[0], order, outputs, rows))
 
 
-def leverages(forward: Pass, root: Array) -> Array:
-    """Return the variance that comes from the weights over the noise, by member, output and row."""
-    return forward.backend.xp.sum(whitened_slopes(forward, root) ** 2, axis=1)
+def leverages(forward: Pass, root: Array, *, is_triangular: bool) -> Array:
+    """Return the variance that comes from the weights over the noise, by member, output and row.
+
+    A lower triangular root is multiplied a band of its rows at a time, which skips most zeros.
+    """
+    backend, xp, order = forward.backend, forward.backend.xp, root.shape[-1]
+    members, _, outputs, rows = (slopes := covered_slopes(forward, order)).shape
+    slopes = xp.reshape(slopes, (members, order, outputs * rows))
+    bands, total = max(1, order // _BAND) if is_triangular else 1, 0.0
+    for start, stop in pairwise(order * band // bands for band in range(bands + 1)):
+        whitened = backend.matmul(root[:, start:stop, :stop], slopes[:, :stop, :])
+        total = total + backend.fuse(_squared_columns)(whitened)
+    return xp.reshape(total, (members, outputs, rows))
+
+
+def _squared_columns(xp: Namespace, matrix: Array) -> Array:
+    return xp.sum(matrix * matrix, axis=-2, keepdims=True)
 
 
 def last_inputs(forward: Pass, count: int) -> Array:

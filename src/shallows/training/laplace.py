@@ -17,7 +17,7 @@ from shallows.data.noise import KNOTS, correlation_factors, is_ordered, noise_pr
 from shallows.data.sample import Sample
 from shallows.network import Architecture, Model
 from shallows.network.passes import Pass
-from shallows.network.posterior import Posterior, last_inputs, leverages, whitened_slopes
+from shallows.network.posterior import Posterior, covered_slopes, last_inputs, leverages
 from shallows.objective.curvature import WeightSpace
 from shallows.objective.gauss_newton import gauss_newton, gauss_newton_cost
 from shallows.objective.losses import SquaredError
@@ -144,6 +144,7 @@ class _Rows:
         arrays = architecture.split(backend.xp, weights)
         size = max(
             32,
+            numbers // (2 * len(self.y) ** 2),  # Fewer rows would not repay reading the root.
             backend.block_rows(3 * len(self.model.weights) * (numbers + sum(architecture.sizes))),
         )
         blocks = (self.x[:, start : start + size] for start in range(0, self.x.shape[1], size))
@@ -152,7 +153,9 @@ class _Rows:
 
     def leverages(self, root: Numbers) -> Numbers:
         on_device = self.backend.asarray(root)
-        return self.each(partial(leverages, root=on_device), self.slopes_per_row(root))
+        return self.each(
+            partial(leverages, root=on_device, is_triangular=True), self.slopes_per_row(root)
+        )
 
     def slopes_per_row(self, root: Numbers) -> int:
         is_whole = root.shape[-1] == self.model.architecture.weight_count
@@ -222,11 +225,12 @@ def _correlation(fitted: _Rows, root: Numbers) -> Numbers:
     errors, factors = fitted.errors.mean(axis=0), np.ones((2, len(fitted.y)))
     ordered = np.flatnonzero(is_ordered(errors) | is_ordered(fitted.outputs.mean(axis=0)))
     if ordered.size:  # The outputs share their hidden units, so one's slopes stand for all.
-        first = fitted.backend.asarray(root[:1])
+        first = fitted.backend.asarray(root[0])
 
         def slopes(forward: Pass) -> Array:
-            whitened = whitened_slopes(forward, first)
-            return whitened[0, :, min(int(ordered[0]), whitened.shape[2] - 1), :]
+            covered = covered_slopes(forward, root.shape[-1])
+            own = covered[0, :, min(int(ordered[0]), covered.shape[2] - 1), :]
+            return fitted.backend.matmul(first, own)
 
         whitened = fitted.each(slopes, fitted.slopes_per_row(root), slice(1))
         whitened *= np.sqrt(fitted.weight[ordered[0]])

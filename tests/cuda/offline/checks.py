@@ -21,6 +21,8 @@ from double_arrays import real
 
 import shallows as sh
 import shallows_cupy
+from shallows.data import Dataset
+from shallows.data.statistics import ColumnStatistics
 from shallows_cupy import libraries, printer
 
 ROOT = Path(__file__).parents[3]
@@ -136,6 +138,24 @@ def test_an_eager_mini_batch_step_neither_waits_nor_uploads(backend, counts, mon
     few, many = (per_epoch(counts, sh.Network([8, 4, 1]), 64 * n, **options) for n in (2, 32))
     assert (many["waits"], many["uploads"]) == (few["waits"], few["uploads"])
     assert many["kernels"] > few["kernels"]
+
+
+def test_passes_over_many_blocks_upload_no_row_numbers(backend, counts, monkeypatch):
+    monkeypatch.setattr(backend, "block_bytes", 1 << 18)  # A block is 630 rows.
+    options = {"trainer": "gd", "validation": 0.2, "epochs": 3}
+    few, many = (per_epoch(counts, sh.Network([8, 2, 1]), rows, **options) for rows in (700, 4000))
+    assert many["kernels"] > 2 * few["kernels"]
+    assert many["uploads"] == few["uploads"]
+
+
+def test_the_statistics_of_long_columns_fill_the_card(backend, monkeypatch):
+    grids, launch = [], cupy.RawKernel.__call__
+    monkeypatch.setattr(cupy.RawKernel, "__call__", lambda *a: grids.append(a[1]) or launch(*a))
+    monkeypatch.setattr(backend, "block_bytes", 1 << 30)
+    x = np.random.default_rng(0).normal(size=(1_000_000, 2))
+    found = ColumnStatistics.of(Dataset(backend, cupy.asarray(x), cupy.asarray(x[:, :1])), "x")
+    np.testing.assert_allclose(found.deviation, x.std(axis=0))
+    assert min(grids) >= (100,)
 
 
 def test_a_large_upload_pins_no_memory(backend, counts):
