@@ -170,7 +170,7 @@ def types(session):
 @nox.session
 def docs(session):
     """Build the documentation site in docs/_build. A warning or an undescribed name fails it."""
-    session.install("-e", ".[sklearn,matlab,plot]", *group("docs"))
+    session.install("--no-compile", "-e", ".[sklearn,matlab,plot]", *group("docs"))
     session.run("sphinx-build", "--fail-on-warning", "--fresh-env", "-q", "docs", "docs/_build")
 
 
