@@ -72,7 +72,8 @@ def merged(data: Dataset, census: Census, loss: str) -> Dataset:
     sets = _combined(data.survey(partial(_sets, with_targets=loss == "huber")))
     order = np.argsort(sets.first)
     y, weight = np.where(sets.known > 0, sets.mean, np.nan), sets.weight[:, None]
-    distinct = Dataset(data.backend, *(data.backend.asarray(a[order]) for a in (sets.x, y, weight)))
+    x, y, weight = (data.backend.asarray(each[order]) for each in (sets.x, y, weight))
+    distinct = Dataset(data.backend, x, y, weight, destination=data.destination)
     if loss == "crossentropy":
         # Labels that differ were drawn one by one, and their noise is known, so each is evidence.
         trials = np.where(sets.squares.any(axis=1), sets.rows, 1)

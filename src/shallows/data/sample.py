@@ -36,7 +36,7 @@ class Sample(NamedTuple):
 
 
 def _of_part(stride: float, data: Dataset) -> list[Sample]:
-    backend, xp = data.backend, data.backend.xp
+    backend, xp = data.batch_backend, data.batch_backend.xp
     chosen = np.arange(math.ceil(data.rows_with_weight / stride))
     if stride > 1:
         draws = np.random.default_rng(data.first).random(len(chosen))
