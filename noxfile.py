@@ -1,4 +1,4 @@
-"""The project's checks. Plain `nox` runs all that need no GPU, bar the benchmarks."""
+"""The project's checks. Plain `nox` runs those listed first, which need no GPU and no emulator."""
 
 import os
 import shutil
@@ -20,9 +20,12 @@ nox.options.sessions = [
     "cuda_offline",
 ]
 
+nox.options.default_venv_backend = "uv|virtualenv"
+
 ROOT = Path(__file__).parent.resolve()
 PROJECT = nox.project.load_toml(ROOT / "pyproject.toml")
 BACKENDS = "numpy", "array_api_strict", "torch", "jax", "cupy"
+ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 ON_ARM = "backend", "transfer", "trainers/test_every_trainer.py"
 
 
@@ -30,35 +33,44 @@ def group(*names):
     return nox.project.dependency_groups(PROJECT, *names)
 
 
-@nox.session
+def run_pytest(session, *arguments, **variables):
+    """Run tests in two processes."""
+    session.run("pytest", "-n2", "--dist=worksteal", *arguments, env=variables)
+
+
+@nox.session(reuse_venv=False)  # The first run on NumPy must find no extra installed.
 @nox.parametrize("backend", [nox.param(name, id=name) for name in BACKENDS])
 def tests(session, backend):
     """Run the one suite on a backend. If the backend cannot load, the session fails."""
 
-    def pytest(*arguments, on=backend, **variables):
-        variables["SHALLOWS_BACKEND"] = on
-        session.run("pytest", *arguments, *session.posargs, env=variables)
+    def pytest(marks="", on=backend, threads=ONE_THREAD):
+        run_pytest(session, "-m", marks, *session.posargs, SHALLOWS_BACKEND=on, **threads)
+
+    def install(*extras):
+        session.install("-e", f".[{','.join(extras)}]" if extras else ".", *group("test"))
 
     if backend == "numpy":
-        session.install("-e", ".", *group("test"))
-        session.run("python", "-m", "pip", "uninstall", "-qy", "llvmlite")  # If it is reused.
-        pytest()
-        session.install("-e", ".[all]", *group("formats"))
-        pytest()
+        install()
+        pytest("not slow")
+        install("all")
+        session.install(*group("formats"))
+        pytest(threads={})
     elif backend == "array_api_strict":
-        session.install("-e", ".[sklearn,matlab,plot]", "./tests/plugin", *group("test"))
+        install("sklearn", "matlab", "plot")
+        session.install("./tests/plugin")
+        pytest("not slow")
+        pytest("not slow", on="no_float64")
+    elif backend == "torch":
+        session.install("pip")  # Its settings choose between PyTorch's CPU and CUDA builds.
+        session.run("python", "-m", "pip", "install", "-q", "--no-compile", *group("torch"))
+        install("sklearn", "matlab", "plot", "torch")
         pytest()
-        pytest("-m", "tour", on="no_float64")
-    elif backend == "cupy":
-        cuda = os.environ.get("SHALLOWS_CUDA", "cuda13")
-        session.install("-e", f".[sklearn,matlab,plot,{cuda}]", *group("test"))
-        pytest()
+    elif backend == "jax":
+        install("sklearn", "jax")
+        pytest("tour")  # It compiles for every test's shapes.
     else:
-        # Most of these libraries is never imported, so it need not be compiled.
-        extras = f".[sklearn,matlab,plot,{backend}]"
-        session.install("--no-compile", "-e", extras, "pytest-xdist", *group("test", backend))
-        part = ["-m", "tour"] if backend == "jax" else []  # It compiles for every test's shapes.
-        pytest("-n2", *part, OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
+        install("sklearn", "matlab", "plot", os.environ.get("SHALLOWS_CUDA", "cuda13"))
+        pytest()
 
 
 @nox.session
@@ -67,23 +79,23 @@ def cuda_offline(session):
     if sys.platform != "linux" or not shutil.which("g++"):
         (session.error if os.environ.get("CI") else session.skip)("It needs Linux and g++.")
     compiler = "cupy-cuda13x>=14.2", "cuda-toolkit[nvrtc]==13.0.*"
-    session.install("-e", ".[sklearn,matlab,plot]", "pytest-xdist", *compiler, *group("test"))
+    session.install("-e", ".[sklearn,matlab,plot]", *compiler, *group("test"))
     kernels = Path(session.create_tmp(), "kernels")
     shutil.rmtree(kernels, ignore_errors=True)
 
     def pytest(*arguments):
-        variables = {"PYTHONPATH": str(ROOT / "tests/cuda/offline"), "OPENBLAS_NUM_THREADS": "1"}
-        session.run("pytest", "-p", "double", f"--kernels={kernels}", *arguments, env=variables)
+        variables = {"PYTHONPATH": str(ROOT / "tests/cuda/offline"), **ONE_THREAD}
+        run_pytest(session, "-p", "double", f"--kernels={kernels}", *arguments, **variables)
 
-    pytest("-n2")
+    pytest("-m", "not slow")
     tests = (
         "backend/test_fuse.py",
         "cuda/test_kernels.py",
         "transfer",
         "training/test_derivatives.py",
     )
-    pytest("--shim", *(f"tests/{each}" for each in tests))
-    pytest("-n2", "tests/cuda/offline/checks.py")
+    pytest("-n0", "--shim", *(f"tests/{each}" for each in tests))
+    pytest("tests/cuda/offline/checks.py")
 
 
 def foreign_python(session, platform, target, extras, *packages):
@@ -174,7 +186,7 @@ def docs(session):
     session.run("sphinx-build", "--fail-on-warning", "--fresh-env", "-q", "docs", "docs/_build")
 
 
-@nox.session
+@nox.session(venv_backend="virtualenv")  # With pip, as in the manual.
 def package(session):
     """Install from a built wheel and from a git URL, and fit a network outside the checkout."""
     folder = Path(session.create_tmp()).resolve()
@@ -188,7 +200,7 @@ def package(session):
         session.run("python", "-I", ROOT / "examples" / "xor.py")
 
 
-@nox.session
+@nox.session(venv_backend="virtualenv")
 def benchmarks(session):
     """Reproduce the manual's CPU figures: all, or those named, as in `-- adam transfer`."""
     session.install("-e", ".[all]", *group("peers"))

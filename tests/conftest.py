@@ -29,9 +29,17 @@ def pytest_report_header():
 
 def pytest_collection_modifyitems(config, items):
     # A backend that was asked for and cannot load raises here, and fails the run.
-    if sh.get_backend().name != "numpy":
-        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("once")])
-        items[:] = [item for item in items if not item.get_closest_marker("once")]
+    backend = sh.get_backend()
+
+    def is_left_out(item):
+        if item.get_closest_marker("once"):
+            return backend.name != "numpy"
+        parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
+        takes_float64 = any(isinstance(each, str) and each == "float64" for each in parameters)
+        return backend.widest != "float64" and (takes_float64 or item.get_closest_marker("float64"))
+
+    config.hook.pytest_deselected(items=list(filter(is_left_out, items)))
+    items[:] = [item for item in items if not is_left_out(item)]
 
 
 @pytest.fixture(scope="session")

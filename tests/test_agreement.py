@@ -57,10 +57,22 @@ def test_the_perceptron_learns_the_same_line(backend):
     assert_array_equal(nets[0](U[::4]), y[::4])
 
 
-def test_more_weights_than_rows_are_solved_in_float64(backend, tolerance):
-    nets = twins(backend, [2, 30, 1], kind=sh.Ensemble, members=2)
-    ours, plain = (sh.train(net, X[:20], Y[:20], trainer="br", epochs=5) for net in nets)
-    assert_allclose(ours.loss, plain.loss, rtol=tolerance)
+@pytest.mark.parametrize("rows", [20, 120])
+def test_a_float32_network_is_fitted_to_few_rows_in_float64(backend, rows):
+    net = sh.Ensemble([2, 30, 1], members=2, dtype="float32", seed=0, backend=backend)
+    nets, data = (net, net.to("numpy", "float64")), (X[:rows], Y[:rows])
+    ours, plain = (sh.train(each, *data, trainer="br", epochs=8, test=(X, Y)) for each in nets)
+    assert_allclose(ours.loss + ours.test_loss, plain.loss + plain.test_loss, rtol=1e-6)
+    assert (net.dtype, net.model.posterior.root.dtype) == ("float32", "float32")
+
+
+def test_further_rows_of_two_outputs_some_repeated_update_a_network_alike(backend, tolerance):
+    y, rows = np.column_stack([Y, U[:, 0]]), np.arange(200) % 100
+    nets = twins(backend, [2, 4, 2])
+    for net in nets:
+        sh.train(net, X[rows], y[rows], epochs=6)
+        assert sh.train(net, X[100:], y[100:], epochs=2).plan.trainer.name == "update"
+    assert_allclose(nets[0](X), nets[1](X), rtol=0, atol=10 * tolerance)
 
 
 def test_fit_is_right_near_a_billion(backend):
@@ -72,6 +84,14 @@ def test_fit_is_right_near_a_billion(backend):
     assert np.mean(high - low) < 0.3
     assert_allclose(net.importance(X), net.to("numpy").importance(X))
     assert_allclose(pickle.loads(pickle.dumps(net))(X), net(X), rtol=1e-15)
+
+
+def test_the_adam_that_fit_chooses_for_large_data_steps_alike(backend, monkeypatch):
+    monkeypatch.setattr("shallows.training.plan._is_solvable", lambda *_: False)
+    options = {"hidden": 4, "members": 1, "epochs": 6, "seed": 0}
+    ours, plain = (sh.fit(X, Y, backend=each, **options) for each in (backend, "numpy"))
+    assert (ours.record.trainer, ours.dtype) == ("adam", "float32")
+    assert_allclose(ours.record.loss, plain.record.loss, rtol=1e-3)
 
 
 def test_a_table_of_text_dates_and_gaps_is_classified_alike(backend, tolerance):
@@ -149,6 +169,14 @@ class TestWithoutFloat64:
         net = sh.Network([2, 4, 1], seed=0, backend="numpy")
         sh.train(net, X, Y, trainer="lm", epochs=6)
         return net.to(backend)
+
+    @pytest.mark.parametrize("trainer", ["adam", "br"])
+    def test_the_layers_run_on_the_device_given_rows_enough(self, backend, monkeypatch, trainer):
+        products, matmul = [], type(backend).matmul
+        monkeypatch.setattr(backend, "matmul", lambda *a: products.append(1) or matmul(backend, *a))
+        net, rows = sh.Network([2, 3, 1], seed=0, backend=backend), np.arange(200) % 100
+        sh.train(net, X[rows], Y[rows], trainer=trainer, epochs=1)
+        assert products
 
     def test_a_float64_network_predicts_host_data_in_full(self, net):
         assert_array_equal(net(X), net.to("numpy")(X))

@@ -24,6 +24,7 @@ def pull_back(xp, z, bias, axis):
     return delta, xp.sum(delta, axis=axis, keepdims=True)
 
 
+@pytest.mark.float64
 @pytest.mark.parametrize("formula", [softmax, pull_back])
 @given(
     shape=st.lists(st.sampled_from([1, 2, 7, 33]), min_size=1, max_size=3),
@@ -100,6 +101,7 @@ def test_a_tuple_of_one_stays_a_tuple(backend, host):
     assert host(result).tolist() == [-1, -2]
 
 
+@pytest.mark.float64
 def test_dtypes_may_be_mixed_and_cast(backend, host):
     def scale(xp, x, offset):
         return xp.astype(x - offset, xp.float32), x > offset
@@ -120,6 +122,7 @@ def test_a_fault_in_the_formula_is_raised(backend):
         backend.fuse(lambda xp, x: x + 1 / 0)(backend.asarray([1.0]))
 
 
+@pytest.mark.float64
 @pytest.mark.parametrize("shape", [(), (0,), (3, 0)])
 def test_arrays_may_have_no_dimensions_or_no_elements(backend, host, shape):
     result = backend.fuse(lambda xp, x: x + 1)(backend.asarray(np.ones(shape)))
@@ -137,6 +140,7 @@ def test_reductions_pass_on_nan_and_infinity(backend, host, op, axis):
     np.testing.assert_array_equal(result, getattr(np, op)(x, axis=axis, keepdims=True))
 
 
+@pytest.mark.float64
 def test_arguments_are_left_as_they_were(backend, host, rng):
     z = rng.normal(size=(5, 40))
     on_device = backend.asarray(z.copy())

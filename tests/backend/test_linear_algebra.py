@@ -51,6 +51,7 @@ def test_gram_fills_both_triangles(backend, host, dtype, members, n, k, layout):
     np.testing.assert_array_equal(host(gram), np.einsum("mik,mjk->mij", a, a), strict=True)
 
 
+@pytest.mark.float64
 def test_a_product_over_nothing_is_zero(backend, host):
     a = backend.asarray(np.ones((1, 2, 0)))
     for product in backend.matmul(a, a.mT), backend.gram(a):
@@ -75,6 +76,7 @@ def test_solve_spd_recovers_a_known_solution(backend, host, rng, dtype, n, sides
     np.testing.assert_array_equal(host(given_b), a @ x)
 
 
+@pytest.mark.float64
 def test_one_factorisation_serves_several_right_hand_sides(backend, host, rng):
     a = positive_definite(rng, 2, 9, "float64")
     solve, _ = backend.spd_solver(backend.asarray(a))
@@ -97,6 +99,7 @@ def test_inverse_root_inverts_the_lower_factor(backend, host, rng, dtype, n):
     )
 
 
+@pytest.mark.float64
 @pytest.mark.parametrize(
     "bad",
     [[[1, 2], [2, 1]], [[1, 1], [1, 1]], [[1, np.nan], [np.nan, 1]], [[np.inf, 0], [0, 1]]],

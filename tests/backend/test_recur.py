@@ -9,6 +9,7 @@ def _filtered(xp, window, coefficients, forcing):
     return xp.sum(coefficients * window, axis=0, keepdims=True) + forcing
 
 
+@pytest.mark.float64
 @pytest.mark.parametrize("steps", [0, 1, 2, 37])
 @pytest.mark.parametrize("is_recordable", [True, False])
 def test_a_recurrence_continues_its_past(backend, host, rng, steps, is_recordable):

@@ -34,6 +34,7 @@ def check(save, sim, x):
     return check
 
 
+@pytest.mark.float64
 def test_network_loads_onto_the_backend_and_trains_on(backend, configure, check, sim, x):
     stored = configure()
     net = check(stored)

@@ -148,6 +148,7 @@ def test_a_missing_column_is_named(net):
         net(pl.DataFrame(ROWS).drop("day"))
 
 
+@pytest.mark.float64
 def test_the_jacobian_is_by_the_users_columns(net):
     frame = pd.DataFrame(ROWS)
     steps = {"flow": 1e-4, "day": pd.Timedelta(days=1e-4)}

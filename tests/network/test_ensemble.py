@@ -14,6 +14,7 @@ def trained():
     return ensemble, sh.train(ensemble, X, Y, trainer="lm", patience=3)
 
 
+@pytest.mark.float64
 @pytest.mark.parametrize("members", [1, 3])
 @pytest.mark.parametrize("last", ["purelin", "log_softmax"])
 def test_a_row_alone_gives_what_it_does_among_others(rng, members, last):
@@ -72,6 +73,7 @@ def test_a_callback_sees_each_epoch_and_stops_every_member():
     assert {each.stop_reason for each in (record, *record.members)} == {"callback"}
 
 
+@pytest.mark.float64
 @pytest.mark.parametrize("size", [8, 1e6, 1e200], ids=["later", "at once", "overflows"])
 def test_a_member_that_diverges_spoils_neither_mean_nor_error_bars_nor_record(size):
     def ensemble(members):
@@ -98,6 +100,7 @@ def test_members_that_all_diverge_keep_their_own_best_weights():
     np.testing.assert_array_equal(ensemble.model.weights, start)
 
 
+@pytest.mark.float64
 @pytest.mark.parametrize("size", [3, 1000], ids=["mild", "probabilities underflow"])
 def test_log_softmax_gives_the_log_of_the_mean_probability(size, rng):
     ensemble = sh.Ensemble([2, 4, 3], ["tansig", "log_softmax"], members=5, seed=0)

@@ -32,7 +32,7 @@ def coverage(net):
     return np.mean(np.abs(y - mean) < 1.96 * deviation)
 
 
-def fitted(x=X, y=Y, sizes=(1, 6, 1), dtype="float64", **options):
+def fitted(x=X, y=Y, sizes=(1, 6, 1), dtype=None, **options):
     net = sh.Network(sizes, dtype=dtype, seed=0)
     sh.train(net, x, y, **{"trainer": "br", "epochs": 30} | options)
     return net
@@ -94,6 +94,7 @@ def test_intervals_cover_new_rows_after_any_gradient_trainer(options):
     assert 0.92 < coverage(fitted(**options)) < 0.99
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["ensemble", "large"])
 def test_intervals_cover_and_keep_growing_away_from_the_data(name, request):
     net = request.getfixturevalue(name)
@@ -147,6 +148,7 @@ def test_errors_that_averaging_cancels_are_not_counted():
     assert error < np.mean(deviation**2) < members
 
 
+@pytest.mark.float64
 def test_the_result_is_the_kind_and_dtype_of_the_mean(large, backend, host):
     x = X.astype(np.float32)
     mean, deviation = large.predict(backend.asarray(x), return_std=True)
@@ -156,6 +158,7 @@ def test_the_result_is_the_kind_and_dtype_of_the_mean(large, backend, host):
     assert std(large, np.empty(0)).shape == (0,)
 
 
+@pytest.mark.float64
 def test_blocks_change_nothing(ensemble, backend, monkeypatch):
     whole = std(fitted(), X), std(ensemble, X)
     monkeypatch.setattr(backend, "block_bytes", 1 << 15)
@@ -246,6 +249,7 @@ class TestSaving:
         for again in sh.load(tmp_path / "net"), pickle.loads(pickle.dumps(net)):
             np.testing.assert_array_equal(std(again, 3 * X), std(net, 3 * X))
 
+    @pytest.mark.float64
     @pytest.mark.parametrize(
         ("name", "spoil"),
         [

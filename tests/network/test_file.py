@@ -159,6 +159,7 @@ def test_damage_that_leaves_a_valid_network_is_found_by_the_checksum(spoil, path
         sh.load(path)
 
 
+@pytest.mark.float64
 @pytest.mark.parametrize(
     ("fields", "arrays", "match"),
     [

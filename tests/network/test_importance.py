@@ -58,6 +58,7 @@ def test_dask_rows_give_the_same(rng):
     np.testing.assert_array_equal(net.importance(da.from_array(x, chunks=2000)), net.importance(x))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["MLPRegressor", "MLPClassifier"])
 def test_the_estimators_have_it_on_their_training_rows(kind, rng):
     estimator = getattr(pytest.importorskip("shallows.sklearn"), kind)(3, members=1, random_state=0)

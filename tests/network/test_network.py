@@ -17,6 +17,7 @@ def trained(rng):
     return net, x
 
 
+@pytest.mark.float64
 def test_outputs_are_the_layers_between_the_two_scalings(trained):
     net, x = trained
     first, second, third = net.layers
@@ -28,12 +29,14 @@ def test_outputs_are_the_layers_between_the_two_scalings(trained):
     np.testing.assert_allclose(net(x), a / net.output_scaling.gain + net.output_scaling.offset)
 
 
+@pytest.mark.float64
 def test_the_jacobian_is_in_the_users_units(trained):
     net, x = trained
     slopes = [(net(x + h) - net(x - h)) / 2e-5 for h in 1e-5 * np.eye(3)]
     np.testing.assert_allclose(net.jacobian(x), np.stack(slopes, axis=-1), atol=1e-6)
 
 
+@pytest.mark.float64
 def test_blocks_of_rows_give_the_same_results(trained, backend, host, monkeypatch):
     net, x = trained
     outputs, slopes = net(x), net.jacobian(x)
@@ -132,6 +135,7 @@ def test_a_pickle_opens_where_its_backend_is_absent(trained):
     np.testing.assert_allclose(twin(x), net(x))
 
 
+@pytest.mark.float64
 def test_a_seed_starts_alike_on_every_backend(trained):
     net, x = trained
     here, there = sh.Network([3, 4, 1], seed=5), sh.Network([3, 4, 1], seed=5, backend="numpy")

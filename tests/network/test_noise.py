@@ -81,6 +81,7 @@ def test_a_burst_of_noise_is_found_among_many_inputs_and_for_its_own_output_alon
     np.testing.assert_allclose(net.predict(new, return_std=True)[1], expected, rtol=0.2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("draw", ["standard_normal", "laplace"])
 def test_even_noise_gets_one_level(draw):
     for seed in range(5):
@@ -103,12 +104,14 @@ def test_rows_of_no_weight_leave_no_trace():
     assert deviations[0] < 0.07 < 1 < deviations[1]
 
 
+@pytest.mark.slow
 def test_one_network_with_a_weight_for_each_row_allows_for_what_its_units_have_learnt():
     new = rows(friedman, 5, 2000, 0.05, seed=9)
     nets = [by_train(*rows(friedman, 5, 100, 0.05, seed), seed, hidden=15) for seed in range(4)]
     assert 0.88 < np.mean([covered(net, *new) for net in nets]) < 0.995
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("correlation", "least"), [(0.95, 0.85), (0, 0.92)])
 def test_noise_that_carries_over_from_row_to_row_is_not_taken_for_less(fitted, correlation, least):
     rng, t = np.random.default_rng(0), np.linspace(0, 1, 400)[:, None]
@@ -118,6 +121,7 @@ def test_noise_that_carries_over_from_row_to_row_is_not_taken_for_less(fitted, c
     assert least < covered(net, t, np.sin(6 * t[:, 0]) + rng.normal(0, 0.2, 4000)).mean() < 0.995
 
 
+@pytest.mark.slow
 def test_nine_noisy_rows_are_not_taken_for_certain(fitted):
     def line(x):
         return 2 * x[:, 0]
@@ -131,6 +135,7 @@ def test_xor_is_still_fitted_exactly(fitted):
     np.testing.assert_allclose(fitted(x, y)(x), y, atol=1e-3)
 
 
+@pytest.mark.slow
 def test_a_network_that_nothing_held_back_from_the_noise_says_so():
     options = {"hidden": 20, "trainer": "lm", "validation": None, "epochs": 100}
     nets = [by_train(*rows(base, 3, 150, 0.1, seed), seed, **options) for seed in range(3)]
@@ -177,6 +182,7 @@ def test_without_noise_the_bars_cover_the_function_and_shrink_with_more_rows():
     assert widths[1] < widths[0] / 2
 
 
+@pytest.mark.float64
 def test_an_interval_has_the_level_asked_for():
     net, (x, y) = by_train(*rows(base, 3, 1000, 0.1), epochs=30), rows(base, 3, 4000, 0.1, seed=1)
     low, high = net.interval(x, level=0.5)

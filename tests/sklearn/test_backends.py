@@ -33,6 +33,7 @@ def pickled(model):
     return file.getvalue()
 
 
+@pytest.mark.float64
 def test_the_regressor_follows_its_arrays_and_agrees_with_numpy(backend, host, curve):
     weight = np.linspace(1, 2, 120)
     x, y, w = map(backend.asarray, (*curve, weight))
@@ -46,6 +47,7 @@ def test_the_regressor_follows_its_arrays_and_agrees_with_numpy(backend, host, c
     assert model.score(x, y, w) == pytest.approx(plain.score(*curve, weight))
 
 
+@pytest.mark.float64
 def test_inputs_on_the_device_go_with_text_labels(backend, host, clusters):
     x, y = backend.asarray(clusters[0]), clusters[1]
     model = MLPClassifier(**QUICK, class_weight="balanced", early_stopping=True).fit(x, y)

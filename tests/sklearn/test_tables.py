@@ -19,6 +19,7 @@ def table(rng):
     return x, y.rename("head")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "convert",
     [lambda x: x, pl.from_pandas, lambda x: x.to_numpy(), lambda x: x.to_numpy().tolist()],
@@ -78,6 +79,7 @@ def test_a_stream_that_drifts_is_not_taken_for_wild():
     assert model.network_.input_scaling.is_plain
 
 
+@pytest.mark.float64
 def test_coefs_apply_to_raw_inputs_or_are_withheld(table, rng):
     x = 10 ** rng.uniform(0, 3, (200, 1))
     model = MLPRegressor(activation="tanh", **SMALL).fit(x, np.log(x[:, 0]))

@@ -12,7 +12,7 @@ def rmse(a, b):
     return np.sqrt(np.mean((a - b) ** 2))
 
 
-def fitted(sizes, x, y, *, seed=0, dtype="float64", epochs=60, **options):
+def fitted(sizes, x, y, *, seed=0, dtype=None, epochs=60, **options):
     net = sh.Network(sizes, dtype=dtype, seed=seed)
     return net, sh.train(net, x, y, trainer="br", epochs=epochs, **options)
 
@@ -43,6 +43,7 @@ class TestLinearNetwork:
         np.testing.assert_allclose([alpha, beta], np.exp(minimize(surprise, [0, 0]).x), rtol=1e-3)
 
 
+@pytest.mark.float64
 def test_trainbr_takes_the_first_steps_of_foresee_and_hagan(rng):
     x = np.linspace(-1, 1, 20)
     y = np.sin(2 * x) + rng.normal(0, 0.1, 20)

@@ -104,6 +104,7 @@ def test_members_that_stop_at_different_epochs_train_as_if_alone(name):
         np.testing.assert_allclose(member.model.weights, net.model.weights, atol=1e-6)
 
 
+@pytest.mark.float64
 @pytest.mark.filterwarnings("ignore:.*diverged")
 @pytest.mark.parametrize("name", SMOOTH)
 def test_members_that_overflow_or_cannot_move_do_not_disturb_another(name):

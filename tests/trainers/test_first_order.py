@@ -31,6 +31,7 @@ def path(trainer, epochs, x=X, y=Y, **options):
     return np.array(seen), record
 
 
+@pytest.mark.float64
 @pytest.mark.parametrize(("name", "momentum"), [("traingd", 0), ("traingdm", 0.9)])
 def test_momentum_follows_matlabs_rule(name, momentum):
     w, step, expected = START, -0.01 * gradient(START), []
@@ -40,6 +41,7 @@ def test_momentum_follows_matlabs_rule(name, momentum):
     np.testing.assert_allclose(path(name, 5)[0], expected, rtol=1e-12)
 
 
+@pytest.mark.float64
 def test_the_adaptive_rate_grows_and_undoes_a_bad_step():
     w, rate, step, expected, undone = START, 0.6, None, [], 0
     for _ in range(15):
@@ -69,12 +71,14 @@ def adam_path(gradient, rates, decay=0.0):
     return np.array(weights)
 
 
+@pytest.mark.float64
 def test_adam_follows_the_paper_and_a_schedule():
     trainer = Adam(lambda epoch: 0.1 / (1 + epoch), batch_size=None, betas=(0.8, 0.95))
     expected = adam_path(gradient, 0.1 / np.arange(1, 6))
     np.testing.assert_allclose(path(trainer, 5)[0], expected, atol=1e-12)
 
 
+@pytest.mark.float64
 def test_mini_batches_step_once_each_and_record_their_mean_loss():
     # Every row is the same, so the order of the batches (4, 4 and 2 rows) does not matter.
     x, y, a = np.tile(X[3], (10, 1)), np.full(10, Y[3]), A[3]

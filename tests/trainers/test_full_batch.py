@@ -49,6 +49,7 @@ def evaluated(monkeypatch):
     return counts
 
 
+@pytest.mark.float64
 @pytest.mark.parametrize(
     ("trainer", "options"),
     [("trainrp", (0.07, 1.2, 0.5, 50)), (Rprop(0.1, 1.5, 0.3, 0.4), (0.1, 1.5, 0.3, 0.4))],
@@ -101,6 +102,7 @@ def moller(epochs, w, sigma, lam):
     return weights, met
 
 
+@pytest.mark.float64
 @pytest.mark.parametrize(
     ("trainer", "sigma", "lam"),
     [("trainscg", 5e-5, 5e-7), (ScaledConjugateGradient(1e-2, 1e-3), 1e-2, 1e-3)],
@@ -112,6 +114,7 @@ def test_scaled_conjugate_gradient_follows_the_paper(trainer, sigma, lam, evalua
     assert len(evaluated) == 1 + 12 + met["probe"]
 
 
+@pytest.mark.float64
 def test_curvature_is_measured_clear_of_float32s_rounding():
     nets = [sh.Network([1, 1], dtype=dtype) for dtype in ("float32", "float64")]
     for net in nets:
@@ -120,6 +123,7 @@ def test_curvature_is_measured_clear_of_float32s_rounding():
     np.testing.assert_allclose(nets[0].model.weights, nets[1].model.weights, rtol=0.01)
 
 
+@pytest.mark.float64
 @pytest.mark.parametrize("memory", [1, 3, 20])
 def test_lbfgs_steps_as_the_dense_bfgs_update_of_its_latest_pairs(memory):
     weights = path(LBFGS(memory), 12)
@@ -140,6 +144,7 @@ def test_lbfgs_steps_as_the_dense_bfgs_update_of_its_latest_pairs(memory):
     assert whole_steps > 6
 
 
+@pytest.mark.float64
 @pytest.mark.parametrize("start", [3 * START, START / 100, [0.1, 4, 0.1, -0.1]])
 def test_every_lbfgs_step_meets_the_strong_wolfe_conditions(start, evaluated):
     weights = path("lbfgs", 30, np.array(start))

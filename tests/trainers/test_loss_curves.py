@@ -39,6 +39,7 @@ def last_losses(trainer, task):
     return record.loss[-1], record.validation_loss[-1]
 
 
+@pytest.mark.float64
 @pytest.mark.parametrize(("trainer", "task"), RELEASED)
 def test_a_seeded_run_ends_where_it_did_when_released(trainer, task):
     assert last_losses(trainer, task) == pytest.approx(RELEASED[trainer, task], rel=1e-6)

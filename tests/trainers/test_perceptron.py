@@ -7,6 +7,7 @@ from shallows.trainers import Perceptron
 X = np.array([[0, 0], [0, 1], [1, 0], [1, 1]])
 
 
+@pytest.mark.float64
 def test_an_epoch_applies_the_rule_to_each_row_in_turn(rng):
     x, y = rng.normal(size=(10, 3)), rng.choice([-1, 1], (10, 2))
     net, seen = sh.Network([3, 2], ["hardlims"], scale=False, seed=0), []
@@ -45,6 +46,7 @@ def test_it_separates_several_classes_with_compet():
     assert net(X).argmax(axis=1).tolist() == [2, 0, 3, 1]
 
 
+@pytest.mark.slow
 def test_by_default_it_ends_with_every_separable_row_right():
     x = np.random.default_rng(8).normal(size=(40, 2))
     net = sh.Network([2, 1], ["hardlim"], seed=8)

@@ -73,6 +73,7 @@ CASES = [
 ]
 
 
+@pytest.mark.float64
 @pytest.mark.parametrize(("transfer", "loss"), CASES, ids=str)
 def test_loss_gradient_and_curvature_match_differences(transfer, loss, backend, host, rng):
     net = sh.Ensemble([2, 3, 2, 3], transfer, members=2, scale=False, seed=1)
@@ -117,6 +118,7 @@ def test_every_way_of_summing_the_curvature_agrees_over_blocks(
     np.testing.assert_allclose(host(got)[0], expected, atol=1e-7)
 
 
+@pytest.mark.float64
 def test_few_residuals_give_the_same_step_from_the_smaller_system(backend, host, rng):
     net = sh.Network([10, 12, 2], scale=False, seed=0)
     x, y, b = rng.normal(size=(8, 10)), rng.normal(size=(8, 2)), rng.normal(size=(1, 158))
@@ -135,6 +137,7 @@ def test_few_residuals_give_the_same_step_from_the_smaller_system(backend, host,
     )
 
 
+@pytest.mark.float64
 def test_the_second_derivative_along_a_step_matches_differences(backend, host, rng):
     net = sh.Network([2, 3, 2], scale=False, seed=0)
     x, y = rng.normal(size=(ROWS, 2)), rng.normal(size=(ROWS, 2))

@@ -51,6 +51,7 @@ def test_one_wild_cell_does_no_harm(make, wild, data):
     assert_as_clean(net, *test)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("make", "decades"), [(trained, 3), (trained, 12), (fitted, 6)])
 def test_an_input_may_span_many_decades(make, decades, data):
     x, y, test_x, test_y = data
@@ -94,6 +95,7 @@ def test_a_linear_network_is_never_squashed_and_extrapolates(rng):
     np.testing.assert_allclose(net([-1e8, 1e8]), [-3e8, 3e8], rtol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "steps",
     [
@@ -154,6 +156,7 @@ def test_gaps_on_the_device_and_in_the_validation_rows_alone(trainer, data, back
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "assign",
     [
@@ -184,6 +187,7 @@ def test_a_trained_network_refuses_rows_in_other_units(data):
     assert net.model is model
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("output", "target"),
     [

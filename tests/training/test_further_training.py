@@ -79,6 +79,7 @@ def test_batches_one_after_another_are_nearly_as_good_as_all_at_once(rng):
     assert 0.9 <= error_and_coverage(net)[1] <= 0.99
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("more", [0, 50])
 def test_the_same_rows_again_carry_on_and_count_once(rng, more, tmp_path):
     x, y = measured(rng, 100 + more)

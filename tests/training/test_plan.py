@@ -62,6 +62,7 @@ def test_train_gives_a_large_problem_a_schedule_as_long_as_its_run(rng):
     assert rate(14) < rate(0) / 50
 
 
+@pytest.mark.slow
 def test_fit_reaches_the_noise_and_says_what_it_chose(surface):
     x, y, x_test, y_test = surface
     net = sh.fit(x, y, members=2, seed=0)

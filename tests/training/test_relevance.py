@@ -39,6 +39,7 @@ def without_relevance(monkeypatch):
     return switch_off
 
 
+@pytest.mark.float64
 def test_each_weights_part_of_the_effective_parameters_is_the_same_in_both_spaces(backend):
     jacobian, damping = np.random.default_rng(0).normal(size=(2, 7, 4)), np.array([0.5, 3.0])
     matrix = jacobian @ jacobian.mT
@@ -63,6 +64,7 @@ def test_train_fades_useless_inputs_out(trainer, without_relevance):
     assert rmse(net, x_test, y_test) < rmse(plain, x_test, y_test) / 5
 
 
+@pytest.mark.slow
 def test_fit_finds_fine_detail_beside_useless_inputs():
     # Branin's function is nearly a quadratic, which the evidence would settle for if asked early.
     x = np.random.default_rng(0).uniform([-5, 0, 0, 0], [10, 15, 1, 1], (550, 4))
@@ -71,6 +73,7 @@ def test_fit_finds_fine_detail_beside_useless_inputs():
     assert rmse(sh.fit(x[:50], y[:50], members=2, seed=0), x[50:], y[50:]) < 2  # The cosine is 6.8.
 
 
+@pytest.mark.slow
 def test_a_classifier_fades_useless_inputs_out(without_relevance):
     x, y, x_test, y_test = ridge_of_two(200, 12)
     net = sh.fit(x, y > 0.3, members=2, seed=0)
@@ -80,6 +83,7 @@ def test_a_classifier_fades_useless_inputs_out(without_relevance):
     assert wrong[0] < wrong[1] / 2
 
 
+@pytest.mark.slow
 def test_adam_fades_useless_inputs_out(monkeypatch, without_relevance):
     monkeypatch.setattr(plans, "_is_solvable", lambda *_: False)
     x, y, x_test, y_test = ridge_of_two(1000, 30, noise=0.05)
@@ -107,6 +111,7 @@ def test_a_column_of_categories_has_one_gain():
     assert useless[0] < matters[0] / 5
 
 
+@pytest.mark.slow
 def test_a_column_of_row_numbers_does_no_harm_to_later_rows():
     x, y, x_test, y_test = ridge_of_two(150, 2, noise=0.05)
     y_test = y_test + np.random.default_rng(1).normal(0, 0.05, 500)

@@ -90,6 +90,7 @@ def test_each_block_of_a_shuffle_spans_sorted_rows():
         assert abs(np.corrcoef(block, np.arange(100))[0, 1]) < 0.5
 
 
+@pytest.mark.float64
 @pytest.mark.parametrize("trainer", ["lm", "gdm"])
 def test_small_blocks_give_the_same_run(trainer, backend, rng, monkeypatch):
     x, weight = rng.normal(size=(300, 2)), rng.uniform(size=300)

@@ -164,6 +164,7 @@ def test_matlabs_names_have_matlabs_patience(rng):
     assert (record.stop_reason, record.epochs - record.best_epoch) == ("validation", 6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_rows_too_few_to_hold_out_are_regularised_instead(seed):
     rng = np.random.default_rng(seed)
@@ -181,6 +182,7 @@ def test_auto_regularises_unless_the_user_has_decided_that():
     assert chosen(validation=None) == chosen(weight_decay=1e-3) == "lm"
 
 
+@pytest.mark.slow
 def test_auto_goes_on_while_exact_data_rewards_it(rng):
     x = rng.uniform(-1, 1, (200, 2))
     y = np.sin(3 * x[:, 0]) * x[:, 1]

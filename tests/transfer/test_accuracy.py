@@ -162,6 +162,7 @@ def test_rounding_of_the_exponent_is_all_that_other_inputs_add(run, rng, name, d
     assert_within(run(sh.transfer_function(name), n), shares(logits)[0], 4 + more)
 
 
+@pytest.mark.float64
 def test_derivatives_match_finite_differences(run, rng, f):
     n, h = rng.uniform(0.1, 0.9, (3, 8)) * rng.choice([-4, -1, 1, 4], (3, 8)), 1e-6
     steps = h * np.eye(3)[..., None]

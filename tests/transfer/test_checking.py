@@ -65,6 +65,7 @@ def test_right_and_surrogate_derivatives_pass(units):
     assert {check_derivative(f, units) for f in [*own, *BUILT_IN.values()]} == {None}
 
 
+@pytest.mark.slow
 def test_a_step_trains_with_a_surrogate_gradient():
     step = sh.TransferFunction("step", *RIGHT["surrogate"], output=(-1, 1), active=(-2, 2))
     x = np.linspace(-1, 1, 40)

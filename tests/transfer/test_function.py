@@ -70,6 +70,7 @@ def test_value_and_pullback_trace_without_changing_dtype(f, dtype, axis):
     assert (graph.axis is not None) == f.fullderiv
 
 
+@pytest.mark.float64
 def test_pullback_is_g_times_the_derivative(backend, host, run, rng, f):
     n, g = rng.normal(size=(2, 5, 3))
     with backend.running():

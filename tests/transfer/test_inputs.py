@@ -12,6 +12,7 @@ MATRIX = np.array([[0.0, 1, -2, 3], [1, 0, 5, -1], [2, 2, 0, 1]])
 VECTOR_FUNCTIONS = [sh.softmax, sh.log_softmax, sh.radbasn, sh.compet]
 
 
+@pytest.mark.float64
 def test_softmax_works_down_each_column(run):
     column = [0, 1, -0.5, 0.5]
     a = run(sh.softmax, np.transpose([column, [7] * 4]))
@@ -30,6 +31,7 @@ def test_any_axis_holds_the_vectors(run, rng, function, axis):
         assert_allclose(jacobians[..., p, q], run(function.derivative, n[:, p, q]))
 
 
+@pytest.mark.float64
 @pytest.mark.parametrize("given", ["float16", "float32", "bool", "uint8", "int64"])
 @pytest.mark.parametrize("function", [sh.tansig, sh.hardlims, sh.purelin, sh.softmax], ids=repr)
 def test_floats_keep_their_dtype_and_the_rest_become_float64(backend, run, function, given):
@@ -129,6 +131,7 @@ def test_a_bad_axis_is_refused(run, axis, error):
         run(sh.softmax, MATRIX, axis=axis)
 
 
+@pytest.mark.float64
 def test_what_is_not_real_numbers_is_refused(backend):
     masked = np.ma.masked_array([1.0, 2.0], [True, False])
     for n in backend.asarray([1j]), [1j], ["1"], np.array(["1"]), masked, None, [1, None]:

@@ -84,11 +84,13 @@ def test_nan_passes_through_and_spoils_only_its_own_vector(run, f, dtype):
         assert_array_equal(np.isnan(result), np.broadcast_to(spoilt, result.shape))
 
 
+@pytest.mark.float64
 def test_a_slope_too_large_for_its_dtype_is_infinite(run):
     assert run(sh.netinv.derivative, 0, "float32") == -inf
     assert run(sh.netinv.derivative, 0, "float64") == pytest.approx(-1e60)
 
 
+@pytest.mark.float64
 def test_small_integers_do_not_wrap_around(run):
     assert_allclose(run(sh.softmax, [0, 1], "uint8"), [0.26894, 0.73106], atol=1e-5)
     assert_allclose(run(sh.softmax, [-128, 127], "int8"), [np.exp(-255), 1])

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from shallows.backend import with_float64
 from shallows.identification import assessment
 from shallows.identification.candidates import Structure, structures
 from shallows.identification.problem import FOLDS, SeriesProblem
@@ -52,17 +53,16 @@ def train_series(
     _require_supported(options, sample_weight)
     if callback is not None and not callable(callback):
         raise TypeError(f"callback must be a function of the record; got {callback!r}.")
-    with narx.backend.running(), closing(Progress(progress, math.inf)) as bar:
+    backend = with_float64(narx.backend)  # In float32, Gauss-Newton stalls on precise records.
+    with backend.running(), closing(Progress(progress, math.inf)) as bar:
         problem = SeriesProblem.of(narx, x, y, options)
-        stages = Stages(
-            narx.backend, options, problem.output_scaling, problem.bounds, bar, callback
-        )
+        stages = Stages(backend, options, problem.output_scaling, problem.bounds, bar, callback)
         search = _search(narx, problem, stages)
         outcome = (_carry_on if narx.is_trained else _choose)(narx, problem, search)
         record, model = _record(outcome, stages), outcome.model
         if search.folds[0].held is not search.folds[0].fitted:
             record.errors = _errors(outcome, problem, search)
-            model = replace(model, variances=assessment.variances(outcome.trials, narx.backend))
+            model = replace(model, variances=assessment.variances(outcome.trials, backend))
     record.seconds = stages.seconds
     narx.model, narx.record = model, record
     if stages.interruption:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from shallows.backend import Array, Backend, Namespace, with_float64
+from shallows.backend import Array, Backend, Namespace
 from shallows.objective.members import by_member
 
 
@@ -47,44 +47,32 @@ class WeightSpace:
 class ResidualSpace:
     """J itself and the smaller matrices ``Jᵀ J``, for when residuals are fewer than weights.
 
-    Both are float64, because the solution is a small difference of large terms. So they are on the
-    host if the device of `backend`, which has the arguments and results, lacks it.
+    Both are float64, because the solution is a small difference of large terms.
     """
 
-    backend: Backend
     jacobian: Array
     dual: WeightSpace
 
     @classmethod
     def of(cls, backend: Backend, jacobian: Array) -> ResidualSpace:
-        wide = with_float64(backend)
-        jacobian = jacobian if wide is backend else backend.to_numpy(jacobian)
-        jacobian = wide.xp.astype(jacobian, wide.xp.float64, copy=False)
-        return cls(backend, jacobian, WeightSpace(wide, wide.gram(jacobian.mT)))
+        jacobian = backend.xp.astype(jacobian, backend.xp.float64, copy=False)
+        return cls(jacobian, WeightSpace(backend, backend.gram(jacobian.mT)))
 
     def solver(self, damping: Array) -> tuple[Callable[[Array], Array], Array]:
-        backend, xp, damping = self.dual.backend, self.dual.backend.xp, self._fetched(damping)
+        backend, xp = self.dual.backend, self.dual.backend.xp
         solve_dual, solved = self.dual.solver(damping)
 
         def solve(b: Array) -> Array:
             # Woodbury's identity: (J Jᵀ + dI)⁻¹ b = (b - J (Jᵀ J + dI)⁻¹ Jᵀ b) / d.
-            b = self._fetched(b)
             wide = xp.astype(b, self.jacobian.dtype, copy=False)
             z = solve_dual(backend.matmul(self.jacobian.mT, wide[:, :, None])[:, :, 0])
             spanned = backend.matmul(self.jacobian, z[:, :, None])[:, :, 0]
-            return self._sent(by_member(backend, _remainder, b, spanned, damping, solved)[0])
+            return by_member(backend, _remainder, b, spanned, damping, solved)[0]
 
-        return solve, self._sent(solved)
+        return solve, solved
 
     def effective_parameters(self, damping: Array) -> Array:
-        # The two matrices have the same nonzero eigenvalues.
-        return self._sent(self.dual.effective_parameters(self._fetched(damping)))
-
-    def _fetched(self, array: Array) -> Array:
-        return array if self.dual.backend is self.backend else self.backend.to_numpy(array)
-
-    def _sent(self, array: Array) -> Array:
-        return array if self.dual.backend is self.backend else self.backend.asarray(array)
+        return self.dual.effective_parameters(damping)  # Their nonzero eigenvalues are the same.
 
     def determined(self, damping: Array) -> Array:
         backend = self.dual.backend

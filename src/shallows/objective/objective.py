@@ -228,8 +228,6 @@ class Objective:
         """Return this objective in the form that a backend can record, if it has one."""
         if not (rows := self.is_recordable and self.data.kept()):
             return None
-        if self._is_dual and self.backend.widest != "float64":  # Its systems go to the host.
-            return None
         parts = self.backend, self.architecture, self.loss, self.measures, self.prior
         return _KeptObjective(*parts, rows, self.observations)
 

@@ -240,7 +240,8 @@ class MLP(arguments.Arguments, BaseEstimator, ABC):  # type: ignore[misc]
                 run.advance()
             if any(record.stop_reason == StopReason.DIVERGED for record in run.records):
                 raise ValueError("Training diverged on this batch. Lower learning_rate_init.")
-            net.model, self._suspended = run.model(run.latest), {name: run.suspend()}
+            net.model = run.rounded(run.model(run.latest))
+            self._suspended = {name: run.suspend()}
         self._note(run.record.loss[-1:], [], len(problem.given))
 
     def _note(self, losses: list[float], scores: list[float], rows: int) -> None:

@@ -167,8 +167,7 @@ class Linearisation:
         gradient = self._to_squares / 2 * backend.to_numpy(point.gradient)[0].astype(np.float64)
         curvature = objective.curvature(point.weights)
         if isinstance(curvature, ResidualSpace):
-            jacobian = curvature.dual.backend.to_numpy(curvature.jacobian)[0]
-            a = math.sqrt(self._to_squares / 2) * jacobian
+            a = math.sqrt(self._to_squares / 2) * backend.to_numpy(curvature.jacobian)[0]
             self.r = scipy.linalg.cho_solve((_cholesky(a.T @ a), True), a.T @ gradient)
         else:
             a = _cholesky(self._to_squares / 2 * backend.to_numpy(curvature.matrix)[0])

@@ -132,6 +132,10 @@ class Run:
         """Return the model with these weights, which are `latest` or `best`."""
         return self.objective.model.edited(weights=weights[self.stand_ins()])
 
+    def rounded(self, model: Model) -> Model:
+        """Return one of this run's models in the network's dtype, which may be less precise."""
+        return model if model.dtype == self.plan.dtype else model.astype(self.plan.dtype)
+
     def stand_ins(self) -> list[int]:
         """Return whose weights each member gets: its own, or a stable member's if it diverged."""
         members = range(len(self.records))
@@ -164,6 +168,7 @@ class Run:
             return None
         model = self.objective.model
         model = replace(model, input_scaling=replace(model.input_scaling, fills=True))
+        rows = rows.in_float64() if model.dtype == "float64" else rows
         return Objective(model, self.plan.loss, Prior(), rows)
 
     def _revise_precisions(self) -> None:

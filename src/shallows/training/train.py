@@ -13,7 +13,8 @@ from shallows.arguments import warn
 from shallows.data.class_weights import ClassWeights
 from shallows.data.scaling import require_within_reach, with_scaling, without_constants
 from shallows.data.splits import RowNumbers
-from shallows.network import Network
+from shallows.network import Model, Network
+from shallows.network.posterior import Posterior
 from shallows.series import NARX
 from shallows.trainers import Trainer
 from shallows.trainers.update import BayesianUpdate
@@ -216,7 +217,7 @@ def _finish(
             run.advance()
             bar.show(run.record)
             if callback is not None:
-                net.model = run.model(run.latest)
+                net.model = run.rounded(run.model(run.latest))
                 with net.fixed("it is being trained"):
                     if callback(run.record):
                         run.stop(StopReason.CALLBACK)
@@ -230,14 +231,17 @@ def _keep_best(
         model = run.model(run.best)
         if class_weights and run.has_moved:
             model = class_weights.restored(model, run.objective.data.in_float64())
-        net.model = model if run.has_moved else replace(model, posterior=net.model.posterior)
+        earlier = None if run.has_moved else net.model.posterior
+        net.model = run.rounded(replace(model, posterior=earlier))
         net.record = run.record
-        if error_bars and isinstance(run.trainer, BayesianUpdate) and run.objective.model.posterior:
-            net.model = replace(
-                model, posterior=run.trainer.posterior(run.objective, model.weights)
-            )
-        elif error_bars:
-            net.model = replace(model, posterior=fit_posterior(run, model))
+        if error_bars:
+            net.model = run.rounded(replace(model, posterior=_posterior(run, model)))
+
+
+def _posterior(run: Run, model: Model) -> Posterior | None:
+    if isinstance(run.trainer, BayesianUpdate) and run.objective.model.posterior:
+        return run.trainer.posterior(run.objective, model.weights)
+    return fit_posterior(run, model)
 
 
 def warn_of_outliers(rows: RowNumbers) -> None:
