@@ -97,9 +97,10 @@ def coordinates(
     if start is Start.ARX:
         *_, bias, shortcut = architecture.split(np, centre[None])
         shortcut[0], bias[0, :, 0], errors = linear.arx(regressors @ basis, data.y[rows])
-        # The hidden layers have to supply only what the linear model leaves, so that is their unit.
+        # The hidden layers supply only what the linear model leaves, so their unit is small. One as
+        # small as its errors would saturate them, and then they could not extrapolate.
         *_, matrix, bias, shortcut = architecture.split(np, scale[None])
-        matrix[0] = bias[0, :, 0] = shortcut[0] = np.sqrt(errors)
+        matrix[0] = bias[0, :, 0] = shortcut[0] = errors**0.25
     return Coordinates(architecture, delays, basis, centre, scale)
 
 
