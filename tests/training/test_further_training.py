@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from cases import by_train, error_and_coverage, every_way, measured, rmse, surface
 
@@ -152,3 +153,29 @@ def test_freezing_is_saved_and_keeps_the_error_bars(rng, tmp_path):
     loaded.layers[1].frozen = True
     with pytest.raises(ValueError, match="Every layer is frozen"):
         sh.train(loaded, *measured(rng, 50))
+
+
+def test_a_new_range_is_learnt_and_the_old_one_kept(rng):
+    def wave(low, rows):
+        x = rng.uniform(low, low + 3, rows)
+        return x, np.sin(2 * x) + 0.2 * x + rng.normal(0, 0.05, rows)
+
+    net = sh.Network([1, 10, 1], seed=0)
+    sh.train(net, *wave(0, 100), epochs=50)
+    assert sh.train(net, *wave(3, 100), epochs=80).plan.rehearses
+    for x, y in wave(0, 500), wave(3, 500):
+        mean, deviation = net.predict(x, return_std=True)
+        assert rmse(mean, y) < 0.07
+        assert 0.88 < np.mean(abs(mean - y) < 1.96 * deviation) < 0.995
+
+
+@pytest.mark.once
+def test_a_new_range_keeps_what_was_known_of_other_categories(rng):
+    def prices(low, kinds, rows):
+        x = pd.DataFrame({"size": rng.uniform(low, low + 1, rows), "kind": rng.choice(kinds, rows)})
+        return x, np.exp(np.sin(2 * x["size"]) + (x["kind"] == "b") + rng.normal(0, 0.02, rows))
+
+    net = sh.fit(*prices(0, ["a", "b"], 80), members=1, target_transform="log", seed=0)
+    sh.train(net, *prices(1, ["a"], 40), sample_weight=np.full(40, 7.0))
+    for x, y in prices(0, ["b"], 200), prices(1, ["a"], 200):
+        assert rmse(np.log(net(x)), np.log(y)) < 0.03

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from cases import assert_as_clean, by_train, every_way, measured, rmse, surface
+from cases import assert_as_clean, by_fit, by_train, every_way, measured, rmse, surface
 
 import shallows as sh
 
@@ -37,6 +37,34 @@ def test_cauchy_noise_does_not_decide_the_fit(rng, fitted):
     with pytest.warns(UserWarning, match="outliers"):
         net = fitted(x[:300], surface(x[:300]) + 0.05 * rng.standard_cauchy(300))
     assert rmse(net(x[300:]), surface(x[300:])) < 0.05
+
+
+@pytest.mark.once
+def test_a_heavy_tail_that_a_fit_could_pass_through_is_set_aside(rng):
+    x, y = measured(rng, 1300)
+    y[:5] += [-60, -28, 10, 25, 4]
+    with pytest.warns(UserWarning, match="outliers"):
+        net = by_fit(x[:300], y[:300])
+    assert {*range(5)} <= {*net.record.outliers}
+    assert_as_clean(net)
+
+
+@pytest.mark.once
+@pytest.mark.parametrize("slip", [1.5, 8])
+def test_a_slip_is_found_before_the_fit_bends_to_it(slip):
+    x, y = measured(np.random.default_rng(0))
+    y[4] += slip
+    with pytest.warns(UserWarning, match="outliers"):
+        net = by_fit(x, y)
+    assert net.record.outliers.tolist() == [4]
+    assert_as_clean(net)
+
+
+@pytest.mark.once
+@pytest.mark.parametrize("seed", range(3))
+def test_a_signal_with_heavy_tails_on_both_sides_is_kept(seed):
+    x = np.random.default_rng(seed).normal(size=(120, 3))
+    assert by_train(x, x.prod(axis=1) * x[:, 1]).record.outliers.size == 0
 
 
 def test_a_narrow_peak_is_fitted_even_beside_a_wild_cell(rng):

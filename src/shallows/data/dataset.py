@@ -44,6 +44,8 @@ class Summary(NamedTuple):
     is_partitioned: bool
     share_seen: float = 0.0
     """How much of the data that the network was trained on is among them."""
+    leaves_range: bool = False
+    """Whether some lie well outside the range of the inputs that it was trained on."""
 
 
 Measure: TypeAlias = Callable[..., tuple[Array, ...]]

@@ -4,6 +4,10 @@ Least squares lets a few such cells decide the whole fit, so training sets them 
 were unknown. A cell is only suspected if it is among a few that hold most of the squared
 deviation. Suspects are then cleared if they look like part of the signal: a peak or a noisy region
 puts them close together, and a skewed target puts its whole tail on one side.
+
+Given time, a network bends far enough to pass through a wild cell, and then its errors show nothing.
+So cells are also suspected before training and early in it. Those are only in doubt: a fit is made
+without them, and they are restored if it points to them.
 """
 
 from __future__ import annotations
@@ -22,6 +26,7 @@ from shallows.backend import Array, Mask, Numbers
 from shallows.data.dataset import Dataset
 from shallows.data.splits import RowNumbers
 from shallows.network import Model
+from shallows.network.coding import HOST, Encoder
 from shallows.network.passes import Pass
 
 _Expected: TypeAlias = Callable[[Dataset], Numbers]
@@ -32,7 +37,15 @@ _SIZES = 2 ** (np.arange(-80, 200) / 4)
 """The lower edges of the histogram of deviations, in typical deviations of the targets."""
 _GAP = 5.0
 """A cell that outweighs 300 with Gaussian noise is about so many times the largest of them."""
+_EARLY_GAP = 2.5
 _FEWEST_OTHERS = 10
+_TRIMMED = 3.0
+"""Heavy noise is cut at so many deviations, which leaves it nearly Gaussian."""
+_TAIL = 3
+"""A fit points to some cells if only so many times their number have more extreme outputs."""
+_LEAST_ERROR = 0.3
+"""No smaller error is wild, in typical deviations of the targets. The last errors of a nearly exact
+fit have heavy tails too."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,28 +63,53 @@ class SetAside:
 
 
 class Findings(NamedTuple):
-    """The numbers of the cells that are wild, and which outputs' noise has heavy tails."""
+    """What a search has found.
+
+    Attributes
+    ----------
+    cells : ndarray
+        The numbers of the cells that are set aside.
+    is_heavy : ndarray
+        Which outputs' noise has heavy tails.
+    doubted : ndarray
+        Those of the `cells` that may yet be signal, until `reviewed` decides.
+    cleared : ndarray
+        Those that it has restored, which are not suspected again.
+    """
 
     cells: RowNumbers
     is_heavy: Mask
+    doubted: RowNumbers
+    cleared: RowNumbers
 
     @classmethod
     def nothing(cls, outputs: int) -> Findings:
-        return cls(np.zeros(0, dtype=np.intp), np.zeros(outputs, dtype=bool))
+        none = np.zeros(0, dtype=np.intp)
+        return cls(none, np.zeros(outputs, dtype=bool), none, none)
+
+    def doubting(self, cells: RowNumbers) -> Findings:
+        """Return the findings with those of these `cells` that are new set aside, in doubt."""
+        doubted = np.union1d(self.doubted, np.setdiff1d(cells, self.cells))
+        return self._replace(cells=np.union1d(self.cells, cells), doubted=doubted)
 
 
-def search(data: Dataset, earlier: Findings, model: Model | None = None) -> Findings:
+def search(
+    data: Dataset, earlier: Findings, model: Model | None = None, *, is_early: bool = False
+) -> Findings:
     """Add to the `earlier` findings, whose cells `data` has set aside.
 
-    Targets are measured from a trained `model`'s outputs, or without one from their median.
+    Targets are measured from a trained `model`'s outputs, or without one from their median. Early in
+    training, real detail is still missed too, so only cells that stand well apart are put in doubt.
     """
-    is_sampled = partial(_is_sampled, -(-len(data) // _SAMPLED_ROWS))
+    is_sampled = partial(_is_sampled, _stride(data))
     _, x, y, _ = _found(data, None, is_sampled)
     median = np.array([_median(column, 0.0) for column in y.T])
     typical = np.array([_median(size[size > 0], 1.0) for size in abs(y - median).T])
     expected = partial(_outputs, model) if model else partial(_constant, median)
     histogram = np.sum(data.survey(partial(_histogram, expected=expected, typical=typical)), axis=0)
     found = map(partial(_limit, is_residual=bool(model)), histogram, earlier.is_heavy)
+    if is_early:
+        found = map(_early_limit, histogram)
     limits, is_heavy = map(np.array, zip(*found, strict=True))
     if np.isinf(limits := limits * typical).all():
         return earlier
@@ -81,21 +119,59 @@ def search(data: Dataset, earlier: Findings, model: Model | None = None) -> Find
     if model:  # A gap among a row's inputs is reason enough for a large error.
         is_wild &= ~np.isnan(their_x).any(axis=1, keepdims=True)
     outputs = _found(data, expected, is_sampled)[-1]
+    # A step or a ridge may run across the columns, but the fit is steep all along it.
+    slopes = [_steepness(model, each) for each in (their_x, x)] if model else []
     for k, suspects in enumerate(is_wild.T):
         places = [their_x[suspects], x]
         if model:
-            places = [np.c_[their_x, theirs[:, k]][suspects], np.c_[x, outputs[:, k]]]
+            their_places = np.c_[their_x, theirs[:, k], slopes[0][:, k]][suspects]
+            places = [their_places, np.c_[x, outputs[:, k], slopes[1][:, k]]]
         others = y[abs(y[:, k] - outputs[:, k]) < limits[k], k]
         # Among labels, such as ratings, a large error is only another label.
         is_label = len(np.unique(others)) < (_FEWEST_OTHERS if model else 2)
         is_one_code = len(np.unique(their_y[suspects, k])) < 2
         is_wild[:, k] &= not is_label and (is_one_code or not _lie_together(*places))
-    cells = (rows[:, None] * data.outputs + np.arange(data.outputs))[is_wild]
+    numbers = rows[:, None] * data.outputs + np.arange(data.outputs)
+    is_wild &= ~np.isin(numbers, earlier.cleared)
+    cells = np.union1d(earlier.cells, numbers[is_wild])
+    if is_early:
+        return earlier.doubting(numbers[is_wild])
+    if not model:  # Without a fit, only a gap is proof.
+        return earlier.doubting(numbers[is_wild & is_heavy & ~earlier.is_heavy])._replace(
+            cells=cells
+        )
     is_heavy = earlier.is_heavy | (is_heavy & is_wild.any(axis=0))
-    return Findings(np.union1d(earlier.cells, cells), is_heavy)
+    return earlier._replace(cells=cells, is_heavy=is_heavy)
 
 
-def _limit(counts: NDArray[np.intp], is_heavy: bool, *, is_residual: bool) -> tuple[float, bool]:
+def reviewed(data: Dataset, findings: Findings, model: Model) -> Findings:
+    """Decide on the doubted cells, given all of the `data` and a model that never saw them.
+
+    They are signal if it comes close to them, or expects its own most extreme values there.
+    """
+    expected, doubted, cleared = partial(_outputs, model), findings.doubted, findings.cleared
+    rows, _, y, theirs = _found(data, expected, partial(_is_among, doubted // data.outputs))
+    *_, sample, outputs = _found(data, expected, partial(_is_sampled, _stride(data)))
+    is_heavy = findings.is_heavy.copy()
+    for k in np.unique(doubted % data.outputs):
+        cells = rows * data.outputs + k
+        own = np.isin(cells, doubted)
+        errors = y[own, k] - theirs[own, k]
+        ranks = np.searchsorted(np.sort(outputs[:, k]), theirs[own, k]) / len(outputs)
+        further_out = np.median(np.where(errors > 0, 1 - ranks, ranks))
+        is_tail = further_out <= _TAIL * own.sum() / data.rows
+        usual = _median(abs(sample[:, k] - outputs[:, k]), 0.0) / scipy.special.ndtri(0.75)
+        spread = _median(abs(sample[:, k] - _median(sample[:, k], 0.0)), 0.0)
+        is_close = abs(errors) < max(_TRIMMED * usual, _LEAST_ERROR * spread)
+        is_signal = is_tail | is_close
+        cleared = np.union1d(cleared, cells[own][is_signal])
+        is_heavy[k] |= np.sum(~is_signal) > 1
+    return Findings(np.setdiff1d(findings.cells, cleared), is_heavy, doubted[:0], cleared)
+
+
+def _limit(
+    counts: NDArray[np.intp], is_heavy: bool, *, is_residual: bool, gap: float = _GAP
+) -> tuple[float, bool]:
     """Return the size from which deviations are suspect, and whether they are a heavy tail.
 
     `counts` are by sign and size. If the noise is known to be heavy, less evidence is asked for.
@@ -109,16 +185,21 @@ def _limit(counts: NDArray[np.intp], is_heavy: bool, *, is_residual: bool) -> tu
     deviations = np.where(is_few, sizes[1:] / np.sqrt(squares[:-1] / below), 0)
     # Gaussian noise passes this in one data set of 250, if half of the cells go to fitting.
     beyond_gaussian = -scipy.special.stdtrit(below / 2, 0.002 / max(total, 1))
-    is_cut = (deviations > beyond_gaussian) & (is_heavy | (squares[:-1] < squares[-1:] / 2))
-    # The last errors of a nearly exact fit have heavy tails too, but are small beside the targets.
-    if not is_cut.any() or sizes[-1] < 0.3:
+    is_cut = deviations > (_TRIMMED if is_heavy and is_residual else beyond_gaussian)
+    is_cut &= is_heavy | (squares[:-1] < squares[-1:] / 2)
+    if not is_cut.any() or sizes[-1] < _LEAST_ERROR:
         return math.inf, False
     if is_heavy:
-        return sizes[1:][deviations > 3 if is_residual else is_cut][0], True
-    if (is_gap := is_cut & (sizes[1:] >= _GAP * sizes[:-1])).any():
+        return sizes[1:][is_cut][0], True
+    if (is_gap := is_cut & (sizes[1:] >= gap * sizes[:-1])).any():
         return sizes[1:][is_gap][0], False
     limit = sizes[1:][is_cut][0]
-    return limit if is_residual and not _is_skewed(counts, limit) else math.inf, True
+    return math.inf if _is_skewed(counts, limit) else limit, True
+
+
+def _early_limit(counts: NDArray[np.intp]) -> tuple[float, bool]:
+    limit, is_heavy = _limit(counts, False, is_residual=True, gap=_EARLY_GAP)
+    return math.inf if is_heavy else limit, False
 
 
 def _is_skewed(counts: NDArray[np.intp], limit: float) -> bool:
@@ -137,8 +218,16 @@ def _median(values: Numbers, otherwise: float) -> float:
     return float(known[middle] / 2 + known[-1 - middle] / 2) if len(known) else otherwise
 
 
+def _stride(data: Dataset) -> int:
+    return -(-len(data) // _SAMPLED_ROWS)
+
+
 def _is_sampled(stride: int, numbers: RowNumbers, deviations: Numbers) -> Mask:
     return np.asarray(numbers % stride == 0)
+
+
+def _is_among(rows: RowNumbers, numbers: RowNumbers, deviations: Numbers) -> Mask:
+    return np.isin(numbers, rows)
 
 
 def _lie_together(suspects: Numbers, sample: Numbers) -> bool:
@@ -159,6 +248,20 @@ def _outputs(model: Model, block: Dataset) -> Numbers:
     pieces = (x[:, start : min(start + size, len(block))] for start in range(0, len(block), size))
     means = [xp.mean(Pass(backend, model.architecture, arrays, a).output(), axis=0) for a in pieces]
     return np.asarray(backend.to_numpy(xp.concat(means, axis=1)).T / scaling.gain + scaling.offset)
+
+
+def _steepness(model: Model, x: Numbers) -> Numbers:
+    """Return the length of each output's gradient by the layers' inputs, rows by outputs."""
+    architecture, sizes = model.architecture, model.architecture.sizes
+    arrays = architecture.split(np, model.weights)
+    size = HOST.block_rows(2 * model.members * sizes[-1] * sum(sizes))
+    lengths = [np.zeros((sizes[-1], 0))]
+    for start in range(0, len(x), size):
+        inputs = Encoder(model.input_scaling, HOST)(x[start : start + size], model.dtype)
+        forward = Pass(HOST, architecture, arrays, inputs.T)
+        slopes = forward.to_inputs(0, forward.sensitivities()[0]).mean(axis=0)
+        lengths.append(np.linalg.norm(slopes, axis=0))
+    return np.concatenate(lengths, axis=1).T
 
 
 def _constant(values: Numbers, block: Dataset) -> Numbers:

@@ -67,6 +67,8 @@ class Plan:
         From this epoch on, a member stops once ten epochs have lowered its loss by less than 1%.
     merges_rows, resists_outliers : bool
         Whether rows with equal inputs become one, and whether wild targets are set aside.
+    rehearses : bool
+        Whether rows are made up from the network's own answers, so that it keeps them.
     weighs_outputs : bool
         Whether each output's errors count by the inverse of its noise variance.
     reasons : tuple of str
@@ -88,6 +90,7 @@ class Plan:
     settles_after: float = math.inf
     merges_rows: bool = False
     resists_outliers: bool = False
+    rehearses: bool = False
     weighs_outputs: bool = False
     reasons: tuple[str, ...] = ()
 
@@ -192,7 +195,12 @@ def _with_method(plan: Plan, data: Summary, model: Model, options: Options) -> P
         reason = "Regularisation was decided by validation=None or weight_decay."
         return _with_trainer(plan, data, BY_NAME["lm"], reason)
     has_learnt = not model.awaits_scaling and (model.trainer or not model.input_scaling.is_identity)
-    if has_learnt and data.share_seen <= 0.5:
+    is_update = has_learnt and data.share_seen <= 0.5
+    if is_update and data.leaves_range:
+        reason = "These rows cover a new range, so the network's answers on the old one are added."
+        plan = _with_trainer(plan, data, BY_NAME["br"], reason)
+        return replace(plan, rehearses=True, settles_after=2 * _BAYESIAN_EPOCHS)
+    if is_update:
         reason = "The network has learnt from other rows, so what it knows is the prior for these."
         return _with_trainer(plan, data, BayesianUpdate(1 - data.share_seen), reason)
     if not options.design and data.rows < _ENOUGH_TO_JUDGE_NOISE:

@@ -13,7 +13,8 @@ from shallows.data import Dataset, Summary, holdout
 from shallows.data.category_effects import with_category_effects
 from shallows.data.duplicates import Census, merged, rows_behind
 from shallows.data.intake import checked_dataset, require_probabilities
-from shallows.data.outliers import Findings, SetAside, search
+from shallows.data.outliers import Findings, SetAside, reviewed, search
+from shallows.data.rehearsal import Rehearsal, leaves_range
 from shallows.data.scaling import is_linear
 from shallows.data.splits import RowNumbers, Split
 from shallows.data.statistics import ColumnStatistics
@@ -24,7 +25,7 @@ from shallows.objective import Objective, Prior
 from shallows.objective.losses import Loss, choose_loss
 from shallows.trainers import LevenbergMarquardt
 from shallows.trainers.update import BayesianUpdate
-from shallows.training.options import Options
+from shallows.training.options import Options, is_auto
 from shallows.training.plan import Plan, make_plan
 from shallows.transfer import logsig
 
@@ -81,6 +82,8 @@ class Problem:
     def objectives(self) -> tuple[Objective, Objective | None]:
         """Return what to minimise, and the loss on the rows that are held out."""
         model, plan, fitted, held = self.model, self.plan, self.fitted, self.held
+        if plan.rehearses:
+            fitted = replace(fitted, edits=(*fitted.edits, Rehearsal.of(model, fitted, self.seed)))
         if model.dtype == "float32" and self._needs_float64:
             model, fitted = model.astype("float64"), fitted.in_float64()
             held = held and held.in_float64()
@@ -108,16 +111,27 @@ class Problem:
 
     def without_outliers(self, trained: Model) -> Problem | None:
         """Return the problem with what a `trained` model shows to be wild set aside, if any is."""
-        wild = search(
-            replace(self.given, split=self.split and self.split.other_side), self.wild, trained
-        )
+        wild = self.wild
+        if len(wild.doubted):
+            wild = reviewed(replace(self.given, edits=()), wild, trained)
+            if len(wild.cells) < len(self.wild.cells):
+                return self._with_findings(wild)
+        fitted = replace(self.given, split=self.split and self.split.other_side)
+        wild = search(fitted, wild, trained)
         if self.split:  # Held-out rows have larger errors, so they are judged among themselves.
             held = search(replace(self.given, split=self.split), wild, trained)
             wild = wild._replace(cells=held.cells)
         if wild.is_heavy.any():  # A fit may pass right through the very largest.
             wild = search(_without(self.given, wild), wild)
-        if len(wild.cells) == len(self.wild.cells):
-            return None
+        return None if len(wild.cells) == len(self.wild.cells) else self._with_findings(wild)
+
+    def without_suspects(self, half_trained: Model) -> Problem | None:
+        """Return the problem with what a `half_trained` model misses by far in doubt, if any is."""
+        fitted = replace(self.given, split=self.split and self.split.other_side)
+        wild = search(fitted, self.wild, half_trained, is_early=True)
+        return None if len(wild.cells) == len(self.wild.cells) else self._with_findings(wild)
+
+    def _with_findings(self, wild: Findings) -> Problem:
         return replace(self, given=_without(self.given, wild), wild=wild).divided(self.split)
 
     def divided(self, split: Split | None) -> Problem:
@@ -151,7 +165,7 @@ def pose(model: Model, backend: Backend, x: Any, y: Any, weight: Any, options: O
     with backend.running():
         model, given = checked_dataset(model, backend, x, y, weight)
         loss = _loss(model, given, options)
-        given, wild = _without_wild_cells(given, loss, options)
+        given, wild = _without_wild_cells(given, loss, options, is_fitted=True)
         census = Census.of(given)
         distinct = given if options.is_literal(loss) else merged(given, census, loss.name)
         repeated = np.isin(
@@ -161,6 +175,7 @@ def pose(model: Model, backend: Backend, x: Any, y: Any, weight: Any, options: O
             distinct.rows_with_weight,
             distinct.is_partitioned,
             repeated.sum() / max(len(repeated), 1),
+            is_auto(options.trainer) and leaves_range(model, given),
         )
         plan = make_plan(summary, model, loss, options)
         model, held = _planned(model, plan, census, options), None
@@ -199,15 +214,22 @@ def _test_rows(model: Model, backend: Backend, loss: Loss, options: Options) -> 
     return test
 
 
-def _without_wild_cells(data: Dataset, loss: Loss, options: Options) -> tuple[Dataset, Findings]:
+def _without_wild_cells(
+    data: Dataset, loss: Loss, options: Options, *, is_fitted: bool = False
+) -> tuple[Dataset, Findings]:
     wild = Findings.nothing(data.outputs)
     if options.resists_outliers(loss):
         wild = search(data, wild)
+        if len(wild.cells):  # The wildest may have hidden others.
+            wild = search(_without(data, wild), wild)
+        if not is_fitted:  # No fit will decide on those in doubt.
+            wild = wild._replace(cells=np.setdiff1d(wild.cells, wild.doubted))
     return _without(data, wild), wild
 
 
 def _without(data: Dataset, wild: Findings) -> Dataset:
-    return replace(data, edits=(SetAside(wild.cells),)) if len(wild.cells) else data
+    edits = (SetAside(wild.cells),) if len(wild.cells) else ()
+    return replace(data, edits=edits) if edits or data.edits else data
 
 
 def _planned(model: Model, plan: Plan, census: Census, options: Options) -> Model:
@@ -219,7 +241,7 @@ def _planned(model: Model, plan: Plan, census: Census, options: Options) -> Mode
             model, architecture=drawn.architecture, weights=drawn.weights, input_scaling=coding
         )
     keys = census.keys[:_REMEMBERED_KEYS].tolist()
-    if plan.trainer.name == "update":
+    if plan.trainer.name == "update" or plan.rehearses:
         keys = sorted({*keys, *model.row_keys})[:_REMEMBERED_KEYS]
     return replace(model, trainer=plan.trainer.name, row_keys=tuple(keys))
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from dataclasses import replace
 from functools import singledispatch
@@ -24,7 +24,9 @@ from shallows.training.problem import Problem, pose
 from shallows.training.record import Progress, StopReason, TrainingRecord
 from shallows.training.run import Run
 
-_MOST_REFITS = 4
+_MOST_REFITS = 6
+_EARLY_LOOKS = (4, 8, 16)
+"""By these epochs a regularised fit has found the broad shape, and has not yet chased outliers."""
 _CUT_SHORT = (StopReason.CALLBACK, StopReason.MAX_TIME, StopReason.DIVERGED)
 
 
@@ -166,10 +168,10 @@ def solve(
         with net.backend.running():
             for refit in range(_MOST_REFITS + 1):
                 run, class_weights = _start(problem, is_ensemble=net.is_ensemble)
-                _finish(run, net, progress, callback)
-                is_finished = run.has_moved and run.record.stop_reason not in _CUT_SHORT
-                looks = run.plan.resists_outliers and is_finished and refit < _MOST_REFITS
-                if not (cleaner := looks and problem.without_outliers(run.model(run.best))):
+                looks = run.plan.resists_outliers and refit < _MOST_REFITS
+                with closing(_epochs(run, net, progress, callback)) as epochs:
+                    cleaner = _run_out(run, epochs, problem if looks else None)
+                if cleaner is None:
                     break
                 problem = cleaner
     except BaseException as error:  # Ctrl-C, too little memory, or a fault in the callback.
@@ -206,12 +208,23 @@ def _start(problem: Problem, *, is_ensemble: bool) -> tuple[Run, ClassWeights | 
     return run, weights
 
 
-def _finish(
+def _run_out(run: Run, epochs: Iterator[int], problem: Problem | None) -> Problem | None:
+    """Take the epochs. If the run shows that a `problem` has outliers, return it without them."""
+    for epoch in epochs:
+        is_due = epoch in _EARLY_LOOKS and run.trainer.regularises and run.running.any()
+        if problem and is_due and (cleaner := problem.without_suspects(run.model(run.best))):
+            return cleaner
+    is_finished = run.has_moved and run.record.stop_reason not in _CUT_SHORT
+    return problem.without_outliers(run.model(run.best)) if problem and is_finished else None
+
+
+def _epochs(
     run: Run,
     net: Network,
     progress: bool | str,
     callback: Callable[[TrainingRecord], object] | None,
-) -> None:
+) -> Generator[int, None, None]:
+    """Advance the run to its end, showing each epoch to the bar and the callback."""
     with closing(Progress(progress, run.plan.epochs)) as bar:
         while run.running.any():
             run.advance()
@@ -221,6 +234,7 @@ def _finish(
                 with net.fixed("it is being trained"):
                     if callback(run.record):
                         run.stop(StopReason.CALLBACK)
+            yield run.epoch
 
 
 def _keep_best(

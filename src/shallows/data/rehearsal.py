@@ -1,0 +1,99 @@
+"""Made-up rows that remind a network of what it knows, while it learns a new range of inputs.
+
+A Gaussian about the present weights holds only for small changes, and a new range takes large ones.
+So the network's own answers over the old range stand in for the rows that it was trained on
+(pseudorehearsal: Robins, 1995).
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from shallows.backend import Numbers
+from shallows.data.dataset import Dataset
+from shallows.data.statistics import sample_of_features
+from shallows.network import Model
+from shallows.network.coding import HOST, condition
+from shallows.network.predictor import Predictor
+
+_BEYOND = 0.05
+"""How far rows must lie outside the range on average, in widths of it. Rows that are drawn as the
+earlier ones were seldom do, and up to about twice this an update forgets little."""
+_POINTS = 100, 2000
+"""Two points are made up for each weight, within these limits."""
+
+
+def leaves_range(model: Model, data: Dataset) -> bool:
+    """Say whether the rows lie well outside the range of the inputs that matter to the model."""
+    posterior, coding = model.posterior, model.input_scaling
+    if posterior is None or len(model.architecture.transfers) == 1:
+        return False
+    features = sample_of_features(data, coding, 100)
+    x = condition(np, features, *coding.arrays, fills=True, dtype="float64")
+    beyond = np.maximum(np.maximum(x - posterior.high, posterior.low - x), 0)
+    # An input that was constant is scaled by its own size, which then stands in for a width.
+    width = np.where(posterior.high - posterior.low > 1e-4, posterior.high - posterior.low, 1.0)
+    distances = np.max(np.sqrt(posterior.relevance) * beyond / width, axis=1)
+    return bool(distances.sum() > _BEYOND * len(distances))
+
+
+@dataclass(frozen=True, eq=False)
+class Rehearsal:
+    """An edit that adds to each block its share of some made-up rows.
+
+    Attributes
+    ----------
+    x, y : ndarray
+    weight : float
+        That of each, which is the real rows' mean.
+    length : int
+        How many real rows there are.
+    """
+
+    x: Numbers
+    y: Numbers
+    weight: float
+    length: int
+
+    @classmethod
+    def of(cls, model: Model, data: Dataset, seed: int) -> Rehearsal:
+        """Make up rows over the range of a model that has error bars."""
+        rng = np.random.default_rng(seed)
+        x = _points(model, int(np.clip(2 * model.architecture.weight_count, *_POINTS)), rng)
+        in_logs = replace(model, output_scaling=replace(model.output_scaling, log=False))
+        predictor = Predictor(in_logs, HOST)
+        mean, deviation = predictor.outputs(x), predictor.deviations(x)
+        # A pair of targets about each answer shows how far it can be trusted, and does not move it.
+        y, order = np.concat([mean - deviation, mean + deviation]), rng.permutation(2 * len(x))
+        weight = data.total_weight / data.rows_with_weight
+        return cls(x[order % len(x)], y[order], weight, len(data))
+
+    def __call__(self, block: Dataset) -> Dataset:
+        backend, xp = block.backend, block.backend.xp
+        ends = np.array([block.numbers[0], block.numbers[-1] + 1]) * len(self.x) // self.length
+        x, y = self.x[slice(*ends)], self.y[slice(*ends)]
+        extra = {"x": x, "y": y, "weight": np.full((len(x), 1), self.weight)}
+        joined = {
+            name: xp.concat([xp.astype(real, xp.float64), backend.asarray(made_up)])
+            for name, made_up in extra.items()
+            if (real := getattr(block, name)) is not None
+        }
+        return replace(block, **joined)
+
+
+def _points(model: Model, count: int, rng: np.random.Generator) -> Numbers:
+    """Draw rows of the user's columns, as numbers, evenly over what training covered."""
+    posterior, coding = model.posterior, model.input_scaling
+    assert posterior is not None
+    inputs = rng.uniform(posterior.low, posterior.high, (count, len(posterior.low)))
+    values = replace(coding, columns=(), features=()).undo(inputs)
+    x = np.full((count, len(coding.columns)), np.nan)
+    for index, feature in enumerate(coding.features):
+        if feature.kind == "value":
+            x[:, feature.column] = values[:, index]
+    for index, column in enumerate(coding.columns):
+        if column.categories:
+            x[:, index] = rng.integers(len(column.categories), size=count)
+    return x
