@@ -105,6 +105,13 @@ def test_held_out_rows_are_not_wild_for_having_larger_errors_than_a_close_fit(rn
     assert record.outliers.size == 0
 
 
+@pytest.mark.once
+def test_nor_for_lying_where_the_fit_has_to_extrapolate():
+    x = np.random.default_rng(0).normal(size=(400, 8))
+    net, y = sh.Ensemble([8, 10, 1], members=8, seed=0), np.sin(x[:, 0]) + x[:, 1] * x[:, 2]
+    assert sh.train(net, x, y, trainer="lm", epochs=10).outliers.size == 0
+
+
 def test_a_slip_among_held_out_rows_is_found_and_the_warning_names_the_users_line(rng):
     x, y = measured(rng)
     y[40] += 1.5

@@ -5,9 +5,9 @@ were unknown. A cell is only suspected if it is among a few that hold most of th
 deviation. Suspects are then cleared if they look like part of the signal: a peak or a noisy region
 puts them close together, and a skewed target puts its whole tail on one side.
 
-Given time, a network bends far enough to pass through a wild cell, and then its errors show nothing.
-So cells are also suspected before training and early in it. Those are only in doubt: a fit is made
-without them, and they are restored if it points to them.
+Given time, a network bends far enough to pass through a wild cell, and then its errors show
+nothing. So cells are also suspected before training and early in it. Those are only in doubt: a fit
+is made without them, and they are restored if it points to them.
 """
 
 from __future__ import annotations
@@ -35,9 +35,10 @@ _Expected: TypeAlias = Callable[[Dataset], Numbers]
 _SAMPLED_ROWS = 500
 _SIZES = 2 ** (np.arange(-80, 200) / 4)
 """The lower edges of the histogram of deviations, in typical deviations of the targets."""
-_GAP = 5.0
+GAP = 5.0
 """A cell that outweighs 300 with Gaussian noise is about so many times the largest of them."""
-_EARLY_GAP = 2.5
+EARLY_GAP = 2.5
+"""Early in training, the other errors are still larger than the noise."""
 _FEWEST_OTHERS = 10
 _TRIMMED = 3.0
 """Heavy noise is cut at so many deviations, which leaves it nearly Gaussian."""
@@ -94,12 +95,13 @@ class Findings(NamedTuple):
 
 
 def search(
-    data: Dataset, earlier: Findings, model: Model | None = None, *, is_early: bool = False
+    data: Dataset, earlier: Findings, model: Model | None = None, *, gap: float | None = None
 ) -> Findings:
     """Add to the `earlier` findings, whose cells `data` has set aside.
 
-    Targets are measured from a trained `model`'s outputs, or without one from their median. Early in
-    training, real detail is still missed too, so only cells that stand well apart are put in doubt.
+    Targets are measured from a trained `model`'s outputs, or without one from their median. The
+    errors of a half-trained model, or on held-out rows, have heavy tails of their own. For those,
+    give a `gap`: only cells that are so many times as far out as the rest are then put in doubt.
     """
     is_sampled = partial(_is_sampled, _stride(data))
     _, x, y, _ = _found(data, None, is_sampled)
@@ -108,8 +110,8 @@ def search(
     expected = partial(_outputs, model) if model else partial(_constant, median)
     histogram = np.sum(data.survey(partial(_histogram, expected=expected, typical=typical)), axis=0)
     found = map(partial(_limit, is_residual=bool(model)), histogram, earlier.is_heavy)
-    if is_early:
-        found = map(_early_limit, histogram)
+    if gap:
+        found = map(partial(_limit_at_gap, gap=gap), histogram)
     limits, is_heavy = map(np.array, zip(*found, strict=True))
     if np.isinf(limits := limits * typical).all():
         return earlier
@@ -134,7 +136,7 @@ def search(
     numbers = rows[:, None] * data.outputs + np.arange(data.outputs)
     is_wild &= ~np.isin(numbers, earlier.cleared)
     cells = np.union1d(earlier.cells, numbers[is_wild])
-    if is_early:
+    if gap:
         return earlier.doubting(numbers[is_wild])
     if not model:  # Without a fit, only a gap is proof.
         return earlier.doubting(numbers[is_wild & is_heavy & ~earlier.is_heavy])._replace(
@@ -170,7 +172,7 @@ def reviewed(data: Dataset, findings: Findings, model: Model) -> Findings:
 
 
 def _limit(
-    counts: NDArray[np.intp], is_heavy: bool, *, is_residual: bool, gap: float = _GAP
+    counts: NDArray[np.intp], is_heavy: bool, *, is_residual: bool, gap: float = GAP
 ) -> tuple[float, bool]:
     """Return the size from which deviations are suspect, and whether they are a heavy tail.
 
@@ -197,8 +199,8 @@ def _limit(
     return math.inf if _is_skewed(counts, limit) else limit, True
 
 
-def _early_limit(counts: NDArray[np.intp]) -> tuple[float, bool]:
-    limit, is_heavy = _limit(counts, False, is_residual=True, gap=_EARLY_GAP)
+def _limit_at_gap(counts: NDArray[np.intp], gap: float) -> tuple[float, bool]:
+    limit, is_heavy = _limit(counts, False, is_residual=True, gap=gap)
     return math.inf if is_heavy else limit, False
 
 

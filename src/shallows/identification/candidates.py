@@ -100,7 +100,7 @@ def coordinates(
         # The hidden layers supply only what the linear model leaves, so their unit is small. One as
         # small as its errors would saturate them, and then they could not extrapolate.
         *_, matrix, bias, shortcut = architecture.split(np, scale[None])
-        matrix[0] = bias[0, :, 0] = shortcut[0] = errors**0.25
+        matrix[0] = bias[0, :, 0] = shortcut[0] = errors ** (0.25 if hidden else 0.5)
     return Coordinates(architecture, delays, basis, centre, scale)
 
 

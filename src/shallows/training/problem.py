@@ -13,7 +13,7 @@ from shallows.data import Dataset, Summary, holdout
 from shallows.data.category_effects import with_category_effects
 from shallows.data.duplicates import Census, merged, rows_behind
 from shallows.data.intake import checked_dataset, require_probabilities
-from shallows.data.outliers import Findings, SetAside, reviewed, search
+from shallows.data.outliers import EARLY_GAP, GAP, Findings, SetAside, reviewed, search
 from shallows.data.rehearsal import Rehearsal, leaves_range
 from shallows.data.scaling import is_linear
 from shallows.data.splits import RowNumbers, Split
@@ -119,8 +119,8 @@ class Problem:
         fitted = replace(self.given, split=self.split and self.split.other_side)
         wild = search(fitted, wild, trained)
         if self.split:  # Held-out rows have larger errors, so they are judged among themselves.
-            held = search(replace(self.given, split=self.split), wild, trained)
-            wild = wild._replace(cells=held.cells)
+            gap = None if wild.is_heavy.any() else GAP
+            wild = search(replace(self.given, split=self.split), wild, trained, gap=gap)
         if wild.is_heavy.any():  # A fit may pass right through the very largest.
             wild = search(_without(self.given, wild), wild)
         return None if len(wild.cells) == len(self.wild.cells) else self._with_findings(wild)
@@ -128,7 +128,7 @@ class Problem:
     def without_suspects(self, half_trained: Model) -> Problem | None:
         """Return the problem with what a `half_trained` model misses by far in doubt, if any is."""
         fitted = replace(self.given, split=self.split and self.split.other_side)
-        wild = search(fitted, self.wild, half_trained, is_early=True)
+        wild = search(fitted, self.wild, half_trained, gap=EARLY_GAP)
         return None if len(wild.cells) == len(self.wild.cells) else self._with_findings(wild)
 
     def _with_findings(self, wild: Findings) -> Problem:
