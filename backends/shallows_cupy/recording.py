@@ -101,12 +101,16 @@ class _WorkGraphs:
         self._inputs.upload(arrays)
         expected = capture.rehearse(packed_work).download()
         self._outputs = capture.make(packed_work)
-        _require_equal(self._launch(), expected)
+        self._first_results = self._launch()
+        _require_equal(self._first_results, expected)
 
     def serves(self, members: int) -> bool:
         return members <= self._members < 2 * members and self._capture.is_current()
 
     def run(self, fixed: list[Array], arrays: list[Array]) -> Any:
+        if results := self._first_results:  # The check has run on these very arrays.
+            self._first_results = []
+            return unflatten(self._outline, results)
         if fixed is not self._copied_from:
             _assign(self._fixed, fixed)
             self._copied_from = fixed

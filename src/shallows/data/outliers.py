@@ -103,8 +103,8 @@ def search(
     errors of a half-trained model, or on held-out rows, have heavy tails of their own. For those,
     give a `gap`: only cells that are so many times as far out as the rest are then put in doubt.
     """
-    is_sampled = partial(_is_sampled, _stride(data))
-    _, x, y, _ = _found(data, None, is_sampled)
+    samples = data.survey(partial(_sampled_targets, _stride(data)))
+    y = np.concatenate([block for part in samples for block in part])
     median = np.array([_median(column, 0.0) for column in y.T])
     typical = np.array([_median(size[size > 0], 1.0) for size in abs(y - median).T])
     expected = partial(_outputs, model) if model else partial(_constant, median)
@@ -120,7 +120,7 @@ def search(
     is_wild = abs(their_y - theirs) >= limits
     if model:  # A gap among a row's inputs is reason enough for a large error.
         is_wild &= ~np.isnan(their_x).any(axis=1, keepdims=True)
-    outputs = _found(data, expected, is_sampled)[-1]
+    _, x, _, outputs = _found(data, expected, partial(_is_sampled, _stride(data)))
     # A step or a ridge may run across the columns, but the fit is steep all along it.
     slopes = [_steepness(model, each) for each in (their_x, x)] if model else []
     for k, suspects in enumerate(is_wild.T):
@@ -228,6 +228,10 @@ def _is_sampled(stride: int, numbers: RowNumbers, deviations: Numbers) -> Mask:
     return np.asarray(numbers % stride == 0)
 
 
+def _sampled_targets(stride: int, part: Dataset) -> list[Numbers]:
+    return [_targets(block)[block.numbers % stride == 0] for block in part.blocks()]
+
+
 def _is_among(rows: RowNumbers, numbers: RowNumbers, deviations: Numbers) -> Mask:
     return np.isin(numbers, rows)
 
@@ -287,16 +291,15 @@ def _histogram(part: Dataset, expected: _Expected, typical: Numbers) -> NDArray[
     return counts.reshape(part.outputs, 2, -1)
 
 
-def _found(data: Dataset, expected: _Expected | None, wanted: Any) -> tuple[NDArray[Any], ...]:
+def _found(data: Dataset, expected: _Expected, wanted: Any) -> tuple[NDArray[Any], ...]:
     """Return the numbers, inputs, targets and expected targets of the rows that are `wanted`."""
     parts = data.survey(lambda part: list(_find(part, expected, wanted)))
     return tuple(map(np.concatenate, zip(*(each for part in parts for each in part), strict=True)))
 
 
-def _find(part: Dataset, expected: _Expected | None, wanted: Any) -> Iterator[tuple[Array, ...]]:
+def _find(part: Dataset, expected: _Expected, wanted: Any) -> Iterator[tuple[Array, ...]]:
     for block in part.blocks():
-        y = _targets(block)
-        outputs = expected(block) if expected else y
+        y, outputs = _targets(block), expected(block)
         rows = np.flatnonzero(wanted(block.numbers, y - outputs))
         x = part.backend.to_numpy(part.backend.take_rows(block.x, rows))
         yield block.numbers[rows], x, y[rows], outputs[rows]

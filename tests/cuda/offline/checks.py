@@ -125,6 +125,12 @@ def test_revising_the_gains_captures_no_graph_again(counts, members):
     assert used["kernels"] <= 0.5  # Every fourth epoch, x and y are scaled anew.
 
 
+def test_br_waits_little_even_while_it_captures_and_looks_for_outliers(counts):
+    used = per_epoch(counts, sh.Network([8, 10, 1], seed=0), 400, 2, trainer="br", loss="auto")
+    assert used["calls"] <= 60
+    assert used["waits"] <= 3
+
+
 def test_a_hundred_steps_of_adam_are_a_few_graphs(counts):
     net, adam = sh.Network([8, 32, 32, 1], dtype="float32", seed=0), sh.trainers.Adam(batch_size=32)
     used = per_epoch(counts, net, 3200, trainer=adam, validation=None, epochs=4)
