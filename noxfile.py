@@ -98,13 +98,13 @@ def cuda_offline(session):
     pytest("tests/cuda/offline/checks.py")
 
 
-def foreign_python(session, platform, target, extras, *packages):
-    """Install another system's Python from conda-forge, and the project's wheels for it.
+def foreign_python(session, platform, target, site, *packages):
+    """Install another system's Python from conda-forge, with the project, and return its folder.
 
-    Returns the folders of the two.
+    micromamba calls the system `platform`, and uv calls it `target`. Packages go in `site`.
     """
     folder = session.cache_dir.resolve() / session.name
-    python, site = folder / "python", folder / "site"
+    python = folder / "python"
     session.install("uv")
     if not python.exists():
         create = "micromamba", "create", "-qy", "--no-pyc", "-c", "conda-forge", "-p", python
@@ -113,18 +113,27 @@ def foreign_python(session, platform, target, extras, *packages):
         session.run(*create, "--platform", platform, *packages, env=assumed, external=True)
     session.run("uv", "build", "-q", "--wheel", "--clear", "--out-dir", folder / "wheel")
     session.run(
-        *("uv", "pip", "install", "-q", "--target", site, "--reinstall-package", "shallows"),
+        *(
+            "uv",
+            "pip",
+            "install",
+            "-q",
+            "--target",
+            python / site,
+            "--reinstall-package",
+            "shallows",
+        ),
         *("--python-platform", target, "--python-version", "3.12", "--only-binary", ":all:"),
-        f"{next(folder.glob('wheel/*.whl'))}[{extras}]",
+        f"{next(folder.glob('wheel/*.whl'))}[all]",
         *group("test", "formats"),
     )
-    return python, site
+    return python
 
 
 @nox.session
 def windows(session):
     """Run the suite on Python for Windows, under Wine. docs/developing.md lists what it needs."""
-    python, site = foreign_python(session, "win-64", "x86_64-pc-windows-msvc", "all")
+    python = foreign_python(session, "win-64", "x86_64-pc-windows-msvc", "Lib/site-packages")
     prefix = python.with_name("wine")
     variables = {
         "WINEPREFIX": str(prefix),
@@ -132,7 +141,6 @@ def windows(session):
         # No Mono, Gecko, debugger or WMI; and Microsoft's own C runtime, which Python brings.
         "WINEDLLOVERRIDES": "mscoree=;mshtml=;winedbg.exe=;wbemprox=;ucrtbase=n,b",
         "WINEPATH": f"Z:{python};Z:{python}/Library/bin",
-        "PYTHONPATH": f"Z:{site}",
     }
     run = partial(session.run, env=variables, external=True)
     run("wine", "winecfg", "-v", "win10")
@@ -150,8 +158,8 @@ def windows(session):
 @nox.session
 def arm(session):
     """Run a part of the suite on 64-bit ARM Linux, under QEMU, which is too slow for the whole."""
-    system = "linux-aarch64", "aarch64-manylinux_2_28"
-    python, site = foreign_python(session, *system, "all", "sysroot_linux-aarch64>=2.28")
+    system = "linux-aarch64", "aarch64-manylinux_2_28", "lib/python3.12/site-packages"
+    python = foreign_python(session, *system, "sysroot_linux-aarch64>=2.28")
     # The script passes for the interpreter, so that tests can start it again.
     script = python / "bin/emulated"
     script.write_text(
@@ -161,7 +169,7 @@ def arm(session):
     )
     script.chmod(0o755)
     tests = session.posargs or [f"tests/{each}" for each in ON_ARM]
-    session.run(script, "-m", "pytest", *tests, env={"PYTHONPATH": str(site)}, external=True)
+    session.run(script, "-m", "pytest", *tests, external=True)
 
 
 @nox.session
