@@ -1,8 +1,8 @@
 """The PyTorch and JAX backends on the CPU, each against its own library's way of doing the job.
 
-    python benchmarks/frameworks.py [ROUNDS]
+    python benchmarks/frameworks.py [torch | jax]
 
-The workloads and the rivals are those of levenberg.py and adam.py.
+The workloads, the rivals and the method are those of levenberg.py and adam.py.
 """
 
 import sys
@@ -10,41 +10,40 @@ import sys
 import adam
 import levenberg
 from timing import race_fits, ratio_table
-from workloads import ADAM, LEVENBERG, label, smooth_data
+from workloads import ADAM, LEVENBERG, label, scaled, smooth_data
 
 import shallows as sh
 
+ROUNDS = 5
+
 
 def lm_on_torch():
-    for (sizes, rows), epochs in zip(LEVENBERG, (50, 10, 10), strict=True):
+    for sizes, rows in LEVENBERG:
         x, y = smooth_data(sizes, rows)
-        start = sh.Network(sizes, scale=False, seed=0, backend="torch")
+        start = sh.Network(sizes, seed=0, backend="torch")
         fits = {
             "shallows": levenberg.ours(start, x, y),
-            "torch-levenberg-marquardt": levenberg.torch_lm(start, x, y),
+            "torch-levenberg-marquardt": levenberg.torch_lm(start, *scaled(start, x, y)),
         }
-        yield label(sizes, rows), fits, epochs, 1
+        yield label(sizes, rows), race_fits(fits, levenberg.EPOCHS, ROUNDS)
 
 
 def adam_on_jax():
-    for (sizes, batch), epochs in zip(ADAM, (15, 6, 4), strict=True):
+    for sizes, batch in ADAM:
         x, y = smooth_data(sizes, adam.BATCHES * batch, "float32")
-        start = sh.Network(sizes, scale=False, dtype="float32", seed=0, backend="jax")
+        start = sh.Network(sizes, dtype="float32", seed=0, backend="jax")
         fits = {
             "shallows": adam.ours(start, x, y, batch),
-            "jitted scan": adam.jax_scan(start, x, y, batch),
+            "jitted scan": adam.jax_scan(start, *scaled(start, x, y), batch),
         }
-        yield label(sizes, batch), fits, epochs, adam.BATCHES
+        yield label(sizes, batch), race_fits(fits, adam.EPOCHS, ROUNDS, adam.BATCHES)
 
 
-def main(rounds=5):
-    for heading, races in ("An lm epoch, PyTorch", lm_on_torch), ("An Adam step, JAX", adam_on_jax):
-        steady = {}
-        for name, fits, epochs, steps in races():
-            steady[name], _, notes = race_fits(fits, epochs, rounds, steps)
-            print(name, notes, sep="\n")
-        print(f"\n{heading}", ratio_table(steady), sep="\n\n", end="\n\n")
-
+RACES = {"torch": ("An lm epoch", lm_on_torch), "jax": ("An Adam step", adam_on_jax)}
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    for heading, races in map(RACES.get, sys.argv[1:] or RACES):
+        steady, whole = {}, {}
+        for name, (steady[name], whole[name], notes) in races():
+            print(name, notes, sep="\n", flush=True)
+        print(f"\n{heading}", ratio_table(steady), "Whole calls", ratio_table(whole), sep="\n\n")
