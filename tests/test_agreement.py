@@ -49,6 +49,14 @@ def test_each_trainer_takes_the_same_steps_on_data_near_a_billion(backend, toler
         assert_allclose(got, expected, rtol=0, atol=tolerance)
 
 
+def test_mini_batches_of_weighted_rows_with_gaps_step_alike(backend, tolerance):
+    y = np.column_stack([Y, np.where(np.arange(120) % 7, U[:, 0], np.nan)])
+    options = {"sample_weight": 2 + U[:, 1], "validation": 0.2, "epochs": 3}
+    nets, trainer = twins(backend, [2, 4, 2]), sh.trainers.Adam(0.02, batch_size=20)
+    ours, plain = (sh.train(net, X, y, trainer=trainer, **options) for net in nets)
+    assert_allclose(ours.loss, plain.loss, rtol=tolerance / 100)
+
+
 def test_the_perceptron_learns_the_same_line(backend):
     nets, y = twins(backend, [2, 1], ["hardlim"]), U[:, 0] > U[:, 1] + 0.3
     for net in nets:

@@ -178,7 +178,8 @@ class Backend:
         """Return `function`, at best compiled as a whole.
 
         It takes arrays, or tuples of them, and returns the same. It may call `xp` and this
-        backend's arithmetic, but it reads no array's values and changes nothing.
+        backend's arithmetic, but it reads no array's values and changes nothing. An argument that
+        goes straight to `asarray`, or is the `rows` of `take_rows`, may be on the host.
         """
         return function
 

@@ -13,7 +13,8 @@ from functools import partial
 import numpy as np
 
 from shallows.backend import Array, Backend, Numbers
-from shallows.data.dataset import Batch, Dataset
+from shallows.data.batches import Batch
+from shallows.data.dataset import Dataset
 from shallows.network import Architecture, Model
 from shallows.network.passes import Pass
 from shallows.transfer import logsig, softmax

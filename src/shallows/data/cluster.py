@@ -17,7 +17,8 @@ import numpy as np
 
 from shallows.backend import Array, Backend, backend_of, with_float64
 from shallows.backend.intake import moved
-from shallows.data.dataset import Dataset, Measure, add_up
+from shallows.data.batches import Measure, add_up
+from shallows.data.dataset import Dataset
 from shallows.network.partitions import is_partitioned, worker_backend
 
 T = TypeVar("T")

@@ -1,19 +1,18 @@
-"""The rows of a training problem, and sums over them that are taken a block at a time."""
+"""The rows of a training problem, which are scaled a block at a time."""
 
 from __future__ import annotations
 
-import math
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import starmap
-from operator import add, itemgetter
-from typing import Any, ClassVar, NamedTuple, Self, TypeAlias, TypeVar
+from operator import itemgetter
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
 from shallows.backend import Array, Backend, Mask, Namespace, Numbers
+from shallows.data.batches import Batch, KeptRows, ResidentRows, ScaledRows, add_up
 from shallows.data.splits import RowNumbers, Split, in_order, in_whole_batches, shuffled
 from shallows.network import Model
 from shallows.network.coding import Encoder
@@ -24,16 +23,6 @@ T = TypeVar("T")
 
 _BATCHES_A_BLOCK = 64
 """Enough steps to be worth a replay's setting up, even where the rows are wide."""
-_LEAST_AT_ONCE, _LARGEST_AT_ONCE = 600, 10_000_000
-"""The weights for which blocks are worth working on at once, and the most numbers in a result."""
-
-
-class Batch(NamedTuple):
-    """Scaled rows along the last axis, and each target's share in the mean, which broadcasts."""
-
-    x: Array
-    y: Array
-    share: Array
 
 
 class Summary(NamedTuple):
@@ -46,57 +35,6 @@ class Summary(NamedTuple):
     """How much of the data that the network was trained on is among them."""
     leaves_range: bool = False
     """Whether some lie well outside the range of the inputs that it was trained on."""
-
-
-Measure: TypeAlias = Callable[..., tuple[Array, ...]]
-"""``measure(backend, batch, *arrays)`` returns arrays that add up over batches."""
-
-
-class ScaledRows(ABC):
-    """Rows as the passes want them, and sums over them."""
-
-    backend: Backend
-    is_partitioned: ClassVar[bool] = False
-
-    @property
-    def batch_backend(self) -> Backend:
-        """Where a `Batch` is, and so where the layers run."""
-        return self.backend
-
-    def total(self, measure: Measure, size: int, *arrays: Array) -> tuple[Array, ...]:
-        """Add up `measure` over batches of at most `size` rows."""
-        backend = self.batch_backend
-        numbers = sum(math.prod(array.shape) for array in arrays)
-        # A result may be as large as a matrix of the weights, and each block in hand has its own.
-        suits = numbers >= _LEAST_AT_ONCE and numbers**2 <= _LARGEST_AT_ONCE * arrays[0].shape[0]
-        each = backend.map_blocks if suits else map
-        compiled = backend.compiled(partial(measure, backend))
-        return add_up(each(lambda batch: compiled(batch, *arrays), self.batches(size)))
-
-    def batches(self, size: int) -> Iterator[Batch]:
-        """Yield every row in order, in batches of at most `size` that are about equal."""
-        for block in self._block_batches():
-            count = block.x.shape[1]
-            pieces = -(-count // size)
-            for piece in range(pieces):
-                rows = slice(piece * count // pieces, (piece + 1) * count // pieces)
-                yield Batch(*(array[:, rows] if array.shape[1] > 1 else array for array in block))
-
-    @abstractmethod
-    def _block_batches(self) -> Iterable[Batch]:
-        """Return each block of rows as one batch."""
-
-
-@dataclass(frozen=True, eq=False)
-class KeptRows(ScaledRows):
-    """One block of scaled rows and nothing else, so that a backend can record sums over them."""
-
-    backend: Backend
-    block: Batch
-    rows: int
-
-    def _block_batches(self) -> Iterable[Batch]:
-        return [self.block]
 
 
 @dataclass(frozen=True, eq=False)
@@ -234,11 +172,18 @@ class Dataset(ScaledRows):
         return self._kept_blocks or self._scaled_blocks()
 
     def mini_batches(self, size: int, rng: np.random.Generator | None) -> Iterator[Batch]:
-        """Yield stacks of batches of `size` rows, each a mean of its own, shuffled by `rng`."""
+        """Yield stacks of batches of `size` rows, each a mean of its own, shuffled by `rng`.
+
+        Their x is batches by rows by inputs, as it was gathered: some libraries copy to transpose.
+        """
         xp, least = self.backend.xp, self.block_size
         at_once = max(least, min(_BATCHES_A_BLOCK * size, 8 * least))
         order = shuffled(len(self), at_once, rng) if rng else in_order(len(self), at_once)
-        for numbers in in_whole_batches(self._counted(order), size):
+        stacks = in_whole_batches(self._counted(order), size)
+        if self.destination:
+            yield from map(self._resident.stack, stacks)
+            return
+        for numbers in stacks:
             block = self._take(numbers.ravel(), self.backend.asarray(numbers.ravel()))
             x, y, weight = (
                 None if array is None else xp.reshape(array, (*numbers.shape, -1))
@@ -307,6 +252,11 @@ class Dataset(ScaledRows):
         keeps = len(self) <= self.block_size or self.destination
         return list(self._scaled_blocks()) if keeps else []
 
+    @cached_property
+    def _resident(self) -> ResidentRows:
+        numbers = np.concat([*self._counted(in_order(len(self), self.block_size))])
+        return ResidentRows(self.batch_backend, self._kept_blocks, numbers)
+
     def batch(self) -> Batch:
         """Return a block as one batch, for the `model` that it has."""
         return self._scale(self.x, self.y, self.weight, self.unit_share)
@@ -332,7 +282,7 @@ class Dataset(ScaledRows):
             or coding.fills
         ):
             x = encoder(x, dtype)
-        x, y = x.mT, backend.fuse(scale)(y.mT, *outputs, dtype=dtype)
+        x, y = x if is_gathered else x.mT, backend.fuse(scale)(y.mT, *outputs, dtype=dtype)
         if weight is None:
             shape = (*x.shape[:-2], 1, 1)
             shares = xp.full(shape, share, dtype=x.dtype, device=backend.device)
@@ -351,11 +301,3 @@ def _without_gaps(xp: Namespace, y: Array, share: Array) -> tuple[Array, Array]:
 def take_rows(backend: Backend, array: Array, rows: RowNumbers) -> Array:
     """Gather rows from an array of the backend, or from a long table that stands in for one."""
     return array[rows] if isinstance(array, ColumnStack) else backend.take_rows(array, rows)
-
-
-def add_up(parts: Iterable[tuple[Array, ...]]) -> tuple[Array, ...]:
-    """Add tuples of arrays item by item. An empty tuple stands for a sum over no rows."""
-    total: tuple[Array, ...] = ()
-    for part in parts:
-        total = tuple(map(add, total, part)) if total and part else total or part
-    return total

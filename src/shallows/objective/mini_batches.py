@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
+from itertools import chain
 
 import numpy as np
 from numpy.typing import NDArray
 
 from shallows.backend import Array, Backend, Formula, Namespace, Numbers
 from shallows.backend.intake import float_name
-from shallows.data import Batch
-from shallows.network.architecture import join
+from shallows.data import Batch, Dataset
+from shallows.network.architecture import Architecture, join
 from shallows.objective.measures import Measures
 from shallows.objective.prior import Prior
 
@@ -22,34 +23,56 @@ class MiniBatchEpoch:
     Within an epoch each layer's arrays are kept apart, so that a step has nothing to join.
     """
 
-    def __init__(self, backend: Backend, measures: Measures, update: Formula, prior: Prior) -> None:
-        self._backend = backend
+    def __init__(
+        self,
+        backend: Backend,
+        measures: Measures,
+        update: Formula,
+        prior: Prior,
+        data: Dataset,
+        seed: int,
+    ) -> None:
+        self._backend, self._data, self._seed = backend, data, seed
         self._architecture = measures.architecture
         self._run = backend.replay(partial(_step, backend, measures, update, prior))
-        self._latest: tuple[list[Array], list[Array]] = [], []
+        self._place = backend.compiled(partial(_placed, backend))
+        self._join = backend.compiled(
+            partial(_joined, backend.xp, measures.architecture, data.rows)
+        )
+        self._ahead: dict[tuple[int, int | None], Iterable[Batch]] = {}
+        self._latest: tuple[list[Array], list[Array], Array] = [], [], None
 
     def __call__(
         self,
         arrays: Sequence[Array],
-        stacks: Iterable[Batch],
         coefficients: Callable[[NDArray[np.intp]], Sequence[Numbers]],
+        size: int,
+        epoch: int | None,
     ) -> tuple[Array, list[Array]]:
-        """Return the batches' losses, each times its rows and summed, and the last `arrays`."""
+        """Return each output's part of the rows' mean loss, and the last `arrays`."""
         backend, xp = self._backend, self._backend.xp
-        joined, parts = self._latest
+        joined, parts, zeros = self._latest
         if list(map(id, arrays)) != list(map(id, joined)):
             parts = [part for array in arrays for part in self._architecture.split(xp, array)]
-        total = zeros = backend.fuse(_zeros)(parts[-1])
-        steps = 0
-        for stack in stacks:
-            count, _, rows = stack.x.shape
+            zeros = xp.zeros_like(parts[-1])
+        total, steps, dtype = zeros, 0, float_name(xp, zeros.dtype)
+        for stack in self._ahead.pop((size, epoch), None) or self._stacks(size, epoch):
+            count, rows, _ = stack.x.shape
             values = np.array(coefficients(np.arange(steps, steps + count))).swapaxes(0, 1)
-            values = backend.asarray(values[..., None, None].copy(), float_name(xp, stack.x.dtype))
+            values = self._place(values[..., None, None].astype(dtype, order="C"))
             losses, *parts = self._run((zeros, *parts), (*stack, values))
             total, steps = backend.fuse(_add)(total, losses, times=rows), steps + count
-        joined = backend.compiled(partial(_joined, xp, len(arrays)))(*parts)
-        self._latest = joined, parts
-        return total, joined
+        mean, *joined = self._join(total, *parts)
+        self._latest = joined, parts, zeros
+        if self._data.destination:  # While the device works, draw the next epoch's first batches.
+            following = None if epoch is None else epoch + 1
+            stacks = self._stacks(size, following)
+            self._ahead = {(size, following): chain([next(stacks)], stacks)}
+        return mean, joined
+
+    def _stacks(self, size: int, epoch: int | None) -> Iterator[Batch]:
+        rng = None if epoch is None else np.random.default_rng([self._seed, epoch])
+        return self._data.mini_batches(size, rng)
 
 
 def _step(
@@ -62,9 +85,9 @@ def _step(
 ) -> tuple[Array, ...]:
     """Take one mini-batch step. The state is the summed losses, the weights, then the moments."""
     total, *arrays = state
-    *batch, values = items
+    x, y, share, values = items
     each = 2 * len(measures.architecture.transfers)
-    losses, *gradients = measures.gradient(backend, Batch(*batch), *arrays[:each])
+    losses, *gradients = measures.gradient(backend, Batch(x.mT, y, share), *arrays[:each])
     coefficients = [values[index, ...] for index in range(values.shape[0])]
     updated = [
         backend.fuse(_with_prior)(
@@ -88,11 +111,14 @@ def _add(xp: Namespace, a: Array, b: Array, *, times: int = 1) -> Array:
     return a + b if times == 1 else a + times * b
 
 
-def _zeros(xp: Namespace, like: Array) -> Array:
-    return xp.zeros_like(like)
+def _placed(backend: Backend, values: NDArray[np.floating]) -> Array:
+    return backend.asarray(values)  # A compiled call takes host data sooner than a bare one.
 
 
-def _joined(xp: Namespace, count: int, *parts: Array) -> list[Array]:
-    """Join the layers' parts of each of `count` arrays."""
-    each = len(parts) // count
-    return [join(xp, parts[start : start + each]) for start in range(0, len(parts), each)]
+def _joined(
+    xp: Namespace, architecture: Architecture, rows: int, total: Array, *parts: Array
+) -> list[Array]:
+    """Return the mean of the losses, and each array joined from its layers' parts."""
+    each = 2 * len(architecture.transfers)
+    arrays = (join(xp, parts[start : start + each]) for start in range(0, len(parts), each))
+    return [total[:, :, 0] / rows, *arrays]

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from shallows.backend import Array, Backend, Formula, Namespace, Numbers
 from shallows.data import Dataset
-from shallows.data.dataset import KeptRows
+from shallows.data.batches import KeptRows
 from shallows.network import Architecture, Model
 from shallows.network.architecture import join
 from shallows.objective.curvature import Curvature, ResidualSpace, WeightSpace
@@ -201,11 +201,10 @@ class Objective:
         Returns the last weights, with the rows' mean loss as each was met, and the last moments.
         """
         if update not in self._epochs:
-            self._epochs[update] = MiniBatchEpoch(self.backend, self.measures, update, self.prior)
-        rng = None if epoch is None else np.random.default_rng([self.seed, epoch])
-        stacks = self.data.mini_batches(batch_size, rng)
-        losses, (weights, *moments) = self._epochs[update](arrays, stacks, coefficients)
-        return self._on_host(self._point(weights, losses[:, :, 0] / self.data.rows)), tuple(moments)
+            parts = self.backend, self.measures, update, self.prior, self.data, self.seed
+            self._epochs[update] = MiniBatchEpoch(*parts)
+        losses, (weights, *moments) = self._epochs[update](arrays, coefficients, batch_size, epoch)
+        return self._on_host(self._point(weights, losses)), tuple(moments)
 
     @property
     def _residuals(self) -> int:

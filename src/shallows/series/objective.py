@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from shallows.backend import Array, Backend, Namespace, Numbers
-from shallows.data.dataset import add_up
+from shallows.data.batches import add_up
 from shallows.network import Model
 from shallows.objective import Objective, Prior
 from shallows.objective.curvature import WeightSpace
