@@ -206,3 +206,14 @@ def test_an_update_keeps_a_quiet_output_quiet(rng):
     mean, deviation = net.predict(new_x, return_std=True)
     assert rmse(mean[:, 0], new_y[:, 0]) < 1.2 * before
     assert np.median(deviation[:, 0]) < 2 * before
+
+
+def test_noise_that_grows_with_the_target_is_not_followed(rng):
+    x = rng.uniform(size=(1300, 3))
+    truth = np.exp(1.5 * surface(x))
+    y = rng.poisson(truth)
+    net, plain = by_train(x[:300], y[:300]), by_train(x[:300], y[:300], loss="mse")
+    assert rmse(net(x[300:]), truth[300:]) < 0.85 * rmse(plain(x[300:]), truth[300:])
+    assert net.record.loss[-1] == pytest.approx(rmse(net(x[:300]), y[:300]) ** 2, rel=1e-3)
+    low, high = net.interval(x[300:])
+    assert np.mean((low < y[300:]) & (y[300:] < high)) > 0.88

@@ -24,6 +24,7 @@ from numpy.typing import NDArray
 
 from shallows.backend import Array, Mask, Numbers
 from shallows.data.dataset import Dataset
+from shallows.data.sample import block_outputs
 from shallows.data.splits import RowNumbers
 from shallows.network import Model
 from shallows.network.coding import HOST, Encoder
@@ -107,7 +108,7 @@ def search(
     y = np.concatenate([block for part in samples for block in part])
     median = np.array([_median(column, 0.0) for column in y.T])
     typical = np.array([_median(size[size > 0], 1.0) for size in abs(y - median).T])
-    expected = partial(_outputs, model) if model else partial(_constant, median)
+    expected = partial(block_outputs, model) if model else partial(_constant, median)
     histogram = np.sum(data.survey(partial(_histogram, expected=expected, typical=typical)), axis=0)
     found = map(partial(_limit, is_residual=bool(model)), histogram, earlier.is_heavy)
     if gap:
@@ -151,7 +152,7 @@ def reviewed(data: Dataset, findings: Findings, model: Model) -> Findings:
 
     They are signal if it comes close to them, or expects its own most extreme values there.
     """
-    expected, doubted, cleared = partial(_outputs, model), findings.doubted, findings.cleared
+    expected, doubted, cleared = partial(block_outputs, model), findings.doubted, findings.cleared
     rows, _, y, theirs = _found(data, expected, partial(_is_among, doubted // data.outputs))
     *_, sample, outputs = _found(data, expected, partial(_is_sampled, _stride(data)))
     is_heavy = findings.is_heavy.copy()
@@ -244,16 +245,6 @@ def _lie_together(suspects: Numbers, sample: Numbers) -> bool:
     # Among many suspects even a slight leaning would be significant, so a dozen are counted.
     count = min(len(suspects) - 2 * trimmed, 12)
     return bool(len(share) * count * share.min() ** (count - 1) < 0.002)
-
-
-def _outputs(model: Model, block: Dataset) -> Numbers:
-    backend, xp, scaling = block.backend, block.backend.xp, model.output_scaling
-    arrays = model.architecture.split(xp, backend.asarray(model.weights))
-    x = replace(block, model=model).batch().x
-    size = backend.block_rows(2 * model.members * sum(model.architecture.sizes[1:]))
-    pieces = (x[:, start : min(start + size, len(block))] for start in range(0, len(block), size))
-    means = [xp.mean(Pass(backend, model.architecture, arrays, a).output(), axis=0) for a in pieces]
-    return np.asarray(backend.to_numpy(xp.concat(means, axis=1)).T / scaling.gain + scaling.offset)
 
 
 def _steepness(model: Model, x: Numbers) -> Numbers:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -10,6 +11,8 @@ import numpy as np
 
 from shallows.backend import Array, Namespace, Numbers
 from shallows.data.dataset import Dataset
+from shallows.network import Model
+from shallows.network.passes import Pass
 
 
 class Sample(NamedTuple):
@@ -60,3 +63,14 @@ def _of_part(stride: float, data: Dataset) -> list[Sample]:
 
 def _ends(xp: Namespace, x: Array) -> tuple[Array, Array]:
     return xp.min(x, axis=1, keepdims=True), xp.max(x, axis=1, keepdims=True)
+
+
+def block_outputs(model: Model, block: Dataset) -> Numbers:
+    """Return the members' mean outputs for a block, on the host and in the units of its `y`."""
+    backend, xp, scaling = block.backend, block.backend.xp, model.output_scaling
+    arrays = model.architecture.split(xp, backend.asarray(model.weights))
+    x = replace(block, model=model).batch().x
+    size = backend.block_rows(2 * model.members * sum(model.architecture.sizes[1:]))
+    pieces = (x[:, start : min(start + size, len(block))] for start in range(0, len(block), size))
+    means = [xp.mean(Pass(backend, model.architecture, arrays, a).output(), axis=0) for a in pieces]
+    return np.asarray(backend.to_numpy(xp.concat(means, axis=1)).T / scaling.gain + scaling.offset)

@@ -84,6 +84,11 @@ class Objective:
         """Return the objective on the same rows for a model that scales them otherwise."""
         return Objective(model, self.loss, self.prior, self.data, self.seed)
 
+    def with_edit(self, edit: Callable[[Dataset], Dataset]) -> Objective:
+        """Return the objective on the rows as one more edit leaves them."""
+        data = replace(self.data, edits=(*self.data.edits, edit))
+        return Objective(self.model, self.loss, self.prior, data, self.seed)
+
     def with_precisions(self, precisions: Numbers) -> Objective:
         """Return the objective that multiplies each output's part of the loss by these."""
         data = replace(self.data, precisions=precisions)

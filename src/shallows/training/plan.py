@@ -71,6 +71,8 @@ class Plan:
         Whether rows are made up from the network's own answers, so that it keeps them.
     weighs_outputs : bool
         Whether each output's errors count by the inverse of its noise variance.
+    weighs_rows : bool
+        Whether each row's do, if the noise turns out to grow with the target.
     reasons : tuple of str
     """
 
@@ -92,6 +94,7 @@ class Plan:
     resists_outliers: bool = False
     rehearses: bool = False
     weighs_outputs: bool = False
+    weighs_rows: bool = False
     reasons: tuple[str, ...] = ()
 
     @property
@@ -273,6 +276,8 @@ def _with_options(plan: Plan, options: Options) -> Plan:
         holdout = 0.0 if is_given else options.validation or 0.0
     patience = plan.patience if holdout or is_given else math.inf
     has_outputs_to_weigh = plan.architecture.sizes[-1] > 1 and len(plan.architecture.sizes) > 2
+    has_rows_to_weigh = plan.architecture.sizes[-1] == 1 and plan.relevance is not None
+    has_rows_to_weigh &= plan.trainer.regularises
     # An output's noise is told from its overfitting by the evidence, or by rows that are held out.
     can_weigh = plan.trainer.regularises or (is_auto(options.trainer) and bool(holdout or is_given))
     takes_steps_as_asked = not is_auto(options.trainer) and plan.trainer.batch_size is not None
@@ -286,6 +291,7 @@ def _with_options(plan: Plan, options: Options) -> Plan:
         merges_rows=not (takes_steps_as_asked or options.is_literal(plan.loss)),
         resists_outliers=options.resists_outliers(plan.loss),
         weighs_outputs=options.resists_outliers(plan.loss) and has_outputs_to_weigh and can_weigh,
+        weighs_rows=options.resists_outliers(plan.loss) and has_rows_to_weigh,
         min_gradient=_given(options.min_gradient, plan.min_gradient),
         max_time=_given(options.max_time, math.inf),
         settles_after=math.inf if options.goal or options.min_gradient else plan.settles_after,

@@ -11,7 +11,8 @@ from typing import Protocol
 import numpy as np
 
 from shallows.backend import Array, Mask, Numbers
-from shallows.data import Dataset
+from shallows.data import Dataset, row_precisions
+from shallows.data.row_precisions import RowPrecisions
 from shallows.network import Model
 from shallows.objective import Objective, Prior, precisions
 from shallows.objective.members import choose, dot, pick, put
@@ -91,6 +92,7 @@ class Run:
         self.epoch = 0
         self.running = np.ones(model.members, dtype=bool)
         self._test_rows, self._test = test, self._test_objective(test)
+        self._unweighted: Objective | None = None
         self._gains = np.ones(model.architecture.sizes[0])
         self._units = model.output_scaling.gain**-2
         self._started = time.perf_counter()
@@ -113,6 +115,8 @@ class Run:
             self._revise_gains(relevance)
         if self.plan.weighs_outputs and self.epoch and self.epoch % precisions.EVERY == 0:
             self._revise_precisions()
+        if self.plan.weighs_rows and self.epoch == row_precisions.EPOCH:
+            self._weigh_rows()
         self.state = self.trainer.step(self.objective, self.state)
         self.epoch += 1
         self._judge()
@@ -157,6 +161,7 @@ class Run:
         self.validation = self.validation and self.validation.with_model(model)
         self.objective.validation = self.validation
         self._test = self._test_objective(self._test_rows)
+        self._unweighted = self._unweighted and self._unweighted.with_model(model)
         self.best = compensated(model.architecture, self.best, factors)
         self.latest = compensated(model.architecture, self.latest, factors)
         if relevance.keeps_predictions:
@@ -190,6 +195,13 @@ class Run:
             weights = self.backend.asarray(point.weights)
             self.state = self.trainer.moved(self.objective, self.state, weights)
 
+    def _weigh_rows(self) -> None:
+        """Weigh the rows by their noise, if it varies enough, and go on from the same state."""
+        if edit := RowPrecisions.of(self.objective.data, self.model(self.best)):
+            self._unweighted, self.objective = self.objective, self.objective.with_edit(edit)
+            self.objective.validation = self.validation
+            self.state = self.trainer.moved(self.objective, self.state, self.latest[self.running])
+
     def _summed(self, losses: Numbers) -> Numbers:
         """Return each member's one figure for its outputs' unweighted losses."""
         if not self.plan.weighs_outputs:
@@ -202,7 +214,8 @@ class Run:
         """Record the epoch, keep what is best, and retire the members that have finished."""
         point, members = self.state.point, np.flatnonzero(self.running)
         losses = point.losses / self._precisions
-        figures = {"loss": losses @ self._units + self.objective.merged_loss}
+        shown = self._unweighted.losses(point.weights) if self._unweighted else losses
+        figures = {"loss": shown @ self._units + self.objective.merged_loss}
         self._recent.append(np.full(len(self.running), np.nan))
         self._recent[-1][members] = self._summed(losses)
         score = point.value
