@@ -192,8 +192,7 @@ class Run:
         self._precisions, self.objective = revised, self.objective.with_precisions(revised)
         self.objective.validation = self.validation
         if point.gradient is not None:
-            weights = self.backend.asarray(point.weights)
-            self.state = self.trainer.moved(self.objective, self.state, weights)
+            self.state = self.trainer.moved(self.objective, self.state, self.latest[self.running])
 
     def _weigh_rows(self) -> None:
         """Weigh the rows by their noise, if it varies enough, and go on from the same state."""
