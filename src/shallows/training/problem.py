@@ -85,6 +85,8 @@ class Problem:
         if plan.rehearses:
             fitted = replace(fitted, edits=(*fitted.edits, Rehearsal.of(model, fitted, self.seed)))
         if model.dtype == "float32" and self._needs_float64:
+            if isinstance(plan.trainer, LevenbergMarquardt):  # Refuse before copying the weights.
+                Objective(model, plan.loss, plan.prior, fitted).require_solvable(model.members)
             model, fitted = model.astype("float64"), fitted.in_float64()
             held = held and held.in_float64()
         validation = None if held is None else Objective(model, plan.loss, Prior(), held)
