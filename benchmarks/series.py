@@ -100,20 +100,25 @@ def fit_sysidentpy(records: list[Record], order: int, degree: int) -> Simulate:
 
     x, y = (a[-PEER_ROWS:] for a in max(records, key=lambda record: len(record[1])))
     x_mean, x_std, y_mean, y_std = x.mean(axis=0), x.std(axis=0), y.mean(), y.std()
+
+    def early(x: NDArray[Any]) -> NDArray[Any]:
+        # Its lags start at 1, so the inputs come a row early to let it read x[t] as we do.
+        return (np.vstack([x[1:], x[-1:]]) - x_mean) / x_std
+
     model = FROLS(
         ylag=order,
-        xlag=order if x.shape[1] == 1 else [[*range(1, order + 1)]] * x.shape[1],
+        xlag=order + 1 if x.shape[1] == 1 else [[*range(1, order + 2)]] * x.shape[1],
         basis_function=Polynomial(degree),
         estimator=LeastSquares(),
         n_info_values=20,
     )
     with warnings.catch_warnings(action="ignore"):
-        model.fit(X=(x - x_mean) / x_std, y=(y[:, None] - y_mean) / y_std)
+        model.fit(X=early(x), y=(y[:, None] - y_mean) / y_std)
 
     def simulate(x: NDArray[Any], y_start: NDArray[Any]) -> NDArray[Any]:
         first = len(y_start) - model.max_lag
         start = (y_start[first:, None] - y_mean) / y_std
-        run = model.predict(X=(x[first:] - x_mean) / x_std, y=start)[:, 0]
+        run = model.predict(X=early(x[first:]), y=start)[:, 0]
         return np.concat([y_start[:first], run * y_std + y_mean])
 
     return simulate
