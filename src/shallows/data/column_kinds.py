@@ -51,7 +51,7 @@ def columns_for(model: Model, samples: Table | Array) -> tuple[Column, ...]:
         return infer_columns(samples)
     for index, (column, series) in enumerate(zip(columns, samples.series(), strict=True)):
         if column.kind == "category":
-            Census(series, f"x's {column_label(model.columns, index)}").warn_of_unseen(column)
+            ValueCounts(series, f"x's {column_label(model.columns, index)}").warn_of_unseen(column)
     if model.input_scaling.names or not samples.names:
         return columns
     return tuple(
@@ -74,7 +74,7 @@ def infer_columns(table: Table, role: str = "x") -> tuple[Column, ...]:
 SEPARATOR_HINT = "If it was read from a file, check the separator: pandas.read_csv(path, sep=...)."
 
 
-class Census:
+class ValueCounts:
     """How often each value occurs in a column, gaps aside, and where it first does.
 
     Attributes
@@ -176,27 +176,27 @@ def _infer(series: Series, name: Name | None, where: str) -> Column:
     declared = declared_content(series)
     if declared == "number" or declared == "date":
         return Column(name, "unused" if _is_empty(series) else declared)
-    census = Census(series, where)
-    if not census.counts:
+    values = ValueCounts(series, where)
+    if not values.counts:
         return Column(name, "unused")
     if declared is None:
-        if "text" not in census.contents:
-            return Column(name, "date" if "date" in census.contents else "number")
-        if census.is_mostly(_DATE):
+        if "text" not in values.contents:
+            return Column(name, "date" if "date" in values.contents else "number")
+        if values.is_mostly(_DATE):
             warn(
-                f"{where} is left out: it has dates as text, such as {census.contents['text']!r}. "
+                f"{where} is left out: it has dates as text, such as {values.contents['text']!r}. "
                 "To use it, parse it first, as pandas.to_datetime does."
             )
             return Column(name, "unused")
-        census.refuse_numbers_as_text()
-    if census.is_nearly_all_distinct:
+        values.refuse_numbers_as_text()
+    if values.is_nearly_all_distinct:
         warn(
-            f"{where} is left out: its values, such as {next(iter(census.counts))!r:.60}, are "
+            f"{where} is left out: its values, such as {next(iter(values.counts))!r:.60}, are "
             "nearly all distinct, as names and IDs are. If they are numbers or dates, parse them."
         )
         return Column(name, "unused")
-    census.warn_of_spellings()
-    categories = sorted({*map(category_name, census.counts)}, key=lambda c: (c.casefold(), c))
+    values.warn_of_spellings()
+    categories = sorted({*map(category_name, values.counts)}, key=lambda c: (c.casefold(), c))
     return Column(name, "category", tuple(categories))
 
 

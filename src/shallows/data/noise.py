@@ -27,7 +27,7 @@ _STRONG_EVIDENCE = 3.0
 """The logarithm of a Bayes factor of 20 (Kass and Raftery, 1995)."""
 
 
-class Term(NamedTuple):
+class ProfileTerm(NamedTuple):
     """One term of the logarithm of the noise's profile, as `Posterior` describes them."""
 
     source: int
@@ -35,7 +35,7 @@ class Term(NamedTuple):
     levels: Numbers
 
 
-def noise_profile(sources: Numbers, squares: Numbers) -> list[Term]:
+def noise_profile(sources: Numbers, squares: Numbers) -> list[ProfileTerm]:
     """Fit the logarithm of the mean of `squares` as a sum of functions of a few `sources`.
 
     `sources` is candidates by rows. This is a gamma regression on ramps between each source's
@@ -80,7 +80,7 @@ def noise_profile(sources: Numbers, squares: Numbers) -> list[Term]:
     for (k, size), own in zip(chosen.items(), coefficients[1:].reshape(-1, KNOTS - 1), strict=True):
         rises = size * _MIXING @ own
         levels = np.cumsum([intercept / len(chosen) - rises @ centres[k, :, 0], *rises])
-        terms.append(Term(int(candidates[k]), knots[k], levels))
+        terms.append(ProfileTerm(int(candidates[k]), knots[k], levels))
     return terms
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shallows.backend import Array, Backend, widest_float
-from shallows.data.column_kinds import Census
+from shallows.data.column_kinds import ValueCounts
 from shallows.network import Column, Model
 from shallows.network.cells import Cells, Series, category_name, declared_content, interpreted
 from shallows.network.columns import ROWS_AT_ONCE
@@ -124,16 +124,16 @@ def _classes_of(y: Any, backend: Backend, most: int, *, may_be_numbers: bool) ->
         y = Table(np.asarray(np.unique(y))[:, None]) if is_partitioned(y) else _on_host(y, backend)
     where = f"y's {column_label(y.names, 0)}" if y.names else "y"
     series = y.series()[0]
-    census = Census(series, where)
-    if "text" in census.contents and declared_content(series) is None:
+    values = ValueCounts(series, where)
+    if "text" in values.contents and declared_content(series) is None:
         if not may_be_numbers:
-            census.refuse_numbers_as_text()
-        census.warn_of_spellings()
-    labels = {_label(value) for value in census.counts}
+            values.refuse_numbers_as_text()
+        values.warn_of_spellings()
+    labels = {_label(value) for value in values.counts}
     if any(isinstance(label, str) for label in labels):
         labels = set(map(category_name, labels))
     is_continuous = (
-        any(isinstance(label, float) for label in labels) and census.is_nearly_all_distinct
+        any(isinstance(label, float) for label in labels) and values.is_nearly_all_distinct
     )
     if not 2 <= len(labels) <= most or is_continuous:
         count = f"over {most:,}" if len(labels) > most else f"{len(labels)}"
