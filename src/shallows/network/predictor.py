@@ -144,7 +144,7 @@ class Predictor:
     def _intervals(self, deviations: float, x: Array, dtype: str) -> Array:
         xp, forward = self.backend.xp, self.forward(x)
         reach = deviations * xp.sqrt(self._variance(x, forward, noise=True)).mT
-        mean, reach = self._mean(forward), reach * xp.sign(self._output[1])
+        mean, reach = self._mean(forward), xp.copysign(reach, self._output[1])
         in_units = partial(self.backend.fuse(decode), log=self._log, dtype=dtype)
         return xp.stack([in_units(a, *self._output) for a in (mean - reach, mean + reach)], axis=-1)
 
