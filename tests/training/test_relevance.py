@@ -149,3 +149,49 @@ def test_the_gains_stay_under_matlabs_steps_a_named_method_no_scaling_or_no_hidd
     net = sh.Network(sizes, scale=scale, seed=0)
     assert sh.train(net, x, y, trainer=trainer, epochs=12).plan.relevance is None
     assert gains(net, x).min() > 0.8
+
+
+def ridge_error(x, y, x_test, y_test):
+    """Return the test error of the best of several ridge regressions."""
+    centred, errors = x - x.mean(axis=0), []
+    for penalty in np.logspace(-1, 4, 11):
+        w = np.linalg.solve(centred.T @ centred + penalty * np.eye(x.shape[1]), centred.T @ y)
+        errors.append(np.std((x_test - x.mean(axis=0)) @ w + y.mean() - y_test))
+    return min(errors)
+
+
+@pytest.mark.parametrize(("rows", "inputs", "signal"), [(30, 10, 1), (50, 100, 0), (300, 100, 1)])
+def test_few_rows_of_a_trend_or_of_noise_are_fitted_as_well_as_by_ridge(rows, inputs, signal):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(rows + 1000, inputs))
+    y = signal * x @ rng.normal(size=inputs) / inputs**0.5 + rng.normal(0, 0.5, len(x))
+    split = x[:rows], y[:rows], x[rows:], y[rows:]
+    net = sh.fit(*split[:2], seed=0)
+    assert "linear trend" in str(net.record.plan)
+    assert rmse(net, *split[2:]) < 1.1 * ridge_error(*split)
+
+
+@pytest.mark.slow
+def test_few_rows_with_a_bend_in_two_of_many_inputs_get_hidden_layers():
+    x, y, x_test, y_test = ridge_of_two(100, 25, noise=0.02)
+    assert rmse(sh.fit(x, y, seed=0), x_test, y_test) < ridge_error(x, y, x_test, y_test) / 5
+
+
+@pytest.mark.once
+def test_of_very_many_inputs_the_useless_are_left_out_and_the_columns_stay(tmp_path):
+    x, y, x_test, y_test = ridge_of_two(300, 60, noise=0.05)
+    net = sh.fit(x[:, ::-1], y, seed=0, epochs=30)
+    assert "40 inputs showed next to no effect" in str(net.record.plan)
+    assert rmse(net, x_test[:, ::-1], y_test) < 0.05
+    assert net.importance(x[:, ::-1])[-2:].sum() > 0.98
+    assert np.count_nonzero(net.jacobian(x[0, ::-1])) == 20
+    net.save(tmp_path / "net.safetensors")
+    np.testing.assert_array_equal(sh.load(tmp_path / "net.safetensors")(x), net(x))
+    assert sh.train(net, x_test[:20, ::-1], y_test[:20]).trainer == "update"
+
+
+@pytest.mark.once
+def test_many_slight_effects_keep_their_inputs():
+    x, y, _, _ = ridge_of_two(600, 40, noise=0.02)
+    net = sh.fit(x, y + 0.05 * x.sum(axis=1), seed=0, epochs=0)
+    assert len(net.input_scaling.gain) == 40

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from itertools import groupby
+from itertools import compress, groupby
 from typing import Any
 
 import numpy as np
@@ -139,6 +139,12 @@ class Coding(Scaling):
             name: getattr(self, name) * factors for name in ("gain", "low", "high", "softness")
         }
         return replace(self, **scaled)
+
+    def narrowed(self, kept: NDArray[np.bool_]) -> Coding:
+        """Return the coding of the same columns that gives only these of its inputs."""
+        offset, gain, low, high, softness = (array[kept] for array in self.arrays)
+        features = tuple(compress(self.features, kept))
+        return Coding(offset, gain, low, high, softness, self.columns, features, self.fills)
 
     def with_scaling(self, scaling: Scaling) -> Coding:
         """Return the coding of the same columns that scales them so, and squashes none."""

@@ -159,8 +159,10 @@ def _for_hidden_layers(
 ) -> Array:
     """Correct the evidence's alpha, which is exact only for a model that is linear in its weights.
 
-    Hidden units also turn to face the noise, which γ does not count. And all their weights at zero
-    is a trap, which a handful of rows, such as XOR's, would always be explained by.
+    Hidden units also turn to face the noise, which γ does not count. That matters more, the louder
+    the noise and the more of the targets the fit has used up; the factors for both were chosen with
+    ``benchmarks/accuracy.py``. And all their weights at zero is a trap, which a handful of rows,
+    such as XOR's, would always be explained by.
     """
     factor, handful = 1.2 + xp.minimum(loss, 0.7), 30
     if has_noise:
@@ -168,7 +170,7 @@ def _for_hidden_layers(
         caution = xp.minimum(xp.maximum((epochs - start) / (end - start), 0.0), 1.0)
         noise = xp.minimum(xp.sqrt(0.5 / beta), 1 / 3)
         unused = xp.maximum(observations - gamma, 0.5) / observations
-        factor, handful = 1.5 * (1 + 3 * caution * noise) / unused**0.3, 12
+        factor, handful = 1.5 * (1 + 3 * caution * noise) / unused**0.8, 12
     return xp.minimum(factor * alpha, (observations / handful) ** 4)
 
 

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from shallows.data import Summary
+from shallows.data.pilot import BLOCK, MOST_INPUTS, Pilot
 from shallows.network import Architecture, Model
 from shallows.objective import Prior
 from shallows.objective.gauss_newton import gauss_newton_cost
@@ -30,8 +31,16 @@ _BUDGETED_ROWS = (500, 15_000)
 """Fewer rows than the first get its budget, and more than the second get that one's."""
 _MOST_BAYESIAN_ROWS = 50_000
 """More rows than this repay a larger network than Bayesian regularisation can afford."""
-_BAYESIAN_EPOCHS = 40
-_MOST_MEMBERS = 8
+_BAYESIAN_EPOCHS = 60
+_USUAL_EPOCHS = 80
+_MOST_MEMBERS = 4
+"""Eight gain about 2% for twice the time. Classifiers, whose members differ more, get them."""
+_MOST_NARROWED_ROWS = 5000
+"""More rows than this can show effects that are too slight for a pilot to see."""
+_ROWS_AN_INPUT = 5
+"""With fewer, a network that finds only a linear trend does worse than ridge regression."""
+_NOISY = 0.004
+"""The share of the targets' variance that a pilot leaves, above which they are not exact."""
 _SMALL_NETWORKS = (24, 16), (20, 12), (16, 10)
 _AFFORDABLE_EPOCH = 2e10
 """The most operations in a Gauss-Newton epoch of a network whose size the user chose."""
@@ -120,11 +129,13 @@ class Plan:
         return "\n".join([shape, f"{training}.", *self.reasons, *relevance, *noise])
 
 
-def make_plan(data: Summary, model: Model, loss: Loss, options: Options) -> Plan:
+def make_plan(
+    data: Summary, model: Model, loss: Loss, options: Options, pilot: Pilot | None = None
+) -> Plan:
     """Return the plan for training `model`, or under a design for a network with its outputs."""
     plan = Plan(model.architecture, model.members, model.dtype, BY_NAME["lm"], loss)
     if options.design:
-        plan = _with_network(plan, data, options.design)
+        plan = _with_network(plan, data, options.design, pilot)
     chosen = _with_method(plan, data, model, options)
     if is_auto(options.trainer):
         plan = chosen
@@ -133,30 +144,60 @@ def make_plan(data: Summary, model: Model, loss: Loss, options: Options) -> Plan
         if options.design and plan.trainer.name == chosen.trainer.name == "br":
             plan = replace(plan, epochs=chosen.epochs, settles_after=chosen.settles_after)
     _require_trainable(plan, data)
-    return _with_options(_with_relevance(plan, data, model, options), options)
+    plan = _with_options(_with_relevance(plan, data, model, options, pilot), options)
+    if left_out := model.architecture.sizes[0] - plan.architecture.sizes[0]:
+        reason = f"{left_out} inputs showed next to no effect, and are left out."
+        return replace(plan, reasons=(*plan.reasons, reason))
+    if options.design and options.design.hidden is None and len(plan.architecture.sizes) == 2:
+        reason = "The rows are few for so many inputs, and show no more than a linear trend."
+        return replace(plan, reasons=(reason, *plan.reasons))
+    return plan
 
 
-def _with_network(plan: Plan, data: Summary, design: Design) -> Plan:
+def wants_pilot(plan: Plan, data: Summary, options: Options) -> bool:
+    """Say whether a first look at the rows could change this plan."""
+    if not plan.relevance or plan.loss.name == "crossentropy":
+        return False
+    could_narrow = _is_open(options.design) and data.rows <= _MOST_NARROWED_ROWS
+    is_useful = could_narrow or isinstance(plan.relevance, ByEvidence)
+    return is_useful and plan.architecture.sizes[0] <= MOST_INPUTS
+
+
+def _is_open(design: Design | None) -> bool:
+    """Say whether the whole shape of the network is the plan's to choose."""
+    return design is not None and design == Design(dtype=design.dtype)
+
+
+def _with_network(plan: Plan, data: Summary, design: Design, pilot: Pilot | None) -> Plan:
     """Choose an ensemble that the budget affords under Bayesian regularisation, or a wide one."""
     inputs, outputs = plan.architecture.sizes[0], plan.architecture.sizes[-1]
-    last, rows = plan.architecture.transfers[-1], data.rows
+    last, rows, needed = plan.architecture.transfers[-1], data.rows, inputs
+    if pilot and _is_open(design) and rows <= _MOST_NARROWED_ROWS:
+        needed = int(pilot.is_needed.sum())
+        is_scarce = rows < _ROWS_AN_INPUT * inputs
+        if is_scarce and not pilot.beats_linear and _is_solvable(plan.architecture, 1, data):
+            return replace(plan, members=1, dtype=design.dtype or "float64")
 
-    def shaped(hidden: tuple[int, ...], transfer: str) -> Architecture:
-        transfers = [design.transfer or transfer] * len(hidden) + [last]
-        return Architecture.of([inputs, *hidden, outputs], transfers)
+    def shaped(inputs: int, hidden: tuple[int, ...], first: str, later: str) -> Architecture:
+        transfers = [design.transfer or (later if k else first) for k in range(len(hidden))]
+        return Architecture.of([inputs, *hidden, outputs], [*transfers, last])
 
     classifies = plan.loss.name == "crossentropy"
-    for hidden, fewest in _small_networks(data, inputs, outputs, design, classifies):
-        # The odds from rectifiers have no bound, and on few rows they grow too sure.
-        small = shaped(hidden, "tansig" if classifies else "silu")
+    # The odds from rectifiers have no bound, and on few rows they grow too sure. They are the best
+    # at smooth functions, but carry what they have fitted of noise far beyond the rows.
+    first = "tansig" if classifies else "silu"
+    later = "tansig" if classifies or (pilot and pilot.noise > _NOISY) else "silu"
+    most = 2 * _MOST_MEMBERS if classifies else _MOST_MEMBERS
+    for hidden, fewest in _small_networks(data, needed, outputs, design, classifies):
+        small = shaped(needed, hidden, first, later)
         affordable = _budget(rows) / (_BAYESIAN_EPOCHS * _bayesian_cost(small, rows))
-        members = design.members or _clip(affordable, 1, _MOST_MEMBERS)
+        members = design.members or _clip(affordable, 1, most)
         if affordable >= fewest and _is_solvable(small, members, data):
             return replace(
                 plan, architecture=small, members=members, dtype=design.dtype or "float64"
             )
 
-    wide = shaped(_given(design.hidden, (128, 128)), "silu")
+    wide = shaped(inputs, _given(design.hidden, (128, 128)), "silu", "silu")
     members = _clip(_affordable_adam_epochs(wide, rows) / _wanted_adam_epochs(rows), 1, 4)
     plan = replace(plan, architecture=wide, members=design.members or members)
     return replace(plan, dtype=design.dtype or "float32", trainer=BY_NAME["adam"])
@@ -174,7 +215,7 @@ def _small_networks(
         for first, second in _SMALL_NETWORKS:
             sizes = max(first, 2 * outputs), max(second, outputs)
             if data.rows * outputs >= 1.5 * Architecture.of([inputs, *sizes, outputs]).weight_count:
-                yield sizes, 3
+                yield sizes, 3 if classifies else _MOST_MEMBERS
         if classifies:
             yield from (((max(units, 2 * outputs),), 2) for units in (24, 12))
         else:
@@ -211,7 +252,7 @@ def _with_method(plan: Plan, data: Summary, model: Model, options: Options) -> P
 
     cost = _bayesian_cost(architecture, data.rows)
     budget = _budget(data.rows) / plan.members
-    usual = _clip(budget / cost, _BAYESIAN_EPOCHS, 2 * _BAYESIAN_EPOCHS)
+    usual = _clip(budget / cost, _BAYESIAN_EPOCHS, _USUAL_EPOCHS)
     reason = (
         f"With {size}, Bayesian regularisation is affordable. It finds its own weight decay, "
         "so it needs no rows held out."
@@ -250,7 +291,9 @@ def _with_adam(plan: Plan, rows: int, epochs: int | None) -> Plan:
     return replace(plan, trainer=trainer, epochs=epochs, prior=Prior(decay), holdout=holdout)
 
 
-def _with_relevance(plan: Plan, data: Summary, model: Model, options: Options) -> Plan:
+def _with_relevance(
+    plan: Plan, data: Summary, model: Model, options: Options, pilot: Pilot | None
+) -> Plan:
     """Have the inputs' gains learnt, if they are ours to set and the method is not MATLAB's."""
     trainer, hidden = plan.trainer, plan.architecture.transfers[:-1]
     is_new = "input" in model.awaits_scaling and data.rows >= _ENOUGH_TO_JUDGE_NOISE
@@ -261,7 +304,12 @@ def _with_relevance(plan: Plan, data: Summary, model: Model, options: Options) -
     limits = rectifies and plan.members > 1 and options.design is not None
     if isinstance(trainer, BayesianRegularization) and not trainer.follows_matlab:
         # Rectifiers start too nearly straight, and the evidence would keep them so.
-        return replace(plan, relevance=ByEvidence(2.0 if rectifies else 1.0, limits))
+        relevance = ByEvidence(2.0 if rectifies else 1.0, limits)
+        if pilot:
+            is_narrowed = plan.architecture.sizes[0] < len(pilot.relevance)
+            found = pilot.relevance[pilot.is_needed] if is_narrowed else pilot.relevance
+            relevance = relevance.guided(found, pilot.noise, min(1, BLOCK / data.rows))
+        return replace(plan, relevance=relevance)
     if is_auto(options.trainer) and trainer.name == "adam":
         return replace(plan, relevance=BySensitivity(limits_inputs=limits))
     return plan

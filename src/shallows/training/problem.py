@@ -14,19 +14,20 @@ from shallows.data.category_effects import with_category_effects
 from shallows.data.duplicates import Census, merged, rows_behind
 from shallows.data.intake import checked_dataset, require_probabilities
 from shallows.data.outliers import EARLY_GAP, GAP, Findings, SetAside, reviewed, search
+from shallows.data.pilot import Pilot
 from shallows.data.rehearsal import Rehearsal, leaves_range
-from shallows.data.scaling import is_linear
+from shallows.data.scaling import is_linear, with_scaling
 from shallows.data.splits import RowNumbers, Split
 from shallows.data.statistics import ColumnStatistics
 from shallows.data.tails import LEAST_GAIN
-from shallows.network import Model
+from shallows.network import Coding, Model
 from shallows.network.network import new_model
 from shallows.objective import Objective, Prior
 from shallows.objective.losses import Loss, choose_loss
 from shallows.trainers import LevenbergMarquardt
 from shallows.trainers.update import BayesianUpdate
 from shallows.training.options import Options, is_auto
-from shallows.training.plan import Plan, make_plan
+from shallows.training.plan import Plan, make_plan, wants_pilot
 from shallows.transfer import logsig
 
 _AMPLE_TARGETS = 4
@@ -111,6 +112,11 @@ class Problem:
         describe = ColumnStatistics.winsorised if loss.name == "huber" else ColumnStatistics.of
         return inputs, describe(self.fitted, "y")
 
+    def pilot(self) -> Pilot | None:
+        """Take a first look at the fitted rows, scaled as they will be for training."""
+        scaled = with_scaling(self.model, *self.statistics(self.model.awaits_scaling))
+        return Pilot.of(self.fitted.coded(scaled, self.fitted.outputs))
+
     def without_outliers(self, trained: Model) -> Problem | None:
         """Return the problem with what a `trained` model shows to be wild set aside, if any is."""
         wild = self.wild
@@ -179,18 +185,45 @@ def pose(model: Model, backend: Backend, x: Any, y: Any, weight: Any, options: O
             repeated.sum() / max(len(repeated), 1),
             is_auto(options.trainer) and leaves_range(model, given),
         )
+        rows = given, distinct, census, wild
         plan = make_plan(summary, model, loss, options)
-        model, held = _planned(model, plan, census, options), None
-        if options.has_validation_data:
-            model, held = checked_dataset(model, backend, *options.validation, role="validation ")
-            if loss.name == "crossentropy":
-                require_probabilities(held, model, "validation ")
-            held, _ = _without_wild_cells(held, loss, options)
-        fitted = distinct if plan.merges_rows else given
-        test = _test_rows(model, backend, loss, options)
-        problem = Problem(model, plan, given, fitted, held, seed, wild, test=test)
-        split = _split(problem, distinct, options)
-        return problem.divided(split) if split else problem.with_category_effects()
+        problem = _posed(model, plan, *rows, seed, options)
+        if not (wants_pilot(plan, summary, options) and (pilot := problem.pilot())):
+            return problem
+        plan = make_plan(summary, model, loss, options, pilot)
+        if (plan.architecture, plan.members) == (problem.plan.architecture, problem.plan.members):
+            return replace(problem, plan=plan)
+        if plan.architecture.sizes[0] < model.architecture.sizes[0]:
+            coding = model.input_scaling.narrowed(pilot.is_needed)
+        else:
+            coding = model.input_scaling
+        return _posed(model, plan, *rows, seed, options, coding)
+
+
+def _posed(
+    model: Model,
+    plan: Plan,
+    given: Dataset,
+    distinct: Dataset,
+    census: Census,
+    wild: Findings,
+    seed: int,
+    options: Options,
+    coding: Coding | None = None,
+) -> Problem:
+    """Return the problem under a plan, with its rows divided."""
+    backend, loss = given.batch_backend, plan.loss
+    model, held = _planned(model, coding or model.input_scaling, plan, census, options), None
+    if options.has_validation_data:
+        model, held = checked_dataset(model, backend, *options.validation, role="validation ")
+        if loss.name == "crossentropy":
+            require_probabilities(held, model, "validation ")
+        held, _ = _without_wild_cells(held, loss, options)
+    fitted = distinct if plan.merges_rows else given
+    test = _test_rows(model, backend, loss, options)
+    problem = Problem(model, plan, given, fitted, held, seed, wild, test=test)
+    split = _split(problem, distinct, options)
+    return problem.divided(split) if split else problem.with_category_effects()
 
 
 def _loss(model: Model, data: Dataset, options: Options) -> Loss:
@@ -234,11 +267,11 @@ def _without(data: Dataset, wild: Findings) -> Dataset:
     return replace(data, edits=edits) if edits or data.edits else data
 
 
-def _planned(model: Model, plan: Plan, census: Census, options: Options) -> Model:
+def _planned(model: Model, coding: Coding, plan: Plan, census: Census, options: Options) -> Model:
     """Return the model with the network of the plan, and a note of its trainer and its rows."""
     if options.design:
         drawn = new_model(plan.architecture, plan.members, True, plan.dtype, model.seed)
-        coding = replace(model.input_scaling, fills=True)
+        coding = replace(coding, fills=True)
         model = replace(
             model, architecture=drawn.architecture, weights=drawn.weights, input_scaling=coding
         )

@@ -8,7 +8,7 @@ nothing of relevance. The constants were chosen with ``benchmarks/accuracy.py``.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, ClassVar
 
@@ -33,8 +33,18 @@ _COMMON_STEP = 1.2
 """The same for the largest gain. Any faster, and useless inputs drag all units to be linear."""
 _DOUBT = 3.0
 """How many effective parameters' worth of belief that inputs are alike, if all is noise."""
+_POWER = 0.6
+"""A first gain is a pilot's relevance to this power."""
+_LEAST_START = 0.25
+"""A pilot misses slight effects, which the network could not find from a lower gain."""
+_TRUST = 200.0
+"""As `_DOUBT`, for belief in a pilot that saw all the rows. In noise, it is the better judge."""
+_NOISE_FOR_TRUST = 0.05
+"""A pilot that leaves less than this share of the variance is trusted less, in proportion."""
 _EVERY = 4
 """The epochs between revisions by the evidence, each of which costs about as much as one."""
+_FIRST_REVISION = 16
+"""Any sooner, and an input whose effect is slight and has no trend fades before it is found."""
 _STEADY_EPOCHS = 20
 """For so long the largest gain stays as it is: fine detail must be found before it is judged."""
 _GREATEST_GAIN = 3.0
@@ -76,18 +86,41 @@ class Relevance(ABC):
         """Return the next gains. Both these and `gains` are relative to the first."""
 
 
+@dataclass(frozen=True)
 class ByEvidence(Relevance):
     """Automatic relevance determination (MacKay, 1994), for Bayesian regularisation.
 
     The prior variance of a column's weights moves toward their sum of squares over the number of
     them that the rows determine. The members pool both sums, and so do the inputs of one column.
+
+    Attributes
+    ----------
+    start : tuple of float
+        Each input's first gain, as a share of `first_gain`. By default all are 1.
+    trust : float
+        How many effective parameters' worth of belief in the `start`, if all is noise.
     """
+
+    start: tuple[float, ...] = field(default=(1.0,), repr=False)
+    trust: float = 0.0
+
+    def guided(self, relevance: Numbers, noise: float, share_seen: float) -> ByEvidence:
+        """Return the rule that starts from what a pilot found, in this share of the rows."""
+        start = np.maximum(relevance**_POWER, _LEAST_START)
+        trust = _TRUST * share_seen**2 * min(1, noise / _NOISE_FOR_TRUST)
+        return replace(self, start=tuple(start.tolist()), trust=trust)
+
+    def prepared(self, model: Model, x: ColumnStatistics) -> Model:
+        model, start = super().prepared(model, x), np.array(self.start)
+        weights = model.weights.copy()  # The units' net inputs keep their spread.
+        model.architecture.split(np, weights)[0][...] /= np.sqrt(np.mean(start**2))
+        return replace(model, weights=weights, input_scaling=model.input_scaling.rescaled(start))
 
     def __str__(self) -> str:
         return "The evidence sets each input's gain, so that useless inputs fade out."
 
     def is_due(self, epoch: int, epochs: float) -> bool:
-        return epoch > 0 and epoch % _EVERY == 0
+        return epoch >= min(_FIRST_REVISION, epochs / 6) and epoch % _EVERY == 0
 
     def revised(self, gains: Numbers, objective: Objective, state: State) -> Numbers:
         assert isinstance(state, BayesianState)
@@ -100,15 +133,21 @@ class ByEvidence(Relevance):
 
         # In noisy rows, some inputs look useless by chance and others useful.
         noise = min(np.median(state.point.loss), 1) if objective.has_noise else 0.5
-        doubt = _DOUBT * noise + 1e-12
-        typical = counts @ gains**2 / counts.sum()
-        wanted = (squares / variance + doubt * typical / gains**2) / (counts + doubt)
+        doubt, trust = _DOUBT * noise + 1e-12, self.trust * noise
+        start = np.broadcast_to(self.start, inputs)
+        gains = gains * start
+        alike, as_started = (
+            shape * (counts @ gains**2) / (counts @ shape) for shape in (np.ones(inputs), start**2)
+        )
+        believed = (doubt * alike + trust * as_started) / gains**2
+        wanted = (squares / variance + believed) / (counts + doubt + trust)
         relative = gains * _within(np.sqrt(wanted), _RELATIVE_STEP)
-        largest = gains.max() * _within(np.sqrt(variance / other_variance), _COMMON_STEP)
+        power = counts.max() / (counts.max() + trust) / 2
+        largest = gains.max() * _within((variance / other_variance) ** power, _COMMON_STEP)
         # Among classes, the evidence always favours a larger gain and so a surer answer.
         if state.epochs[0] <= _STEADY_EPOCHS or not objective.has_noise:
             largest = gains.max()
-        return np.asarray(largest * np.maximum(relative / relative.max(), _LEAST_GAIN))
+        return np.asarray(largest * np.maximum(relative / relative.max(), _LEAST_GAIN) / start)
 
 
 class BySensitivity(Relevance):
