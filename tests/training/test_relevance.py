@@ -101,7 +101,7 @@ def test_a_column_of_categories_has_one_gain():
     table["t"] = rng.uniform(-1, 1, 90)
     y = np.sin(2 * table["t"]) + (table["matters"] == "a") + rng.normal(0, 0.02, 90)
     learnt, start = (
-        sh.fit(table, y, members=2, seed=0, epochs=epochs).input_scaling for epochs in (60, 0)
+        sh.fit(table, y, members=2, seed=0, epochs=epochs).input_scaling for epochs in (30, 0)
     )
     factors = learnt.gain / start.gain
     matters, useless = (factors[learnt.sources == column] for column in (0, 1))

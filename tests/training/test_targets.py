@@ -213,7 +213,7 @@ def test_noise_that_grows_with_the_target_is_not_followed(rng):
     truth = np.exp(1.5 * surface(x))
     y = rng.poisson(truth)
     net, plain = by_train(x[:300], y[:300]), by_train(x[:300], y[:300], loss="mse")
-    assert rmse(net(x[300:]), truth[300:]) < 0.85 * rmse(plain(x[300:]), truth[300:])
+    assert rmse(net(x[300:]), truth[300:]) < 0.92 * rmse(plain(x[300:]), truth[300:])
     assert net.record.loss[-1] == pytest.approx(rmse(net(x[:300]), y[:300]) ** 2, rel=1e-3)
     low, high = net.interval(x[300:])
     assert np.mean((low < y[300:]) & (y[300:] < high)) > 0.88

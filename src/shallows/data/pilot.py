@@ -105,7 +105,7 @@ class _Matern:
 
     def root(self, covariance: Numbers) -> Numbers:
         noise = self.noise + 1e-8 * self.amplitude
-        return np.linalg.cholesky(covariance + noise * np.eye(len(covariance)))
+        return np.asarray(np.linalg.cholesky(covariance + noise * np.eye(len(covariance))))
 
     def evidence(self, x: Numbers, y: Numbers) -> float:
         """Return the log marginal likelihood, but for a constant."""

@@ -169,7 +169,7 @@ def _for_hidden_layers(
         start, end = _CAUTIOUS_FROM
         caution = xp.minimum(xp.maximum((epochs - start) / (end - start), 0.0), 1.0)
         noise = xp.minimum(xp.sqrt(0.5 / beta), 1 / 3)
-        unused = xp.maximum(observations - gamma, 0.5) / observations
+        unused = xp.maximum(1 - gamma / observations, 0.35)
         factor, handful = 1.5 * (1 + 3 * caution * noise) / unused**0.8, 12
     return xp.minimum(factor * alpha, (observations / handful) ** 4)
 

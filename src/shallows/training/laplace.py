@@ -35,7 +35,8 @@ _SAMPLED_TARGETS = 4096
 ADAPTATION = 3.0
 """Leverage treats the hidden units as fixed, but they have turned to fit the very rows that they
 are judged on. So it is raised by this times the share of the targets that the fit uses up. The
-figure gave the best test likelihood over thirty problems, from 9 to 1,500 rows."""
+figure gave one network the best test likelihood over thirty problems, from 9 to 1,500 rows. An
+ensemble's spread already shows most of this, so there it is divided by the members squared."""
 
 
 def fit_posterior(run: Run, model: Model) -> Posterior | None:
@@ -70,7 +71,7 @@ def fit_posterior(run: Run, model: Model) -> Posterior | None:
     used = min(effective.mean() / count, 1.0)
     missed = 1 - _free(effective, count).mean() / _free(covered, count).mean()
     is_linear, members = len(model.architecture.transfers) == 1, len(set(run.stand_ins()))
-    adaptation = 1.0 if is_linear else 1 + ADAPTATION * used / members
+    adaptation = 1.0 if is_linear else 1 + ADAPTATION * used / members**2
     if not (is_linear or is_blind or known.all() or held):  # Nothing has held the fit back.
         adaptation += ADAPTATION * used**2 / max(1 - used, 0.2)
     uncovered = np.full(len(fitted.y), adaptation * missed / (1 - missed))
