@@ -26,7 +26,11 @@ ROOT = Path(__file__).parent.resolve()
 PROJECT = nox.project.load_toml(ROOT / "pyproject.toml")
 BACKENDS = "numpy", "array_api_strict", "torch", "jax", "cupy"
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
-ON_ARM = "backend", "transfer", "trainers/test_every_trainer.py"
+ON_ARM = {
+    "backend": ["fuse", "linear_algebra", "numpy_kernels", "record", "recur", "replay"],
+    "transfer": ["accuracy", "special_values"],
+    "trainers": ["every_trainer", "loss_curves"],
+}
 
 
 def group(*names):
@@ -168,8 +172,8 @@ def arm(session):
         '-E LD_LIBRARY_PATH="$here/../lib" -0 "$0" "$here/python3.12" "$@"\n'
     )
     script.chmod(0o755)
-    tests = session.posargs or [f"tests/{each}" for each in ON_ARM]
-    session.run(script, "-m", "pytest", *tests, external=True)
+    files = [f"tests/{folder}/test_{name}.py" for folder in ON_ARM for name in ON_ARM[folder]]
+    session.run(script, "-m", "pytest", *(session.posargs or files), external=True)
 
 
 @nox.session
