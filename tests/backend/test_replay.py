@@ -96,7 +96,8 @@ def test_one_run_serves_sequences_of_any_length_and_shape(backend, host, rng, bo
         state, sequences = problem(backend, rng, steps, batch)
         expected = one_by_one(backend, body, state, sequences)
         for result, right in zip(run(state, sequences), expected, strict=True):
-            np.testing.assert_array_equal(host(result), host(right), strict=True)
+            # On Windows, the last bit of a sine from NumPy depends on the layout of its argument.
+            np.testing.assert_allclose(host(result), host(right), rtol=1e-14, strict=True)
 
 
 def test_a_later_run_changes_neither_an_earlier_result_nor_its_own_arguments(backend, host, rng):
