@@ -50,18 +50,18 @@ class MiniBatchEpoch:
         epoch: int | None,
     ) -> tuple[Array, list[Array]]:
         """Return each output's part of the rows' mean loss, and the last `arrays`."""
-        backend, xp = self._backend, self._backend.xp
+        xp = self._backend.xp
         joined, parts, zeros = self._latest
         if list(map(id, arrays)) != list(map(id, joined)):
             parts = [part for array in arrays for part in self._architecture.split(xp, array)]
             zeros = xp.zeros_like(parts[-1])
         total, steps, dtype = zeros, 0, float_name(xp, zeros.dtype)
         for stack in self._ahead.pop((size, epoch), None) or self._stacks(size, epoch):
-            count, rows, _ = stack.x.shape
+            count = stack.x.shape[0]
             values = np.array(coefficients(np.arange(steps, steps + count))).swapaxes(0, 1)
             values = self._place(values[..., None, None].astype(dtype, order="C"))
-            losses, *parts = self._run((zeros, *parts), (*stack, values))
-            total, steps = backend.fuse(_add)(total, losses, times=rows), steps + count
+            total, *parts = self._run((total, *parts), (*stack, values))
+            steps += count
         mean, *joined = self._join(total, *parts)
         self._latest = joined, parts, zeros
         if self._data.destination:  # While the device works, draw the next epoch's first batches.
@@ -83,7 +83,7 @@ def _step(
     state: tuple[Array, ...],
     items: tuple[Array, ...],
 ) -> tuple[Array, ...]:
-    """Take one mini-batch step. The state is the summed losses, the weights, then the moments."""
+    """Take one mini-batch step. The state is the rows' summed loss, the weights and the moments."""
     total, *arrays = state
     x, y, share, values = items
     each = 2 * len(measures.architecture.transfers)
@@ -98,7 +98,7 @@ def _step(
         for index, g in enumerate(gradients)
     ]
     by_kind = (array for kind in zip(*updated, strict=True) for array in kind)
-    return backend.fuse(_add)(total, losses), *by_kind
+    return backend.fuse(_add)(total, losses, times=x.shape[0]), *by_kind
 
 
 def _with_prior(
@@ -107,8 +107,8 @@ def _with_prior(
     return update(xp, prior.added_to(gradient, weights), weights, *rest)
 
 
-def _add(xp: Namespace, a: Array, b: Array, *, times: int = 1) -> Array:
-    return a + b if times == 1 else a + times * b
+def _add(xp: Namespace, a: Array, b: Array, *, times: int) -> Array:
+    return a + times * b
 
 
 def _placed(backend: Backend, values: NDArray[np.floating]) -> Array:
