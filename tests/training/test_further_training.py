@@ -179,3 +179,17 @@ def test_a_new_range_keeps_what_was_known_of_other_categories(rng):
     sh.train(net, *prices(1, ["a"], 40), sample_weight=np.full(40, 7.0))
     for x, y in prices(0, ["b"], 200), prices(1, ["a"], 200):
         assert rmse(np.log(net(x)), np.log(y)) < 0.03
+
+
+@pytest.mark.once
+def test_a_new_range_keeps_what_was_known_of_gaps(rng):
+    def readings(low, rows, gaps):
+        x, is_gap = rng.uniform([low, 0], [low + 3, 1], (rows, 2)), rng.random(rows) < gaps
+        y = np.sin(2 * x[:, 0]) + np.where(is_gap, 2 * np.cos(x[:, 0]), x[:, 1])
+        x[is_gap, 1] = np.nan
+        return x, y + rng.normal(0, 0.05, rows)
+
+    net = sh.fit(*readings(0, 200, gaps=0.3), members=1, seed=0)
+    assert sh.train(net, *readings(3, 80, gaps=0)).plan.rehearses
+    for x, y in readings(0, 200, gaps=1), readings(0, 200, gaps=0), readings(3, 200, gaps=0):
+        assert rmse(net(x), y) < 0.08

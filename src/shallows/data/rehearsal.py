@@ -23,6 +23,8 @@ _BEYOND = 0.05
 earlier ones were seldom do, and up to about twice this an update forgets little."""
 _POINTS = 100, 2000
 """Two points are made up for each weight, within these limits."""
+_GAPS = 0.3
+"""The gaps in a point on average, among the columns that had any. Most points are left whole."""
 
 
 def leaves_range(model: Model, data: Dataset) -> bool:
@@ -96,4 +98,7 @@ def _points(model: Model, count: int, rng: np.random.Generator) -> Numbers:
     for index, column in enumerate(coding.columns):
         if column.categories:
             x[:, index] = rng.integers(len(column.categories), size=count)
+    gapped = [feature.column for feature in coding.features if feature.kind == "gap"]
+    for index in gapped:
+        x[rng.random(count) < _GAPS / len(gapped), index] = np.nan
     return x
