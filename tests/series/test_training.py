@@ -107,6 +107,24 @@ def test_a_gap_is_the_same_as_two_experiments(saturating):
     np.testing.assert_array_equal(split.simulate(x, y[:1]), gapped.simulate(x, y[:1]))
 
 
+def test_a_fault_code_is_a_gap(saturating):
+    x, _, y = saturating(0, 150)
+    coded, gapped, is_lost = small(), small(), np.isin(np.arange(150), [30, 110, 111])
+    faulty = np.where(is_lost, -999, y)
+    with pytest.warns(UserWarning, match=r"outliers.*\(30, 110, 111\)"):
+        sh.train(coded, [x[:80], x[80:]], [faulty[:80], faulty[80:]], epochs=3)
+    y = np.where(is_lost, np.nan, y)
+    sh.train(gapped, [x[:80], x[80:]], [y[:80], y[80:]], epochs=3)
+    np.testing.assert_array_equal(coded.simulate(x, y[:1]), gapped.simulate(x, y[:1]))
+    assert not len(sh.train(small(), x, faulty, loss="mse", epochs=1).outliers)
+
+
+def test_the_response_to_an_impulse_is_no_fault_code(rng):
+    x = 1.0 * (np.arange(200) % 50 == 10)
+    y = np.convolve(x, [0, 2, 1])[:200] + rng.normal(0, 0.001, 200)
+    assert not len(sh.train(sh.NARX([1, 2], [], [], seed=0), x, y).outliers)
+
+
 @searches
 def test_a_chaotic_map_is_forecast_without_inputs():
     y = [0.3]

@@ -8,9 +8,13 @@ from typing import Any
 import numpy as np
 
 from shallows.backend import Mask, Numbers
+from shallows.data import Dataset
+from shallows.data.outliers import Findings, search
+from shallows.data.splits import RowNumbers
 from shallows.identification.candidates import LEAST_ROWS
 from shallows.identification.stages import Fold
 from shallows.network import Scaling, TargetCoding
+from shallows.network.coding import HOST
 from shallows.series import NARX
 from shallows.series.model import Labels, bounds_around
 from shallows.series.records import Signal, labels_of, measured
@@ -30,6 +34,8 @@ class SeriesProblem:
         The rows to train on.
     given : Stretches, optional
         The rows that the user gave for validation.
+    outliers : ndarray
+        The rows in which y held a fault code, counted through all of the experiments.
     """
 
     data: Stretches
@@ -38,6 +44,7 @@ class SeriesProblem:
     input_scaling: Scaling
     output_scaling: TargetCoding
     labels: Labels
+    outliers: RowNumbers
 
     @classmethod
     def of(cls, narx: NARX, x: Any, y: Any, options: Options) -> SeriesProblem:
@@ -52,10 +59,14 @@ class SeriesProblem:
             labels, widths = narx.model.labels, [narx.model.inputs, narx.model.outputs]
         else:
             _require_something_to_read(narx, *pairs[0])
-        data = Stretches.of(
-            [each.matching(widths[0], labels.inputs, labels.seconds) for each, _ in pairs],
-            [each.matching(widths[1], labels.outputs, labels.seconds) for _, each in pairs],
+        xs = [each.matching(widths[0], labels.inputs, labels.seconds) for each, _ in pairs]
+        y = np.concat(
+            [each.matching(widths[1], labels.outputs, labels.seconds) for _, each in pairs]
         )
+        is_code = _fault_codes(y) if options.leaves_loss_open else np.zeros(y.shape, dtype=bool)
+        ends = np.cumsum([len(each) for each in xs])
+        data = Stretches.of(xs, np.split(np.where(is_code, np.nan, y), ends[:-1]))
+        outliers = np.flatnonzero(is_code[: ends[len(training) - 1]].any(axis=1))
         is_training = np.arange(len(data.y)) < sum(len(each) + 1 for _, each in training)
         if not (counts := data.counts & is_training).any():
             raise ValueError("x and y have no row without a gap. Drop any column that is empty.")
@@ -67,7 +78,8 @@ class SeriesProblem:
         x, y = ((a - s.offset) * s.gain for a, s in zip((data.x, data.y), scalings, strict=True))
         data = replace(data, x=x, y=y)
         given = data.where(~is_training) if options.has_validation_data else None
-        return cls(data.where(is_training), given, [each for _, each in pairs], *scalings, labels)
+        signals = [each for _, each in pairs]
+        return cls(data.where(is_training), given, signals, *scalings, labels, outliers)
 
     @property
     def bounds(self) -> Numbers:
@@ -124,6 +136,17 @@ def _require_something_to_read(narx: NARX, x: Signal, y: Signal) -> None:
             f"{y.name} has {len(y)} rows and {outputs} columns. Rows are time steps here: pass "
             "the transposes."
         )
+
+
+def _fault_codes(y: Numbers) -> Mask:
+    """Mark the cells, such as -999, that hold one value far from all of their output's others.
+
+    Wild values that differ from each other are kept, since they may be the response to an impulse.
+    """
+    found = search(Dataset(HOST, np.zeros((len(y), 1)), y), Findings.nothing(y.shape[1]))
+    is_wild = np.zeros(y.shape, dtype=bool)
+    is_wild.flat[np.setdiff1d(found.cells, found.doubted)] = True
+    return is_wild & [len(np.unique(y[wild, k])) == 1 for k, wild in enumerate(is_wild.T)]
 
 
 def _standardising(values: Numbers) -> Scaling:

@@ -26,7 +26,7 @@ from shallows.series.objective import Coordinates
 from shallows.trainers import Trainer
 from shallows.training.options import Options
 from shallows.training.record import Progress, TrainingRecord, summarise
-from shallows.training.train import train_with
+from shallows.training.train import train_with, warn_of_outliers
 from shallows.transfer.checking import check_derivative
 
 
@@ -63,10 +63,11 @@ def train_series(
         if search.folds[0].held is not search.folds[0].fitted:
             record.errors = _errors(outcome, problem, search)
             model = replace(model, variances=assessment.variances(outcome.trials, backend))
-    record.seconds = stages.seconds
+    record.seconds, record.outliers = stages.seconds, problem.outliers
     narx.model, narx.record = model, record
     if stages.interruption:
         raise stages.interruption
+    warn_of_outliers(record.outliers)
     return record
 
 
