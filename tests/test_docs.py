@@ -27,7 +27,8 @@ def scratch(tmp_path, monkeypatch):
     for extra in "sklearn", "matio", "onnx", "onnxruntime", "matplotlib", "distributed":
         pytest.importorskip(extra)
     importlib.import_module("matplotlib").use("agg")
-    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    # Wine 8 lacks the call that the default, copy2, makes.
+    shutil.copytree(ROOT / "examples", tmp_path / "examples", copy_function=shutil.copy)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(names, "_known", dict(names._known))
     registry.backend_names()
