@@ -164,3 +164,19 @@ def test_a_column_of_dates_is_the_index(library, tmp_path):
 def test_tables_that_start_at_different_times():
     with pytest.raises(ValueError, match="start at the same time"):
         train(pd.DataFrame(X[1:], HOURS[1:]), pd.DataFrame(Y[1:], HOURS[:-1]))
+
+
+def test_a_fault_code_in_an_input_counts_as_a_gap():
+    def spoilt(value):
+        x = X.copy()
+        x[17, 1] = value
+        return train(x, Y)
+
+    with pytest.warns(UserWarning, match="x has -999 at row 17"):
+        model = spoilt(-999)
+    np.testing.assert_allclose(model.predict(X, Y), spoilt(np.nan).predict(X, Y))
+
+
+def test_pulses_over_a_quiet_baseline_are_no_faults():
+    x = np.where(np.arange(40) % 8 == 0, 1, 0.001 * X[:, 0])
+    np.testing.assert_array_equal(train(x, Y).predict(x, Y), train(x, Y, loss="mse").predict(x, Y))

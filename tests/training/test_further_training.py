@@ -193,3 +193,15 @@ def test_a_new_range_keeps_what_was_known_of_gaps(rng):
     assert sh.train(net, *readings(3, 80, gaps=0)).plan.rehearses
     for x, y in readings(0, 200, gaps=1), readings(0, 200, gaps=0), readings(3, 200, gaps=0):
         assert rmse(net(x), y) < 0.08
+
+
+@pytest.mark.slow
+def test_a_saved_classifier_learns_a_new_range_too(rng, tmp_path):
+    def labelled(low, rows):
+        x = rng.uniform([low, -1], [low + 3, 1], (rows, 2))
+        return x, np.where(np.sin(2 * x[:, 0]) > x[:, 1], "below", "above")
+
+    sh.fit(*labelled(0, 200), members=1, seed=0).save(tmp_path / "net")
+    sh.train(net := sh.load(tmp_path / "net"), *labelled(3, 200), epochs=80)
+    for x, labels in labelled(0, 500), labelled(3, 500):
+        assert np.mean(net.classify(x) == labels) > 0.92

@@ -13,10 +13,12 @@ import numpy as np
 
 from shallows.backend import Numbers
 from shallows.data.dataset import Dataset
+from shallows.data.sample import Sample
 from shallows.data.statistics import sample_of_features
 from shallows.network import Model
 from shallows.network.coding import HOST, condition
 from shallows.network.predictor import Predictor
+from shallows.transfer import log_softmax
 
 _BEYOND = 0.05
 """How far rows must lie outside the range on average, in widths of it. Rows that are drawn as the
@@ -27,17 +29,25 @@ _GAPS = 0.3
 """The gaps in a point on average, among the columns that had any. Most points are left whole."""
 
 
+def extent_of(data: Dataset, earlier: Numbers | None) -> Numbers:
+    """Return `Model.extent` after training on these coded rows."""
+    *_, low, high = Sample.of(data, 1)
+    ends = np.array([low, high, *([] if earlier is None else earlier)])
+    return np.array([ends.min(axis=0), ends.max(axis=0)])
+
+
 def leaves_range(model: Model, data: Dataset) -> bool:
     """Say whether the rows lie well outside the range of the inputs that matter to the model."""
-    posterior, coding = model.posterior, model.input_scaling
-    if posterior is None or len(model.architecture.transfers) == 1:
+    if (extent := _extent(model)) is None or len(model.architecture.transfers) == 1:
         return False
+    coding, (low, high) = model.input_scaling, extent
     features = sample_of_features(data, coding, 100)
     x = condition(np, features, *coding.arrays, fills=True, dtype="float64")
-    beyond = np.maximum(np.maximum(x - posterior.high, posterior.low - x), 0)
+    beyond = np.maximum(np.maximum(x - high, low - x), 0)
+    if model.posterior:
+        beyond *= np.sqrt(model.posterior.relevance)
     # An input that was constant is scaled by its own size, which then stands in for a width.
-    width = np.where(posterior.high - posterior.low > 1e-4, posterior.high - posterior.low, 1.0)
-    distances = np.max(np.sqrt(posterior.relevance) * beyond / width, axis=1)
+    distances = np.max(beyond / np.where(high - low > 1e-4, high - low, 1.0), axis=1)
     return bool(distances.sum() > _BEYOND * len(distances))
 
 
@@ -61,12 +71,14 @@ class Rehearsal:
 
     @classmethod
     def of(cls, model: Model, data: Dataset, seed: int) -> Rehearsal:
-        """Make up rows over the range of a model that has error bars."""
+        """Make up rows over the range of a model that knows its range."""
         rng = np.random.default_rng(seed)
         x = _points(model, int(np.clip(2 * model.architecture.weight_count, *_POINTS)), rng)
         in_logs = replace(model, output_scaling=replace(model.output_scaling, log=False))
         predictor = Predictor(in_logs, HOST)
-        mean, deviation = predictor.outputs(x), predictor.deviations(x)
+        mean, deviation = predictor.outputs(x), predictor.deviations(x) if model.posterior else 0
+        if model.architecture.transfers[-1] == log_softmax:
+            mean = np.exp(mean)
         # A pair of targets about each answer shows how far it can be trusted, and does not move it.
         y, order = np.concat([mean - deviation, mean + deviation]), rng.permutation(2 * len(x))
         weight = data.total_weight / data.rows_with_weight
@@ -85,11 +97,16 @@ class Rehearsal:
         return replace(block, **joined)
 
 
+def _extent(model: Model) -> Numbers | None:
+    posterior = model.posterior
+    return np.array([posterior.low, posterior.high]) if posterior else model.extent
+
+
 def _points(model: Model, count: int, rng: np.random.Generator) -> Numbers:
     """Draw rows of the user's columns, as numbers, evenly over what training covered."""
-    posterior, coding = model.posterior, model.input_scaling
-    assert posterior is not None
-    inputs = rng.uniform(posterior.low, posterior.high, (count, len(posterior.low)))
+    extent, coding = _extent(model), model.input_scaling
+    assert extent is not None
+    inputs = rng.uniform(extent[0], extent[1], (count, extent.shape[1]))
     values = replace(coding, columns=(), features=()).undo(inputs)
     x = np.full((count, len(coding.columns)), np.nan)
     for index, feature in enumerate(coding.features):

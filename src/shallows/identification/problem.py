@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from shallows.arguments import warn
 from shallows.backend import Mask, Numbers
 from shallows.data import Dataset
 from shallows.data.outliers import Findings, search
@@ -22,6 +23,8 @@ from shallows.series.stretches import Stretches
 from shallows.training.options import Options, is_auto
 
 FOLDS = 5
+_RARE = 0.01
+"""One far value in more of an input's rows than this may be a setting, such as a valve's."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,6 +68,8 @@ class SeriesProblem:
         )
         is_code = _fault_codes(y) if options.leaves_loss_open else np.zeros(y.shape, dtype=bool)
         ends = np.cumsum([len(each) for each in xs])
+        if options.leaves_loss_open and widths[0]:
+            xs = np.split(_without_rare_codes(np.concat(xs)), ends[:-1])
         data = Stretches.of(xs, np.split(np.where(is_code, np.nan, y), ends[:-1]))
         outliers = np.flatnonzero(is_code[: ends[len(training) - 1]].any(axis=1))
         is_training = np.arange(len(data.y)) < sum(len(each) + 1 for _, each in training)
@@ -147,6 +152,18 @@ def _fault_codes(y: Numbers) -> Mask:
     is_wild = np.zeros(y.shape, dtype=bool)
     is_wild.flat[np.setdiff1d(found.cells, found.doubted)] = True
     return is_wild & [len(np.unique(y[wild, k])) == 1 for k, wild in enumerate(is_wild.T)]
+
+
+def _without_rare_codes(x: Numbers) -> Numbers:
+    """Return the inputs with their fault codes as gaps, and warn of any."""
+    is_code = _fault_codes(x)
+    is_code &= is_code.sum(axis=0) <= max(_RARE * len(x), 1)
+    for row, column in np.argwhere(is_code)[:1]:
+        warn(
+            f"x has {x[row, column]:g} at row {row}, far from its other values. Such cells, "
+            f"{is_code.sum()} in all, were taken for gaps. To fit them too, name the loss."
+        )
+    return np.where(is_code, np.nan, x)
 
 
 def _standardising(values: Numbers) -> Scaling:

@@ -60,6 +60,8 @@ def write(
     arrays = {"weights": model.weights, **coding_arrays(model.input_scaling, model.output_scaling)}
     if model.posterior is not None:
         arrays |= {f"posterior_{name}": array for name, array in vars(model.posterior).items()}
+    if model.extent is not None:
+        arrays["extent"] = model.extent
     if series:
         description["series"], arrays = series[0], arrays | series[1]
     arrays = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
@@ -141,6 +143,8 @@ def _parse(file: Any) -> tuple[Model, dict[str, Any]]:
         if field("posterior", bool)
         else None,
     )
+    if "extent" in file.keys():  # noqa: SIM118
+        model = replace(model, extent=_array(file, "extent", (2, architecture.sizes[0])))
     return model, description
 
 

@@ -42,6 +42,8 @@ class Model:
         The name of the method that last trained it.
     row_keys : tuple of int
         The hashes of a sample of its training rows, by which later training knows them again.
+    extent : ndarray, optional
+        The least and the greatest of each scaled input in training, if no `posterior` has them.
     """
 
     architecture: Architecture
@@ -54,6 +56,7 @@ class Model:
     posterior: Posterior | None = None
     trainer: str | None = None
     row_keys: tuple[int, ...] = ()
+    extent: NDArray[np.float64] | None = None
 
     def __post_init__(self) -> None:
         sizes = self.architecture.sizes
@@ -123,7 +126,7 @@ class Model:
 
     def edited(self, **changes: Any) -> Model:
         """Return this model with other weights, functions or scaling, and so no posterior."""
-        return replace(self, posterior=None, **changes)
+        return replace(self, posterior=None, extent=None, **changes)
 
     def member(self, index: int) -> Model:
         """Return one member on its own."""

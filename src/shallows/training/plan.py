@@ -144,7 +144,7 @@ def make_plan(
         if options.design and plan.trainer.name == chosen.trainer.name == "br":
             plan = replace(plan, epochs=chosen.epochs, settles_after=chosen.settles_after)
     _require_trainable(plan, data)
-    plan = _with_options(_with_relevance(plan, data, model, options, pilot), options)
+    plan = _with_options(_with_relevance(plan, data, model, options, pilot), data.rows, options)
     if left_out := model.architecture.sizes[0] - plan.architecture.sizes[0]:
         reason = f"{left_out} inputs showed next to no effect, and are left out."
         return replace(plan, reasons=(*plan.reasons, reason))
@@ -315,10 +315,13 @@ def _with_relevance(
     return plan
 
 
-def _with_options(plan: Plan, options: Options) -> Plan:
+def _with_options(plan: Plan, rows: int, options: Options) -> Plan:
     """Let what the user set override what was chosen."""
     # Groups say that rows are not separate evidence, so only other groups can judge the fit.
     holdout = plan.holdout if options.groups is None else plan.holdout or _HELD_OUT
+    # Huber's loss pays for every step toward an outlier, and the evidence would let it take them.
+    if plan.loss.name == "huber" and is_auto(options.trainer) and plan.trainer.name == "br":
+        holdout = holdout or _HELD_OUT * (rows >= _ENOUGH_TO_SPLIT)
     is_given = options.has_validation_data or options.has_validation_rows
     if not is_auto(options.validation):
         holdout = 0.0 if is_given else options.validation or 0.0

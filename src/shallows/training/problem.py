@@ -117,17 +117,20 @@ class Problem:
         scaled = with_scaling(self.model, *self.statistics(self.model.awaits_scaling))
         return Pilot.of(self.fitted.coded(scaled, self.fitted.outputs))
 
-    def without_outliers(self, trained: Model) -> Problem | None:
-        """Return the problem with what a `trained` model shows to be wild set aside, if any is."""
+    def without_outliers(self, trained: Model, gap: float | None) -> Problem | None:
+        """Return the problem with what a `trained` model shows to be wild set aside, if any is.
+
+        A `gap` is as for `search`.
+        """
         wild = self.wild
         if len(wild.doubted):
             wild = reviewed(replace(self.given, edits=()), wild, trained)
             if len(wild.cells) < len(self.wild.cells):
                 return self._with_findings(wild)
         fitted = replace(self.given, split=self.split and self.split.other_side)
-        wild = search(fitted, wild, trained)
+        wild = search(fitted, wild, trained, gap=gap)
         if self.split:  # Held-out rows have larger errors, so they are judged among themselves.
-            gap = None if wild.is_heavy.any() else GAP
+            gap = gap if wild.is_heavy.any() else GAP
             wild = search(replace(self.given, split=self.split), wild, trained, gap=gap)
         if wild.is_heavy.any():  # A fit may pass right through the very largest.
             wild = search(_without(self.given, wild), wild)
@@ -173,7 +176,7 @@ def pose(model: Model, backend: Backend, x: Any, y: Any, weight: Any, options: O
     with backend.running():
         model, given = checked_dataset(model, backend, x, y, weight)
         loss = _loss(model, given, options)
-        given, wild = _without_wild_cells(given, loss, options, is_fitted=True)
+        given, wild = _without_wild_cells(given, loss, options, is_fitted=options.epochs != 0)
         census = Census.of(given)
         distinct = given if options.is_literal(loss) else merged(given, census, loss.name)
         repeated = np.isin(

@@ -11,6 +11,8 @@ from typing import Any
 
 from shallows.arguments import warn
 from shallows.data.class_weights import ClassWeights
+from shallows.data.outliers import GAP
+from shallows.data.rehearsal import extent_of
 from shallows.data.scaling import require_within_reach, with_scaling, without_constants
 from shallows.data.splits import RowNumbers
 from shallows.network import Model, Network
@@ -211,11 +213,15 @@ def _start(problem: Problem, *, is_ensemble: bool) -> tuple[Run, ClassWeights | 
 def _run_out(run: Run, epochs: Iterator[int], problem: Problem | None) -> Problem | None:
     """Take the epochs. If the run shows that a `problem` has outliers, return it without them."""
     for epoch in epochs:
-        is_due = epoch in _EARLY_LOOKS and run.trainer.regularises and run.running.any()
+        # What is in doubt is judged by a later fit, which must get well beyond this one.
+        is_early = epoch in _EARLY_LOOKS and 3 * epoch <= run.plan.epochs
+        is_due = is_early and run.trainer.regularises and run.running.any()
         if problem and is_due and (cleaner := problem.without_suspects(run.model(run.best))):
             return cleaner
-    is_finished = run.has_moved and run.record.stop_reason not in _CUT_SHORT
-    return problem.without_outliers(run.model(run.best)) if problem and is_finished else None
+    if not (problem and run.has_moved) or run.record.stop_reason in _CUT_SHORT:
+        return None
+    is_half_trained = run.record.stop_reason == StopReason.EPOCHS and run.epoch < _EARLY_LOOKS[-1]
+    return problem.without_outliers(run.model(run.best), GAP if is_half_trained else None)
 
 
 def _epochs(
@@ -245,6 +251,8 @@ def _keep_best(
         model = run.model(run.best)
         if class_weights and run.has_moved:
             model = class_weights.restored(model, run.objective.data.in_float64())
+        if not run.objective.has_noise:
+            model = replace(model, extent=extent_of(run.objective.data, run.objective.model.extent))
         earlier = None if run.has_moved else net.model.posterior
         net.model = run.rounded(replace(model, posterior=earlier))
         net.record = run.record
