@@ -195,6 +195,18 @@ def test_a_new_range_keeps_what_was_known_of_gaps(rng):
         assert rmse(net(x), y) < 0.08
 
 
+@pytest.mark.once
+def test_a_new_range_does_not_apply_class_weights_twice_to_the_old_one(rng):
+    def train_on(low):
+        x, is_rare = rng.uniform(low, low + 1, 300), np.arange(300) % 5 == 0
+        return sh.train(net, x, is_rare, sample_weight=np.where(is_rare, 4, 1), epochs=30)
+
+    net = sh.Network([1, 3, 1], ["tansig", "logsig"], seed=0)
+    train_on(0)
+    assert train_on(1).plan.rehearses
+    assert net(np.linspace(0, 1)).mean() == pytest.approx(0.5, abs=0.06)
+
+
 @pytest.mark.slow
 def test_a_saved_classifier_learns_a_new_range_too(rng, tmp_path):
     def labelled(low, rows):

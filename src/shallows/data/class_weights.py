@@ -16,6 +16,7 @@ from shallows.backend import Array, Backend, Numbers
 from shallows.data.batches import Batch
 from shallows.data.dataset import Dataset
 from shallows.network import Architecture, Model
+from shallows.network.coding import HOST
 from shallows.network.passes import Pass
 from shallows.transfer import logsig, softmax
 
@@ -43,6 +44,11 @@ class ClassWeights:
         total = xp.sum(parts, axis=1, keepdims=True)
         y = (parts / total)[:, -block.outputs :]
         return replace(block, y=y, weight=xp.where(xp.isnan(total), 0.0, total * block.weight))
+
+    def evened(self, probabilities: Numbers) -> Numbers:
+        """Return rows of probabilities as they must be trained for `restored` to give them back."""
+        parts = _for_each_class(HOST, probabilities, axis=1) / self.means
+        return np.asarray(parts / parts.sum(axis=1, keepdims=True))[:, -probabilities.shape[1] :]
 
     def restored(self, model: Model, evened: Dataset) -> Model:
         """Return a model that was trained on the `evened` rows, with its odds multiplied."""

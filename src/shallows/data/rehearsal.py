@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from shallows.backend import Numbers
+from shallows.data.class_weights import ClassWeights
 from shallows.data.dataset import Dataset
 from shallows.data.sample import Sample
 from shallows.data.statistics import sample_of_features
@@ -79,6 +80,8 @@ class Rehearsal:
         mean, deviation = predictor.outputs(x), predictor.deviations(x) if model.posterior else 0
         if model.architecture.transfers[-1] == log_softmax:
             mean = np.exp(mean)
+        for edit in data.edits:
+            mean = edit.evened(mean) if isinstance(edit, ClassWeights) else mean
         # A pair of targets about each answer shows how far it can be trusted, and does not move it.
         y, order = np.concat([mean - deviation, mean + deviation]), rng.permutation(2 * len(x))
         weight = data.total_weight / data.rows_with_weight
