@@ -12,102 +12,43 @@ from __future__ import annotations
 import argparse
 import json
 import statistics
-import time
-import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import Any, TypeAlias
 
 import numpy as np
-from real_data import BUNDLED, UCI, Split, bundled_splits, uci_splits
-from scipy.stats import norm, sem
-from sklearn import ensemble, metrics, neural_network
-from sklearn.compose import TransformedTargetRegressor
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from methods import LINEAR, METHODS, OURS, PROCESS, REALMLP, measure
+from real_data import BUNDLED, UCI, WIDER, Split, bundled_splits, uci_splits, wider_splits
+from scipy.stats import sem
+from simulators import SIMULATORS, TRENDS
 
-Scores: TypeAlias = dict[str, float]
-
-
-def ours(seed: int, *, classifies: bool) -> Any:
-    from shallows.sklearn import MLPClassifier, MLPRegressor
-
-    return (MLPClassifier if classifies else MLPRegressor)(random_state=seed)
-
-
-def default_mlp(seed: int, *, classifies: bool) -> Any:
-    kind = neural_network.MLPClassifier if classifies else neural_network.MLPRegressor
-    return kind(random_state=seed)
-
-
-def scaled_mlp(seed: int, *, classifies: bool) -> Any:
-    """scikit-learn's MLP on standardised data; for regression, 20 tanh units under L-BFGS."""
-    if classifies:
-        return make_pipeline(StandardScaler(), default_mlp(seed, classifies=True))
-    mlp = neural_network.MLPRegressor(
-        hidden_layer_sizes=(20,),
-        activation="tanh",
-        solver="lbfgs",
-        max_iter=2000,
-        tol=1e-7,
-        random_state=seed,
-    )
-    scaled = make_pipeline(StandardScaler(), mlp)
-    return TransformedTargetRegressor(scaled, transformer=StandardScaler())
-
-
-def boosted_trees(seed: int, *, classifies: bool) -> Any:
-    """500 rounds for regression. For log loss the default of 100 is better."""
-    if classifies:
-        return ensemble.HistGradientBoostingClassifier(random_state=seed)
-    return ensemble.HistGradientBoostingRegressor(max_iter=500, random_state=seed)
-
-
-def realmlp(seed: int, *, classifies: bool) -> Any:
-    import pytabkit
-
-    kind = pytabkit.RealMLP_TD_Classifier if classifies else pytabkit.RealMLP_TD_Regressor
-    return kind(random_state=seed, device="cpu", verbosity=0)
-
-
-OURS, REALMLP = "shallows", "RealMLP-TD"
-METHODS: dict[str, Callable[..., Any]] = {
-    OURS: ours,
-    "default MLP": default_mlp,
-    "scaled MLP": scaled_mlp,
-    "boosted trees": boosted_trees,
-    REALMLP: realmlp,
+GROUPS = {
+    "four simulators": tuple(SIMULATORS)[:4],
+    "ten more simulators": tuple(SIMULATORS)[4:],
+    "ten real sets": WIDER,
 }
+COMPARED = tuple(name for names in GROUPS.values() for name in names)
+PEERS = PROCESS, "CatBoost", REALMLP
 REGRESSION = (*UCI, "diabetes")
 CLASSIFICATION = tuple(f"{name} classes" for name in BUNDLED)
+EVERY_SET = (*COMPARED, *REGRESSION, *CLASSIFICATION, *TRENDS)
+SCIKIT = "default MLP", "scaled MLP", "boosted trees"
+LEAST_RATIO = 0.5
+"""In a score, no one problem may make up for more than this."""
 
 
 def splits(method: str, name: str) -> Iterator[Split]:
-    """Yield the splits that a method runs on. RealMLP-TD is slow, and gets a few."""
-    every = uci_splits(name) if name in UCI else bundled_splits(name.removesuffix(" classes"))
-    if method != REALMLP:
-        return every
-    return islice(every, max(1, UCI[name].splits // 6) if name in UCI else 0)
-
-
-def measure(method: str, split: Split, seed: int, *, classifies: bool = False) -> Scores:
-    """Fit on one split, and score its test rows."""
-    estimator = METHODS[method](seed, classifies=classifies)
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        start = time.perf_counter()
-        estimator.fit(split.x, split.y)
-        scores = {"seconds": time.perf_counter() - start}
-    x, y = split.test_x, split.test_y
-    if classifies:
-        return scores | {"log_loss": metrics.log_loss(y, estimator.predict_proba(x))}
-    scores["rmse"] = metrics.root_mean_squared_error(y, estimator.predict(x))
-    if method == OURS:
-        mean, std = estimator.predict(x, return_std=True)
-        scores["coverage"] = float(np.mean(np.abs(y - mean) <= norm.ppf(0.975) * std))
-        scores["log_likelihood"] = float(np.mean(norm.logpdf(y, mean, std)))
-    return scores
+    """Yield the splits that a method runs on. RealMLP-TD is slow, and gets few of the UCI ones."""
+    if name in TRENDS and method in (OURS, LINEAR):
+        yield TRENDS[name].split()
+    elif name in COMPARED and method in (OURS, *PEERS):
+        yield from SIMULATORS[name].splits() if name in SIMULATORS else wider_splits(name)
+    elif name in UCI and method == REALMLP:
+        yield from islice(uci_splits(name), max(1, UCI[name].splits // 6))
+    elif name in REGRESSION + CLASSIFICATION and method in (OURS, *SCIKIT):
+        yield from (
+            uci_splits(name) if name in UCI else bundled_splits(name.removesuffix(" classes"))
+        )
 
 
 def run(out: Path, methods: Sequence[str], names: Sequence[str]) -> None:
@@ -118,7 +59,7 @@ def run(out: Path, methods: Sequence[str], names: Sequence[str]) -> None:
             for seed, split in enumerate(splits(method, name)):
                 path = out / method / f"{name}.{seed:02}.json"
                 if not path.exists():
-                    scores = measure(method, split, seed, classifies=name in CLASSIFICATION)
+                    scores = measure(method, split, seed, classifies=name.endswith(" classes"))
                     path.write_text(json.dumps(scores))
                     print(method, name, seed, scores, flush=True)
 
@@ -141,8 +82,48 @@ def summary(values: Sequence[float]) -> str:
     return f"{mean} ± {sem(values):.2g}" if len(values) > 1 else mean
 
 
+def mean(out: Path, method: str, name: str, score: str) -> float:
+    """Return a score's mean over the splits, or NaN if it has not been measured."""
+    return statistics.fmean(kept(out, method, name, score) or [np.nan])
+
+
+def comparison_table(out: Path) -> str:
+    """Compare with the best peer on each problem. A score is the geometric mean of that ratio."""
+    methods, rows = (OURS, *PEERS), []
+    for group, names in GROUPS.items():
+        errors = np.array([[mean(out, m, name, "rmse") for m in methods] for name in names])
+        ratios = errors / np.fmin.reduce(errors[:, 1:], axis=1, keepdims=True)
+        for name, own, ratio in zip(names, errors, ratios[:, 0], strict=True):
+            rows.append([name, *(summary([each]) for each in own), f"{ratio:.2f}"])
+        scores = np.exp(np.log(np.maximum(ratios, LEAST_RATIO)).mean(axis=0))
+        rows.append([f"**score, {group}**", *(f"**{each:.2f}**" for each in scores), ""])
+    return table(["Test RMSE", *methods, "ours over the best peer"], rows)
+
+
+def calibration_table(out: Path) -> str:
+    keys = [
+        (method, score) for score in ("coverage", "log_likelihood") for method in (OURS, PROCESS)
+    ]
+    figures = np.array([[mean(out, m, name, score) for m, score in keys] for name in COMPARED])
+    rows = [
+        [name, *(f"{each:.1%}" for each in row[:2]), *(f"{each:.2f}" for each in row[2:])]
+        for name, row in zip([*COMPARED, "**mean**"], [*figures, figures.mean(axis=0)], strict=True)
+    ]
+    return table(["Error bars", "95% intervals cover", PROCESS, "log-likelihood", PROCESS], rows)
+
+
+def trend_table(out: Path) -> str:
+    rows = []
+    for name, trend in TRENDS.items():
+        score = "log_loss" if trend.classes else "rmse"
+        figures = (summary(kept(out, method, name, score)) for method in (OURS, LINEAR))
+        rows.append([name, f"{trend.rows:,}, {trend.inputs}", *figures])
+    return table(["Test RMSE or log loss", "rows, inputs", OURS, LINEAR], rows)
+
+
 def rmse_table(out: Path) -> str:
-    scores = {m: {name: kept(out, m, name, "rmse") for name in REGRESSION} for m in METHODS}
+    methods = OURS, *SCIKIT, REALMLP
+    scores = {m: {name: kept(out, m, name, "rmse") for name in REGRESSION} for m in methods}
     published = {name: [about.published_rmse] for name, about in UCI.items()}
     columns = [*scores.values(), published]
     rows = [[name, *(summary(column.get(name, [])) for column in columns)] for name in REGRESSION]
@@ -157,7 +138,7 @@ def rmse_table(out: Path) -> str:
         return f"{statistics.geometric_mean(ratios):.2f}"
 
     rows.append(["geometric mean of the first six, over ours", *map(ratio, columns)])
-    return table(["Test RMSE", *METHODS, "published"], rows)
+    return table(["Test RMSE", *methods, "published"], rows)
 
 
 def error_bar_table(out: Path) -> str:
@@ -175,7 +156,7 @@ def error_bar_table(out: Path) -> str:
 
 
 def log_loss_table(out: Path) -> str:
-    methods = [method for method in METHODS if method != REALMLP]
+    methods = OURS, *SCIKIT
     rows = [
         [name, *(summary(kept(out, method, name, "log_loss")) for method in methods)]
         for name in CLASSIFICATION
@@ -185,13 +166,15 @@ def log_loss_table(out: Path) -> str:
 
 def time_table(names: Sequence[str]) -> str:
     """Time one fit of ours and one of RealMLP-TD on each set, after both have warmed up."""
-    firsts = [next(uci_splits(name)) for name in names]
+    firsts = [next(splits(OURS, name)) for name in names]
     for method in OURS, REALMLP:
         measure(method, Split(*(array[:50] for array in firsts[0])), 0)
-    rows = []
+    rows, ratios = [], []
     for name, split in zip(names, firsts, strict=True):
         own, peer = (measure(method, split, 0)["seconds"] for method in (OURS, REALMLP))
-        rows.append([name, f"{len(split.x):,}", f"{own:.1f}", f"{peer:.1f}", f"{own / peer:.2f}"])
+        rows.append([name, f"{len(split.x):,}", f"{own:.2f}", f"{peer:.1f}", f"{own / peer:.2f}"])
+        ratios.append(own / peer)
+    rows.append(["geometric mean", "", "", "", f"{statistics.geometric_mean(ratios):.2f}"])
     return table(["Seconds a fit", "rows", OURS, REALMLP, "ratio"], rows)
 
 
@@ -203,15 +186,16 @@ def main() -> None:
     mode.add_argument("--out", type=Path, help="the folder that keeps each fit's scores")
     mode.add_argument("--times", action="store_true", help="only time fits, beside RealMLP-TD's")
     parser.add_argument("--methods", nargs="*", choices=METHODS, default=list(METHODS))
-    parser.add_argument("--sets", nargs="+", choices=REGRESSION + CLASSIFICATION)
+    parser.add_argument("--sets", nargs="+", choices=EVERY_SET)
     options = parser.parse_args()
     if options.times:
-        if not set(options.sets or ()) <= set(UCI):
-            parser.error(f"--times runs on {', '.join(UCI)}")
-        print(time_table(options.sets or ["concrete", "power"]))
+        if not set(options.sets or ()) <= {*COMPARED, *UCI}:
+            parser.error(f"--times runs on {', '.join([*COMPARED, *UCI])}")
+        print(time_table(options.sets or [*GROUPS["four simulators"], *WIDER]))
         return
-    run(options.out, options.methods, options.sets or REGRESSION + CLASSIFICATION)
-    for write in rmse_table, error_bar_table, log_loss_table:
+    run(options.out, options.methods, options.sets or EVERY_SET)
+    wider = comparison_table, calibration_table, trend_table
+    for write in *wider, rmse_table, error_bar_table, log_loss_table:
         print(f"\n{write(options.out)}")
 
 

@@ -23,11 +23,13 @@ class GaussianProcess:
         self.level, self.scale = y.mean(), y.std()
         self.x, self.y = (x - self.centre) / self.spread, (y - self.level) / self.scale
         inputs = x.shape[1]
-        start = np.log([*[np.sqrt(inputs)] * inputs, 1, 0.1])
         bounds = np.log([*[(1e-2, 1e4)] * inputs, (1e-3, 1e4), (1e-8, 10)])
-        best = optimize.minimize(
-            self._cost, start, jac=True, method="L-BFGS-B", bounds=bounds, options={"maxiter": 100}
-        )
+        options = {"jac": True, "method": "L-BFGS-B", "bounds": bounds, "options": {"maxiter": 100}}
+        # On few rows the likelihood has several peaks, and a second start is cheap.
+        lengths = [np.sqrt(inputs), 1] if len(x) <= 500 else [np.sqrt(inputs)]
+        starts = (np.log([*[length] * inputs, 1, 0.1]) for length in lengths)
+        found = (optimize.minimize(self._cost, start, **options) for start in starts)
+        best = min(found, key=lambda result: result.fun)
         self._cost(best.x)
         return self
 

@@ -39,6 +39,12 @@ UCI = {
     "naval": UciSet("naval-propulsion-plant", 16, 5, 0.00074, 4.45),
 }
 
+WIDER = (
+    *("concreteslump", "autos", "machine", "autompg", "pendulum", "solar"),
+    *("gas", "sml", "pumadyn32nm", "bike"),
+)
+"""The sets of `wider_splits`."""
+
 BUNDLED = ("iris", "wine", "breast_cancer", "digits")
 """The classification sets that come with scikit-learn."""
 

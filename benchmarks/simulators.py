@@ -37,6 +37,29 @@ class Simulator(NamedTuple):
             yield Split(x, y, test_x, test_y)
 
 
+class Trend(NamedTuple):
+    """A problem on which a linear model is right: a weighted sum, or Gaussian classes."""
+
+    rows: int
+    inputs: int
+    signal: float
+    """The sum's standard deviation over the noise's, or that of the classes' centres."""
+    classes: int = 0
+    useful: int | None = None
+
+    def split(self) -> Split:
+        rng, rows = np.random.default_rng(0), self.rows + TEST_RUNS
+        x = rng.normal(size=(rows, self.inputs))
+        if self.classes:
+            y = np.arange(rows) % self.classes
+            x += self.signal * rng.normal(size=(self.classes, self.inputs))[y]
+        else:
+            weights = rng.normal(size=self.useful or self.inputs)
+            y = x[:, : len(weights)] @ weights * self.signal / np.linalg.norm(weights)
+            y += rng.normal(size=rows)
+        return Split(x[: self.rows], y[: self.rows], x[self.rows :], y[self.rows :])
+
+
 def borehole(radius, reach, upper_flow, upper_head, lower_flow, lower_head, length, conductivity):
     """The flow of water through a borehole between two aquifers."""
     log = np.log(reach / radius)
@@ -151,3 +174,17 @@ SIMULATORS = {
                              noise=0.05),
 }
 # fmt: on
+
+TRENDS = {
+    "800 inputs": Trend(2000, 800, 3),
+    "800 inputs, more rows": Trend(6000, 800, 3),
+    "10 useful of 800": Trend(1000, 800, 3, useful=10),
+    "few rows": Trend(60, 200, 3),
+    "ten rows an input": Trend(300, 30, 1),
+    "noise, few rows": Trend(50, 100, 0),
+    "noise": Trend(200, 20, 0),
+    "300 classes": Trend(3000, 30, 1, classes=300),
+    "three classes": Trend(1500, 800, 0.07, classes=3),
+    "two classes": Trend(150, 200, 0.12, classes=2),
+    "noise in two classes": Trend(100, 20, 0, classes=2),
+}
