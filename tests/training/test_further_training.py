@@ -217,3 +217,13 @@ def test_a_saved_classifier_learns_a_new_range_too(rng, tmp_path):
     sh.train(net := sh.load(tmp_path / "net"), *labelled(3, 200), epochs=80)
     for x, labels in labelled(0, 500), labelled(3, 500):
         assert np.mean(net.classify(x) == labels) > 0.92
+
+
+@pytest.mark.once
+def test_the_same_rows_again_are_still_weighed_by_their_noise(rng):
+    x = rng.uniform(size=(400, 3))
+    y = np.exp(1.5 * surface(x)) * rng.normal(1, 0.1, 400)
+    net, truth = sh.fit(x, y, members=1, seed=0), np.exp(1.5 * surface(NEW))
+    before = rmse(net(NEW), truth)
+    sh.train(net, x, y)
+    assert rmse(net(NEW), truth) < 1.2 * before

@@ -327,8 +327,8 @@ def _with_options(plan: Plan, rows: int, options: Options) -> Plan:
         holdout = 0.0 if is_given else options.validation or 0.0
     patience = plan.patience if holdout or is_given else math.inf
     has_outputs_to_weigh = plan.architecture.sizes[-1] > 1 and len(plan.architecture.sizes) > 2
-    has_rows_to_weigh = plan.architecture.sizes[-1] == 1 and plan.relevance is not None
-    has_rows_to_weigh &= plan.trainer.regularises
+    has_rows_to_weigh = plan.architecture.sizes[-1] == 1 and len(plan.architecture.sizes) > 2
+    has_rows_to_weigh &= plan.trainer.name == "br" and not options.is_literal(plan.loss)
     # An output's noise is told from its overfitting by the evidence, or by rows that are held out.
     can_weigh = plan.trainer.regularises or (is_auto(options.trainer) and bool(holdout or is_given))
     takes_steps_as_asked = not is_auto(options.trainer) and plan.trainer.batch_size is not None

@@ -115,7 +115,7 @@ class Run:
             self._revise_gains(relevance)
         if self.plan.weighs_outputs and self.epoch and self.epoch % precisions.EVERY == 0:
             self._revise_precisions()
-        if self.plan.weighs_rows and self.epoch == row_precisions.EPOCH:
+        if self.plan.weighs_rows and self._is_time_to_weigh_rows:
             self._weigh_rows()
         self.state = self.trainer.step(self.objective, self.state)
         self.epoch += 1
@@ -193,6 +193,13 @@ class Run:
         self.objective.validation = self.validation
         if point.gradient is not None:
             self.state = self.trainer.moved(self.objective, self.state, self.latest[self.running])
+
+    @property
+    def _is_time_to_weigh_rows(self) -> bool:
+        """Whether the errors now show the noise, as a trained network's do on its range at once."""
+        is_trained = self.objective.model.posterior is not None and not self.plan.rehearses
+        is_due = self.epoch == row_precisions.EPOCH or (is_trained and not self.epoch)
+        return is_due and self._unweighted is None
 
     def _weigh_rows(self) -> None:
         """Weigh the rows by their noise, if it varies enough, and go on from the same state."""
