@@ -223,6 +223,8 @@ def test_x_and_y_in_different_orders_are_refused(table):
     x, y = table
     with pytest.raises(ValueError, match=r"another order.*y\.loc\[x\.index\]"):
         sh.fit(x.sample(frac=1, random_state=0), y)
+    with pytest.raises(ValueError, match=r"groups\.loc\[x\.index\]"):
+        sh.fit(x, y, groups=(y > y.median()).sort_values())
     assert sh.fit(x.set_axis(x.index + 100), y, **QUICK).targets == ("head",)
 
 

@@ -12,7 +12,7 @@ from shallows.backend import Backend
 from shallows.data import Dataset, Summary, holdout
 from shallows.data.category_effects import with_category_effects
 from shallows.data.duplicates import Census, merged, rows_behind
-from shallows.data.intake import checked_dataset, require_probabilities
+from shallows.data.intake import checked_dataset, require_probabilities, require_same_order
 from shallows.data.outliers import EARLY_GAP, GAP, Findings, SetAside, reviewed, search
 from shallows.data.pilot import Pilot
 from shallows.data.rehearsal import Rehearsal, leaves_range
@@ -174,6 +174,7 @@ def pose(model: Model, backend: Backend, x: Any, y: Any, weight: Any, options: O
     if options.design and backend.widest != "float64":
         options = replace(options, design=replace(options.design, dtype=backend.widest))
     with backend.running():
+        require_same_order(x, groups=options.groups)
         model, given = checked_dataset(model, backend, x, y, weight)
         loss = _loss(model, given, options)
         given, wild = _without_wild_cells(given, loss, options, is_fitted=options.epochs != 0)
