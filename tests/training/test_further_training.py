@@ -1,5 +1,6 @@
 """New rows for a network that is already trained."""
 
+import copy
 from pathlib import Path
 
 import numpy as np
@@ -227,3 +228,13 @@ def test_the_same_rows_again_are_still_weighed_by_their_noise(rng):
     before = rmse(net(NEW), truth)
     sh.train(net, x, y)
     assert rmse(net(NEW), truth) < 1.2 * before
+
+
+@pytest.mark.parametrize("rows", [3, 9])
+def test_a_wild_target_among_a_few_new_rows_is_set_aside(rng, rows):
+    net, (x, y) = by_train(*measured(rng)), measured(rng, rows)
+    assert not len(sh.train(copy.copy(net), x, y + 20).outliers)  # All of them have changed.
+    y[1] = -999
+    with pytest.warns(UserWarning, match="outliers"):
+        assert sh.train(net, x, y).outliers.tolist() == [1]
+    assert rmse(net(NEW), surface(NEW)) < 0.04

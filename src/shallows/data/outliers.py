@@ -147,6 +147,21 @@ def search(
     return earlier._replace(cells=cells, is_heavy=is_heavy)
 
 
+def among_few(data: Dataset, earlier: Findings, model: Model) -> Findings:
+    """Add what is wild among rows too few to `search`, by the spread of a model's earlier targets.
+
+    Errors that half of the rows share are a change in what is modelled, and are kept.
+    """
+    if data.rows_with_weight > 2 * _FEWEST_OTHERS:
+        return earlier
+    rows, _, y, theirs = _found(data, partial(block_outputs, model), _is_known)
+    errors = abs((y - theirs) * model.output_scaling.gain)
+    usual = np.array([_median(column, 0.0) for column in errors.T])
+    numbers = rows[:, None] * data.outputs + np.arange(data.outputs)
+    is_wild = errors > GAP * np.maximum(usual, 1)
+    return earlier._replace(cells=np.union1d(earlier.cells, numbers[is_wild]))
+
+
 def reviewed(data: Dataset, findings: Findings, model: Model) -> Findings:
     """Decide on the doubted cells, given all of the `data` and a model that never saw them.
 
@@ -235,6 +250,10 @@ def _sampled_targets(stride: int, part: Dataset) -> list[Numbers]:
 
 def _is_among(rows: RowNumbers, numbers: RowNumbers, deviations: Numbers) -> Mask:
     return np.isin(numbers, rows)
+
+
+def _is_known(numbers: RowNumbers, deviations: Numbers) -> Mask:
+    return np.asarray(~np.isnan(deviations).all(axis=1))
 
 
 def _lie_together(suspects: Numbers, sample: Numbers) -> bool:

@@ -13,7 +13,7 @@ from shallows.data import Dataset, Summary, holdout
 from shallows.data.category_effects import with_category_effects
 from shallows.data.duplicates import Census, merged, rows_behind
 from shallows.data.intake import checked_dataset, require_probabilities, require_same_order
-from shallows.data.outliers import EARLY_GAP, GAP, Findings, SetAside, reviewed, search
+from shallows.data.outliers import EARLY_GAP, GAP, Findings, SetAside, among_few, reviewed, search
 from shallows.data.pilot import Pilot
 from shallows.data.rehearsal import Rehearsal, leaves_range
 from shallows.data.scaling import is_linear, with_scaling
@@ -142,6 +142,11 @@ class Problem:
         wild = search(fitted, self.wild, half_trained, gap=EARLY_GAP)
         return None if len(wild.cells) == len(self.wild.cells) else self._with_findings(wild)
 
+    def without_surprises(self) -> Problem:
+        """Return the problem with the wild targets among a few new rows set aside."""
+        wild = among_few(self.given, self.wild, self.model)
+        return self if len(wild.cells) == len(self.wild.cells) else self._with_findings(wild)
+
     def _with_findings(self, wild: Findings) -> Problem:
         return replace(self, given=_without(self.given, wild), wild=wild).divided(self.split)
 
@@ -192,6 +197,8 @@ def pose(model: Model, backend: Backend, x: Any, y: Any, weight: Any, options: O
         rows = given, distinct, census, wild
         plan = make_plan(summary, model, loss, options)
         problem = _posed(model, plan, *rows, seed, options)
+        if isinstance(plan.trainer, BayesianUpdate) and plan.resists_outliers:
+            return problem.without_surprises()
         if not (wants_pilot(plan, summary, options) and (pilot := problem.pilot())):
             return problem
         plan = make_plan(summary, model, loss, options, pilot)
