@@ -70,7 +70,8 @@ def test_a_float32_network_is_fitted_to_few_rows_in_float64(backend, rows):
     net = sh.Ensemble([2, 30, 1], members=2, dtype="float32", seed=0, backend=backend)
     nets, data = (net, net.to("numpy", "float64")), (X[:rows], Y[:rows])
     ours, plain = (sh.train(each, *data, trainer="br", epochs=8, test=(X, Y)) for each in nets)
-    assert_allclose(ours.loss + ours.test_loss, plain.loss + plain.test_loss, rtol=1e-6)
+    # The starts differ by float32's rounding. A whole run in float32 would differ by 2e-3.
+    assert_allclose(ours.loss + ours.test_loss, plain.loss + plain.test_loss, rtol=4e-4)
     assert (net.dtype, net.model.posterior.root.dtype) == ("float32", "float32")
 
 
