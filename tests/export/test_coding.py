@@ -179,7 +179,8 @@ def test_equations_fit_a_spreadsheet_and_no_name_starts_a_cell():
 
 def test_a_fitted_estimator_is_exported(run, export, rng):
     estimators = pytest.importorskip("shallows.sklearn")
-    regressor, x = estimators.MLPRegressor((3,), max_iter=3, members=1), rng.normal(size=(30, 2))
+    regressor = estimators.MLPRegressor((3,), max_iter=3, members=1, random_state=0)
+    x = rng.normal(size=(30, 2))
     with pytest.raises(TypeError, match="has been fitted; got MLPRegressor"):
         export(regressor)
     regressor.fit(x, x)

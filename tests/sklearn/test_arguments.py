@@ -77,7 +77,7 @@ def test_alpha_is_the_penalty_of_ridge_and_of_logistic_regression(scaled):
     np.testing.assert_allclose(model.coefs_[0].T, Ridge(5).fit(x, y).coef_, atol=1e-4)
 
     x, y = np.vstack([x, -x]), np.hstack([y[:, 0] > 0, y[:, 0] <= 0])  # So the bias is zero.
-    peer = LogisticRegression(C=1 / 5, tol=1e-8).fit(x, y)
+    peer = LogisticRegression(tol=1e-8).fit(x, y, sample_weight=np.full(len(x), 1 / 5))
     np.testing.assert_allclose(MLPClassifier(**linear).fit(x, y).coefs_[0].T, peer.coef_, atol=1e-4)
 
 

@@ -27,7 +27,9 @@ def pickled(model):
 
     class Watchful(pickle.Pickler):
         def persistent_id(self, item):
-            assert isinstance(item, np.ndarray | type) or not hasattr(item, "__dlpack__")
+            assert isinstance(item, np.ndarray | np.generic | type) or not hasattr(
+                item, "__dlpack__"
+            )
 
     Watchful(file := io.BytesIO()).dump(model)
     return file.getvalue()
