@@ -238,3 +238,14 @@ def test_a_wild_target_among_a_few_new_rows_is_set_aside(rng, rows):
     with pytest.warns(UserWarning, match="outliers"):
         assert sh.train(net, x, y).outliers.tolist() == [1]
     assert rmse(net(NEW), surface(NEW)) < 0.04
+
+
+@pytest.mark.slow
+def test_an_update_allows_for_noise_that_grows_with_the_target(rng):
+    x = rng.uniform(size=(1500, 3))
+    truth = np.exp(1.5 * surface(x))
+    y = truth * rng.normal(1, 0.1, 1500)
+    net = sh.fit(x[:400], y[:400], members=1, seed=0)
+    before = rmse(net(x[500:]), truth[500:])
+    assert not len(sh.train(net, x[400:500], y[400:500]).outliers)
+    assert rmse(net(x[500:]), truth[500:]) < 1.05 * before

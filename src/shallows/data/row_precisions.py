@@ -18,6 +18,7 @@ from shallows.data.sample import Sample, block_outputs
 from shallows.network import Model
 from shallows.network.coding import HOST
 from shallows.network.passes import Pass
+from shallows.network.predictor import Predictor
 
 EPOCH = 24
 """By this epoch the errors are mostly noise, and there is time left to fit again."""
@@ -62,4 +63,22 @@ class RowPrecisions:
     def __call__(self, block: Dataset) -> Dataset:
         levels = np.interp(block_outputs(self.model, block), self.knots, self.levels)
         precisions = block.backend.asarray(np.exp(-levels))
+        return replace(block, weight=precisions * (1 if block.weight is None else block.weight))
+
+
+@dataclass(frozen=True, eq=False)
+class KnownPrecisions:
+    """An edit that divides each row's weight by the noise profile in a model's error bars."""
+
+    model: Model
+
+    @classmethod
+    def of(cls, model: Model) -> KnownPrecisions | None:
+        """Return the edit for a model of one output, if it has found its noise to vary."""
+        varies = model.posterior is not None and model.posterior.levels.any()
+        return cls(model) if varies and model.architecture.sizes[-1] == 1 else None
+
+    def __call__(self, block: Dataset) -> Dataset:
+        predictor = Predictor(self.model, block.backend)
+        precisions = 1 / predictor.noise_profile(block.x)
         return replace(block, weight=precisions * (1 if block.weight is None else block.weight))

@@ -140,6 +140,12 @@ class Uncertainty:
         beyond = beyond / xp.where(half_range > 0, half_range, 1.0)
         return variance + p["target_variance"] * xp.sum(p["relevance"] * beyond**2, axis=0)
 
+    def profile(self, forward: Pass) -> Array:
+        """Return the factor on the noise, outputs by rows, if the noise is known to vary."""
+        xp, dtype = self.backend.xp, self._arrays["noise"].dtype
+        x, outputs = (xp.astype(each, dtype) for each in (forward.inputs[0], forward.output()))
+        return self._profile(x, xp.mean(outputs, axis=0))
+
     def _profile(self, x: Array, predictions: Array) -> Array:
         if not self._posterior.levels.any():
             return 1.0

@@ -75,6 +75,10 @@ class Predictor:
         numbers = self._numbers_per_row + self._uncertainty.numbers_per_row
         return self.in_blocks(partial(self._intervals, deviations), x, numbers)
 
+    def noise_profile(self, x: Array) -> Array:
+        """Return the factor on the noise variance at one block of rows, samples by outputs."""
+        return self._uncertainty.profile(self.forward(x)).mT
+
     def jacobian(self, x: Array) -> Array:
         """Return the derivatives of `outputs`, samples by outputs by the user's columns."""
         outputs = self.model.architecture.sizes[-1]

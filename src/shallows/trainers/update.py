@@ -82,9 +82,12 @@ class BayesianUpdate(Trainer[UpdateState]):
     ----------
     share : float
         How much of the earlier posterior comes from rows that are not among the new ones.
+    quietness : float
+        The new rows' mean precision, over that at the posterior's mean noise level.
     """
 
     share: float = 1.0
+    quietness: float = 1.0
 
     name = "update"
     epochs = 100
@@ -144,7 +147,7 @@ class BayesianUpdate(Trainer[UpdateState]):
         variances = np.repeat(roots**2 * posterior.inflation.mean() / self.share, outputs)
         variances = np.pad(variances, (len(mean) - len(variances), 0))
         noise = np.average(posterior.noise[member], weights=objective.data.precisions)
-        belief = Belief(mean, axes.T, outputs, variances, float(noise))
+        belief = Belief(mean, axes.T, outputs, variances, float(noise) / self.quietness)
         # Away from its mean, the Gaussian's flat directions seem to explain any change for free.
         at_mean = Linearisation(objective, belief, model.weights[member])
         return belief._replace(least_drift=_KEPT_DRIFT * at_mean.drift)

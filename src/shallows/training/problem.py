@@ -16,6 +16,7 @@ from shallows.data.intake import checked_dataset, require_probabilities, require
 from shallows.data.outliers import EARLY_GAP, GAP, Findings, SetAside, among_few, reviewed, search
 from shallows.data.pilot import Pilot
 from shallows.data.rehearsal import Rehearsal, leaves_range
+from shallows.data.row_precisions import KnownPrecisions
 from shallows.data.scaling import is_linear, with_scaling
 from shallows.data.splits import RowNumbers, Split
 from shallows.data.statistics import ColumnStatistics
@@ -62,6 +63,8 @@ class Problem:
         What squashing an input's tails must gain, if the model is new.
     test : Dataset or None
         Rows whose loss is only recorded.
+    known_noise : KnownPrecisions or None
+        How the rows of an update are weighed, if the model has found its noise to vary.
     """
 
     model: Model
@@ -74,6 +77,7 @@ class Problem:
     split: Split | None = None
     least_gain: float = LEAST_GAIN
     test: Dataset | None = None
+    known_noise: KnownPrecisions | None = None
 
     @property
     def outliers(self) -> RowNumbers:
@@ -83,6 +87,8 @@ class Problem:
     def objectives(self) -> tuple[Objective, Objective | None]:
         """Return what to minimise, and the loss on the rows that are held out."""
         model, plan, fitted, held = self.model, self.plan, self.fitted, self.held
+        if self.known_noise:
+            fitted = replace(fitted, edits=(*fitted.edits, self.known_noise))
         if plan.rehearses:
             fitted = replace(fitted, edits=(*fitted.edits, Rehearsal.of(model, fitted, self.seed)))
         if model.dtype == "float32" and self._needs_float64:
@@ -147,6 +153,16 @@ class Problem:
         wild = among_few(self.given, self.wild, self.model)
         return self if len(wild.cells) == len(self.wild.cells) else self._with_findings(wild)
 
+    def with_known_noise(self) -> Problem:
+        """Return an update's problem with the rows weighed by the noise that the model expects."""
+        if not (edit := KnownPrecisions.of(self.model)):
+            return self
+        weighed = replace(self.fitted, edits=(*self.fitted.edits, edit))
+        quietness = weighed.total_weight / self.fitted.total_weight
+        assert isinstance(self.plan.trainer, BayesianUpdate)
+        plan = replace(self.plan, trainer=replace(self.plan.trainer, quietness=quietness))
+        return replace(self, plan=plan, known_noise=edit)
+
     def _with_findings(self, wild: Findings) -> Problem:
         return replace(self, given=_without(self.given, wild), wild=wild).divided(self.split)
 
@@ -198,7 +214,7 @@ def pose(model: Model, backend: Backend, x: Any, y: Any, weight: Any, options: O
         plan = make_plan(summary, model, loss, options)
         problem = _posed(model, plan, *rows, seed, options)
         if isinstance(plan.trainer, BayesianUpdate) and plan.resists_outliers:
-            return problem.without_surprises()
+            return problem.without_surprises().with_known_noise()
         if not (wants_pilot(plan, summary, options) and (pilot := problem.pilot())):
             return problem
         plan = make_plan(summary, model, loss, options, pilot)

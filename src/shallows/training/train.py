@@ -215,13 +215,14 @@ def _run_out(run: Run, epochs: Iterator[int], problem: Problem | None) -> Proble
     for epoch in epochs:
         # What is in doubt is judged by a later fit, which must get well beyond this one.
         is_early = epoch in _EARLY_LOOKS and 3 * epoch <= run.plan.epochs
-        is_due = is_early and run.trainer.regularises and run.running.any()
+        is_due = is_early and run.trainer.name == "br" and run.running.any()
         if problem and is_due and (cleaner := problem.without_suspects(run.model(run.best))):
             return cleaner
     if not (problem and run.has_moved) or run.record.stop_reason in _CUT_SHORT:
         return None
     is_half_trained = run.record.stop_reason == StopReason.EPOCHS and run.epoch < _EARLY_LOOKS[-1]
-    return problem.without_outliers(run.model(run.best), GAP if is_half_trained else None)
+    gap = GAP if is_half_trained or problem.known_noise else None
+    return problem.without_outliers(run.model(run.best), gap)
 
 
 def _epochs(
