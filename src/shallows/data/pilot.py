@@ -12,10 +12,9 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
-import scipy
 from numpy.typing import NDArray
 
-from shallows.backend import Mask, Numbers
+from shallows.backend import Mask, Numbers, get_backend
 from shallows.data.dataset import Dataset
 from shallows.data.sample import Sample
 
@@ -97,42 +96,47 @@ class _Matern:
     def between(self, a: Numbers, b: Numbers) -> tuple[Numbers, Numbers]:
         """Return the covariances of two sets of rows, and their slopes in -distance² / 2."""
         a, b = a * self.scales, b * self.scales
-        squares = np.vecdot(a, a)[:, None] + np.vecdot(b, b) - 2 * a @ b.T
+        squares = np.vecdot(a, a)[:, None] + np.vecdot(b, b) - 2 * _product(a, b.T)
         r = np.sqrt(5 * np.maximum(squares, 0))
         decay = self.amplitude * np.exp(-r)
         near = (1 + r) * decay
         return near + r * r / 3 * decay, 5 / 3 * near
 
-    def root(self, covariance: Numbers) -> Numbers:
-        noise = self.noise + 1e-8 * self.amplitude
-        return np.asarray(np.linalg.cholesky(covariance + noise * np.eye(len(covariance))))
+    def inverse_root(self, covariance: Numbers) -> Numbers:
+        """Return the inverse of the Cholesky factor of a covariance, with the noise added."""
+        noisy = covariance + (self.noise + 1e-8 * self.amplitude) * np.eye(len(covariance))
+        return np.asarray(get_backend("numpy").inverse_root(noisy[None])[0][0])
 
     def evidence(self, x: Numbers, y: Numbers) -> float:
         """Return the log marginal likelihood, but for a constant."""
-        root = self.root(self.between(x, x)[0])
-        whitened = scipy.linalg.solve_triangular(root, y, lower=True)
-        return float(-np.sum(whitened**2) / 2 - y.shape[1] * np.log(root.diagonal()).sum())
+        root = self.inverse_root(self.between(x, x)[0])
+        whitened = _product(root, y)
+        return float(-np.sum(whitened**2) / 2 + y.shape[1] * np.log(root.diagonal()).sum())
 
     def gradient(self, x: Numbers, y: Numbers) -> Numbers:
         """Return the slopes of `evidence` in the logarithms of the three fields."""
         covariance, slopes = self.between(x, x)
-        lower = scipy.linalg.lapack.dpotri(self.root(covariance), lower=True)[0]
-        inverse = lower + np.tril(lower, -1).T
-        pull = (coefficients := inverse @ y) @ coefficients.T - y.shape[1] * inverse
+        inverse = get_backend("numpy").gram(self.inverse_root(covariance).T)
+        coefficients = _product(inverse, y)
+        pull = _product(coefficients, coefficients.T) - y.shape[1] * inverse
         z, weighted = x * self.scales, pull * slopes
-        scales = np.sum(z * (weighted @ z), axis=0) - weighted.sum(axis=1) @ z**2
-        return np.append(scales, [np.vdot(pull, covariance) / 2, self.noise * np.trace(pull) / 2])
+        scales = np.sum(z * _product(weighted, z), axis=0) - weighted.sum(axis=1) @ z**2
+        return np.append(scales, [np.sum(pull * covariance) / 2, self.noise * np.trace(pull) / 2])
 
     def error(self, x: Numbers, y: Numbers, blocks: list[NDArray[np.intp]]) -> float:
         """Return the mean absolute error of predicting each block of rows from the one before."""
         total = 0.0
         for seen, new in pairwise([blocks[-1], *blocks]):
-            root = self.root(self.between(x[seen], x[seen])[0])
-            predicted = self.between(x[new], x[seen])[0] @ scipy.linalg.cho_solve(
-                (root, True), y[seen]
-            )
+            root = self.inverse_root(self.between(x[seen], x[seen])[0])
+            coefficients = _product(root.T, _product(root, y[seen]))
+            predicted = _product(self.between(x[new], x[seen])[0], coefficients)
             total += np.abs(predicted - y[new]).sum()
         return float(total / y.size)
+
+
+def _product(a: Numbers, b: Numbers) -> Numbers:
+    """Multiply on the CPU backend. On matrices this small, BLAS's own threads only hinder."""
+    return np.asarray(get_backend("numpy").matmul(a, b))
 
 
 def _fitted_kernel(
