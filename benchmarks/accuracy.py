@@ -174,6 +174,7 @@ def time_table(names: Sequence[str]) -> str:
         own, peer = (measure(method, split, 0)["seconds"] for method in (OURS, REALMLP))
         rows.append([name, f"{len(split.x):,}", f"{own:.2f}", f"{peer:.1f}", f"{own / peer:.2f}"])
         ratios.append(own / peer)
+        print(*rows[-1], flush=True)
     rows.append(["geometric mean", "", "", "", f"{statistics.geometric_mean(ratios):.2f}"])
     return table(["Seconds a fit", "rows", OURS, REALMLP, "ratio"], rows)
 
