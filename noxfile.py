@@ -156,7 +156,8 @@ def windows(session):
         run("x86_64-w64-mingw32-ld", "--shared", "-e", "0", "-o", library, empty, exports)
     # Under Wine, Python starts only if its standard streams are pipes or a console.
     piped = "bash", "-o", "pipefail", "-c", ': | wine "$@" 2>&1 | cat', "wine"
-    run(*piped, python / "python.exe", "-m", "pytest", *session.posargs)
+    hangs = "--ignore=tests/training/test_dask.py"  # Its first test never ends under Wine 8.
+    run(*piped, python / "python.exe", "-m", "pytest", hangs, *session.posargs)
 
 
 @nox.session
