@@ -74,7 +74,7 @@ def test_fit_reaches_the_noise_and_says_what_it_chose(surface):
 
 @pytest.mark.once
 def test_fit_train_and_the_estimator_choose_alike(surface):
-    estimators = pytest.importorskip("shallows.sklearn")
+    estimators = pytest.importorskip("shallows.sklearn", exc_type=ImportError)
     x, y, x_test, _ = surface
     estimated = estimators.MLPRegressor(6, members=1, random_state=0).fit(x, y).network_
     fitted = sh.fit(x, y, hidden=6, members=1, seed=estimated.model.seed)
@@ -105,3 +105,16 @@ def test_a_truth_table_is_fitted_exactly(seed):
     net = sh.Network([2, 4, 1], seed=seed)
     sh.train(net, x, y)
     np.testing.assert_allclose(net(x), y, atol=1e-3)
+
+
+@pytest.mark.once
+@pytest.mark.slow
+@pytest.mark.parametrize("is_linear", [True, False])
+def test_a_linear_classifier_is_kept_only_where_it_does_better(is_linear, rng, tmp_path):
+    labels, centres = np.arange(1500) % 100, rng.normal(size=(100, 24))
+    signs = 1 if is_linear else 2 * rng.choice([-1, 1], (1500, 1))
+    x = signs * centres[labels] + rng.normal(size=(1500, 24))
+    net = sh.fit(x[:800], labels[:800], task="classification", seed=0)
+    assert (len(net.layers) == 1) == is_linear
+    net.save(tmp_path / "net")
+    assert np.mean(sh.load(tmp_path / "net").classify(x[800:]) == labels[800:]) > 0.7

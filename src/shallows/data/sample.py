@@ -65,6 +65,22 @@ def _ends(xp: Namespace, x: Array) -> tuple[Array, Array]:
     return xp.min(x, axis=1, keepdims=True), xp.max(x, axis=1, keepdims=True)
 
 
+def squared_error(model: Model, data: Dataset) -> float:
+    """Return the mean squared error of the members' mean, on scaled targets or on probabilities."""
+
+    def sums(part: Dataset) -> Numbers:
+        total = np.zeros(2)
+        for block in part.blocks():
+            errors = block.backend.to_numpy(block.y) - block_outputs(model, block)
+            weight = 1.0 if block.weight is None else block.backend.to_numpy(block.weight)
+            squares = (errors * model.output_scaling.gain) ** 2
+            total += np.nansum(weight * squares), np.sum(weight * ~np.isnan(squares))
+        return total
+
+    squares, weight = np.sum(data.survey(sums), axis=0)
+    return float(squares / weight)
+
+
 def block_outputs(model: Model, block: Dataset) -> Numbers:
     """Return the members' mean outputs for a block, on the host and in the units of its `y`."""
     backend, xp, scaling = block.backend, block.backend.xp, model.output_scaling

@@ -97,6 +97,7 @@ class MLP(arguments.Arguments, BaseEstimator, ABC):  # type: ignore[misc]
             record, scores = self._train(samples, problem, plateau)
             self._note(record.loss[1:] or record.loss, scores, len(samples.y))
             self.record_, self._suspended, self._statistics = record, {}, None
+            self.n_layers_ = len(self.network_.sizes)  # A linear network may have won.
         if solver in arguments.SCIKIT_SOLVERS and record.stop_reason == StopReason.EPOCHS:
             message = f"{solver} had not converged after {record.epochs} epochs. Raise max_iter."
             if solver != self.solver:

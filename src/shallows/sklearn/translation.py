@@ -82,7 +82,7 @@ def with_alpha_and_tol(
         if solver == "auto" and (hidden := plan.architecture.sizes[1:-1]):
             # The same alpha holds fewer units back more, since each needs larger weights.
             decay *= min(1, hidden[0] / _SCIKIT_UNITS)
-        plan = replace(plan, prior=Prior(decay))
+        plan = replace(plan, prior=Prior(decay), tries_linear=False)
     if stops_on_plateau(args, solver, problem):
         plan = replace(plan, patience=math.inf)
     elif args.tol is not None:

@@ -39,6 +39,8 @@ _MOST_NARROWED_ROWS = 5000
 """More rows than this can show effects that are too slight for a pilot to see."""
 _ROWS_AN_INPUT = 5
 """With fewer, a network that finds only a linear trend does worse than ridge regression."""
+_ROWS_A_LINEAR_WEIGHT = 20
+"""With more, a wide network finds a linear trend about as well as a linear one does."""
 _NOISY = 0.004
 """The share of the targets' variance that a pilot leaves, above which they are not exact."""
 _SMALL_NETWORKS = (24, 16), (20, 12), (16, 10)
@@ -82,6 +84,8 @@ class Plan:
         Whether each output's errors count by the inverse of its noise variance.
     weighs_rows : bool
         Whether each row's do, if the noise turns out to grow with the target.
+    tries_linear : bool
+        Whether a linear network takes this one's place if it does better on the held-out rows.
     reasons : tuple of str
     """
 
@@ -104,6 +108,7 @@ class Plan:
     rehearses: bool = False
     weighs_outputs: bool = False
     weighs_rows: bool = False
+    tries_linear: bool = False
     reasons: tuple[str, ...] = ()
 
     @property
@@ -145,6 +150,7 @@ def make_plan(
             plan = replace(plan, epochs=chosen.epochs, settles_after=chosen.settles_after)
     _require_trainable(plan, data)
     plan = _with_options(_with_relevance(plan, data, model, options, pilot), data.rows, options)
+    plan = replace(plan, tries_linear=_could_lose_to_linear(plan, data.rows, options))
     if left_out := model.architecture.sizes[0] - plan.architecture.sizes[0]:
         reason = f"{left_out} inputs showed next to no effect, and are left out."
         return replace(plan, reasons=(*plan.reasons, reason))
@@ -161,6 +167,33 @@ def wants_pilot(plan: Plan, data: Summary, options: Options) -> bool:
     could_narrow = _is_open(options.design) and data.rows <= _MOST_NARROWED_ROWS
     is_useful = could_narrow or isinstance(plan.relevance, ByEvidence)
     return is_useful and plan.architecture.sizes[0] <= MOST_INPUTS
+
+
+def linear_plan(plan: Plan, decay: float) -> Plan:
+    """Return the plan for ridge or logistic regression, in place of one that `tries_linear`."""
+    (inputs, *_, outputs), last = plan.architecture.sizes, plan.architecture.transfers[-1]
+    return Plan(
+        Architecture.of([inputs, outputs], [last]),
+        1,
+        plan.dtype,
+        BY_NAME["lbfgs"],
+        plan.loss,
+        Prior(decay),
+        epochs=_USUAL_EPOCHS,
+        min_gradient=1e-4,
+        merges_rows=plan.merges_rows,
+        reasons=("On held-out rows, a linear network did better than one with hidden layers.",),
+    )
+
+
+def _could_lose_to_linear(plan: Plan, rows: int, options: Options) -> bool:
+    """Say whether Adam's wide network was our choice, on rows too few to be sure that it pays."""
+    inputs, *_, outputs = plan.architecture.sizes
+    is_ours = _is_open(options.design) and is_auto(options.trainer) and is_auto(options.validation)
+    is_limited = any((options.epochs, options.weight_decay, options.max_time, options.goal))
+    is_scarce = rows < _ROWS_A_LINEAR_WEIGHT * inputs * outputs
+    is_judged = plan.trainer.name == "adam" and plan.holdout > 0
+    return is_ours and is_judged and is_scarce and not is_limited
 
 
 def _is_open(design: Design | None) -> bool:

@@ -28,7 +28,7 @@ from shallows.objective.losses import Loss, choose_loss
 from shallows.trainers import LevenbergMarquardt
 from shallows.trainers.update import BayesianUpdate
 from shallows.training.options import Options, is_auto
-from shallows.training.plan import Plan, make_plan, wants_pilot
+from shallows.training.plan import Plan, linear_plan, make_plan, wants_pilot
 from shallows.transfer import logsig
 
 _AMPLE_TARGETS = 4
@@ -147,6 +147,14 @@ class Problem:
         fitted = replace(self.given, split=self.split and self.split.other_side)
         wild = search(fitted, self.wild, half_trained, gap=EARLY_GAP)
         return None if len(wild.cells) == len(self.wild.cells) else self._with_findings(wild)
+
+    def as_linear(self, decay: float) -> Problem:
+        """Return the problem for a linear network with this weight decay, on the fitted rows."""
+        plan, model = linear_plan(self.plan, decay), self.model
+        if model.architecture != plan.architecture:
+            zeros = np.zeros((1, plan.architecture.weight_count), plan.dtype)
+            model = replace(model, architecture=plan.architecture, weights=zeros, trainer="lbfgs")
+        return replace(self, model=model, plan=plan, held=None)
 
     def without_surprises(self) -> Problem:
         """Return the problem with the wild targets among a few new rows set aside."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import warnings
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
@@ -13,6 +14,7 @@ from shallows.arguments import warn
 from shallows.data.class_weights import ClassWeights
 from shallows.data.outliers import GAP
 from shallows.data.rehearsal import extent_of
+from shallows.data.sample import squared_error
 from shallows.data.scaling import require_within_reach, with_scaling, without_constants
 from shallows.data.splits import RowNumbers
 from shallows.network import Model, Network
@@ -29,6 +31,8 @@ from shallows.training.run import Run
 _MOST_REFITS = 6
 _EARLY_LOOKS = (4, 8, 16)
 """By these epochs a regularised fit has found the broad shape, and has not yet chased outliers."""
+_LINEAR_PRECISIONS = [1000 / 3**step for step in range(13)]
+"""Weight decays times the rows. Each is tried from the last one's weights, while they improve."""
 _CUT_SHORT = (StopReason.CALLBACK, StopReason.MAX_TIME, StopReason.DIVERGED)
 
 
@@ -176,6 +180,10 @@ def solve(
                 if cleaner is None:
                     break
                 problem = cleaner
+            assert run is not None
+            tries_linear = run.plan.tries_linear and callback is None
+            if tries_linear and (rival := _linear_rival(problem, run)):
+                run, class_weights = _finished(rival, is_ensemble=net.is_ensemble), None
     except BaseException as error:  # Ctrl-C, too little memory, or a fault in the callback.
         net.model = original
         if run and run.has_moved:
@@ -208,6 +216,29 @@ def _start(problem: Problem, *, is_ensemble: bool) -> tuple[Run, ClassWeights | 
     run.record.rows, run.record.split = len(problem.given), problem.split
     run.record.outliers = problem.outliers
     return run, weights
+
+
+def _finished(problem: Problem, *, is_ensemble: bool = False) -> Run:
+    run, _ = _start(problem, is_ensemble=is_ensemble)
+    while run.running.any():
+        run.advance()
+    return run
+
+
+def _linear_rival(problem: Problem, run: Run) -> Problem | None:
+    """Return a linear network's problem on all rows, if it beats the run on those held out."""
+    held, best, least = problem.held, None, math.inf
+    assert held is not None
+    for precision in _LINEAR_PRECISIONS:
+        linear = (best or problem).as_linear(precision / problem.fitted.rows)
+        trial = _finished(replace(linear, test=None))
+        model = trial.model(trial.best)
+        if not (error := squared_error(model, held)) < least:
+            break
+        best, least = replace(linear, model=model), error
+    if best is None or not least < squared_error(run.model(run.best), held):
+        return None
+    return problem.as_linear(best.plan.prior.weight_decay).divided(None)
 
 
 def _run_out(run: Run, epochs: Iterator[int], problem: Problem | None) -> Problem | None:
