@@ -131,7 +131,7 @@ def test_arrays_on_the_device_are_trained_on_and_answered_there(backend, host, t
 
 
 def test_the_estimators_agree(backend, host, tolerance):
-    estimators = pytest.importorskip("shallows.sklearn")
+    estimators = pytest.importorskip("shallows.sklearn", exc_type=ImportError)
     options = {"hidden_layer_sizes": 4, "members": 1, "max_iter": 6, "random_state": 0}
     x, labels = backend.asarray(U), CURVE > 0.3
     ours, plain = (estimators.MLPRegressor(**options, backend=each) for each in (None, "numpy"))

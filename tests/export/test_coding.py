@@ -178,7 +178,7 @@ def test_equations_fit_a_spreadsheet_and_no_name_starts_a_cell():
 
 
 def test_a_fitted_estimator_is_exported(run, export, rng):
-    estimators = pytest.importorskip("shallows.sklearn")
+    estimators = pytest.importorskip("shallows.sklearn", exc_type=ImportError)
     regressor = estimators.MLPRegressor((3,), max_iter=3, members=1, random_state=0)
     x = rng.normal(size=(30, 2))
     with pytest.raises(TypeError, match="has been fitted; got MLPRegressor"):

@@ -7,7 +7,7 @@ import pytest
 
 import shallows as sh
 
-matlab = pytest.importorskip("shallows.matlab")
+matlab = pytest.importorskip("shallows.matlab", exc_type=ImportError)
 
 
 @pytest.fixture

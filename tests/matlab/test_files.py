@@ -14,7 +14,7 @@ from shallows import BackendError
 
 matio = pytest.importorskip("matio")
 h5py = pytest.importorskip("h5py")
-matlab = pytest.importorskip("shallows.matlab")
+matlab = pytest.importorskip("shallows.matlab", exc_type=ImportError)
 
 pytestmark = pytest.mark.once
 

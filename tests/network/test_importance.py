@@ -61,7 +61,9 @@ def test_dask_rows_give_the_same(rng):
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["MLPRegressor", "MLPClassifier"])
 def test_the_estimators_have_it_on_their_training_rows(kind, rng):
-    estimator = getattr(pytest.importorskip("shallows.sklearn"), kind)(3, members=1, random_state=0)
+    estimator = getattr(pytest.importorskip("shallows.sklearn", exc_type=ImportError), kind)(
+        3, members=1, random_state=0
+    )
     assert not hasattr(estimator, "feature_importances_")
     x = rng.normal(size=(200, 3))
     estimator.fit(x, 1 * (x[:, 1] > 0))

@@ -39,7 +39,9 @@ def by_fit(x, y, seed=0, **options):
 
 
 def by_estimator(x, y, seed=0, **options):
-    regressor = pytest.importorskip("shallows.sklearn").MLPRegressor(random_state=seed)
+    regressor = pytest.importorskip("shallows.sklearn", exc_type=ImportError).MLPRegressor(
+        random_state=seed
+    )
     return regressor.fit(x, y, **options).network_
 
 

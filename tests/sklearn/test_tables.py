@@ -4,6 +4,9 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+
+pytest.importorskip("sklearn")
+
 from sklearn.model_selection import cross_val_score
 
 from shallows.sklearn import MLPClassifier, MLPRegressor

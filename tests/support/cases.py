@@ -1,5 +1,7 @@
 """A small, noisy surface to spoil in different ways, and the three ways of fitting it."""
 
+from importlib.util import find_spec
+
 import numpy as np
 import pytest
 
@@ -46,11 +48,16 @@ def by_fit(x, y, **options):
 
 
 def by_estimator(x, y, **options):
-    estimators = pytest.importorskip("shallows.sklearn")
+    estimators = pytest.importorskip("shallows.sklearn", exc_type=ImportError)
     return estimators.MLPRegressor(members=2, random_state=0).fit(x, y, **options).network_
 
 
+_needs_sklearn = pytest.mark.skipif(not find_spec("sklearn"), reason="It needs scikit-learn.")
 every_way = pytest.mark.parametrize(
     "fitted",
-    [by_train, *(pytest.param(way, marks=pytest.mark.once) for way in (by_fit, by_estimator))],
+    [
+        by_train,
+        pytest.param(by_fit, marks=pytest.mark.once),
+        pytest.param(by_estimator, marks=[pytest.mark.once, _needs_sklearn]),
+    ],
 )

@@ -122,7 +122,7 @@ def test_a_network_too_large_for_gauss_newton_is_updated_too(rng):
 
 @pytest.mark.once
 def test_a_warm_start_is_the_same_update(rng):
-    estimators = pytest.importorskip("shallows.sklearn")
+    estimators = pytest.importorskip("shallows.sklearn", exc_type=ImportError)
     model = estimators.MLPRegressor(members=2, warm_start=True, random_state=0).fit(*measured(rng))
     assert rmse(model.fit(*measured(rng, 10)).predict(NEW), surface(NEW)) < 0.03
 
