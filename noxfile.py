@@ -156,7 +156,8 @@ def windows(session):
         run("x86_64-w64-mingw32-ld", "--shared", "-e", "0", "-o", library, empty, exports)
     # Under Wine, Python starts only if its standard streams are pipes or a console.
     piped = "bash", "-o", "pipefail", "-c", ': | wine "$@" 2>&1 | cat', "wine"
-    hangs = "--ignore=tests/training/test_dask.py"  # Its first test never ends under Wine 8.
+    # Dask's scheduler waits for the clock to repeat a reading, which Wine's is too fine to do.
+    hangs = "--ignore=tests/training/test_dask.py"
     run(*piped, python / "python.exe", "-m", "pytest", hangs, *session.posargs)
 
 

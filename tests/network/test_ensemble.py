@@ -31,6 +31,7 @@ def test_a_row_alone_gives_what_it_does_among_others(rng, members, last):
         net(np.array([[0, np.inf, 0]]))
 
 
+@pytest.mark.float64
 def test_the_prediction_is_the_members_mean(trained):
     ensemble, _ = trained
     np.testing.assert_allclose(ensemble(X), np.mean([net(X) for net in ensemble.members], axis=0))

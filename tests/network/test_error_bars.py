@@ -176,6 +176,7 @@ def test_dask_partitions_change_nothing(sizes):
     np.testing.assert_allclose(found.compute(), std(fitted(**options), 2 * X), rtol=1e-6)
 
 
+@pytest.mark.float64
 def test_skipping_the_zeros_of_a_large_root_changes_nothing(rng):
     x = rng.normal(size=(300, 3))
     net = fitted(x, np.sin(x[:, :2]) + rng.normal(0, 0.1, (300, 2)), (3, 50, 2), epochs=3)

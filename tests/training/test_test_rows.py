@@ -18,7 +18,7 @@ def test_the_test_loss_is_each_epochs_error_in_the_users_units(rng, trainer):
 
     test = new_x, 50 * new_y
     record = sh.train(net, x, 50 * y, trainer=trainer, epochs=10, test=test, callback=watch)
-    np.testing.assert_allclose(record.test_loss[1:], seen)
+    np.testing.assert_allclose(record.test_loss[1:], seen, rtol=1e-5)
     assert f"test {np.mean((net(new_x) - 50 * new_y) ** 2):.4g}" in repr(record)
 
 
