@@ -50,7 +50,7 @@ def test_with_float64_training_agrees_with_numpy_to_rounding():
 def test_neither_more_epochs_nor_a_second_run_compile_again(compilations, trainer):
     def train(epochs):
         compilations.clear()
-        net = sh.Network([1, 5, 1], seed=epochs)
+        net = sh.Network([1, 17, 1], seed=epochs)  # No other test has compiled this size.
         sh.train(net, X, np.sin(3 * X), trainer=trainer, epochs=epochs, validation=None)
         return len(compilations)
 

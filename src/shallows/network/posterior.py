@@ -122,7 +122,8 @@ class Uncertainty:
         )
         profile = self._profile(x, xp.mean(outputs, axis=0))
         own = p["noise"] * (p["inflation"] * leverage + p["uncovered"] + float(noise))
-        variance = p["uncancelled"] * (profile * xp.mean(own, axis=0) + xp.var(outputs, axis=0))
+        spread = (outputs - xp.mean(outputs, axis=0)) ** 2
+        variance = p["uncancelled"] * xp.mean(profile * own + spread, axis=0)
         if noise:
             variance = variance + profile * p["scatter"]
         half_range = p["high"] / 2 - p["low"] / 2
