@@ -51,7 +51,8 @@ def test_neither_more_epochs_nor_a_second_run_compile_again(compilations, traine
     def train(epochs):
         compilations.clear()
         net = sh.Network([1, 17, 1], seed=epochs)  # No other test has compiled this size.
-        sh.train(net, X, np.sin(3 * X), trainer=trainer, epochs=epochs, validation=None)
+        x = np.linspace(-1, 1, 300)  # On fewer rows, lm would need float64, and so the host.
+        sh.train(net, x, np.sin(3 * x), trainer=trainer, epochs=epochs, validation=None)
         return len(compilations)
 
     assert train(2) > 0
