@@ -118,3 +118,11 @@ def test_a_linear_classifier_is_kept_only_where_it_does_better(is_linear, rng, t
     assert (len(net.layers) == 1) == is_linear
     net.save(tmp_path / "net")
     assert np.mean(sh.load(tmp_path / "net").classify(x[800:]) == labels[800:]) > 0.7
+
+
+@pytest.mark.once
+def test_no_linear_network_is_trained_when_no_epochs_are_asked_for(rng):
+    x, labels = rng.normal(size=(800, 24)), np.arange(800) % 100
+    net = sh.fit(x, labels, task="classification", epochs=0, seed=0)
+    assert (net.record.plan.trainer.name, net.record.plan.tries_linear) == ("adam", False)
+    assert net.record.epochs == 0

@@ -190,7 +190,8 @@ def _could_lose_to_linear(plan: Plan, rows: int, options: Options) -> bool:
     """Say whether Adam's wide network was our choice, on rows too few to be sure that it pays."""
     inputs, *_, outputs = plan.architecture.sizes
     is_ours = _is_open(options.design) and is_auto(options.trainer) and is_auto(options.validation)
-    is_limited = any((options.epochs, options.weight_decay, options.max_time, options.goal))
+    limits = options.epochs, options.weight_decay, options.max_time
+    is_limited = options.goal > 0 or any(limit is not None for limit in limits)
     is_scarce = rows < _ROWS_A_LINEAR_WEIGHT * inputs * outputs
     is_judged = plan.trainer.name == "adam" and plan.holdout > 0
     return is_ours and is_judged and is_scarce and not is_limited
