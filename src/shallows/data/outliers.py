@@ -110,9 +110,7 @@ def search(
     typical = np.array([_median(size[size > 0], 1.0) for size in abs(y - median).T])
     expected = partial(block_outputs, model) if model else partial(_constant, median)
     histogram = np.sum(data.survey(partial(_histogram, expected=expected, typical=typical)), axis=0)
-    found = map(partial(_limit, is_residual=bool(model)), histogram, earlier.is_heavy)
-    if gap:
-        found = map(partial(_limit_at_gap, gap=gap), histogram)
+    found = map(partial(_limit, is_residual=bool(model), gap=gap), histogram, earlier.is_heavy)
     limits, is_heavy = map(np.array, zip(*found, strict=True))
     if np.isinf(limits := limits * typical).all():
         return earlier
@@ -188,12 +186,14 @@ def reviewed(data: Dataset, findings: Findings, model: Model) -> Findings:
 
 
 def _limit(
-    counts: NDArray[np.intp], is_heavy: bool, *, is_residual: bool, gap: float = GAP
+    counts: NDArray[np.intp], is_heavy: bool, *, is_residual: bool, gap: float | None
 ) -> tuple[float, bool]:
     """Return the size from which deviations are suspect, and whether they are a heavy tail.
 
     `counts` are by sign and size. If the noise is known to be heavy, less evidence is asked for.
+    Given a `gap`, nothing counts as a heavy tail, and only cells beyond such a gap are suspect.
     """
+    is_heavy = is_heavy and not gap
     used = counts.any(axis=0)
     sizes, cells = _SIZES[used], counts.sum(axis=0)[used]
     squares, total = np.cumsum(cells * sizes**2), cells.sum()
@@ -209,15 +209,12 @@ def _limit(
         return math.inf, False
     if is_heavy:
         return sizes[1:][is_cut][0], True
-    if (is_gap := is_cut & (sizes[1:] >= gap * sizes[:-1])).any():
+    if (is_gap := is_cut & (sizes[1:] >= (gap or GAP) * sizes[:-1])).any():
         return sizes[1:][is_gap][0], False
+    if gap:
+        return math.inf, False
     limit = sizes[1:][is_cut][0]
     return math.inf if _is_skewed(counts, limit) else limit, True
-
-
-def _limit_at_gap(counts: NDArray[np.intp], gap: float) -> tuple[float, bool]:
-    limit, is_heavy = _limit(counts, False, is_residual=True, gap=gap)
-    return math.inf if is_heavy else limit, False
 
 
 def _is_skewed(counts: NDArray[np.intp], limit: float) -> bool:
@@ -271,9 +268,9 @@ def _steepness(model: Model, x: Numbers) -> Numbers:
     architecture, sizes = model.architecture, model.architecture.sizes
     arrays = architecture.split(np, model.weights)
     size = HOST.block_rows(2 * model.members * sizes[-1] * sum(sizes))
-    lengths = [np.zeros((sizes[-1], 0))]
+    encoder, lengths = Encoder(model.input_scaling, HOST), [np.zeros((sizes[-1], 0))]
     for start in range(0, len(x), size):
-        inputs = Encoder(model.input_scaling, HOST)(x[start : start + size], model.dtype)
+        inputs = encoder(x[start : start + size], model.dtype)
         forward = Pass(HOST, architecture, arrays, inputs.T)
         slopes = forward.to_inputs(0, forward.sensitivities()[0]).mean(axis=0)
         lengths.append(np.linalg.norm(slopes, axis=0))

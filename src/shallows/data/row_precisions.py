@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from shallows.backend import Numbers
+from shallows.backend import Array, Numbers
 from shallows.data.dataset import Dataset
 from shallows.data.noise import noise_profile
 from shallows.data.sample import Sample, block_outputs
@@ -62,8 +62,7 @@ class RowPrecisions:
 
     def __call__(self, block: Dataset) -> Dataset:
         levels = np.interp(block_outputs(self.model, block), self.knots, self.levels)
-        precisions = block.backend.asarray(np.exp(-levels))
-        return replace(block, weight=precisions * (1 if block.weight is None else block.weight))
+        return _weighed(block, block.backend.asarray(np.exp(-levels)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,6 +78,8 @@ class KnownPrecisions:
         return cls(model) if varies and model.architecture.sizes[-1] == 1 else None
 
     def __call__(self, block: Dataset) -> Dataset:
-        predictor = Predictor(self.model, block.backend)
-        precisions = 1 / predictor.noise_profile(block.x)
-        return replace(block, weight=precisions * (1 if block.weight is None else block.weight))
+        return _weighed(block, 1 / Predictor(self.model, block.backend).noise_profile(block.x))
+
+
+def _weighed(block: Dataset, precisions: Array) -> Dataset:
+    return replace(block, weight=precisions * (1 if block.weight is None else block.weight))

@@ -26,7 +26,7 @@ from shallows.series.objective import Coordinates
 from shallows.trainers import Trainer
 from shallows.training.options import Options
 from shallows.training.record import Progress, TrainingRecord, summarise
-from shallows.training.train import train_with, warn_of_outliers
+from shallows.training.train import require_callback, train_with, warn_of_outliers
 from shallows.transfer.checking import check_derivative
 
 
@@ -51,8 +51,7 @@ def train_series(
 ) -> SeriesRecord:
     """Train a `NARX` in place. If it is stopped early, it keeps the best that was found by then."""
     _require_supported(options, sample_weight)
-    if callback is not None and not callable(callback):
-        raise TypeError(f"callback must be a function of the record; got {callback!r}.")
+    require_callback(callback)
     backend = with_float64(narx.backend)  # In float32, Gauss-Newton stalls on precise records.
     with backend.running(), closing(Progress(progress, math.inf)) as bar:
         problem = SeriesProblem.of(narx, x, y, options)

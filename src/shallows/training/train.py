@@ -167,8 +167,7 @@ def solve(
     callback: Callable[[TrainingRecord], object] | None = None,
 ) -> TrainingRecord:
     """Run to the end, and leave the best weights and their error bars in the network."""
-    if callback is not None and not callable(callback):
-        raise TypeError(f"callback must be a function of the record; got {callback!r}.")
+    require_callback(callback)
     original, run = net.model, None
     try:
         with net.backend.running():
@@ -296,6 +295,12 @@ def _posterior(run: Run, model: Model) -> Posterior | None:
     if isinstance(run.trainer, BayesianUpdate) and run.objective.model.posterior:
         return run.trainer.posterior(run.objective, model.weights)
     return fit_posterior(run, model)
+
+
+def require_callback(callback: object) -> None:
+    """Refuse a `callback` that is given and cannot be called."""
+    if callback is not None and not callable(callback):
+        raise TypeError(f"callback must be a function of the record; got {callback!r}.")
 
 
 def warn_of_outliers(rows: RowNumbers) -> None:
