@@ -11,11 +11,16 @@ ROOT = Path(__file__).parent.parent
 ORDER = [
     "backend",
     "transfer",
+    "tables",
+    "coding",
     "network",
     "data",
+    "likelihoods",
+    "preparation",
     "objective",
     "series",
     "trainers",
+    "inference",
     "training",
     "identification",
 ]

@@ -9,9 +9,10 @@ from shallows.backend import (
     register_backend,
     use_backend,
 )
+from shallows.coding import Scaling
 from shallows.identification import SeriesRecord
 from shallows.loading import load
-from shallows.network import Ensemble, Network, Scaling
+from shallows.network import Ensemble, Network
 from shallows.series import NARX
 from shallows.training import StopReason, TrainingRecord, fit, train
 from shallows.transfer import (

@@ -11,8 +11,9 @@ import pandas as pd
 import pytest
 
 import shallows as sh
+from shallows.coding import Coding, Feature, TargetCoding
 from shallows.export import to_c, to_equations, to_onnx
-from shallows.network import Coding, Column, Feature, TargetCoding
+from shallows.tables.columns import Column
 
 pytestmark = pytest.mark.once
 

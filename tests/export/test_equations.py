@@ -6,7 +6,7 @@ import pytest
 
 import shallows as sh
 from shallows.export import to_equations
-from shallows.network import Column
+from shallows.tables.columns import Column
 
 pytestmark = pytest.mark.once
 

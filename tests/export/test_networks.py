@@ -11,7 +11,7 @@ import pytest
 
 import shallows as sh
 from shallows.export import to_c, to_onnx
-from shallows.network import Column
+from shallows.tables.columns import Column
 
 pytestmark = pytest.mark.once
 

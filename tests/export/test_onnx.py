@@ -6,7 +6,7 @@ import pytest
 
 import shallows as sh
 from shallows.export import to_onnx
-from shallows.network import Column
+from shallows.tables.columns import Column
 
 onnx = pytest.importorskip("onnx")
 pytestmark = pytest.mark.once

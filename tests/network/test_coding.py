@@ -11,7 +11,8 @@ import pyarrow as pa
 import pytest
 
 import shallows as sh
-from shallows.network import Coding, Column, Feature, TargetCoding
+from shallows.coding import Coding, Feature, TargetCoding
+from shallows.tables.columns import Column
 
 CODING = Coding(
     offset=[2, 19000, 0.5, 0.25, 1, 0],
@@ -98,8 +99,8 @@ def test_one_row_may_be_a_series_or_a_list(net):
 
 def test_a_long_table_is_read_in_blocks(net, monkeypatch):
     frame = pd.DataFrame(ROWS)
-    monkeypatch.setattr("shallows.network.table._LARGEST_COPY", 0)
-    monkeypatch.setattr("shallows.network.columns.ROWS_AT_ONCE", 7)
+    monkeypatch.setattr("shallows.tables.table._LARGEST_COPY", 0)
+    monkeypatch.setattr("shallows.tables.columns.ROWS_AT_ONCE", 7)
     monkeypatch.setattr(net.backend, "block_bytes", 5000)
     np.testing.assert_allclose(net(pd.concat([frame] * 9)), np.tile(net(frame), (9, 1)))
 

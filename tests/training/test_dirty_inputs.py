@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import shallows as sh
-from shallows.data import tails
+from shallows.coding import tails
 
 AS_CLEAN = 1.25 * 0.054
 """A little above the test error that clean rows give."""

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.stats import multivariate_normal
 
-from shallows.data.pilot import _Matern, _ridge
+from shallows.inference.pilot import _Matern, _ridge
 
 pytestmark = pytest.mark.once
 

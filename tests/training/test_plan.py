@@ -5,7 +5,7 @@ import pytest
 
 import shallows as sh
 from shallows.data import Summary
-from shallows.objective.losses import SquaredError
+from shallows.likelihoods.losses import SquaredError
 from shallows.training.options import Design, Options
 from shallows.training.plan import make_plan
 

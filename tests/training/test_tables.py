@@ -79,7 +79,7 @@ def test_the_library_and_the_dtypes_make_no_difference(convert, table):
 @pytest.mark.parametrize("trainer", ["lm", "adam"])
 def test_a_long_table_trains_as_a_short_one(trainer, table, monkeypatch):
     expected = sh.fit(*table, trainer=trainer, **QUICK).parameters
-    monkeypatch.setattr("shallows.network.table._LARGEST_COPY", 0)
+    monkeypatch.setattr("shallows.tables.table._LARGEST_COPY", 0)
     np.testing.assert_allclose(sh.fit(*table, trainer=trainer, **QUICK).parameters, expected)
 
 

@@ -19,7 +19,7 @@ from shallows.backend import Array, Backend, backend_of, with_float64
 from shallows.backend.intake import moved
 from shallows.data.batches import Measure, add_up
 from shallows.data.dataset import Dataset
-from shallows.network.partitions import is_partitioned, worker_backend
+from shallows.tables.partitions import is_partitioned, worker_backend
 
 T = TypeVar("T")
 

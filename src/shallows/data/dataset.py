@@ -12,12 +12,12 @@ from typing import Any, NamedTuple, Self, TypeVar
 import numpy as np
 
 from shallows.backend import Array, Backend, Mask, Namespace, Numbers
+from shallows.coding.inputs import Encoder
+from shallows.coding.scaling import scale
 from shallows.data.batches import Batch, KeptRows, ResidentRows, ScaledRows, add_up
 from shallows.data.splits import RowNumbers, Split, in_order, in_whole_batches, shuffled
 from shallows.network import Model
-from shallows.network.coding import Encoder
-from shallows.network.scaling import scale
-from shallows.network.table import ColumnStack
+from shallows.tables.table import ColumnStack
 
 T = TypeVar("T")
 

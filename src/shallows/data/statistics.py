@@ -10,10 +10,10 @@ from functools import partial, reduce
 import numpy as np
 
 from shallows.backend import Array, Backend, Mask, Namespace, Numbers
+from shallows.coding import Coding
+from shallows.coding.inputs import Encoder
+from shallows.coding.tails import SAMPLE_ROWS, TailSurvey
 from shallows.data.dataset import Dataset
-from shallows.data.tails import SAMPLE_ROWS, TailSurvey
-from shallows.network import Coding
-from shallows.network.coding import Encoder
 
 _GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
 """Its multiples spread evenly over the rows, and keep step with no pattern in them."""

@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from shallows.coding import Coding, Scaling
 from shallows.export.c_printer import Printer
 from shallows.export.c_syntax import block, loop, table
 from shallows.export.legend import quoted
 from shallows.export.source import model_of
-from shallows.network import Coding, Model, Network, Scaling
+from shallows.network import Model, Network
 from shallows.series import NARX, SeriesModel
 
 _MOST_ROUNDING = 0.02

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from shallows.backend import Array, Formula, Namespace
 from shallows.backend.graph import Graph, Node
+from shallows.coding import Feature
 from shallows.export import identities
 from shallows.export.legend import summary
 from shallows.export.source import (
@@ -27,7 +28,6 @@ from shallows.export.source import (
     transfer_graph,
 )
 from shallows.files import write_file
-from shallows.network import Feature
 from shallows.network.model import Model
 
 _OPSET, _IR_VERSION = 13, 7  # Those of ONNX 1.8.

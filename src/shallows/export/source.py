@@ -14,15 +14,15 @@ from shallows.arguments import float_dtype
 from shallows.backend import Array, Formula, Namespace
 from shallows.backend.graph import REDUCTIONS, Graph, UntraceableError
 from shallows.backend.tracer import trace
+from shallows.coding.features import Feature, feature_value, index_or_gap
+from shallows.coding.inputs import condition, scale_and_fill
+from shallows.coding.scaling import scale
+from shallows.coding.targets import decode
 from shallows.network import Network
 from shallows.network.averaging import average
-from shallows.network.coding import condition, scale_and_fill
-from shallows.network.features import Feature, feature_value, index_or_gap
 from shallows.network.model import Model
 from shallows.network.passes import UNITS
 from shallows.network.resolution import require_float32_resolution
-from shallows.network.scaling import scale
-from shallows.network.targets import decode
 from shallows.series import NARX
 from shallows.transfer import TransferFunction
 

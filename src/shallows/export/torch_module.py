@@ -8,9 +8,9 @@ import numpy as np
 import torch
 
 from shallows.backend import Array, Backend, backend_of, call_on, get_backend
+from shallows.coding.features import index_or_gap
 from shallows.network import Ensemble, Model, Network
 from shallows.network.architecture import join
-from shallows.network.features import index_or_gap
 from shallows.network.predictor import Predictor
 
 

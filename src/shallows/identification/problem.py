@@ -9,13 +9,13 @@ import numpy as np
 
 from shallows.arguments import warn
 from shallows.backend import Mask, Numbers
+from shallows.coding import Scaling, TargetCoding
+from shallows.coding.inputs import HOST
 from shallows.data import Dataset
-from shallows.data.outliers import Findings, search
 from shallows.data.splits import RowNumbers
 from shallows.identification.candidates import LEAST_ROWS
 from shallows.identification.stages import Fold
-from shallows.network import Scaling, TargetCoding
-from shallows.network.coding import HOST
+from shallows.inference.outliers import Findings, search
 from shallows.series import NARX
 from shallows.series.model import Labels, bounds_around
 from shallows.series.records import Signal, labels_of, measured

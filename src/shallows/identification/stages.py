@@ -10,8 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from shallows.backend import Backend, Numbers
+from shallows.coding import Coding, TargetCoding
 from shallows.identification.assessment import rows_alike
-from shallows.network import Coding, Model, TargetCoding
+from shallows.network import Model
 from shallows.objective import Prior
 from shallows.series.objective import ClosedLoop, Coordinates
 from shallows.series.stretches import Stretches

@@ -7,9 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from shallows import transfer
+from shallows.coding import Coding, Scaling, TargetCoding
 from shallows.matlab.processing import Numbers, Processing
 from shallows.matlab.stored import Stored
-from shallows.network import Architecture, Coding, Model, Scaling, TargetCoding
+from shallows.network import Architecture, Model
 from shallows.network.architecture import join
 from shallows.transfer import TransferFunction, compet, purelin, radbasn, softmax
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from shallows.coding import Scaling
 from shallows.matlab.conversion import (
     StoredLayer,
     connections,
@@ -17,7 +18,6 @@ from shallows.matlab.conversion import (
 )
 from shallows.matlab.processing import Numbers, Processing
 from shallows.matlab.stored import Stored
-from shallows.network import Scaling
 from shallows.series import Delays, SeriesModel
 from shallows.series.delays import LONGEST_DELAY
 from shallows.series.model import bounds_around, unbounded

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from shallows.coding import Scaling
 from shallows.matlab.stored import Stored
-from shallows.network import Scaling
 
 Numbers: TypeAlias = NDArray[np.float64]
 

@@ -16,11 +16,11 @@ import safetensors.numpy
 from numpy.typing import NDArray
 
 from shallows.arguments import whole_number
+from shallows.coding.stored import coding_arrays, coding_fields, read_inputs, read_outputs
 from shallows.files import write_file
 from shallows.network.architecture import Architecture
 from shallows.network.model import Model
 from shallows.network.posterior import Posterior, without_corrections
-from shallows.network.stored_coding import coding_arrays, coding_fields, read_inputs, read_outputs
 from shallows.transfer import TransferFunction, transfer_function
 from shallows.transfer.names import BUILT_IN
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from shallows.backend import Array, Backend, backend_of, with_float64
 from shallows.network.model import Model
-from shallows.network.partitions import is_partitioned, map_rows, worker_backend
 from shallows.network.predictor import Predictor
+from shallows.tables.partitions import is_partitioned, map_rows, worker_backend
 
 Prediction: TypeAlias = Callable[[Predictor, Array], Array]
 

@@ -6,9 +6,9 @@ import numpy as np
 
 from shallows.backend import Array, Backend, Numbers, backend_of, with_float64
 from shallows.network.model import Model
-from shallows.network.partitions import is_partitioned
 from shallows.network.predictor import Predictor
-from shallows.network.table import ColumnStack
+from shallows.tables.partitions import is_partitioned
+from shallows.tables.table import ColumnStack
 
 _CELLS = 1 << 16
 _PAIRS = 256, 4096

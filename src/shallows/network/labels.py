@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from shallows.backend import Array, backend_of
 from shallows.network.model import Model
-from shallows.network.partitions import is_partitioned, map_rows
+from shallows.tables.partitions import is_partitioned, map_rows
 
 
 def labels_of(outputs: Array, model: Model) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shallows.backend.intake import real_array
-from shallows.network.scaling import Scaling
+from shallows.coding.scaling import Scaling
 from shallows.transfer import TransferFunction, transfer_function
 
 if TYPE_CHECKING:

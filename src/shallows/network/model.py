@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from shallows.coding.inputs import Coding
+from shallows.coding.scaling import Scaling
+from shallows.coding.targets import TargetCoding
 from shallows.network.architecture import Architecture
-from shallows.network.coding import Coding
-from shallows.network.columns import Name
 from shallows.network.posterior import Posterior
-from shallows.network.scaling import Scaling
-from shallows.network.table import is_numbering
-from shallows.network.targets import TargetCoding
+from shallows.tables.columns import Name
+from shallows.tables.table import is_numbering
 
 
 @dataclass(frozen=True, eq=False)

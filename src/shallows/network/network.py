@@ -14,10 +14,11 @@ from numpy.typing import NDArray
 
 from shallows.arguments import float_dtype, number_within, whole_number
 from shallows.backend import Array, Backend, BackendError, call_on, get_backend
+from shallows.coding.inputs import Coding
+from shallows.coding.scaling import Scaling
+from shallows.coding.targets import Label, TargetCoding
 from shallows.network import file
 from shallows.network.architecture import Architecture
-from shallows.network.coding import Coding
-from shallows.network.columns import Name
 from shallows.network.following import Prediction, Predictors
 from shallows.network.importance import importance, sampled_rows
 from shallows.network.initialisation import random_start
@@ -26,8 +27,7 @@ from shallows.network.layer import Layer, host_array
 from shallows.network.model import Model
 from shallows.network.notebook import network_html
 from shallows.network.predictor import Predictor
-from shallows.network.scaling import Scaling
-from shallows.network.targets import Label, TargetCoding
+from shallows.tables.columns import Name
 from shallows.transfer import TransferFunction
 
 MAX_MEMBERS = 10_000

@@ -10,15 +10,15 @@ import numpy as np
 
 from shallows.backend import Array, Backend, Formula, Namespace
 from shallows.backend.intake import float_name
+from shallows.coding.inputs import Encoder
+from shallows.coding.targets import decode
 from shallows.network.averaging import average, average_slopes
-from shallows.network.coding import Encoder
 from shallows.network.model import Model
 from shallows.network.passes import Pass
 from shallows.network.posterior import Uncertainty
 from shallows.network.resolution import require_float32_resolution
-from shallows.network.samples import refuse_infinity
-from shallows.network.table import ColumnStack
-from shallows.network.targets import decode
+from shallows.tables.samples import refuse_infinity
+from shallows.tables.table import ColumnStack
 from shallows.transfer import TransferFunction
 
 

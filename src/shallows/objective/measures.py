@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 from shallows.backend import Array, Backend, Namespace
 from shallows.data import Batch
+from shallows.likelihoods.losses import Loss
 from shallows.network import Architecture
 from shallows.network.passes import UNITS, Pass, with_row_sums
-from shallows.objective.losses import Loss
 from shallows.transfer import TransferFunction
 
 PROBE = 0.1

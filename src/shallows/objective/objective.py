@@ -14,11 +14,11 @@ from numpy.typing import NDArray
 from shallows.backend import Array, Backend, Formula, Namespace, Numbers
 from shallows.data import Dataset
 from shallows.data.batches import KeptRows
+from shallows.likelihoods.losses import CappedHuber, Huber, Loss
 from shallows.network import Architecture, Model
 from shallows.network.architecture import join
 from shallows.objective.curvature import Curvature, ResidualSpace, WeightSpace
 from shallows.objective.gauss_newton import gauss_newton, jacobian
-from shallows.objective.losses import CappedHuber, Huber, Loss
 from shallows.objective.measures import PROBE, Measures
 from shallows.objective.members import by_member
 from shallows.objective.mini_batches import MiniBatchEpoch

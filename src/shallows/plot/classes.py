@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from shallows.arguments import whole_number
 from shallows.backend import Mask, Numbers
-from shallows.network.targets import Label
+from shallows.coding.targets import Label
 from shallows.plot.panels import escaped, finished, legend_entry, one_panel
 from shallows.plot.reading import class_name, columns, labels, names_in
 

@@ -11,9 +11,7 @@ from matplotlib.ticker import PercentFormatter
 
 from shallows.arguments import whole_number
 from shallows.backend import Numbers
-from shallows.network import Column, Network
-from shallows.network.columns import Name
-from shallows.network.table import ColumnStack
+from shallows.network import Network
 from shallows.plot.panels import (
     Panels,
     escaped,
@@ -25,6 +23,8 @@ from shallows.plot.panels import (
     use_short_dates,
 )
 from shallows.plot.reading import class_name, columns, network_of, on_host, output_names, paired
+from shallows.tables.columns import Column, Name
+from shallows.tables.table import ColumnStack
 
 _POINTS = 200
 _DAYS_BY_THE_HOUR = 20

@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shallows.backend import Mask, Numbers, backend_of
-from shallows.network import Column, Network
-from shallows.network.cells import category_name, interpreted
-from shallows.network.columns import Name
-from shallows.network.samples import table_or_array
-from shallows.network.table import Table
+from shallows.network import Network
+from shallows.tables.cells import category_name, interpreted
+from shallows.tables.columns import Column, Name
+from shallows.tables.samples import table_or_array
+from shallows.tables.table import Table
 
 
 def on_host(data: Any) -> NDArray[Any]:

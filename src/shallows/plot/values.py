@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 
 from shallows.backend import Numbers
 from shallows.network import Network
-from shallows.network.columns import Name
 from shallows.plot.panels import (
     MOST_PANELS,
     Panels,
@@ -25,6 +24,7 @@ from shallows.plot.panels import (
     panels,
 )
 from shallows.plot.reading import columns, names_in, network_of, output_names, paired
+from shallows.tables.columns import Name
 
 _SET_COLOURS = {"training": "C0", "validation": "C2", "test": "C3", "all": "C7"}
 _LEVELS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from shallows.arguments import number_within, whole_number
-from shallows.network import Model, Scaling, file
+from shallows.coding import Scaling
+from shallows.network import Model, file
 from shallows.series.delays import Delays, checked_delays
 from shallows.series.model import Labels, SeriesModel, unbounded
 

@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shallows.backend import Numbers
-from shallows.network import Model, Scaling
+from shallows.coding import Scaling
+from shallows.network import Model
 from shallows.series.delays import Delays
 from shallows.series.loop import WithShortcut
 

@@ -18,12 +18,12 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from shallows.backend import Array, Backend, get_backend
-from shallows.data.scaling import with_scaling, without_wild_rows
+from shallows.coding.tails import GROSS_GAIN
+from shallows.coding.targets import Label
 from shallows.data.statistics import ColumnStatistics
-from shallows.data.tails import GROSS_GAIN
 from shallows.network import Network
 from shallows.network.importance import importance, sampled_rows
-from shallows.network.targets import Label
+from shallows.preparation.ranges import with_scaling, without_wild_rows
 from shallows.sklearn import arguments, translation
 from shallows.sklearn.data import (
     Samples,

@@ -16,7 +16,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets, unique_labels
 
 from shallows.backend import Array, Namespace, backend_of, get_backend
-from shallows.network.targets import Label
+from shallows.coding.targets import Label
 from shallows.sklearn.base import MLP
 from shallows.sklearn.data import Samples, checked_weights, device_of, on_host
 from shallows.sklearn.translation import LossUnits

@@ -12,12 +12,11 @@ from sklearn.utils import check_array, check_consistent_length
 from sklearn.utils.validation import validate_data
 
 from shallows.backend import Array, Backend, Numbers, backend_of
-from shallows.data.intake import require_same_order
-from shallows.network import Column
-from shallows.network.columns import Name
-from shallows.network.partitions import is_partitioned
-from shallows.network.samples import table_or_array
-from shallows.network.table import Table
+from shallows.preparation.intake import require_same_order
+from shallows.tables.columns import Column, Name
+from shallows.tables.partitions import is_partitioned
+from shallows.tables.samples import table_or_array
+from shallows.tables.table import Table
 
 _LARGEST_DENSE_COPY = 2 << 30
 """The most bytes that sparse inputs may take once they are dense."""

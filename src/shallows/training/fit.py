@@ -11,9 +11,9 @@ import numpy as np
 
 from shallows.arguments import whole_number
 from shallows.backend import Backend, backend_of, get_backend
-from shallows.data.intake import count_columns
-from shallows.data.targets import choose_outputs
 from shallows.network import Ensemble, Model, Network
+from shallows.preparation.intake import count_columns
+from shallows.preparation.outputs import choose_outputs
 from shallows.training.options import Design, Options, hidden_sizes, is_auto
 from shallows.training.problem import pose
 from shallows.training.record import TrainingRecord

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from shallows.arguments import number_within, whole_number
-from shallows.objective.losses import Loss
+from shallows.likelihoods.losses import Loss
 from shallows.trainers import Trainer, named
 from shallows.transfer import TransferFunction
 

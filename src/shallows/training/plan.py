@@ -12,15 +12,15 @@ from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from shallows.data import Summary
-from shallows.data.pilot import BLOCK, MOST_INPUTS, Pilot
+from shallows.inference.pilot import BLOCK, MOST_INPUTS, Pilot
+from shallows.inference.relevance import ByEvidence, BySensitivity, Relevance
+from shallows.likelihoods.losses import Loss
 from shallows.network import Architecture, Model
 from shallows.objective import Prior
 from shallows.objective.gauss_newton import gauss_newton_cost
-from shallows.objective.losses import Loss
 from shallows.trainers import BY_NAME, Adam, BayesianRegularization, Cosine, Trainer
 from shallows.trainers.update import BayesianUpdate
 from shallows.training.options import Design, Options, is_auto
-from shallows.training.relevance import ByEvidence, BySensitivity, Relevance
 from shallows.transfer import purelin
 from shallows.transfer.checking import check_derivative
 

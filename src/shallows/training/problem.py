@@ -9,22 +9,31 @@ from typing import Any
 import numpy as np
 
 from shallows.backend import Backend
+from shallows.coding import Coding
+from shallows.coding.tails import LEAST_GAIN
 from shallows.data import Dataset, Summary, holdout
-from shallows.data.category_effects import with_category_effects
-from shallows.data.duplicates import Census, merged, rows_behind
-from shallows.data.intake import checked_dataset, require_probabilities, require_same_order
-from shallows.data.outliers import EARLY_GAP, GAP, Findings, SetAside, among_few, reviewed, search
-from shallows.data.pilot import Pilot
-from shallows.data.rehearsal import Rehearsal, leaves_range
-from shallows.data.row_precisions import KnownPrecisions
-from shallows.data.scaling import is_linear, with_scaling
+from shallows.data.repeats import Census, merged, rows_behind
 from shallows.data.splits import RowNumbers, Split
 from shallows.data.statistics import ColumnStatistics
-from shallows.data.tails import LEAST_GAIN
-from shallows.network import Coding, Model
+from shallows.inference.outliers import (
+    EARLY_GAP,
+    GAP,
+    Findings,
+    SetAside,
+    among_few,
+    reviewed,
+    search,
+)
+from shallows.inference.pilot import Pilot
+from shallows.inference.row_precisions import KnownPrecisions
+from shallows.likelihoods.losses import Loss, choose_loss
+from shallows.network import Model
 from shallows.network.network import new_model
 from shallows.objective import Objective, Prior
-from shallows.objective.losses import Loss, choose_loss
+from shallows.preparation.category_effects import with_category_effects
+from shallows.preparation.intake import checked_dataset, require_probabilities, require_same_order
+from shallows.preparation.ranges import is_linear, with_scaling
+from shallows.preparation.rehearsal import Rehearsal, leaves_range
 from shallows.trainers import LevenbergMarquardt
 from shallows.trainers.update import BayesianUpdate
 from shallows.training.options import Options, is_auto

@@ -11,8 +11,10 @@ from typing import Protocol
 import numpy as np
 
 from shallows.backend import Array, Mask, Numbers
-from shallows.data import Dataset, row_precisions
-from shallows.data.row_precisions import RowPrecisions
+from shallows.data import Dataset
+from shallows.inference import row_precisions
+from shallows.inference.relevance import Relevance, compensated
+from shallows.inference.row_precisions import RowPrecisions
 from shallows.network import Model
 from shallows.objective import Objective, Prior, precisions
 from shallows.objective.members import choose, dot, pick, put
@@ -21,7 +23,6 @@ from shallows.trainers.base import State
 from shallows.trainers.bayesian import BayesianState
 from shallows.training.plan import Plan
 from shallows.training.record import StopReason, TrainingRecord, summarise
-from shallows.training.relevance import Relevance, compensated
 
 # A run has diverged if its objective grows to so many times its start (or 1, which is what
 # guessing scores on the scaled problem): at any epoch, and at its last. A member that starts far

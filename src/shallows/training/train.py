@@ -11,18 +11,18 @@ from functools import singledispatch
 from typing import Any
 
 from shallows.arguments import warn
-from shallows.data.class_weights import ClassWeights
-from shallows.data.outliers import GAP
-from shallows.data.rehearsal import extent_of
 from shallows.data.sample import squared_error
-from shallows.data.scaling import require_within_reach, with_scaling, without_constants
 from shallows.data.splits import RowNumbers
+from shallows.inference.outliers import GAP
 from shallows.network import Model, Network
 from shallows.network.posterior import Posterior
+from shallows.preparation.class_weights import ClassWeights
+from shallows.preparation.ranges import require_within_reach, with_scaling, without_constants
+from shallows.preparation.rehearsal import extent_of
 from shallows.series import NARX
 from shallows.trainers import Trainer
 from shallows.trainers.update import BayesianUpdate
-from shallows.training.laplace import fit_posterior
+from shallows.training.error_bars import fit_posterior
 from shallows.training.options import Options
 from shallows.training.problem import Problem, pose
 from shallows.training.record import Progress, StopReason, TrainingRecord

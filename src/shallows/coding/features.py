@@ -10,7 +10,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from shallows.backend import Array, Backend, Namespace
-from shallows.network.columns import Column
+from shallows.tables.columns import Column
 
 FeatureKind: TypeAlias = Literal["value", "gap", "is", "lookup", "wave"]
 

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shallows.network.coding import Coding
-from shallows.network.columns import Column
-from shallows.network.features import Feature
-from shallows.network.targets import TargetCoding
+from shallows.coding.features import Feature
+from shallows.coding.inputs import Coding
+from shallows.coding.targets import TargetCoding
+from shallows.tables.columns import Column
 
 _LIMITS = "low", "high", "softness"
 _LARGEST = np.finfo(np.float64).max

@@ -4,15 +4,12 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from shallows.arguments import warn
-from shallows.backend import Array
-from shallows.network import Column, Model
-from shallows.network.cells import (
+from shallows.tables.cells import (
     Cells,
     Series,
     category_name,
@@ -20,8 +17,8 @@ from shallows.network.cells import (
     interpreted,
     typed_numbers,
 )
-from shallows.network.columns import ROWS_AT_ONCE, Name
-from shallows.network.table import Table, column_label
+from shallows.tables.columns import ROWS_AT_ONCE, Column, Name
+from shallows.tables.table import Table, column_label
 
 MOST_CATEGORIES = 50_000
 """Counting a column's values stops here, which bounds the memory that it takes."""
@@ -40,23 +37,6 @@ _DATE = re.compile(
     rf"|\d{{1,2}}\w*\.?[- ]{_MONTH},?[- ]\d{{2,4}}|{_MONTH} \d{{1,2}}\w*,? \d{{4}})([T ,].*)?",
     re.IGNORECASE,
 )
-
-
-def columns_for(model: Model, samples: Table | Array) -> tuple[Column, ...]:
-    """Return the model's columns, or what a table says of them if the model does not know yet."""
-    columns = model.input_scaling.columns
-    if not isinstance(samples, Table):
-        return columns
-    if "input" in model.awaits_scaling:
-        return infer_columns(samples)
-    for index, (column, series) in enumerate(zip(columns, samples.series(), strict=True)):
-        if column.kind == "category":
-            ValueCounts(series, f"x's {column_label(model.columns, index)}").warn_of_unseen(column)
-    if model.input_scaling.names or not samples.names:
-        return columns
-    return tuple(
-        replace(each, name=name) for each, name in zip(columns, samples.names, strict=True)
-    )
 
 
 def infer_columns(table: Table, role: str = "x") -> tuple[Column, ...]:

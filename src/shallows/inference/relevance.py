@@ -16,9 +16,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shallows.backend import Array, Backend, Numbers
+from shallows.coding import Coding
 from shallows.data import Batch
 from shallows.data.statistics import ColumnStatistics
-from shallows.network import Architecture, Coding, Model
+from shallows.network import Architecture, Model
 from shallows.network.passes import UNITS, Pass
 from shallows.objective import Objective
 from shallows.objective.measures import Measures

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shallows.backend import Array, Namespace
-from shallows.network.columns import Name
-from shallows.network.scaling import Scaling
+from shallows.coding.scaling import Scaling
+from shallows.tables.columns import Name
 
 Label: TypeAlias = str | int | float | bool
 

@@ -12,13 +12,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from shallows.backend import Numbers
-from shallows.data.class_weights import ClassWeights
+from shallows.coding.inputs import HOST, condition
 from shallows.data.dataset import Dataset
 from shallows.data.sample import Sample
 from shallows.data.statistics import sample_of_features
 from shallows.network import Model
-from shallows.network.coding import HOST, condition
 from shallows.network.predictor import Predictor
+from shallows.preparation.class_weights import ClassWeights
 from shallows.transfer import log_softmax
 
 _BEYOND = 0.05

@@ -8,12 +8,13 @@ from dataclasses import replace
 import numpy as np
 
 from shallows.backend import Numbers
+from shallows.coding import Coding, Scaling
+from shallows.coding.inputs import HOST, Encoder, condition
+from shallows.coding.tails import spread_of
 from shallows.data.dataset import Dataset
 from shallows.data.statistics import ColumnStatistics, sample_of_features
-from shallows.data.tails import spread_of
-from shallows.network import Coding, Model, Scaling
-from shallows.network.coding import HOST, Encoder, condition
-from shallows.network.table import column_label
+from shallows.network import Model
+from shallows.tables.table import column_label
 from shallows.transfer import TransferFunction, purelin
 
 _OUT_OF_REACH = 30.0

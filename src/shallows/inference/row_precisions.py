@@ -12,11 +12,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from shallows.backend import Array, Numbers
+from shallows.coding.inputs import HOST
 from shallows.data.dataset import Dataset
-from shallows.data.noise import noise_profile
 from shallows.data.sample import Sample, block_outputs
+from shallows.likelihoods.noise import noise_profile
 from shallows.network import Model
-from shallows.network.coding import HOST
 from shallows.network.passes import Pass
 from shallows.network.predictor import Predictor
 

@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shallows.backend import Numbers
-from shallows.network.coding import squash
+from shallows.coding.inputs import squash
 
 SAMPLE_ROWS = 1024
 """Tails are fitted to a sample of so many rows, and to the extremes of all."""

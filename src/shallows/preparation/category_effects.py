@@ -16,9 +16,9 @@ from numpy.typing import NDArray
 
 from shallows.backend import Numbers
 from shallows.data.dataset import Dataset
-from shallows.data.intake import placed_inputs
 from shallows.network import Model
-from shallows.network.table import ColumnStack
+from shallows.preparation.intake import placed_inputs
+from shallows.tables.table import ColumnStack
 
 _FOLDS = 10
 _SAMPLE_ROWS = 4000

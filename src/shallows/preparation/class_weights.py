@@ -13,10 +13,10 @@ from functools import partial
 import numpy as np
 
 from shallows.backend import Array, Backend, Numbers
+from shallows.coding.inputs import HOST
 from shallows.data.batches import Batch
 from shallows.data.dataset import Dataset
 from shallows.network import Architecture, Model
-from shallows.network.coding import HOST
 from shallows.network.passes import Pass
 from shallows.transfer import logsig, softmax
 

@@ -13,14 +13,14 @@ import scipy
 
 from shallows.backend import Array, Backend, Numbers
 from shallows.data import Batch, Dataset
-from shallows.data.noise import KNOTS, correlation_factors, is_ordered, noise_profile
 from shallows.data.sample import Sample
+from shallows.likelihoods.losses import SquaredError
+from shallows.likelihoods.noise import KNOTS, correlation_factors, is_ordered, noise_profile
 from shallows.network import Architecture, Model
 from shallows.network.passes import Pass
 from shallows.network.posterior import Posterior, covered_slopes, last_inputs, leverages
 from shallows.objective.curvature import WeightSpace
 from shallows.objective.gauss_newton import gauss_newton, gauss_newton_cost
-from shallows.objective.losses import SquaredError
 from shallows.objective.measures import Measures
 from shallows.trainers import LevenbergMarquardt
 from shallows.training.run import Run

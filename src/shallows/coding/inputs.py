@@ -12,11 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shallows.backend import Array, Backend, Namespace
-from shallows.network.columns import Column, Name
-from shallows.network.features import Feature, FeatureGroup
-from shallows.network.samples import column_names, input_numbers, input_samples, table_or_array
-from shallows.network.scaling import Scaling, scale
-from shallows.network.table import Table
+from shallows.coding.features import Feature, FeatureGroup
+from shallows.coding.scaling import Scaling, scale
+from shallows.tables.columns import Column, Name
+from shallows.tables.samples import column_names, input_numbers, input_samples, table_or_array
+from shallows.tables.table import Table
 
 HOST = Backend("host", np, np.ndarray)
 """Plain NumPy, for the little arithmetic that is done away from a network's backend."""

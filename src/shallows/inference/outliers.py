@@ -23,11 +23,11 @@ import scipy
 from numpy.typing import NDArray
 
 from shallows.backend import Array, Mask, Numbers
+from shallows.coding.inputs import HOST, Encoder
 from shallows.data.dataset import Dataset
 from shallows.data.sample import block_outputs
 from shallows.data.splits import RowNumbers
 from shallows.network import Model
-from shallows.network.coding import HOST, Encoder
 from shallows.network.passes import Pass
 
 _Expected: TypeAlias = Callable[[Dataset], Numbers]

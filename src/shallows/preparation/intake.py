@@ -11,21 +11,21 @@ import numpy as np
 
 from shallows.backend import Array, Backend, Mask, Namespace, with_float64
 from shallows.data.cluster import PartitionedDataset, evaluated_together
-from shallows.data.column_kinds import SEPARATOR_HINT, columns_for
 from shallows.data.dataset import Dataset
-from shallows.data.features import with_features
-from shallows.data.targets import target_numbers
 from shallows.network import Model
-from shallows.network.columns import Name
-from shallows.network.partitions import is_partitioned
-from shallows.network.samples import (
+from shallows.preparation.first_layer import with_features
+from shallows.preparation.outputs import target_numbers
+from shallows.tables.column_kinds import SEPARATOR_HINT, ValueCounts, infer_columns
+from shallows.tables.columns import Column, Name
+from shallows.tables.partitions import is_partitioned
+from shallows.tables.samples import (
     column_names,
     input_numbers,
     input_samples,
     table_or_array,
     usable_array,
 )
-from shallows.network.table import ColumnStack, column_label
+from shallows.tables.table import ColumnStack, Table, column_label
 
 
 def checked_dataset(
@@ -83,6 +83,23 @@ def checked_dataset(
     if has_gaps.any():
         model = replace(model, input_scaling=replace(model.input_scaling, fills=True))
     return model, data
+
+
+def columns_for(model: Model, samples: Table | Array) -> tuple[Column, ...]:
+    """Return the model's columns, or what a table says of them if the model does not know yet."""
+    columns = model.input_scaling.columns
+    if not isinstance(samples, Table):
+        return columns
+    if "input" in model.awaits_scaling:
+        return infer_columns(samples)
+    for index, (column, series) in enumerate(zip(columns, samples.series(), strict=True)):
+        if column.kind == "category":
+            ValueCounts(series, f"x's {column_label(model.columns, index)}").warn_of_unseen(column)
+    if model.input_scaling.names or not samples.names:
+        return columns
+    return tuple(
+        replace(each, name=name) for each, name in zip(columns, samples.names, strict=True)
+    )
 
 
 def count_columns(x: Any, backend: Backend) -> int:

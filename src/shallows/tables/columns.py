@@ -13,7 +13,7 @@ from typing import Any, Literal, TypeAlias, get_args
 import numpy as np
 from numpy.typing import NDArray
 
-from shallows.network.cells import (
+from shallows.tables.cells import (
     Cells,
     Series,
     category_name,

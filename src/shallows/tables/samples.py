@@ -11,9 +11,9 @@ import numpy as np
 
 from shallows.backend import Array, Backend
 from shallows.backend.intake import real_array
-from shallows.network.columns import Column, Name
-from shallows.network.partitions import in_whole_rows, is_partitioned
-from shallows.network.table import ColumnStack, Table, column_label, names_of
+from shallows.tables.columns import Column, Name
+from shallows.tables.partitions import in_whole_rows, is_partitioned
+from shallows.tables.table import ColumnStack, Table, column_label, names_of
 
 
 def usable_array(

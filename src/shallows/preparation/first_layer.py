@@ -9,10 +9,11 @@ from typing import get_args
 import numpy as np
 
 from shallows.backend import Array, Mask, Numbers
-from shallows.network import Coding, Column, Feature, Model
-from shallows.network.columns import ROWS_AT_ONCE
-from shallows.network.features import FeatureKind
+from shallows.coding import Coding, Feature
+from shallows.coding.features import FeatureKind
+from shallows.network import Model
 from shallows.network.initialisation import random_start
+from shallows.tables.columns import ROWS_AT_ONCE, Column
 
 MOST_INDICATORS = 16
 """Only so many of a column's categories, the commonest, get an input of their own."""

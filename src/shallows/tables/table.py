@@ -10,8 +10,8 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from numpy.typing import NDArray
 
-from shallows.network.cells import Series
-from shallows.network.columns import Column, Name
+from shallows.tables.cells import Series
+from shallows.tables.columns import Column, Name
 
 _LARGEST_COPY = 1 << 18
 """A table of up to so many cells (2 MB) is copied into one array, which is quicker to read."""

@@ -10,14 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shallows.backend import Array, Backend, widest_float
-from shallows.data.column_kinds import ValueCounts
-from shallows.network import Column, Model
-from shallows.network.cells import Cells, Series, category_name, declared_content, interpreted
-from shallows.network.columns import ROWS_AT_ONCE
-from shallows.network.partitions import is_partitioned
-from shallows.network.samples import table_or_array
-from shallows.network.table import Table, column_label
-from shallows.network.targets import Label
+from shallows.coding.targets import Label
+from shallows.network import Model
+from shallows.tables.cells import Cells, Series, category_name, declared_content, interpreted
+from shallows.tables.column_kinds import ValueCounts
+from shallows.tables.columns import ROWS_AT_ONCE, Column
+from shallows.tables.partitions import is_partitioned
+from shallows.tables.samples import table_or_array
+from shallows.tables.table import Table, column_label
 
 MOST_CLASSES = 1000
 """More distinct labels than this are taken for a mistake, unless the network has that many."""

@@ -1,0 +1,1 @@
+"""Checking a user's training data, and fitting a new model's coding to it."""
