@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.stats import multivariate_normal
 
-from shallows.inference.pilot import _Matern, _ridge
+from shallows.inference.pilot import Matern, _ridge
 
 pytestmark = pytest.mark.once
 
@@ -13,7 +13,7 @@ def test_the_gradient_is_that_of_the_evidence(rng):
     x, y, logs = rng.normal(size=(20, 3)), rng.normal(size=(20, 2)), rng.normal(0, 0.5, 5)
 
     def kernel(logs):
-        return _Matern(np.exp(logs[:3]), *np.exp(logs[3:]))
+        return Matern(np.exp(logs[:3]), *np.exp(logs[3:]))
 
     expected = [
         (kernel(logs + step).evidence(x, y) - kernel(logs - step).evidence(x, y)) / 2e-5

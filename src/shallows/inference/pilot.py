@@ -64,7 +64,7 @@ class Pilot:
         if not (x.any() and y.size and np.isfinite(x).all() and np.isfinite(y).all()):
             return None
         rng = np.random.default_rng(0)
-        kernel = _fitted_kernel(x, y, coding.sources, rng)
+        kernel = fitted_kernel(x, y, coding.sources, rng)
         relevance = kernel.scales * x.any(axis=0)
         relevance /= relevance.max()
 
@@ -86,7 +86,7 @@ class Pilot:
 
 
 @dataclass(frozen=True)
-class _Matern:
+class Matern:
     """The Matérn 5/2 kernel. Its `scales` are the inverse length scales."""
 
     scales: Numbers
@@ -139,28 +139,28 @@ def _product(a: Numbers, b: Numbers) -> Numbers:
     return np.asarray(get_backend("numpy").matmul(a, b))
 
 
-def _fitted_kernel(
+def fitted_kernel(
     x: Numbers, y: Numbers, sources: NDArray[np.intp], rng: np.random.Generator
-) -> _Matern:
+) -> Matern:
     """Climb the evidence by Adam, with a new block each step. A column's inputs share a scale."""
     (rows, inputs), steps = x.shape, _STEPS[len(x) > BLOCK]
     logs = np.log([*[inputs**-0.5] * inputs, 1, 0.2])
     mean, square = np.zeros((2, len(logs)))
     for step in range(1, steps + 1):
         block = rng.choice(rows, BLOCK, replace=False) if rows > BLOCK else slice(None)
-        slopes = _Matern(np.exp(logs[:-2]), *np.exp(logs[-2:])).gradient(x[block], y[block])
+        slopes = Matern(np.exp(logs[:-2]), *np.exp(logs[-2:])).gradient(x[block], y[block])
         prior = _PRIOR_PRECISION * min(1, BLOCK / rows) * (logs[:-2] - logs[:-2].mean())
         slopes[:-2] = np.bincount(sources, slopes[:-2])[sources] - prior
         mean, square = 0.7 * mean + 0.3 * slopes, 0.95 * square + 0.05 * slopes**2
         direction = mean / (1 - 0.7**step) / (np.sqrt(square / (1 - 0.95**step)) + 1e-3)
         logs += _RATE * min(1, 2 - 2 * step / (steps + 1)) * direction
-    return _Matern(np.exp(logs[:-2]), *np.exp(logs[-2:]).tolist())
+    return Matern(np.exp(logs[:-2]), *np.exp(logs[-2:]).tolist())
 
 
 def _ridge(x: Numbers, y: Numbers) -> tuple[float, float]:
     """Return ridge regression's greatest evidence, and its mean absolute error on new rows.
 
-    The evidence leaves out the same constant as `_Matern.evidence`. The error is that of
+    The evidence leaves out the same constant as `Matern.evidence`. The error is that of
     generalised cross-validation.
     """
     rows, is_wide = len(x), x.shape[1] > len(x)
