@@ -82,12 +82,12 @@ class BayesianUpdate(Trainer[UpdateState]):
     ----------
     share : float
         How much of the earlier posterior comes from rows that are not among the new ones.
-    quietness : float
+    precision : float
         The new rows' mean precision, over that at the posterior's mean noise level.
     """
 
     share: float = 1.0
-    quietness: float = 1.0
+    precision: float = 1.0
 
     name = "update"
     epochs = 100
@@ -108,7 +108,7 @@ class BayesianUpdate(Trainer[UpdateState]):
         backend, found = objective.backend, []
         every = backend.to_numpy(state.point.weights)
         for member, weights, mu in zip(state.member, every, state.mu, strict=True):
-            found.append(Linearisation(objective, state.beliefs[member], weights).step(mu))
+            found.append(LinearisedRows(objective, state.beliefs[member], weights).step(mu))
         weights, mu, drift, noise, stalled = map(np.array, zip(*found, strict=True))
         point = objective.value(backend.asarray(weights, every.dtype.name))
         return replace(state, point=point, stalled=stalled, drift=drift, noise=noise, mu=mu)
@@ -121,7 +121,7 @@ class BayesianUpdate(Trainer[UpdateState]):
         earlier = objective.model.posterior
         assert earlier is not None
         members = [
-            Linearisation(objective, self.belief(objective, m), w) for m, w in enumerate(weights)
+            LinearisedRows(objective, self.belief(objective, m), w) for m, w in enumerate(weights)
         ]
         # The earlier noise level came from many rows, so a few move it only part of the way.
         share = objective.observations / (objective.observations + _REMEMBERED_ROWS)
@@ -147,13 +147,13 @@ class BayesianUpdate(Trainer[UpdateState]):
         variances = np.repeat(roots**2 * posterior.inflation.mean() / self.share, outputs)
         variances = np.pad(variances, (len(mean) - len(variances), 0))
         noise = np.average(posterior.noise[member], weights=objective.data.precisions)
-        belief = Belief(mean, axes.T, outputs, variances, float(noise) / self.quietness)
+        belief = Belief(mean, axes.T, outputs, variances, float(noise) / self.precision)
         # Away from its mean, the Gaussian's flat directions seem to explain any change for free.
-        at_mean = Linearisation(objective, belief, model.weights[member])
+        at_mean = LinearisedRows(objective, belief, model.weights[member])
         return belief._replace(least_drift=_KEPT_DRIFT * at_mean.drift)
 
 
-class Linearisation:
+class LinearisedRows:
     """One member's rows as a linear model, in the axes of its `Belief`, with the likeliest drift.
 
     Near the present weights, a step s makes the summed squared error ``|r + Aᵀs|²`` plus a

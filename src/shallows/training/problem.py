@@ -175,9 +175,9 @@ class Problem:
         if not (edit := KnownPrecisions.of(self.model)):
             return self
         weighed = replace(self.fitted, edits=(*self.fitted.edits, edit))
-        quietness = weighed.total_weight / self.fitted.total_weight
+        precision = weighed.total_weight / self.fitted.total_weight
         assert isinstance(self.plan.trainer, BayesianUpdate)
-        plan = replace(self.plan, trainer=replace(self.plan.trainer, quietness=quietness))
+        plan = replace(self.plan, trainer=replace(self.plan.trainer, precision=precision))
         return replace(self, plan=plan, known_noise=edit)
 
     def _with_findings(self, wild: Findings) -> Problem:
