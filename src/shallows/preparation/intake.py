@@ -14,8 +14,9 @@ from shallows.data.cluster import PartitionedDataset, evaluated_together
 from shallows.data.dataset import Dataset
 from shallows.network import Model
 from shallows.preparation.first_layer import with_features
+from shallows.preparation.new_categories import with_new_categories
 from shallows.preparation.outputs import target_numbers
-from shallows.tables.column_kinds import SEPARATOR_HINT, ValueCounts, infer_columns
+from shallows.tables.column_kinds import SEPARATOR_HINT, infer_columns
 from shallows.tables.columns import Column, Name
 from shallows.tables.partitions import is_partitioned
 from shallows.tables.samples import (
@@ -49,6 +50,8 @@ def checked_dataset(
     count = samples.shape[0]
     if count == 0:
         raise ValueError(f"{role}x has no rows; training needs at least one.")
+    if isinstance(samples, Table) and not role and "input" not in model.awaits_scaling:
+        model = with_new_categories(model, samples)
     columns = model.input_scaling.columns if role else columns_for(model, samples)
     x = input_numbers(samples, columns, f"{role}x")
     model, y, classes = target_numbers(model, backend, y, count, role)
@@ -92,9 +95,6 @@ def columns_for(model: Model, samples: Table | Array) -> tuple[Column, ...]:
         return columns
     if "input" in model.awaits_scaling:
         return infer_columns(samples)
-    for index, (column, series) in enumerate(zip(columns, samples.series(), strict=True)):
-        if column.kind == "category":
-            ValueCounts(series, f"x's {column_label(model.columns, index)}").warn_of_unseen(column)
     if model.input_scaling.names or not samples.names:
         return columns
     return tuple(

@@ -131,17 +131,6 @@ class ValueCounts:
                 )
                 return
 
-    def warn_of_unseen(self, column: Column) -> None:
-        """Warn of a value that is not among a trained network's categories."""
-        known = {name.casefold() for name in column.categories}
-        if unseen := [
-            value for value in self.counts if category_name(value).casefold() not in known
-        ]:
-            warn(
-                f"{self.where} has {unseen[0]!r:.60}, which was not among its categories when the "
-                "network was first trained, so it counts as a gap. To learn it, fit a new network."
-            )
-
     def _is_level(self, value: Any) -> bool:
         """Say whether a value among a few numbers is a category like them, as in 2, 4, "more"."""
         name = category_name(value)[:60]
