@@ -110,11 +110,11 @@ def test_train_widens_the_first_layer_of_a_new_network_alone(table):
         sh.train(assigned, *table)
 
 
-def test_further_training_names_a_category_that_is_new(table):
+def test_further_training_adds_a_category_that_is_new(table):
     x, y = table
     net = sh.fit(x, y, **QUICK)
-    with pytest.warns(UserWarning, match="'kind' has 'screw'.*counts as a gap"):
-        sh.train(net, x.replace("axial", "screw"), y, epochs=1)
+    sh.train(net, x.replace("axial", "screw"), y, epochs=1)
+    assert net.input_scaling.columns[1].categories == ("axial", "mixed", "radial", "screw")
 
 
 @pytest.mark.parametrize(
