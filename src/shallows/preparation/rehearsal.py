@@ -19,6 +19,7 @@ from shallows.data.statistics import sample_of_features
 from shallows.network import Model
 from shallows.network.predictor import Predictor
 from shallows.preparation.class_weights import ClassWeights
+from shallows.preparation.new_categories import unlearnt_categories
 from shallows.transfer import log_softmax
 
 _BEYOND = 0.05
@@ -41,6 +42,8 @@ def leaves_range(model: Model, data: Dataset) -> bool:
     """Say whether the rows lie well outside the range of the inputs that matter to the model."""
     if (extent := _extent(model)) is None or len(model.architecture.transfers) == 1:
         return False
+    if unlearnt_categories(model.input_scaling, extent[1]):
+        return True
     coding, (low, high) = model.input_scaling, extent
     features = sample_of_features(data, coding, 100)
     x = condition(np, features, *coding.arrays, fills=True, dtype="float64")
@@ -115,9 +118,10 @@ def _points(model: Model, count: int, rng: np.random.Generator) -> Numbers:
     for index, feature in enumerate(coding.features):
         if feature.kind == "value":
             x[:, feature.column] = values[:, index]
+    unlearnt = unlearnt_categories(coding, extent[1])
     for index, column in enumerate(coding.columns):
-        if column.categories:
-            x[:, index] = rng.integers(len(column.categories), size=count)
+        if known := [k for k in range(len(column.categories)) if (index, k) not in unlearnt]:
+            x[:, index] = rng.choice(known, count)
     gapped = [feature.column for feature in coding.features if feature.kind == "gap"]
     for index in gapped:
         x[rng.random(count) < _GAPS / len(gapped), index] = np.nan
