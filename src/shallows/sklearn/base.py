@@ -23,6 +23,7 @@ from shallows.coding.targets import Label
 from shallows.data.statistics import ColumnStatistics
 from shallows.network import Network
 from shallows.network.importance import importance, sampled_rows
+from shallows.preparation.new_categories import widened_statistics
 from shallows.preparation.ranges import with_scaling, without_wild_rows
 from shallows.sklearn import arguments, translation
 from shallows.sklearn.data import (
@@ -121,7 +122,12 @@ class MLP(arguments.Arguments, BaseEstimator, ABC):  # type: ignore[misc]
             samples = checked_samples(self, X, y, sample_weight, reset=first)
             samples = self._coded(samples, first=first, **coding)
             solver = "adam" if self.solver == "auto" else self.solver
+            width = None if first else self.network_.model.architecture.sizes[0]
             problem, _ = self._pose(samples, solver, first=first, validation=None)
+            if width and width < (inputs := problem.model.architecture.sizes[0]):  # New categories.
+                self._suspended, so_far = {}, self._statistics
+                if so_far and so_far[0]:
+                    self._statistics = widened_statistics(so_far[0], inputs), so_far[1]
             warn_of_outliers(problem.outliers)
             self._advance(problem)
         return self
