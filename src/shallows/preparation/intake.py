@@ -26,7 +26,7 @@ from shallows.tables.samples import (
     table_or_array,
     usable_array,
 )
-from shallows.tables.table import ColumnStack, Table, column_label
+from shallows.tables.table import ColumnStack, Table, column_label, is_numbering
 
 
 def checked_dataset(
@@ -55,6 +55,8 @@ def checked_dataset(
     columns = model.input_scaling.columns if role else columns_for(model, samples)
     x = input_numbers(samples, columns, f"{role}x")
     model, y, classes = target_numbers(model, backend, y, count, role)
+    if isinstance(samples, Table) and isinstance(y, np.ndarray) and not (role or model.trainer):
+        _refuse_target_as_input(model, columns, x, y)
 
     if weight is not None:
         weight = usable_array(weight, "sample_weight", backend)
@@ -141,6 +143,28 @@ def placed_inputs(backend: Backend, x: Array) -> Array:
     """Put `x` on the device. A backend that works on the host reads a long table where it lies."""
     stays = isinstance(x, ColumnStack) and x.is_long and issubclass(np.ndarray, backend.array_type)
     return x if stays else backend.asarray(x)
+
+
+def _refuse_target_as_input(model: Model, columns: Sequence[Column], x: Array, y: Array) -> None:
+    """Raise a `ValueError` if a column of `x` has both the name and the values of a target."""
+    targets, inputs = model.output_scaling, [column.name for column in columns]
+    names = () if is_numbering(targets.names) else targets.names or ()
+    for name in filter(inputs.__contains__, names):
+        index = inputs.index(name)
+        ours = np.asarray(x.columns[index] if isinstance(x, ColumnStack) else x[:, index], float)
+        theirs = y[:, [names.index(name)]] if len(names) > 1 else y
+        known = ~np.isnan(ours + theirs.sum(axis=1))
+        ours, theirs = ours[known, None], theirs[known]
+        is_same = np.allclose(ours, np.exp(theirs) if targets.log else theirs, rtol=1e-12, atol=0)
+        are_labels = model.architecture.transfers[-1].output == (0, 1) and not (theirs % 1).any()
+        if are_labels or columns[index].categories:  # Each side has its own numbers for them.
+            kinds = {len(np.unique(a, axis=0)) for a in (ours, theirs, np.hstack([ours, theirs]))}
+            is_same = len(kinds) == 1
+        if is_same and known.any():
+            raise ValueError(
+                f"The target {name!r} is also a column of x, so the network would only copy it. "
+                f"Pass x.drop(columns={name!r}). If copying is meant, pass y.to_numpy()."
+            )
 
 
 def _require_float32(model: Model, backend: Backend) -> None:
