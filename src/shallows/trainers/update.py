@@ -222,7 +222,8 @@ class LinearisedRows:
         root = u * (1 / np.hypot(1, s) - 1) @ u[-covered:].T
         root[-covered:] += np.eye(covered)
         by_output = (root * deviations[-covered:]).reshape(-1, len(axes), outputs).mT
-        return np.linalg.qr(np.concatenate(by_output), "r") @ axes.T / math.sqrt(outputs)
+        triangle: Numbers = np.linalg.qr(np.concatenate(by_output), "r")
+        return triangle @ axes.T / math.sqrt(outputs)
 
     def likeliest(self) -> tuple[float, float]:
         """Return the drift and the noise variance that have the most evidence."""
