@@ -1,0 +1,254 @@
+"""Finding targets that the other rows contradict: fault codes, slips, and very heavy noise.
+
+A Gaussian process predicts each target from the other rows. An error is suspect if it lies beyond a
+gap from the rest, or in a heavy tail on both sides that has nothing to do with the inputs. Even so
+it is kept if other rows support it, since discarding signal is the worse mistake.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+import scipy
+from numpy.typing import NDArray
+
+from shallows.backend import Mask, Numbers
+from shallows.inference.pilot import BLOCK, fitted_kernel
+
+_GAP = 3.0
+"""A slip is so many times the next error. Clean errors seldom leave a gap of even 2."""
+_GROSS = 100.0
+"""The same by the targets alone: two orders of magnitude, which lognormal ones rarely leave."""
+_TRIMMED = 3.0
+"""Heavy noise is cut at so many deviations, which leaves it nearly Gaussian."""
+_LEAST_ERROR = 0.2
+"""No smaller error counts, in deviations of the targets: an exact fit's errors have tails too."""
+_SHARE = 0.25
+"""A small minority. Quartiles withstand so many bad rows."""
+_CHANCE = 0.02
+"""Rows lie together below this chance. At 0.05, one table of five slips in eight kept some."""
+_FEW = 12
+"""Fewer distinct values are labels, such as ratings from 0 to 10, or too few to show a spread."""
+_QUICK_ROWS = 64
+"""The first look fits its kernel to so many rows, in an eighth of the time."""
+_CODE = re.compile(r"99+(\.9+|\.25)?|3276[78]|65535")
+"""What loggers write for a lost reading: nines, or the limits of 16 bits."""
+
+
+def find_outliers(
+    x: Numbers | None, y: Numbers, sources: NDArray[np.intp] | None = None
+) -> tuple[Mask, Mask]:
+    """Return which targets to set aside, and which look wrong but are kept, both shaped like `y`.
+
+    `x` is rows by coded inputs, and `sources` numbers the column that each came from. Without `x`,
+    only codes and grossly large values are found. `y` is rows by outputs, with NaN where unknown.
+    """
+    if x is None:
+        return np.column_stack([_gross(column) for column in y.T]), np.zeros(y.shape, dtype=bool)
+    keys = np.ascontiguousarray(np.c_[x, y]).view(f"V{8 * (x.shape[1] + y.shape[1])}")[:, 0]
+    _, first, copies = np.unique(keys, return_index=True, return_inverse=True)
+    rows = np.sort(first)  # Copies of a row are one piece of evidence.
+    x, y, copies = x[rows], y[rows], np.searchsorted(rows, first)[copies]
+    set_aside, doubtful = find_outliers(None, y)
+    y = np.where(set_aside, np.nan, y)
+    if len(outputs := np.flatnonzero([_is_continuous(column) for column in y.T])):
+        sources = np.arange(x.shape[1]) if sources is None else sources
+        for k, known, found in _search(x, y[:, outputs], sources):
+            set_aside[known, outputs[k]], doubtful[known, outputs[k]] = found
+    return set_aside[copies], doubtful[copies]
+
+
+def _search(
+    x: Numbers, y: Numbers, sources: NDArray[np.intp]
+) -> Iterator[tuple[int, Mask, tuple[Mask, Mask]]]:
+    """Take a quick look, and a careful one if need be. Yield outputs, known rows and verdicts."""
+    x = (x - x.mean(axis=0)) / np.where(np.ptp(x, axis=0) > 1e-6, x.std(axis=0), np.inf)
+    low, middle, high = np.nanquantile(y, [_SHARE, 0.5, 1 - _SHARE], axis=0)
+    # Logarithmic beyond a few deviations, where real tails would otherwise be full of gaps.
+    unit = _TRIMMED * (high - low) / 1.35
+    t = _TRIMMED * np.arcsinh((y - middle) / unit).clip(-100, 100)  # Lest squares overflow.
+    gap = _GAP + math.log(y.shape[1]) / 2  # More outputs bring more chances of a false one.
+    errors, sizes, _ = _left_out(x, t, t.clip(-_TRIMMED, _TRIMMED), sources, _QUICK_ROWS)
+    is_suspect = [
+        np.any(_beyond_gap(*each[1:], math.sqrt(gap)) | _heavy_tail(*each, math.sqrt(gap)))
+        for each in zip(t.T, errors.T, sizes.T, strict=True)
+    ]
+    if len(outputs := np.flatnonzero(is_suspect)):
+        t, errors, sizes = t[:, outputs], errors[:, outputs], sizes[:, outputs]
+        limits = np.array([_limit(column) for column in sizes.T])
+        winsorised = t - errors * (1 - limits / np.maximum(sizes, limits))
+        errors, sizes, scales = _left_out(x, t, winsorised, sources, len(x))
+        for k, *columns in zip(outputs, t.T, errors.T, sizes.T, strict=True):
+            known = ~np.isnan(y[:, k])
+            arrays = (each[known] for each in (x, y[:, k] / unit[k], *columns))
+            yield int(k), known, _judge(gap, scales, *arrays)
+
+
+def _gross(y: Numbers) -> Mask:
+    """Mark the farthest values, if they are codes or out of all proportion to the rest."""
+    if not len(known := np.sort(y[~np.isnan(y)])):
+        return np.zeros(len(y), dtype=bool)
+    middle, (values, counts) = known[len(known) // 2], np.unique(known, return_counts=True)
+    sizes, limit, allowed = abs(values - middle), math.inf, math.inf
+    order = np.argsort(-sizes)
+    for this, following in pairwise(order):
+        is_code = bool(_CODE.fullmatch(f"{abs(values[this]):.7g}"))
+        if is_code:
+            allowed = min(allowed, sizes[this] / _GAP)
+        elif len(values) >= _FEW and (counts[this] == 1 or abs(values[this]) > _GROSS**3):
+            # If the rest span orders of magnitude, as beside a narrow peak, the gap must span more.
+            halfway = math.sqrt(sizes[this]) * math.sqrt(sizes[order[len(order) // 2]])
+            allowed = min(allowed, sizes[this] / _GROSS, halfway)
+        else:
+            break
+        if sizes[following] < allowed:
+            limit = sizes[this]
+        elif not is_code:
+            break
+    return np.asarray(abs(y - middle) >= limit)
+
+
+def _is_continuous(y: Numbers) -> bool:
+    """Say whether errors can be judged. Among labels or mostly zeros, large ones are ordinary."""
+    counts = np.unique(y[~np.isnan(y)], return_counts=True)[1]
+    return bool(len(counts) >= _FEW and counts.max() < counts.sum() / 2)
+
+
+def _left_out(
+    x: Numbers, t: Numbers, winsorised: Numbers, sources: NDArray[np.intp], rows: int
+) -> tuple[Numbers, Numbers, Numbers]:
+    """Return left-out errors, their sizes, and the scales of a kernel fitted to so many `rows`."""
+    rng = np.random.default_rng(0)
+    order = rng.permutation(np.flatnonzero(~np.isnan(t).all(axis=1)))
+    kernel = fitted_kernel(x[order[:rows]], np.nan_to_num(winsorised[order[:rows]]), sources, rng)
+    kernel = replace(kernel, noise=max(kernel.noise, 1e-4))  # Exact rows must invert stably too.
+    errors, sizes = np.full((2, *t.shape), np.nan)
+    for block in np.array_split(order, max(len(order) // BLOCK, 1)):
+        root = kernel.inverse_root(kernel.between(x[block], x[block])[0])
+        precision = root.T @ root
+        for k in np.flatnonzero(~np.isnan(t[block]).all(axis=0)):
+            errors[block, k], sizes[block, k] = _without_worst(precision, t[block, k])
+    return errors, sizes, kernel.scales
+
+
+def _without_worst(precision: Numbers, t: Numbers) -> tuple[Numbers, Numbers]:
+    """Return left-out errors and their sizes, with the worst rows predicting no others.
+
+    An error is ``(P t)ᵢ / Pᵢᵢ`` (Rasmussen and Williams, 5.12), and rows are taken out of P by its
+    Schur complement. A size is less than the error where a row is harder to predict than most.
+    """
+    out, pulls = np.isnan(t), precision @ np.nan_to_num(t)
+    while True:
+        covariance = np.linalg.inv(precision[np.ix_(out, out)])
+        shares = covariance @ precision[out]
+        diagonal = precision.diagonal() - np.sum(shares * precision[out], axis=0)
+        diagonal[out] = 1 / covariance.diagonal()
+        errors = (pulls - pulls[out] @ shares) / diagonal
+        errors[out] = covariance @ pulls[out] + 0 * t[out]  # NaN where unknown.
+        sizes = abs(errors) * np.sqrt(np.minimum(diagonal / diagonal[~out].mean(), 1))
+        worst = np.where(out, 0, sizes).argmax()
+        if sizes[~out].max() <= _limit(sizes[~out]) or np.mean(out[~np.isnan(t)]) >= _SHARE:
+            return errors, sizes
+        out[worst] = True
+
+
+def _limit(sizes: Numbers, least: float = _LEAST_ERROR) -> float:
+    """Return where the tail starts. The upper quartile of Gaussian sizes is 1.15 deviations."""
+    known = np.sort(sizes[~np.isnan(sizes)])
+    return max(_TRIMMED * float(known[int((1 - _SHARE) * len(known))]) / 1.15, least)
+
+
+def _beyond_gap(errors: Numbers, sizes: Numbers, gap: float) -> Mask:
+    ordered = np.sort(sizes[~np.isnan(sizes)])
+    ordered = ordered[int((1 - _SHARE) * len(ordered)) - 1 :]
+    beyond = ordered[1:][ordered[1:] > np.maximum(gap * ordered[:-1], _LEAST_ERROR)]
+    return np.asarray((sizes >= beyond.min(initial=np.inf)) & (abs(errors) > gap * _LEAST_ERROR))
+
+
+def _stretched(t: Numbers, errors: Numbers) -> Numbers:
+    """Return errors on the targets' own, linear scale."""
+    return np.asarray(np.sinh(t / _TRIMMED) - np.sinh((t - errors) / _TRIMMED))
+
+
+def _heavy_tail(t: Numbers, errors: Numbers, sizes: Numbers, gap: float) -> Mask:
+    """Mark a tail that reaches far, has rows on both sides, and holds most of the squared error."""
+    tail, squares = sizes > _limit(sizes), _stretched(t, errors) ** 2
+    fewer = min(np.sum(errors[tail] > 0), np.sum(errors[tail] < 0))
+    is_heavy = np.nansum(squares[~tail]) < _SHARE * np.nansum(squares)
+    is_heavy &= np.nanmax(sizes) > gap * _limit(sizes)
+    return np.asarray(tail & is_heavy & (fewer >= max(3, _SHARE * tail.sum())))
+
+
+def _follows_inputs(x: Numbers, expected: Numbers, errors: Numbers) -> bool:
+    """Say whether large errors go with an input, the prediction, an edge, or a steep place."""
+    traits = np.c_[x, expected, np.vecdot(x, x), np.ptp(expected[_nearest(x, x)], axis=1)]
+    traits = np.c_[traits, abs(traits - np.median(traits, axis=0))]
+    large = np.maximum(scipy.special.ndtri(_ranks(abs(errors))), 0)
+    z = max(abs(large @ (_ranks(a) - 0.5)) for a in traits.T) / large.std() * (12 / len(x)) ** 0.5
+    return bool(scipy.special.ndtr(-z) * traits.shape[1] < _CHANCE**2)
+
+
+def _nearest(a: Numbers, b: Numbers) -> NDArray[np.intp]:
+    """Return the numbers of the few rows of `b` that are nearest to each row of `a`."""
+    return np.argpartition(np.vecdot(b, b) - 2 * a @ b.T, _FEW // 2)[:, : _FEW // 2]
+
+
+def _ranks(a: Numbers) -> Numbers:
+    """Return ranks between 0 and 1. Importing scipy.stats for this would take a second."""
+    ordered = np.sort(a)
+    return (ordered.searchsorted(a) + ordered.searchsorted(a, "right")) / (2 * len(a))
+
+
+def _chance(places: Numbers, row: np.intp, alike: Mask) -> float:
+    """Return the chance that `alike` rows would lie so near this one, overall or in one column."""
+    offsets, alike = abs(np.delete(places, row, axis=0) - places[row]), np.delete(alike, row)
+    distances = np.c_[offsets, np.vecdot(offsets[:, 1:], offsets[:, 1:])]
+    if not len(radii := np.sort(distances[alike], axis=0)[:_FEW]):
+        return 1.0
+    shares = np.array([np.mean(distances <= radius, axis=0) for radius in radii])
+    chances = scipy.special.bdtrc(np.arange(len(radii))[:, None], alike.sum(), shares)
+    # Allow for the tries: two kinds of distance, the columns, and radii that are not independent.
+    return float(min(chances[:, -1].min(), chances.min() * places.shape[1]) * 2 * len(radii) ** 0.5)
+
+
+def _judge(
+    gap: float, scales: Numbers, x: Numbers, y: Numbers, t: Numbers, errors: Numbers, sizes: Numbers
+) -> tuple[Mask, Mask]:
+    """Return one output's rows to set aside, and its doubtful ones."""
+    tail, misses = _heavy_tail(t, errors, sizes, gap), _stretched(t, errors)
+    is_heavy = tail.any() and not _follows_inputs(x * scales, t - errors, errors)
+    suspect = _beyond_gap(errors, sizes, gap) | (tail & is_heavy)
+    if y.min() > 0:  # Noise may be in proportion to the target, so the ratio must stand out too.
+        ratios = abs(np.log(y / np.maximum(y - misses, y.min())))
+        suspect &= ratios > _limit(ratios, least=0)
+    set_aside, doubtful = np.zeros((2, len(t)), dtype=bool)
+    if not (suspect.any() and _is_continuous(t[~suspect])):
+        return set_aside, doubtful
+    rows, places = np.flatnonzero(suspect), np.c_[t - errors, x * np.sqrt(scales)]
+    alike = misses / misses[rows, None] > 1 / _GAP
+    peers = alike[:, rows] & alike[:, rows].T
+    chances = np.array([_chance(places, *each) for each in zip(rows, alike, strict=True)])
+    # Peers share a verdict, since a few of them will be near each other by chance.
+    is_kept = chances < _CHANCE / len(rows) if is_heavy else peers @ np.sign(_CHANCE - chances) >= 0
+    # A peak or a pole has shoulders: lesser errors that stand out too.
+    shoulders = (sizes > _limit(sizes)) & ~suspect & (not is_heavy)
+    is_kept |= [_chance(places, row, shoulders) < _CHANCE for row in rows]
+    # The other rows themselves point far out, on that side.
+    is_kept |= ((t - errors) * np.sign(errors))[rows] > _TRIMMED
+    # Nothing contradicts a category that has no other rows.
+    labels = x[:, np.sum(np.diff(np.sort(x, axis=0), axis=0) > 0, axis=0) < _FEW]
+    is_kept |= [not (labels[~suspect] == labels[row]).any(axis=0).all() for row in rows]
+    # Many that agree, but not to the digit, may follow something that is not among the inputs.
+    agreeing = np.sum(alike & (y != y[rows, None]), axis=1)
+    is_unclear = (agreeing >= max(3, len(y) / 100)) & (not is_heavy)
+    if _limit(sizes, least=0) < _LEAST_ERROR / 2:  # Exact data may have steps, or corners.
+        nearby = t[~suspect][_nearest(x[rows] * scales, x[~suspect] * scales)]
+        is_kept |= np.any((t[rows] - nearby.T) / errors[rows] < _SHARE, axis=0)
+        is_unclear |= _ranks(np.vecdot(x, x))[rows] > 1 - _SHARE
+    set_aside[rows], doubtful[rows] = ~is_kept & ~is_unclear, ~is_kept & is_unclear
+    return set_aside, doubtful
