@@ -229,8 +229,12 @@ def benchmarks(session):
         "growth",
         "long_tables",
     ]
-    runs = {"accuracy": [["--out", session.create_tmp()], ["--times"]]}
+    accuracy = ["fashion", "tables", "accuracy", "suite", "series"]
+    runs = {
+        "accuracy": [["--out", session.create_tmp()], ["--times"]],
+        "suite": [["--set", "all"]],
+    }
     unpinned = {"OPENBLAS_CORETYPE": None, "OPENBLAS_L2_SIZE": None}  # They select slower kernels.
-    for name in session.posargs or [*speed, "large", "fashion", "tables", "accuracy", "series"]:
+    for name in session.posargs or [*speed, "large", *accuracy]:
         for arguments in runs.get(name, [[]]):
             session.run("python", f"benchmarks/{name}.py", *arguments, env=unpinned)
