@@ -26,7 +26,7 @@ def rows(page):
 def test_a_network_shows_its_layers_columns_and_classes():
     table = pd.DataFrame({MARKUP: np.arange(20.0), "site": [MARKUP, "Leeds"] * 10})
     net = sh.Ensemble([2, 3, 2], ["logsig", "softmax"], members=2, seed=0)
-    sh.train(net, table, table["site"], epochs=1)
+    sh.train(net, table, table["site"].rename("y"), epochs=1)
     net.layers[1].frozen = True
     page = shown(net)
     assert ["1 (frozen)", "3", "2", "softmax"] in rows(page)

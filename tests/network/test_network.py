@@ -101,7 +101,7 @@ def test_the_result_is_float32_only_if_network_and_data_are(network, data, resul
 def test_a_frames_columns_are_remembered(rng):
     frame = pd.DataFrame({"a": rng.normal(size=9), "b": rng.normal(size=9) > 0})
     net = sh.Network([2, 1], seed=0)
-    sh.train(net, frame, frame["a"], epochs=1)
+    sh.train(net, frame, frame["a"].rename("y"), epochs=1)
     np.testing.assert_allclose(net(frame), net(frame.to_numpy(float)))
     np.testing.assert_array_equal(net(frame[["b", "a"]]), net(frame))
     for other in (
@@ -165,7 +165,7 @@ def test_a_bad_argument_is_named(arguments, error, match):
 def test_one_row_of_a_frame_is_matched_by_its_labels():
     frame = pd.DataFrame({"a": [0.0, 1, 2], "b": [1.0, 0, 5]})
     net = sh.Network([2, 1], seed=0)
-    sh.train(net, frame, frame["a"])
+    sh.train(net, frame, frame["a"].rename("y"))
     assert net(frame.iloc[2]) == pytest.approx(2)
     assert net(frame.iloc[2][["b", "a"]]) == pytest.approx(2)
 
