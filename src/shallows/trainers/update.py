@@ -50,6 +50,11 @@ class Belief(NamedTuple):
     """The part of the `variances` over which the network is about linear in its weights."""
     noise: float
     """NaN if the network came with no error bars."""
+    worst_row: int
+    least_weight: float = 0.0
+    """The new row that it explains least, and the least factor on that row's weight."""
+    has_drifted: bool = False
+    """Whether the other rows, at the mean, show that what is modelled has changed."""
 
     def turned(self, vectors: Numbers, *, back: bool = False) -> Numbers:
         """Return vectors of weights, along the first axis, in the Gaussian's axes or `back`."""
@@ -105,7 +110,7 @@ class BayesianUpdate(Trainer[UpdateState]):
         backend, found = objective.backend, []
         every = backend.to_numpy(state.point.weights)
         for member, weights, mu in zip(state.member, every, state.mu, strict=True):
-            rows = _weighed_rows(objective, state.beliefs[member], weights)
+            rows = _weighed(objective, state.beliefs[member], weights)
             found.append((*rows.step(mu), math.sqrt(rows.drift * rows.noise)))
         weights, mu, stalled, drift = map(np.array, zip(*found, strict=True))
         point = objective.value(backend.asarray(weights, every.dtype.name))
@@ -118,9 +123,7 @@ class BayesianUpdate(Trainer[UpdateState]):
         """Return the earlier posterior with what these rows add, about the trained `weights`."""
         earlier = objective.model.posterior
         assert earlier is not None
-        members = [
-            _weighed_rows(objective, self.belief(objective, m), w) for m, w in enumerate(weights)
-        ]
+        members = [_weighed(objective, self.belief(objective, m), w) for m, w in enumerate(weights)]
         # The earlier noise level came from many rows, so a few move it only part of the way.
         share = objective.observations / (objective.observations + _REMEMBERED_ROWS)
         growth = [[1 + share * (each.noise / each.belief.noise - 1)] for each in members]
@@ -135,42 +138,43 @@ class BayesianUpdate(Trainer[UpdateState]):
         )
 
     def belief(self, objective: Objective, member: int) -> Belief:
-        """Return what earlier training says of a member's weights."""
-        model = objective.model
-        mean, posterior = model.weights[member].astype(np.float64), model.posterior
-        if posterior is None:
-            none = np.full_like(mean, _EPS)
-            return Belief(mean, np.zeros((0, 0)), 1, none, none, math.nan)
-        _, roots, axes = scipy.linalg.svd(posterior.root[member].astype(np.float64))
-        outputs = 1 if len(roots) == len(mean) else model.architecture.sizes[-1]
-        variances = np.repeat(roots**2 * posterior.inflation.mean() / self.share, outputs)
-        variances = np.pad(variances, (len(mean) - len(variances), 0)) + _EPS
-        noise = np.average(posterior.noise[member], weights=objective.data.precisions)
-        noise = float(noise) / self.precision
-        bend = 0 if is_linear(model) else math.sqrt(noise) / _TRUSTED
-        return Belief(mean, axes.T, outputs, variances, variances / (1 + bend * variances), noise)
+        """Return what earlier training says of a member's weights, and of the worst new row."""
+        model, weights = objective.model, objective.model.weights[member]
+        mean, axes, outputs, noise = weights.astype(np.float64), np.zeros((0, 0)), 1, math.nan
+        variances = trusted = np.full_like(mean, _EPS)
+        if posterior := model.posterior:
+            _, roots, axes = scipy.linalg.svd(posterior.root[member].astype(np.float64))
+            outputs = 1 if len(roots) == len(mean) else model.architecture.sizes[-1]
+            known = np.repeat(roots**2 * posterior.inflation.mean() / self.share, outputs)
+            variances = variances + np.pad(known, (len(mean) - len(known), 0))
+            noise = np.average(posterior.noise[member], weights=objective.data.precisions)
+            noise = float(noise) / self.precision
+            trusted = variances / (1 + (not is_linear(model)) * variances * noise**0.5 / _TRUSTED)
+        _, worst = max(objective.data.survey(partial(_worst_row, model)))
+        belief = Belief(mean, axes.T, outputs, variances, trusted, noise, worst)
+        # Only at the mean do all the variances count: elsewhere flat directions explain anything.
+        rows = _weighed(objective, belief, weights, variances)
+        return belief._replace(least_weight=rows.factor, has_drifted=rows.drift > 0)
 
 
-@dataclass(eq=False)
 class LinearisedRows:
     """The rows as a linear model about one member's `weights`, in the axes of its `Belief`.
 
     A step s makes the summed squared error ``|r + Aᵀs|²`` plus a constant. A has a column for each
-    residual, or for each weight if those are fewer. The objective is a mean of `count` terms.
+    residual, or for each weight if those are fewer. The worst row's weight is times `factor`.
     """
 
-    objective: Objective
-    count: float
-    belief: Belief
-    weights: NDArray[Any]
     drift: float
     noise: float
 
-    def __post_init__(self) -> None:
-        objective, backend = self.objective, self.objective.backend
+    def __init__(self, whole: Objective, belief: Belief, weights: NDArray[Any], factor: float):
+        objective = whole.with_edit(partial(_with_row_weighed, belief.worst_row, factor))
+        self.objective, self.belief, self.weights = objective, belief, weights
+        self.factor, backend = factor, objective.backend
+        count = whole.observations * objective.data.total_weight / whole.data.total_weight
         # Cross-entropy and Huber's loss are like half a square.
-        self._to_squares = self.count * (1 if objective.loss.name == "mse" else 2)
-        point = objective.evaluate(backend.asarray(self.weights[None]))
+        self._to_squares = count * (1 if objective.loss.name == "mse" else 2)
+        point = objective.evaluate(backend.asarray(weights[None]))
         self.squares = self._to_squares * float(point.loss[0])
         gradient = self._to_squares / 2 * backend.to_numpy(point.gradient)[0].astype(np.float64)
         curvature = objective.curvature(point.weights)
@@ -180,8 +184,7 @@ class LinearisedRows:
         else:
             a = _cholesky(self._to_squares / 2 * backend.to_numpy(curvature.matrix)[0])
             self.r = scipy.linalg.solve_triangular(a, gradient, lower=True)
-        self.a = self.belief.turned(a)
-        self.moved = self.belief.turned(self.weights - self.belief.mean)
+        self.a, self.moved = belief.turned(a), belief.turned(weights - belief.mean)
 
     def squares_after(self, step: Numbers) -> float:
         """Return the summed squared error that the linear model expects after a step."""
@@ -207,9 +210,10 @@ class LinearisedRows:
             change = self.belief.turned(step, back=True) * objective.architecture.is_free
             weights = (self.weights + change).astype(self.weights.dtype)
             loss = objective.losses(objective.backend.asarray(weights[None])).sum()
-            if (gain := before - self._to_squares * loss - penalty) > 0:
-                return weights, mu / 3, gain < negligible
-            if not before - self.squares_after(step) - penalty > negligible:
+            is_last = not before - self.squares_after(step) - penalty > negligible
+            if self._to_squares * loss + penalty < before:
+                return weights, mu / 3, is_last
+            if is_last:
                 return self.weights, mu, True
             mu = max(5 * mu, 1 / variances.max())
 
@@ -222,8 +226,7 @@ class LinearisedRows:
         root = u * (1 / np.hypot(1, s) - 1) @ u[-covered:].T
         root[-covered:] += np.eye(covered)
         by_output = (root * deviations[-covered:]).reshape(-1, len(axes), outputs).mT
-        triangle: Numbers = np.linalg.qr(np.concatenate(by_output), "r")
-        return triangle @ axes.T / math.sqrt(outputs)
+        return np.asarray(np.linalg.qr(np.concatenate(by_output), "r") @ axes.T / outputs**0.5)
 
     def likeliest(self) -> tuple[float, float]:
         """Return the drift and the noise variance that have the most evidence."""
@@ -234,52 +237,44 @@ class LinearisedRows:
         errors = turn.T @ scipy.linalg.solve_triangular(
             expected, self.r - a.T @ self.moved, lower=True
         )
+        has_noise, has_bars = self.objective.has_noise, math.isfinite(belief.noise)
+        count += _REMEMBERED_ROWS * has_bars
+        remembered = _REMEMBERED_ROWS * belief.noise if has_bars else _EPS**2
+        misfit = (self.squares + remembered) / count if has_noise else 1.0
         # From none to the most that float64 resolves, in units of the rows' expected variance.
         sizes = np.expm1(np.linspace(0, -math.log(_EPS), 100))
-        drifts = sizes / max(slopes[-1], _EPS)
+        # A drift must cover the way already come, along which the linear model does not hold.
+        least = belief.has_drifted * np.mean(self.moved**2 / misfit - belief.trusted)
+        drifts = np.maximum(sizes / max(slopes[-1], _EPS), least)
         spreads = 1 + drifts[:, None] * np.maximum(slopes, 0)
-        cost = np.log(spreads).sum(axis=1) + np.log1p(sizes) + _DRIFT_COST * (sizes > 0)
+        cost = np.log(spreads).sum(axis=1) + np.log1p(sizes) + _DRIFT_COST * has_bars * (sizes > 0)
         squares = errors**2 @ (1 / spreads.T)
-        noise = np.ones_like(drifts)
-        if self.objective.has_noise:
-            squares += max(self.squares - self.r @ self.r, 0) + np.finfo(float).tiny
-            if math.isfinite(belief.noise):
-                squares += _REMEMBERED_ROWS * belief.noise
-                count += _REMEMBERED_ROWS
-            noise, squares = squares / count, count * np.log(squares)
-        elif self.r @ self.r > self.squares:  # The parabola overstates a confident mistake.
-            squares *= self.squares / (self.r @ self.r)
-        best = np.argmin(cost + squares)
+        if not has_noise:  # The parabola overstates a confident mistake.
+            squares *= self.squares / max(self.r @ self.r, self.squares, _EPS**2)
+            return float(drifts[np.argmin(cost + squares)]), 1.0
+        noise = (squares + max(self.squares - self.r @ self.r, 0) + remembered) / count
+        best = np.argmin(cost + count * np.log(noise))
         # Until the network fits the rows as well as its linear model does, the misfit is noise too.
-        level = max(noise[best], self.squares / count * self.objective.has_noise)
+        level = max(noise[best], self.squares / count)
         return float(drifts[best] * noise[best] / level), float(level)
 
 
-def _cholesky(matrix: NDArray[Any]) -> Numbers:
-    """Return the lower factor of a matrix that rounding may have left short of definite."""
-    least = np.finfo(matrix.dtype).eps * np.trace(matrix) + np.finfo(float).tiny
-    return np.asarray(scipy.linalg.cholesky(matrix + 10 * least * np.eye(len(matrix)), lower=True))
+def _weighed(
+    objective: Objective, belief: Belief, weights: NDArray[Any], variances: Numbers | None = None
+) -> LinearisedRows:
+    """Return the rows, with the drift and the noise that they show without the worst of them.
 
-
-def _weighed_rows(objective: Objective, belief: Belief, weights: NDArray[Any]) -> LinearisedRows:
-    """Return the rows with the drift and the noise that they show without the worst of them.
-
-    That row keeps its weight if a fit to all of them, and to the belief, would come close to it.
+    That row keeps its weight if a fit to all the rows, earlier and new, would come close to it.
     """
-    _, worst = max(objective.data.survey(partial(_worst_row, objective.model)))
-
-    def weighed(factor: float, drift: float = 0.0, noise: float = 1.0) -> LinearisedRows:
-        edited = objective.with_edit(partial(_with_row_weighed, worst, factor))
-        count = objective.observations * edited.data.total_weight / objective.data.total_weight
-        return LinearisedRows(edited, count, belief, weights, drift, noise)
-
-    others = weighed(_EPS**2)
+    linearised = partial(LinearisedRows, objective, belief, weights)
+    rows, others = linearised(1.0), linearised(_EPS**2)  # At 0, a lone row would have no mean.
     drift, noise = others.likeliest()
-    rows = weighed(1.0, drift, noise)
-    step = rows.linear_step(belief.variances + drift)
+    step = rows.linear_step((belief.trusted if variances is None else variances) + drift)
     left = (rows.squares_after(step) - others.squares_after(step)) / objective.measures.terms
-    plausible = _PLAUSIBLE_ERROR**2 * noise
-    return rows if left <= plausible else weighed(plausible / left, drift, noise)
+    if left > (plausible := _PLAUSIBLE_ERROR**2 * noise):
+        rows = linearised(max(plausible / left, belief.least_weight))
+    rows.drift, rows.noise = drift, noise
+    return rows
 
 
 def _worst_row(model: Model, data: Dataset) -> tuple[float, int]:
@@ -296,3 +291,9 @@ def _worst_row(model: Model, data: Dataset) -> tuple[float, int]:
 def _with_row_weighed(row: int, factor: float, block: Dataset) -> Dataset:
     factors = block.backend.asarray(np.where(block.numbers == row, factor, 1.0)[:, None])
     return replace(block, weight=factors if block.weight is None else factors * block.weight)
+
+
+def _cholesky(matrix: NDArray[Any]) -> Numbers:
+    """Return the lower factor of a matrix that rounding may have left short of definite."""
+    least = np.finfo(matrix.dtype).eps * np.trace(matrix) + np.finfo(float).tiny
+    return np.asarray(scipy.linalg.cholesky(matrix + 10 * least * np.eye(len(matrix)), lower=True))
