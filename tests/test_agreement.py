@@ -96,7 +96,7 @@ def test_fit_is_right_near_a_billion(backend):
 
 
 def test_the_adam_that_fit_chooses_for_large_data_steps_alike(backend, monkeypatch):
-    monkeypatch.setattr("shallows.training.plan._is_solvable", lambda *_: False)
+    monkeypatch.setattr("shallows.training.budget.is_solvable", lambda *_: False)
     options = {"hidden": 4, "members": 1, "epochs": 6, "seed": 0}
     ours, plain = (sh.fit(X, Y, backend=each, **options) for each in (backend, "numpy"))
     assert (ours.record.trainer, ours.dtype) == ("adam", "float32")

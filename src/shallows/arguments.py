@@ -6,9 +6,11 @@ import inspect
 import math
 import warnings
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
+
+T = TypeVar("T")
 
 
 def whole_number(name: str, value: object, least: int = 1) -> int:
@@ -32,6 +34,11 @@ def number_within(
     ):
         raise ValueError(f"{name} must be in {ends[0]}{low:g}, {high:g}{ends[1]}; got {value}.")
     return number
+
+
+def given(value: T | None, default: T) -> T:
+    """Return `value`, unless it was left out."""
+    return default if value is None else value
 
 
 def float_dtype(dtype: Any) -> str:

@@ -39,6 +39,7 @@ CODING = Coding(
     ),
     fills=True,
 )
+WITH_STEP = (*CODING.features[:-1], Feature(0, "step", (2.5, 0.4)))
 
 
 @pytest.fixture
@@ -70,6 +71,7 @@ def numbers(net, table):
 def test_exports_agree_on_raw_columns_with_gaps_and_unseen_categories(run, table):
     nets = [
         coded(names=("*/", "=1+1"), log=True),
+        coded(log=True, ceiling=[1.5, 0.5], coding=replace(CODING, features=WITH_STEP)),
         coded(1, members=1, coding=replace(CODING, fills=False)),
         coded(coding=replace(CODING, low=-np.inf, high=np.inf)),
         coded(len(HOSTILE), "softmax", classes=HOSTILE),

@@ -10,7 +10,7 @@ import safetensors.numpy
 import shallows as sh
 from shallows.network.file import checksum
 from shallows.trainers import Adam
-from shallows.training import error_bars
+from shallows.training import budget
 
 
 def sine(rows, seed=0):
@@ -188,7 +188,7 @@ def test_skipping_the_zeros_of_a_large_root_changes_nothing(rng):
 
 
 def test_the_posterior_keeps_to_its_size(monkeypatch):
-    monkeypatch.setattr(error_bars, "LARGEST_POSTERIOR", 50)
+    monkeypatch.setattr(budget, "LARGEST_POSTERIOR", 50)
     ensemble = sh.Ensemble([1, 8, 1], members=2, seed=0)
     sh.train(ensemble, X, Y, trainer="br", epochs=30)
     assert ensemble.model.posterior.root.shape == (2, 5, 5)
@@ -262,7 +262,7 @@ class TestSaving:
             ("noise", lambda a: a[:1]),
             ("noise", np.negative),
             ("low", lambda a: np.tile(a, 2)),
-            ("uncancelled", np.negative),
+            ("retained", np.negative),
             ("high", lambda a: a - 100),
             ("inflation", np.negative),
             ("sources", lambda a: a + 2),

@@ -149,7 +149,7 @@ def test_no_flipped_bit_changes_the_network(path, rng):
     [
         lambda data: data[:-16] + bytes(16),
         lambda data: data.replace(b"say", b"soy"),
-        lambda data: data.replace(b'version\\": 2', b'version\\": 1'),
+        lambda data: data.replace(b'version\\": 3', b'version\\": 1'),
     ],
     ids=["zeroed bytes", "a name", "the version"],
 )

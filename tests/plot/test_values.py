@@ -82,3 +82,12 @@ def test_coverage_follows_the_diagonal_until_the_noise_grows(rng):
     assert_allclose(shares, levels, atol=0.05)
     shares = plot.coverage(net, x, x + 2 * noise).lines[0].get_ydata()
     assert shares[-2] == pytest.approx(0.673, abs=0.04)  # P(|z| < 1.96 / 2)
+
+
+def test_the_parity_plot_has_the_predictions_for_rows_that_were_left_out(rng):
+    x, noise = rng.normal(size=(2, 40))
+    net = sh.fit(x, x + noise, hidden=(), folds=4, seed=0)
+    points = plot.cross_validation(net).collections[0].get_offsets()
+    np.testing.assert_array_equal(points, np.c_[x + noise, net.record.cross_validation.predictions])
+    with pytest.raises(ValueError, match="folds=5"):
+        plot.cross_validation(sh.fit(x, x + noise, hidden=(), seed=0))

@@ -19,7 +19,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import shallows as sh
 from shallows.sklearn import MLPClassifier, MLPRegressor
-from shallows.training.train import solve
+from shallows.training.solving import solve
 
 pytestmark = pytest.mark.once
 

@@ -8,7 +8,7 @@ import pytest
 import shallows as sh
 from shallows import trainers
 from shallows.training.options import Options
-from shallows.training.problem import pose
+from shallows.training.preparing import prepare
 
 X = np.random.default_rng(0).normal(size=(40, 3))
 Y = X[:, 0]
@@ -110,7 +110,7 @@ def test_a_system_too_large_is_refused_before_allocating_and_auto_avoids_it():
         assert tracemalloc.get_traced_memory()[1] < 3 * net.model.weights.nbytes
     finally:
         tracemalloc.stop()
-    assert pose(net.model, net.backend, x, x, None, Options()).plan.trainer.name == "adam"
+    assert prepare(net.model, net.backend, x, x, None, Options()).plan.trainer.name == "adam"
 
 
 @pytest.mark.parametrize(
@@ -142,7 +142,7 @@ def test_a_bad_option_is_named(trainer, options):
         (np.ones((50, 2)), "head", {}, TypeError, r"table\[name\]"),
         ({"flow": [1, 2]}, [1, 2], {}, TypeError, "pandas.DataFrame"),
         ([{"flow": 1}, {"flow": 2}], [1, 2], {}, TypeError, "pandas.DataFrame"),
-        ([1, 2], [1, 2], {"epoch": 3}, TypeError, "no option 'epoch'.* epochs, goal"),
+        ([1, 2], [1, 2], {"epoch": 3}, TypeError, "no option 'epoch'.* epochs, folds, goal"),
     ],
 )
 def test_fit_names_the_cure_for_a_newcomers_slip(x, y, options, error, message):

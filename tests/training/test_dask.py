@@ -78,6 +78,15 @@ def test_wild_and_unknown_targets_and_repeats_are_handled_as_in_memory(client):
     np.testing.assert_allclose(there.predict(X, True), here.predict(X, True), rtol=1e-6)
 
 
+def test_the_contest_is_held_as_in_memory(client):
+    y = np.exp(Y + np.random.default_rng(0).normal(0, 0.3, 300))
+    here, there = (sh.fit(put(X), put(y), epochs=14, seed=0) for put in (np.asarray, spread))
+    ours, theirs = here.record.cross_validation, there.record.cross_validation
+    assert ours.chosen == theirs.chosen
+    np.testing.assert_allclose(theirs.predictions, ours.predictions, rtol=1e-6)
+    np.testing.assert_allclose(there.interval(X), here.interval(X), rtol=1e-4)
+
+
 def test_labels_stay_in_their_partitions(client):
     y, options = np.where(Y > 1.5, 7, 3), {"hidden": 3, "members": 1, "epochs": 3, "seed": 0}
     here = sh.fit(X, y, task="classification", **options)

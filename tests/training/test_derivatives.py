@@ -9,7 +9,7 @@ from scipy import special
 import shallows as sh
 from shallows.objective import gauss_newton
 from shallows.training.options import Options
-from shallows.training.problem import pose
+from shallows.training.preparing import prepare
 from shallows.training.run import Run
 
 SMOOTH = [
@@ -22,7 +22,7 @@ ROWS = 9
 
 def objective_of(net, x, y, loss, weight=None, weight_decay=0.0):
     options = Options(trainer="lm", loss=loss, validation=None, weight_decay=weight_decay)
-    return Run(pose(net.model, net.backend, x, y, weight, options)).objective
+    return Run(prepare(net.model, net.backend, x, y, weight, options)).objective
 
 
 def last_net_input(net, flat, x):

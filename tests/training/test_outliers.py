@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from cases import NOISE, measured, rmse, surface
 
-from shallows.inference.contradictions import find_outliers
+from shallows.inference.outliers import find_outliers
 
 pytestmark = pytest.mark.once
 

@@ -1,19 +1,28 @@
 """The defaults, and `fit`, which takes them all."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 import shallows as sh
 from shallows.data import Summary
 from shallows.likelihoods.losses import SquaredError
+from shallows.network.network import new_model
+from shallows.training.candidates import Candidate
 from shallows.training.options import Design, Options
 from shallows.training.plan import make_plan
 
 
 def planned(rows, inputs, outputs=1, **design):
     ends = sh.Network([inputs, outputs]).model
-    options = Options(design=Design(**design))
-    return make_plan(Summary(rows, False), ends, SquaredError(sh.purelin), options)
+    options, data = Options(design=Design(**design)), Summary(rows, False)
+    layers, members, is_first_order = Candidate("deep").network(
+        ends.architecture, data, options.design
+    )
+    options.design = replace(options.design, is_first_order=is_first_order)
+    model = new_model(layers, members, True, "float32", 0)
+    return make_plan(data, model, SquaredError(sh.purelin), options)
 
 
 @pytest.fixture
@@ -124,5 +133,5 @@ def test_a_linear_classifier_is_kept_only_where_it_does_better(is_linear, rng, t
 def test_no_linear_network_is_trained_when_no_epochs_are_asked_for(rng):
     x, labels = rng.normal(size=(800, 24)), np.arange(800) % 100
     net = sh.fit(x, labels, task="classification", epochs=0, seed=0)
-    assert (net.record.plan.trainer.name, net.record.plan.tries_linear) == ("adam", False)
+    assert (net.record.plan.trainer.name, net.record.cross_validation) == ("adam", None)
     assert net.record.epochs == 0

@@ -7,6 +7,7 @@ import pytest
 
 import shallows as sh
 from shallows.objective.curvature import ResidualSpace, WeightSpace
+from shallows.training import budget
 from shallows.training import plan as plans
 
 
@@ -50,7 +51,9 @@ def test_each_weights_part_of_the_effective_parameters_is_the_same_in_both_space
         WeightSpace(backend, backend.asarray(matrix)),
         ResidualSpace.of(backend, backend.asarray(jacobian)),
     ):
-        np.testing.assert_allclose(backend.to_numpy(curvature.determined(damping)), expected)
+        np.testing.assert_allclose(
+            backend.to_numpy(curvature.effective_by_weight(damping)), expected
+        )
 
 
 @pytest.mark.parametrize("trainer", ["auto", "br"])
@@ -85,7 +88,7 @@ def test_a_classifier_fades_useless_inputs_out(without_relevance):
 
 @pytest.mark.slow
 def test_adam_fades_useless_inputs_out(monkeypatch, without_relevance):
-    monkeypatch.setattr(plans, "_is_solvable", lambda *_: False)
+    monkeypatch.setattr(budget, "is_solvable", lambda *_: False)
     x, y, x_test, y_test = ridge_of_two(1000, 30, noise=0.05)
     net = sh.fit(x, y, hidden=(32, 32), members=1, epochs=80, seed=0)
     without_relevance()
@@ -167,7 +170,6 @@ def test_few_rows_of_a_trend_or_of_noise_are_fitted_as_well_as_by_ridge(rows, in
     y = signal * x @ rng.normal(size=inputs) / inputs**0.5 + rng.normal(0, 0.5, len(x))
     split = x[:rows], y[:rows], x[rows:], y[rows:]
     net = sh.fit(*split[:2], seed=0)
-    assert "linear trend" in str(net.record.plan)
     assert rmse(net, *split[2:]) < 1.1 * ridge_error(*split)
 
 
@@ -181,7 +183,7 @@ def test_few_rows_with_a_bend_in_two_of_many_inputs_get_hidden_layers():
 def test_of_very_many_inputs_the_useless_are_left_out_and_the_columns_stay(tmp_path):
     x, y, x_test, y_test = ridge_of_two(300, 60, noise=0.05)
     net = sh.fit(x[:, ::-1], y, seed=0, epochs=30)
-    assert "40 inputs showed next to no effect" in str(net.record.plan)
+    assert net.record.cross_validation.chosen.endswith("20 inputs")
     assert rmse(net, x_test[:, ::-1], y_test) < 0.05
     assert net.importance(x[:, ::-1])[-2:].sum() > 0.98
     assert np.count_nonzero(net.jacobian(x[0, ::-1])) == 20

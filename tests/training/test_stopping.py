@@ -210,13 +210,13 @@ def test_a_windowed_program_with_no_stderr_trains(mode, monkeypatch):
 
 @pytest.mark.parametrize("where", ["Run.advance", "fit_posterior"])
 def test_ctrl_c_leaves_the_error_bars_of_weights_that_stay(where, monkeypatch):
-    def interrupt(*args):
+    def interrupt(*args, **options):
         raise KeyboardInterrupt
 
     net = fresh()
     sh.train(net, X, Y, epochs=5)
     before = net.predict(X, return_std=True)
-    module = sys.modules["shallows.training.train"]
+    module = sys.modules["shallows.training.solving"]
     monkeypatch.setattr(*((module.Run, "advance") if "." in where else (module, where)), interrupt)
     with pytest.raises(KeyboardInterrupt):
         sh.train(net, X, Y, epochs=int("." in where))

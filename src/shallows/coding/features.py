@@ -12,7 +12,7 @@ import numpy as np
 from shallows.backend import Array, Backend, Namespace
 from shallows.tables.columns import Column
 
-FeatureKind: TypeAlias = Literal["value", "gap", "is", "lookup", "wave"]
+FeatureKind: TypeAlias = Literal["value", "gap", "is", "lookup", "wave", "step"]
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,7 @@ class Feature:
     "is"      a category's index         1 if v is that category, else 0
     "lookup"  a number for each category ``values[v]``
     "wave"    period, phase              ``sin(2 * pi * (v / period + phase))``
+    "step"    centre, width              ``tanh((v - centre) / width)``
     ========  =========================  ==============================================
 
     All but ``"gap"`` are NaN where v is a gap.
@@ -48,6 +49,7 @@ class Feature:
             "is": len(values) == 1 and values[0] in range(count),
             "lookup": len(values) == count > 0,
             "wave": not count and len(values) == 2 and values[0] > 0,
+            "step": not count and len(values) == 2 and values[1] > 0,
         }
         return (
             column.kind != "unused"
@@ -85,6 +87,8 @@ class FeatureGroup:
         if self.kind == "wave":
             period, phase = xp.unstack(self._table)
             return xp.cos(_angle(v, period, phase)) * (2 * math.pi / period)
+        if self.kind == "step":
+            return (1 - self.values(x) ** 2) / self._table[1, :]
         return xp.full_like(v, float(self.kind == "value"))
 
 
@@ -99,6 +103,8 @@ def feature_value(xp: Namespace, v: Array, *values: Array, kind: FeatureKind) ->
             return xp.where(xp.isnan(v), v, values[0])
         case "wave":
             return xp.sin(_angle(v, *values))
+        case "step":
+            return xp.tanh((v - values[0]) / values[1])
     return v
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -43,6 +44,8 @@ def coding_arrays(inputs: Coding, outputs: TargetCoding) -> dict[str, NDArray[np
         **{f"input_{name}": np.nan_to_num(getattr(inputs, name)) for name in _LIMITS},
         "output_offset": outputs.offset,
         "output_gain": outputs.gain,
+        "output_excess": outputs.excess,
+        "output_ceiling": np.nan_to_num(outputs.ceiling),
     }
 
 
@@ -73,6 +76,12 @@ def read_outputs(field: FieldReader, array: ArrayReader, width: int, version: in
     if version == 1:
         return TargetCoding(offset, gain)
     names, classes = (field(name, list | None) for name in ("targets", "classes"))
-    return TargetCoding(
+    coding = TargetCoding(
         offset, gain, names and tuple(names), classes and tuple(classes), field("log", bool)
     )
+    if version == 2:
+        return coding
+    excess, ceiling = array("output_excess", (width,)), array("output_ceiling", (width,))
+    if (ceiling <= 0).any():
+        raise ValueError("its output_ceiling is not above 0.")
+    return replace(coding, excess=excess, ceiling=np.where(ceiling == _LARGEST, np.inf, ceiling))

@@ -25,6 +25,9 @@ FARTHEST_INPUT = 5.0
 LEAST_GAIN = 2.0
 """How many times squashing must widen the typical spacing. An input that is spread over two decades
 gains about that, and is fitted as well either way; one over three is fitted better squashed."""
+
+WARP_GAIN = 1.1
+"""The same where the judge has the last word."""
 GROSS_GAIN = 8.0
 """The same where plain weights are worth keeping. Unsquashed, an input over four decades, which
 gains more than that, has four times the error."""

@@ -9,10 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shallows.backend import Array, Namespace
+from shallows.coding.inputs import squash
 from shallows.coding.scaling import Scaling
 from shallows.tables.columns import Name
 
 Label: TypeAlias = str | int | float | bool
+
+SOFTNESS = 0.125
+"""That of the squashing above a ceiling, as a share of it. It is part of the file format."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -29,15 +33,24 @@ class TargetCoding(Scaling):
         The labels, sorted: one for each output, or two for a single probability of the second.
     log : bool
         Whether it is the targets' logarithm that is scaled.
+    excess : ndarray
+        How far above the mean of the logarithm each output lies, so that it gives the mean target.
+    ceiling : ndarray
+        A prediction above this is squashed. The exponential would otherwise turn a few inputs that
+        are all unusually large into a prediction that is ten times any target.
     """
 
     names: tuple[Name, ...] | None = None
     classes: tuple[Label, ...] | None = None
     log: bool = False
+    excess: NDArray[np.float64] = 0.0  # type: ignore[assignment]
+    ceiling: NDArray[np.float64] = np.inf  # type: ignore[assignment]
 
     def __post_init__(self) -> None:
         super().__post_init__()
         outputs = len(self.gain)
+        for name in "excess", "ceiling":
+            object.__setattr__(self, name, np.zeros(outputs) + getattr(self, name))
         for name, counts in ("names", (1, outputs)), ("classes", (max(outputs, 2),)):
             items = getattr(self, name)
             if items is not None and not (
@@ -49,12 +62,22 @@ class TargetCoding(Scaling):
     def is_identity(self) -> bool:
         return not self.log and super().is_identity
 
+    @property
+    def arrays(self) -> dict[str, NDArray[np.float64]]:
+        """The arrays that `decode` takes, in its order."""
+        names = "offset", "gain", *["ceiling"] * bool(np.isfinite(self.ceiling).all())
+        return {name: getattr(self, name) for name in names}
+
     def apply(self, values: Any) -> NDArray[np.float64]:
         return super().apply(np.log(np.asarray(values, np.float64)) if self.log else values)
 
     def undo(self, values: Any) -> NDArray[np.float64]:
-        arrays = np.asarray(values), self.offset, self.gain
+        arrays = np.asarray(values), *self.arrays.values()
         return np.asarray(decode(np, *arrays, log=self.log, dtype="float64"))
+
+    def without_log(self) -> TargetCoding:
+        """Return the coding that takes no logarithm, and undoes none."""
+        return TargetCoding(self.offset, self.gain, self.names, self.classes)
 
     def with_scaling(self, scaling: Scaling) -> TargetCoding:
         """Return the coding of the same targets that scales them so."""
@@ -79,7 +102,12 @@ class TargetCoding(Scaling):
         return super().__repr__() + " of the logarithm" * self.log
 
 
-def decode(xp: Namespace, a: Array, offset: Array, gain: Array, *, log: bool, dtype: str) -> Array:
+def decode(
+    xp: Namespace, a: Array, offset: Array, gain: Array, *ceiling: Array, log: bool, dtype: str
+) -> Array:
     """The formula of `TargetCoding.undo`, in the dtype of `offset`, then rounded to `dtype`."""
     values = xp.astype(a, offset.dtype) / gain + offset
-    return xp.astype(xp.exp(values) if log else values, getattr(xp, dtype))
+    values = xp.exp(values) if log else values
+    for high in ceiling:
+        values = squash(xp, values, 0 * high, high, SOFTNESS * high)
+    return xp.astype(values, getattr(xp, dtype))

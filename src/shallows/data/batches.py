@@ -55,11 +55,11 @@ class ScaledRows(ABC):
     def batches(self, size: int) -> Iterator[Batch]:
         """Yield every row in order, in batches of at most `size` that are about equal."""
         for block in self._block_batches():
-            count = block.x.shape[1]
+            count = block.x.shape[-1]
             pieces = -(-count // size)
             for piece in range(pieces):
                 rows = slice(piece * count // pieces, (piece + 1) * count // pieces)
-                yield Batch(*(array[:, rows] if array.shape[1] > 1 else array for array in block))
+                yield Batch(*(each[..., rows] if each.shape[-1] > 1 else each for each in block))
 
     @abstractmethod
     def _block_batches(self) -> Iterable[Batch]:

@@ -60,7 +60,7 @@ class PartitionedDataset(Dataset):
         starts = (0, *np.cumsum(lengths[:-1]).tolist())
         return cls(backend, x, y, weight, classes, parts=parts, starts=starts)
 
-    def survey(self, job: Callable[[Dataset], T]) -> list[T]:
+    def map(self, job: Callable[[Dataset], T]) -> list[T]:
         """Return what `job` finds in each partition, in order. It must return host data."""
         found = dict(each for thread in self._by_thread(partial(_each, job)) for each in thread)
         return [found[start] for start in self.starts]

@@ -65,7 +65,7 @@ class Dataset(ScaledRows):
     spread : ndarray, optional
         If repeated readings were merged, each output's variance about their means.
     trials_a_row : float
-        If labels were merged, how many separate draws a row stands for on average.
+        How many separate draws a row stands for on average, if it is merged or has a group.
     precisions : ndarray, optional
         A factor on the share of each output's targets.
     model, unit_share, has_gaps
@@ -128,7 +128,7 @@ class Dataset(ScaledRows):
             self.backend.to_numpy(self.backend.xp.any(self._cell_weights() > 0, axis=1))
         )
 
-    def survey(self, job: Callable[[Dataset], T]) -> list[T]:
+    def map(self, job: Callable[[Dataset], T]) -> list[T]:
         """Return what `job` finds in each part of the rows. In memory there is one part."""
         return [job(self)]
 
@@ -157,6 +157,10 @@ class Dataset(ScaledRows):
         coded = replace(self, model=model, unit_share=share, has_gaps=bool(gaps))
         vars(coded)["_totals"] = self._totals  # The same rows need not be counted again.
         return coded
+
+    def edited(self, edit: Callable[[Dataset], Dataset]) -> Self:
+        """Return these rows with one more change that is made to each block."""
+        return replace(self, edits=(*self.edits, edit))
 
     def in_float64(self) -> Self:
         """Return these rows with their batches on a backend that has float64."""
@@ -193,7 +197,7 @@ class Dataset(ScaledRows):
 
     @cached_property
     def _totals(self) -> tuple[float, ...]:
-        return add_up(self.survey(Dataset._count))
+        return add_up(self.map(Dataset._count))
 
     def _count(self) -> tuple[float, ...]:
         """Return the public counts in their order, the known targets' weight, and the gaps."""
@@ -257,9 +261,19 @@ class Dataset(ScaledRows):
         numbers = np.concat([*self._counted(in_order(len(self), self.block_size))])
         return ResidentRows(self.batch_backend, self._kept_blocks, numbers)
 
-    def batch(self) -> Batch:
-        """Return a block as one batch, for the `model` that it has."""
-        return self._scale(self.x, self.y, self.weight, self.unit_share)
+    def extent(self) -> Numbers:
+        """Return the least and the greatest of each scaled input, over the rows with weight."""
+        ends = np.concatenate([each for part in self.map(Dataset._ends) for each in part])
+        return np.array([ends.min(axis=0), ends.max(axis=0)], np.float64)
+
+    def _ends(self) -> list[Numbers]:
+        backend = self.batch_backend
+        found = (
+            backend.fuse(_ends)(x, backend.xp.max(share, axis=0, keepdims=True))
+            for x, _, share in self.batches(self.block_size)
+        )
+        ends = (backend.to_numpy(backend.xp.concat(each, axis=1)).T for each in found)
+        return [each for each in ends if (each[0] <= each[1]).all()]
 
     def _scaled_blocks(self) -> Iterator[Batch]:
         return (self._scale(each.x, each.y, each.weight, self.unit_share) for each in self.blocks())
@@ -294,10 +308,10 @@ class Dataset(ScaledRows):
         return Batch(*(map(self.destination.asarray, arrays) if self.destination else arrays))
 
 
+def _ends(xp: Namespace, x: Array, counts: Array) -> tuple[Array, Array]:
+    low, high = (xp.where(counts > 0, x, end) for end in (xp.inf, -xp.inf))
+    return xp.min(low, axis=1, keepdims=True), xp.max(high, axis=1, keepdims=True)
+
+
 def _without_gaps(xp: Namespace, y: Array, share: Array) -> tuple[Array, Array]:
     return xp.where(xp.isnan(y), 0.0, y), xp.where(xp.isnan(y), 0.0, share)
-
-
-def take_rows(backend: Backend, array: Array, rows: RowNumbers) -> Array:
-    """Gather rows from an array of the backend, or from a long table that stands in for one."""
-    return array[rows] if isinstance(array, ColumnStack) else backend.take_rows(array, rows)

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from shallows.backend import Mask
+from shallows.backend import Mask, Numbers
 from shallows.data.dataset import Dataset
 from shallows.data.hashing import hashed
 from shallows.data.splits import RowNumbers, Split
@@ -22,7 +22,7 @@ from shallows.data.splits import RowNumbers, Split
 
 def drawn_rows(data: Dataset, fraction: float, seed: int, *, stratified: bool) -> Split:
     """Hold out a `fraction` of the rows that have weight; if `stratified`, of each class's."""
-    starts, counts = zip(*data.survey(partial(_class_counts, stratified=stratified)), strict=True)
+    starts, counts = zip(*data.map(partial(_class_counts, stratified=stratified)), strict=True)
     totals = np.sum(counts, axis=0)
     # A class keeps all its rows if its share to hold out rounds to none, or if it has only one.
     gives = (totals * fraction >= 0.5) & (totals > 1) if stratified else totals > 0
@@ -31,21 +31,36 @@ def drawn_rows(data: Dataset, fraction: float, seed: int, *, stratified: bool) -
     lengths = {k: _interval(totals[k], fraction, "rows") for k in np.flatnonzero(gives).tolist()}
     earlier = dict(zip(starts, np.cumsum(counts, axis=0) - counts, strict=True))
     draw = partial(_draw, stratified=stratified, lengths=lengths, earlier=earlier, seed=seed)
-    return Split.joined(data.survey(draw), len(data))
+    return Split.joined(data.map(draw), len(data))
 
 
-def drawn_groups(groups: Any, rows: int, fraction: float, seed: int) -> Split:
-    """Hold out a `fraction` of the groups, given the label of each row's group."""
+def numbered(groups: Any, rows: int) -> RowNumbers:
+    """Return a number for each row's group, given its label."""
     labels = np.asarray(groups)
     if labels.shape != (rows,):
         raise ValueError(
             f"groups has shape {labels.shape}, but needs a label for each of {rows} rows."
         )
     labels = labels.astype(str) if labels.dtype == object else labels
-    _, firsts, group = np.unique(labels, return_index=True, return_inverse=True)
+    return np.unique(labels, return_inverse=True)[1]
+
+
+def drawn_groups(groups: RowNumbers, fraction: float, seed: int) -> Split:
+    """Hold out a `fraction` of the groups."""
+    _, firsts, group = np.unique(groups, return_index=True, return_inverse=True)
     order = np.argsort(np.argsort(firsts))
     is_held = _is_drawn(order, _interval(len(firsts), fraction, "groups"), seed)
-    return Split.holding([np.flatnonzero(is_held[group])], 0, rows)
+    return Split.holding([np.flatnonzero(is_held[group])], 0, len(groups))
+
+
+def drawn_folds(y: Numbers, groups: RowNumbers, folds: int, seed: int) -> RowNumbers:
+    """Return each row's fold. Whole groups are dealt out in the order of their targets."""
+    groups = np.unique(groups, return_inverse=True)[1]
+    place = np.nan_to_num(y[:, 0] if y.shape[1] == 1 else y @ np.arange(y.shape[1]))
+    rng, count = np.random.default_rng(seed), groups.max() + 1
+    order = np.lexsort([rng.random(count), np.bincount(groups, place) / np.bincount(groups)])
+    hands = rng.permuted(np.tile(np.arange(folds), (-(-count // folds), 1)), axis=1)
+    return np.asarray(hands.ravel()[np.argsort(order)][groups])
 
 
 def listed_rows(numbers: Any, rows: int) -> Split:

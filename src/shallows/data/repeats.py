@@ -1,151 +1,153 @@
-"""Rows with equal inputs: copies, such as resampling makes, and repeated readings.
+"""Rows that belong together: copies, repeated readings of one specimen, and batches.
 
-Left apart, a row's twin would vouch for it in validation, and Bayesian regularisation would take
-each for fresh evidence. Either way the network would fit their noise. So each set of them becomes
-one row, with their mean target and their total weight, which leaves the loss's minimum as it was.
+Left apart, a row's twin would vouch for it before the judge, and Bayesian regularisation would take
+each for fresh evidence. Either way the network would fit the error that they share. But where the
+inputs take few values, as on a grid, rows coincide by chance, and each is evidence of its own.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from dataclasses import replace
-from functools import partial
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from shallows.backend import Mask, Numbers
+from shallows.backend import Numbers
 from shallows.data.dataset import Dataset
-from shallows.data.hashing import Keys, row_keys
-from shallows.data.splits import RowNumbers, Split
+from shallows.data.hashing import row_keys
+from shallows.data.sample import Sample
+from shallows.data.splits import RowNumbers
 
-_SAMPLED_KEYS = 8192
-_WORTH_A_COPY = 0.05
-"""In data that is larger than the sample, the share of its rows that merging must remove."""
-_MOST_GATHERED = 4_000_000
-"""The most numbers that merged partitions may come to, since they end up on one machine."""
+MOST_ROWS, MOST_NUMBERS = 1 << 15, 1 << 22
+"""Repeats are looked for on the host, in data of up to so many rows and cells."""
+_NEAR = 0.01
+"""Inputs that differ by less than this share of their range may be one setting, read twice."""
+_NEIGHBOURS = 4
+"""How many rows back, in a sorted order, a row's twin is looked for."""
+_FEWEST_BATCHES = 8
+"""Fewer, of equal size, would leave a fold with under two to judge by."""
 
 
-class Census(NamedTuple):
-    """The smallest keys of the rows that have weight, and how often each comes.
+@dataclass(frozen=True, eq=False)
+class Repeats:
+    """Which set of repeats each of the `readings` is in, and the `first` reading of each set."""
 
-    Equal rows have equal keys, so this is a fair sample of the distinct rows, each with all its
-    twins, in memory that does not grow with the data.
-    """
-
-    keys: Keys
-    counts: Numbers
+    readings: Sample
+    sets: RowNumbers
+    first: RowNumbers
 
     @classmethod
-    def of(cls, data: Dataset, *, with_targets: bool = False) -> Census:
-        return _joined(data.survey(partial(_census, with_targets=with_targets)))
+    def of(cls, rows: Sample, apart: NDArray[Any], *, are_labels: bool) -> Repeats:
+        """Find the sets, none of which mixes values of `apart`."""
+        x = np.column_stack([rows.x, apart])
+        sets, first = _sets_of(x)
+        near, leaders = _near_sets(x[first])
+        sets, first = near[sets], first[leaders]
+        if len(first) < len(x):
+            differ = are_labels or len(_sets_of(np.column_stack([sets, rows.y]))[1]) > len(first)
+            if differ and len(x) * _coincidences(rows.x[first]).prod() >= 1:
+                sets = first = np.arange(len(x))
+        return cls(rows, sets, first)
 
+    def merged(self, data: Dataset, *, are_labels: bool) -> Dataset:
+        """Return a row for each set, with its mean target and its total weight.
 
-class _Sets(NamedTuple):
-    """Sets of equal rows. The last three are sets by outputs, over the targets that are known."""
-
-    key: Keys
-    first: RowNumbers
-    x: NDArray[Any]
-    rows: Numbers
-    weight: Numbers
-    known: Numbers
-    mean: Numbers
-    squares: Numbers
-
-
-def merged(data: Dataset, census: Census, loss: str) -> Dataset:
-    """Return one row for each set of equal inputs, and none for rows that have no weight.
-
-    The `census` of the inputs says whether that is needed. Huber's loss is not that of a mean, so
-    under it only rows whose targets are equal too are merged.
-    """
-    if loss == "huber":
-        census = Census.of(data, with_targets=True)
-    left = data.rows_with_weight * len(census.keys) / census.counts.sum()
-    least = 0 if len(census.keys) < _SAMPLED_KEYS else _WORTH_A_COPY * data.rows
-    is_too_large = data.is_partitioned and left * (data.x.shape[1] + data.outputs) > _MOST_GATHERED
-    if data.rows - left <= least or is_too_large:
-        return data
-
-    sets = _combined(data.survey(partial(_sets, with_targets=loss == "huber")))
-    order = np.argsort(sets.first)
-    y, weight = np.where(sets.known > 0, sets.mean, np.nan), sets.weight[:, None]
-    x, y, weight = (data.backend.asarray(each[order]) for each in (sets.x, y, weight))
-    distinct = Dataset(data.backend, x, y, weight, destination=data.destination)
-    if loss == "crossentropy":
+        That leaves the minimum of the loss where it was.
+        """
+        rows = self.readings
+        x, y = (self._means(each) for each in (rows.x, rows.y))
+        merged = Sample(self.first, x, y, np.bincount(self.sets, rows.weight).astype(float))
         # Labels that differ were drawn one by one, and their noise is known, so each is evidence.
-        trials = np.where(sets.squares.any(axis=1), sets.rows, 1)
-        return replace(distinct, trials_a_row=float(trials.mean()))
-    spread = sets.squares.sum(axis=0) / np.maximum(sets.known.sum(axis=0), np.finfo(float).tiny)
-    return replace(distinct, spread=spread)
+        differ = are_labels & (y != rows.y[self.first]).any(axis=1)
+        trials = np.where(differ, np.bincount(self.sets), 1).mean().item()
+        return replace(merged.like(data), trials_a_row=trials)
+
+    def with_scatter(self, merged: Dataset) -> Dataset:
+        """Return some of the merged rows, with a note of how their readings vary about them."""
+        kept = merged.split.keeps(self.sets) if merged.split else slice(None)
+        rows, errors = self.readings, self.readings.y - self._means(self.readings.y)[self.sets]
+        known = (rows.weight[:, None] * ~np.isnan(errors))[kept]
+        squares = np.nansum(known * errors[kept] ** 2, axis=0)
+        return replace(merged, spread=squares / np.maximum(known.sum(axis=0), np.finfo(float).tiny))
+
+    def distinct(self) -> RowNumbers:
+        """Return the readings that are not copies of others, set by set."""
+        first = _sets_of(np.column_stack([self.sets, self.readings.y]))[1]
+        return first[np.argsort(self.sets[first], kind="stable")]
+
+    def _means(self, values: Numbers) -> Numbers:
+        # Measured from one of their own, equal values stay exactly what they are.
+        origin = np.full((len(self.first), values.shape[1]), np.nan)
+        np.fmax.at(origin, self.sets, values)
+        weight = self.readings.weight[:, None] * ~np.isnan(values)
+        sums = np.zeros((len(origin), 2, values.shape[1]))
+        terms = weight * np.nan_to_num(values - origin[self.sets]), weight
+        np.add.at(sums, self.sets, np.stack(terms, axis=1))
+        return np.asarray(origin + sums[:, 0] / sums[:, 1])
 
 
-def rows_behind(held: Dataset, given: Dataset, loss: str) -> Split:
-    """Return the rows of `given` that were merged into those of `held`."""
-    with_targets = loss == "huber"
-    keys = np.concatenate([_keys(block, with_targets) for block in held.blocks()])
-    find = partial(_find, keys=keys, with_targets=with_targets)
-    return Split.joined(given.survey(find), len(given))
+def batches_in(x: Numbers) -> RowNumbers | None:
+    """Return each row's batch, if several columns keep to one value for a run of rows together.
+
+    A column of evenly spaced numbers or of categories names the batches. Their effects are then
+    what the user wants learnt, so there are none to return.
+    """
+    ordered = np.sort(x, axis=0)
+    levels = 1 + np.count_nonzero(ordered[1:] != ordered[:-1], axis=0)
+    x = x[:, recurs := (levels >= _FEWEST_BATCHES) & (2 * levels <= len(x))]
+    for column in np.argsort(-levels[recurs], kind="stable")[:_NEIGHBOURS]:
+        sets, first = _sets_of(x[:, [column]])
+        chances = _coincidences(x[first][:, (x == x[first][sets]).all(axis=0)])
+        if len(chances) > 1 and _FEWEST_BATCHES * np.sum(np.bincount(sets) ** 2) <= len(x) ** 2:
+            is_named = np.isclose(chances * len(first), 1).any()
+            return None if is_named or len(x) * chances.prod() >= 1 else sets
+    return None
 
 
-def _find(part: Dataset, keys: Keys, with_targets: bool) -> Split:
-    found = (b.numbers[kept & np.isin(own, keys)] for b, own, kept in _keyed(part, with_targets))
-    return Split.holding(found, part.first, part.first + len(part))
+def independence(rows: Sample, batches: RowNumbers) -> float:
+    """Return how many separate draws a row is worth, given what a batch shares beyond a trend."""
+    x, y = (np.nan_to_num(each - np.nanmean(each, axis=0)) for each in (rows.x, rows.y))
+    errors = y - x @ np.linalg.lstsq(x, y)[0]
+    sums = np.array([np.bincount(batches, each) for each in errors.T])
+    return float(np.nan_to_num(np.sum(errors**2) / np.sum(sums**2), nan=1).clip(max=1))
 
 
-def _keys(block: Dataset, with_targets: bool) -> Keys:
-    x, y = map(block.backend.to_numpy, (block.x, block.y))
-    return row_keys(np.hstack([x, y]) if with_targets else x)
+def _sets_of(table: Numbers) -> tuple[RowNumbers, RowNumbers]:
+    """Number the distinct rows as they come. Return each row's number, and where each is first."""
+    _, first, sets = np.unique(row_keys(table), return_index=True, return_inverse=True)
+    return np.argsort(np.argsort(first))[sets], np.sort(first)
 
 
-def _keyed(part: Dataset, with_targets: bool) -> Iterator[tuple[Dataset, Keys, Mask]]:
-    return ((b, _keys(b, with_targets), b.has_weight()) for b in part.blocks())
+def _near_sets(x: Numbers) -> tuple[RowNumbers, RowNumbers]:
+    """Do as `_sets_of` does for distinct rows that are nearly equal, if most rows are so."""
+    x, leader = np.nan_to_num(x, nan=np.pi), np.arange(len(x))
+    x = (x - x[0]) / np.maximum(np.ptp(x, axis=0), np.finfo(float).tiny)
+    order = np.argsort(x @ np.random.default_rng(0).uniform(1, 2, x.shape[1]), kind="stable")
+    x = x[order]
+    steps = np.abs(np.diff(x, axis=0)).max(axis=1, initial=0)
+    if 2 * np.count_nonzero(steps < _NEAR) >= len(x) - 2 > 0:
+        for back in range(1, _NEIGHBOURS + 1):
+            near = np.flatnonzero(np.abs(x[back:] - x[:-back]).max(axis=1) < _NEAR)
+            leader[near + back] = near
+        while (leader != leader[leader]).any():
+            leader = leader[leader]
+        # Rows that are merely dense make long chains, or sets as wide as the gaps between them.
+        gaps = steps[leader[1:] != leader[:-1]]
+        if not len(gaps) or _NEIGHBOURS * np.abs(x - x[leader]).max() > np.median(gaps):
+            leader = np.arange(len(x))
+    return _sets_of(leader[np.argsort(order), None].astype(float))
 
 
-def _census(part: Dataset, with_targets: bool) -> Census:
-    census = Census(np.zeros(0, dtype=np.uint64), np.zeros(0))
-    for _, keys, kept in _keyed(part, with_targets):
-        if len(census.keys) == _SAMPLED_KEYS:
-            kept = kept & (keys <= census.keys[-1])
-        census = _joined([census, Census(keys[kept], np.ones(kept.sum()))])
-    return census
-
-
-def _joined(parts: Iterable[Census]) -> Census:
-    keys, counts = map(np.concatenate, zip(*parts, strict=True))
-    keys, index = np.unique(keys, return_inverse=True)
-    return Census(keys[:_SAMPLED_KEYS], np.bincount(index, counts)[:_SAMPLED_KEYS].astype(float))
-
-
-def _sets(part: Dataset, with_targets: bool) -> _Sets | None:
-    found = []
-    for block, keys, kept in _keyed(part, with_targets):
-        x, y = map(part.backend.to_numpy, (block.x, block.y))
-        ones = np.ones(len(y))
-        weight = ones if block.weight is None else part.backend.to_numpy(block.weight)[:, 0]
-        known, y = weight[:, None] * ~np.isnan(y), np.nan_to_num(y.astype(np.float64))
-        columns: tuple[Any, ...] = keys, block.numbers, x, ones, weight, known, y, np.zeros_like(y)
-        found.append(_combined([_Sets(*(column[kept] for column in columns))]))
-    return _combined(found) if found else None
-
-
-def _combined(parts: Iterable[_Sets | None]) -> _Sets:
-    """Combine the sets that have the same key. `parts` are in the order of the rows."""
-    sets = _Sets(*map(np.concatenate, zip(*filter(None, parts), strict=True)))
-    key, first, index = np.unique(sets.key, return_index=True, return_inverse=True)
-
-    def summed(values: Numbers) -> Numbers:
-        sums = np.zeros((len(key), *values.shape[1:]))
-        np.add.at(sums, index, values)
-        return sums
-
-    # Measured from one of their own values, equal targets keep exactly that value.
-    origin = np.full((len(key), sets.mean.shape[1]), -np.inf)
-    np.maximum.at(origin, index, np.where(sets.known > 0, sets.mean, -np.inf))
-    known, origin = summed(sets.known), np.where(np.isinf(origin), 0, origin)
-    mean = origin + summed(sets.known * (sets.mean - origin[index])) / np.where(known, known, 1)
-    squares = summed(sets.squares + sets.known * (sets.mean - mean[index]) ** 2)
-    rows, weight = summed(sets.rows), summed(sets.weight)
-    return _Sets(key, sets.first[first], sets.x[first], rows, weight, known, mean, squares)
+def _coincidences(x: Numbers) -> Numbers:
+    """Return for each column the chance that two rows have the same value by accident."""
+    chances = np.ones(x.shape[1])
+    for index, column in enumerate(x.T):
+        values, counts = np.unique(column, return_counts=True)
+        values = values[~np.isnan(values)]
+        # Values that are unevenly spaced were drawn from more than are seen.
+        gaps = np.diff(values)
+        gaps = gaps[gaps > _NEAR / _NEIGHBOURS * gaps.sum()]
+        filled = gaps.min() / gaps.mean() if len(gaps) else 1
+        chances[index] = filled * np.sum((counts / len(x)) ** 2)
+    return chances

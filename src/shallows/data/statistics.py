@@ -36,7 +36,7 @@ class ColumnStatistics:
     @classmethod
     def of(cls, data: Dataset, name: str, limits: Numbers | None = None) -> ColumnStatistics:
         """Describe ``"x"`` or ``"y"``, with its values clipped to any `limits` first."""
-        parts = data.survey(partial(_describe_part, name=name, limits=limits))
+        parts = data.map(partial(_describe_part, name=name, limits=limits))
         return reduce(operator.add, (each for part in parts for each in part))
 
     @classmethod
@@ -48,7 +48,7 @@ class ColumnStatistics:
         Given the `least_gain` that makes squashing worth while, their tails are surveyed too.
         """
         share = SAMPLE_ROWS / data.rows_with_weight if least_gain else 0.0
-        parts, samples = zip(*data.survey(partial(_features_part, coding, share)), strict=True)
+        parts, samples = zip(*data.map(partial(_features_part, coding, share)), strict=True)
         found: ColumnStatistics = reduce(operator.add, (each for part in parts for each in part))
         if not least_gain:
             return found
@@ -117,7 +117,7 @@ class ColumnStatistics:
 def sample_of_features(data: Dataset, coding: Coding, rows: int) -> Numbers:
     """Return the unscaled inputs of the first layer for about so many rows, evenly spread."""
     job = partial(_features_part, coding, rows / data.rows_with_weight, describe=False)
-    return np.concatenate([sample for _, sample in data.survey(job)])
+    return np.concatenate([sample for _, sample in data.map(job)])
 
 
 def _lowest_bit(values: Numbers) -> Numbers:

@@ -88,9 +88,10 @@ def input_graph(model: Model, *, squashes: bool) -> tuple[Graph, dict[str, NDArr
 
 def output_graph(model: Model) -> tuple[Graph, dict[str, NDArray[np.float64]]]:
     """Trace the way from the last layer to the user's units, as `input_graph` does the way in."""
-    targets, dtypes = model.output_scaling, [model.dtype, "float64", "float64"]
+    targets = model.output_scaling
+    dtypes = [model.dtype, *["float64"] * len(targets.arrays)]
     graph = trace(decode, dtypes, ndim=2, settings={"log": targets.log, "dtype": model.dtype})
-    return graph, {"offset": targets.offset, "gain": targets.gain}
+    return graph, targets.arrays
 
 
 def average_graph(model: Model) -> Graph:

@@ -10,12 +10,10 @@ import numpy as np
 from shallows.arguments import warn
 from shallows.backend import Mask, Numbers
 from shallows.coding import Scaling, TargetCoding
-from shallows.coding.inputs import HOST
-from shallows.data import Dataset
 from shallows.data.splits import RowNumbers
 from shallows.identification.candidates import LEAST_ROWS
 from shallows.identification.stages import Fold
-from shallows.inference.outliers import Findings, search
+from shallows.inference.outliers import find_outliers
 from shallows.series import NARX
 from shallows.series.model import Labels, bounds_around
 from shallows.series.records import Signal, labels_of, measured
@@ -146,12 +144,10 @@ def _require_something_to_read(narx: NARX, x: Signal, y: Signal) -> None:
 def _fault_codes(y: Numbers) -> Mask:
     """Mark the cells, such as -999, that hold one value far from all of their output's others.
 
-    Wild values that differ from each other are kept, since they may be the response to an impulse.
+    Outliers that differ from each other are kept, since they may be the response to an impulse.
     """
-    found = search(Dataset(HOST, np.zeros((len(y), 1)), y), Findings.nothing(y.shape[1]))
-    is_wild = np.zeros(y.shape, dtype=bool)
-    is_wild.flat[np.setdiff1d(found.cells, found.doubted)] = True
-    return is_wild & [len(np.unique(y[wild, k])) == 1 for k, wild in enumerate(is_wild.T)]
+    is_outlier = find_outliers(None, y)[0]
+    return is_outlier & [len(np.unique(y[far, k])) == 1 for k, far in enumerate(is_outlier.T)]
 
 
 def _without_rare_codes(x: Numbers) -> Numbers:

@@ -27,7 +27,8 @@ from shallows.series.objective import Coordinates
 from shallows.trainers import Trainer
 from shallows.training.options import Options
 from shallows.training.record import Progress, TrainingRecord, summarise
-from shallows.training.train import require_callback, train_with, warn_of_outliers
+from shallows.training.solving import require_callback, warn_of_outliers
+from shallows.training.train import train_with
 from shallows.transfer.checking import check_derivative
 
 

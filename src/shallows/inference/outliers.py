@@ -1,312 +1,254 @@
-"""Finding wild targets: missing-value codes, slips of the pen, and noise with very heavy tails.
+"""Finding targets that the other rows contradict: fault codes, slips, and very heavy noise.
 
-Least squares lets a few such cells decide the whole fit, so training sets them aside, as if they
-were unknown. A cell is only suspected if it is among a few that hold most of the squared
-deviation. Suspects are then cleared if they look like part of the signal: a peak or a noisy region
-puts them close together, and a skewed target puts its whole tail on one side.
-
-Given time, a network bends far enough to pass through a wild cell, and then its errors show
-nothing. So cells are also suspected before training and early in it. Those are only in doubt: a fit
-is made without them, and they are restored if it points to them.
+A Gaussian process predicts each target from the other rows. An error is suspect if it lies beyond a
+gap from the rest, or in a heavy tail on both sides that has nothing to do with the inputs. Even so
+it is kept if other rows support it, since discarding signal is the worse mistake.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any, NamedTuple, TypeAlias
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 import scipy
 from numpy.typing import NDArray
 
-from shallows.backend import Array, Mask, Numbers
-from shallows.coding.inputs import HOST, Encoder
-from shallows.data.dataset import Dataset
-from shallows.data.sample import block_outputs
-from shallows.data.splits import RowNumbers
-from shallows.network import Model
-from shallows.network.passes import Pass
+from shallows.backend import Mask, Numbers
+from shallows.inference.pilot import BLOCK, fitted_kernel
 
-_Expected: TypeAlias = Callable[[Dataset], Numbers]
-"""It returns what each of a block's targets is expected to be."""
-
-_SAMPLED_ROWS = 500
-_SIZES = 2 ** (np.arange(-80, 200) / 4)
-"""The lower edges of the histogram of deviations, in typical deviations of the targets."""
-GAP = 5.0
-"""A cell that outweighs 300 with Gaussian noise is about so many times the largest of them."""
-EARLY_GAP = 2.5
-"""Early in training, the other errors are still larger than the noise."""
-_FEWEST_OTHERS = 10
+_GAP = 3.0
+"""A slip is so many times the next error. Clean errors seldom leave a gap of even 2."""
+_GROSS = 100.0
+"""The same by the targets alone: two orders of magnitude, which lognormal ones rarely leave."""
 _TRIMMED = 3.0
 """Heavy noise is cut at so many deviations, which leaves it nearly Gaussian."""
-_TAIL = 3
-"""A fit points to some cells if only so many times their number have more extreme outputs."""
-_LEAST_ERROR = 0.3
-"""No smaller error is wild, in typical deviations of the targets. The last errors of a nearly exact
-fit have heavy tails too."""
+_LEAST_ERROR = 0.2
+"""No smaller error counts, in deviations of the targets: an exact fit's errors have tails too."""
+_SHARE = 0.25
+"""A small minority. Quartiles withstand so many bad rows."""
+_CHANCE = 0.02
+"""Rows lie together below this chance. At 0.05, one table of five slips in eight kept some."""
+_FEW = 12
+"""Fewer distinct values are labels, such as ratings from 0 to 10, or too few to show a spread."""
+_QUICK_ROWS = 64
+"""The first look fits its kernel to so many rows, in an eighth of the time."""
+_CODE = re.compile(r"99+(\.9+|\.25)?|3276[78]|65535")
+"""What loggers write for a lost reading: nines, or the limits of 16 bits."""
 
 
-@dataclass(frozen=True, eq=False)
-class SetAside:
-    """An edit that makes targets unknown. A cell's number is ``row * outputs + output``."""
+def find_outliers(
+    x: Numbers | None, y: Numbers, sources: NDArray[np.intp] | None = None
+) -> tuple[Mask, Mask]:
+    """Return which targets to set aside, and which look wrong but are kept, both shaped like `y`.
 
-    cells: RowNumbers
-
-    def __call__(self, block: Dataset) -> Dataset:
-        backend, xp = block.backend, block.backend.xp
-        numbers = block.numbers[:, None] * block.outputs + np.arange(block.outputs)
-        found = self.cells[np.searchsorted(self.cells[:-1], numbers)] == numbers
-        y = xp.where(backend.asarray(found), math.nan, xp.astype(block.y, xp.float64))
-        return replace(block, y=y)
-
-
-class Findings(NamedTuple):
-    """What a search has found.
-
-    Attributes
-    ----------
-    cells : ndarray
-        The numbers of the cells that are set aside.
-    is_heavy : ndarray
-        Which outputs' noise has heavy tails.
-    doubted : ndarray
-        Those of the `cells` that may yet be signal, until `reviewed` decides.
-    cleared : ndarray
-        Those that it has restored, which are not suspected again.
+    `x` is rows by coded inputs, and `sources` numbers the column that each came from. Without `x`,
+    only codes and grossly large values are found. `y` is rows by outputs, with NaN where unknown.
     """
-
-    cells: RowNumbers
-    is_heavy: Mask
-    doubted: RowNumbers
-    cleared: RowNumbers
-
-    @classmethod
-    def nothing(cls, outputs: int) -> Findings:
-        none = np.zeros(0, dtype=np.intp)
-        return cls(none, np.zeros(outputs, dtype=bool), none, none)
-
-    def doubting(self, cells: RowNumbers) -> Findings:
-        """Return the findings with those of these `cells` that are new set aside, in doubt."""
-        doubted = np.union1d(self.doubted, np.setdiff1d(cells, self.cells))
-        return self._replace(cells=np.union1d(self.cells, cells), doubted=doubted)
+    if x is None:
+        return np.column_stack([_gross(column) for column in y.T]), np.zeros(y.shape, dtype=bool)
+    keys = np.ascontiguousarray(np.c_[x, y]).view(f"V{8 * (x.shape[1] + y.shape[1])}")[:, 0]
+    _, first, copies = np.unique(keys, return_index=True, return_inverse=True)
+    rows = np.sort(first)  # Copies of a row are one piece of evidence.
+    x, y, copies = x[rows], y[rows], np.searchsorted(rows, first)[copies]
+    set_aside, doubtful = find_outliers(None, y)
+    y = np.where(set_aside, np.nan, y)
+    if len(outputs := np.flatnonzero([_is_continuous(column) for column in y.T])):
+        sources = np.arange(x.shape[1]) if sources is None else sources
+        for k, known, found in _search(x, y[:, outputs], sources):
+            set_aside[known, outputs[k]], doubtful[known, outputs[k]] = found
+    return set_aside[copies], doubtful[copies]
 
 
-def search(
-    data: Dataset, earlier: Findings, model: Model | None = None, *, gap: float | None = None
-) -> Findings:
-    """Add to the `earlier` findings, whose cells `data` has set aside.
+def _search(
+    x: Numbers, y: Numbers, sources: NDArray[np.intp]
+) -> Iterator[tuple[int, Mask, tuple[Mask, Mask]]]:
+    """Take a quick look, and a careful one if need be. Yield outputs, known rows and verdicts."""
+    x = (x - x.mean(axis=0)) / np.where(np.ptp(x, axis=0) > 1e-6, x.std(axis=0), np.inf)
+    low, middle, high = np.nanquantile(y, [_SHARE, 0.5, 1 - _SHARE], axis=0)
+    # Logarithmic beyond a few deviations, where real tails would otherwise be full of gaps.
+    unit = _TRIMMED * (high - low) / 1.35
+    t = _TRIMMED * np.arcsinh((y - middle) / unit).clip(-100, 100)  # Lest squares overflow.
+    gap = _GAP + math.log(y.shape[1]) / 2  # More outputs bring more chances of a false one.
+    errors, sizes, _ = _left_out(x, t, t.clip(-_TRIMMED, _TRIMMED), sources, _QUICK_ROWS)
+    is_suspect = [
+        np.any(_beyond_gap(*each[1:], math.sqrt(gap)) | _heavy_tail(*each, math.sqrt(gap)))
+        for each in zip(t.T, errors.T, sizes.T, strict=True)
+    ]
+    if len(outputs := np.flatnonzero(is_suspect)):
+        t, errors, sizes = t[:, outputs], errors[:, outputs], sizes[:, outputs]
+        limits = np.array([_limit(column) for column in sizes.T])
+        winsorised = t - errors * (1 - limits / np.maximum(sizes, limits))
+        errors, sizes, scales = _left_out(x, t, winsorised, sources, len(x))
+        for k, *columns in zip(outputs, t.T, errors.T, sizes.T, strict=True):
+            known = ~np.isnan(y[:, k])
+            arrays = (each[known] for each in (x, y[:, k] / unit[k], *columns))
+            yield int(k), known, _judge(gap, scales, *arrays)
 
-    Targets are measured from a trained `model`'s outputs, or without one from their median. The
-    errors of a half-trained model, or on held-out rows, have heavy tails of their own. For those,
-    give a `gap`: only cells that are so many times as far out as the rest are then put in doubt.
+
+def _gross(y: Numbers) -> Mask:
+    """Mark the farthest values, if they are codes or out of all proportion to the rest."""
+    if not len(known := np.sort(y[~np.isnan(y)])):
+        return np.zeros(len(y), dtype=bool)
+    middle, (values, counts) = known[len(known) // 2], np.unique(known, return_counts=True)
+    sizes, limit, allowed = abs(values - middle), math.inf, math.inf
+    order = np.argsort(-sizes)
+    for this, following in pairwise(order):
+        is_code = bool(_CODE.fullmatch(f"{abs(values[this]):.7g}"))
+        if is_code:
+            allowed = min(allowed, sizes[this] / _GAP)
+        elif len(values) >= _FEW and (counts[this] == 1 or abs(values[this]) > _GROSS**3):
+            # If the rest span orders of magnitude, as beside a narrow peak, the gap must span more.
+            halfway = math.sqrt(sizes[this]) * math.sqrt(sizes[order[len(order) // 2]])
+            allowed = min(allowed, sizes[this] / _GROSS, halfway)
+        else:
+            break
+        if sizes[following] < allowed:
+            limit = sizes[this]
+        elif not is_code:
+            break
+    return np.asarray(abs(y - middle) >= limit)
+
+
+def _is_continuous(y: Numbers) -> bool:
+    """Say whether errors can be judged. Among labels or mostly zeros, large ones are ordinary."""
+    counts = np.unique(y[~np.isnan(y)], return_counts=True)[1]
+    return bool(len(counts) >= _FEW and counts.max() < counts.sum() / 2)
+
+
+def _left_out(
+    x: Numbers, t: Numbers, winsorised: Numbers, sources: NDArray[np.intp], rows: int
+) -> tuple[Numbers, Numbers, Numbers]:
+    """Return left-out errors, their sizes, and the scales of a kernel fitted to so many `rows`."""
+    rng = np.random.default_rng(0)
+    order = rng.permutation(np.flatnonzero(~np.isnan(t).all(axis=1)))
+    kernel = fitted_kernel(x[order[:rows]], np.nan_to_num(winsorised[order[:rows]]), sources, rng)
+    kernel = replace(kernel, noise=max(kernel.noise, 1e-4))  # Exact rows must invert stably too.
+    errors, sizes = np.full((2, *t.shape), np.nan)
+    for block in np.array_split(order, max(len(order) // BLOCK, 1)):
+        root = kernel.inverse_root(kernel.between(x[block], x[block])[0])
+        precision = root.T @ root
+        for k in np.flatnonzero(~np.isnan(t[block]).all(axis=0)):
+            errors[block, k], sizes[block, k] = _without_worst(precision, t[block, k])
+    return errors, sizes, kernel.scales
+
+
+def _without_worst(precision: Numbers, t: Numbers) -> tuple[Numbers, Numbers]:
+    """Return left-out errors and their sizes, with the worst rows predicting no others.
+
+    An error is ``(P t)ᵢ / Pᵢᵢ`` (Rasmussen and Williams, 5.12), and rows are taken out of P by its
+    Schur complement. A size is less than the error where a row is harder to predict than most.
     """
-    samples = data.survey(partial(_sampled_targets, _stride(data)))
-    y = np.concatenate([block for part in samples for block in part])
-    median = np.array([_median(column, 0.0) for column in y.T])
-    typical = np.array([_median(size[size > 0], 1.0) for size in abs(y - median).T])
-    expected = partial(block_outputs, model) if model else partial(_constant, median)
-    histogram = np.sum(data.survey(partial(_histogram, expected=expected, typical=typical)), axis=0)
-    found = map(partial(_limit, is_residual=bool(model), gap=gap), histogram, earlier.is_heavy)
-    limits, is_heavy = map(np.array, zip(*found, strict=True))
-    if np.isinf(limits := limits * typical).all():
-        return earlier
-
-    rows, their_x, their_y, theirs = _found(data, expected, lambda _, r: (abs(r) >= limits).any(1))
-    is_wild = abs(their_y - theirs) >= limits
-    if model:  # A gap among a row's inputs is reason enough for a large error.
-        is_wild &= ~np.isnan(their_x).any(axis=1, keepdims=True)
-    _, x, _, outputs = _found(data, expected, partial(_is_sampled, _stride(data)))
-    # A step or a ridge may run across the columns, but the fit is steep all along it.
-    slopes = [_steepness(model, each) for each in (their_x, x)] if model else []
-    for k, suspects in enumerate(is_wild.T):
-        places = [their_x[suspects], x]
-        if model:
-            their_places = np.c_[their_x, theirs[:, k], slopes[0][:, k]][suspects]
-            places = [their_places, np.c_[x, outputs[:, k], slopes[1][:, k]]]
-        others = y[abs(y[:, k] - outputs[:, k]) < limits[k], k]
-        # Among labels, such as ratings, a large error is only another label.
-        is_label = len(np.unique(others)) < (_FEWEST_OTHERS if model else 2)
-        is_one_code = len(np.unique(their_y[suspects, k])) < 2
-        is_wild[:, k] &= not is_label and (is_one_code or not _lie_together(*places))
-    numbers = rows[:, None] * data.outputs + np.arange(data.outputs)
-    is_wild &= ~np.isin(numbers, earlier.cleared)
-    cells = np.union1d(earlier.cells, numbers[is_wild])
-    if gap:
-        return earlier.doubting(numbers[is_wild])
-    if not model:  # Without a fit, only a gap is proof.
-        return earlier.doubting(numbers[is_wild & is_heavy & ~earlier.is_heavy])._replace(
-            cells=cells
-        )
-    is_heavy = earlier.is_heavy | (is_heavy & is_wild.any(axis=0))
-    return earlier._replace(cells=cells, is_heavy=is_heavy)
+    out, pulls = np.isnan(t), precision @ np.nan_to_num(t)
+    while True:
+        covariance = np.linalg.inv(precision[np.ix_(out, out)])
+        shares = covariance @ precision[out]
+        diagonal = precision.diagonal() - np.sum(shares * precision[out], axis=0)
+        diagonal[out] = 1 / covariance.diagonal()
+        errors = (pulls - pulls[out] @ shares) / diagonal
+        errors[out] = covariance @ pulls[out] + 0 * t[out]  # NaN where unknown.
+        sizes = abs(errors) * np.sqrt(np.minimum(diagonal / diagonal[~out].mean(), 1))
+        worst = np.where(out, 0, sizes).argmax()
+        if sizes[~out].max() <= _limit(sizes[~out]) or np.mean(out[~np.isnan(t)]) >= _SHARE:
+            return errors, sizes
+        out[worst] = True
 
 
-def among_few(data: Dataset, earlier: Findings, model: Model) -> Findings:
-    """Add what is wild among rows too few to `search`, by the spread of a model's earlier targets.
-
-    Errors that half of the rows share are a change in what is modelled, and are kept.
-    """
-    if data.rows_with_weight > 2 * _FEWEST_OTHERS:
-        return earlier
-    rows, _, y, theirs = _found(data, partial(block_outputs, model), _is_known)
-    errors = abs((y - theirs) * model.output_scaling.gain)
-    usual = np.array([_median(column, 0.0) for column in errors.T])
-    numbers = rows[:, None] * data.outputs + np.arange(data.outputs)
-    is_wild = errors > GAP * np.maximum(usual, 1)
-    return earlier._replace(cells=np.union1d(earlier.cells, numbers[is_wild]))
+def _limit(sizes: Numbers, least: float = _LEAST_ERROR) -> float:
+    """Return where the tail starts. The upper quartile of Gaussian sizes is 1.15 deviations."""
+    known = np.sort(sizes[~np.isnan(sizes)])
+    return max(_TRIMMED * float(known[int((1 - _SHARE) * len(known))]) / 1.15, least)
 
 
-def reviewed(data: Dataset, findings: Findings, model: Model) -> Findings:
-    """Decide on the doubted cells, given all of the `data` and a model that never saw them.
-
-    They are signal if it comes close to them, or expects its own most extreme values there.
-    """
-    expected, doubted, cleared = partial(block_outputs, model), findings.doubted, findings.cleared
-    rows, _, y, theirs = _found(data, expected, partial(_is_among, doubted // data.outputs))
-    *_, sample, outputs = _found(data, expected, partial(_is_sampled, _stride(data)))
-    is_heavy = findings.is_heavy.copy()
-    for k in np.unique(doubted % data.outputs):
-        cells = rows * data.outputs + k
-        own = np.isin(cells, doubted)
-        errors = y[own, k] - theirs[own, k]
-        ranks = np.searchsorted(np.sort(outputs[:, k]), theirs[own, k]) / len(outputs)
-        further_out = np.median(np.where(errors > 0, 1 - ranks, ranks))
-        is_tail = further_out <= _TAIL * own.sum() / data.rows
-        usual = _median(abs(sample[:, k] - outputs[:, k]), 0.0) / scipy.special.ndtri(0.75)
-        spread = _median(abs(sample[:, k] - _median(sample[:, k], 0.0)), 0.0)
-        is_close = abs(errors) < max(_TRIMMED * usual, _LEAST_ERROR * spread)
-        is_signal = is_tail | is_close
-        cleared = np.union1d(cleared, cells[own][is_signal])
-        is_heavy[k] |= np.sum(~is_signal) > 1
-    return Findings(np.setdiff1d(findings.cells, cleared), is_heavy, doubted[:0], cleared)
+def _beyond_gap(errors: Numbers, sizes: Numbers, gap: float) -> Mask:
+    ordered = np.sort(sizes[~np.isnan(sizes)])
+    ordered = ordered[int((1 - _SHARE) * len(ordered)) - 1 :]
+    beyond = ordered[1:][ordered[1:] > np.maximum(gap * ordered[:-1], _LEAST_ERROR)]
+    return np.asarray((sizes >= beyond.min(initial=np.inf)) & (abs(errors) > gap * _LEAST_ERROR))
 
 
-def _limit(
-    counts: NDArray[np.intp], is_heavy: bool, *, is_residual: bool, gap: float | None
-) -> tuple[float, bool]:
-    """Return the size from which deviations are suspect, and whether they are a heavy tail.
-
-    `counts` are by sign and size. If the noise is known to be heavy, less evidence is asked for.
-    Given a `gap`, nothing counts as a heavy tail, and only cells beyond such a gap are suspect.
-    """
-    is_heavy = is_heavy and not gap
-    used = counts.any(axis=0)
-    sizes, cells = _SIZES[used], counts.sum(axis=0)[used]
-    squares, total = np.cumsum(cells * sizes**2), cells.sum()
-    # A cut lies after each size but the last. The next size is so many deviations of those below.
-    below = np.cumsum(cells)[:-1]
-    is_few = below >= max(0.75 * total, _FEWEST_OTHERS)
-    deviations = np.where(is_few, sizes[1:] / np.sqrt(squares[:-1] / below), 0)
-    # Gaussian noise passes this in one data set of 250, if half of the cells go to fitting.
-    beyond_gaussian = -scipy.special.stdtrit(below / 2, 0.002 / max(total, 1))
-    is_cut = deviations > (_TRIMMED if is_heavy and is_residual else beyond_gaussian)
-    is_cut &= is_heavy | (squares[:-1] < squares[-1:] / 2)
-    if not is_cut.any() or sizes[-1] < _LEAST_ERROR:
-        return math.inf, False
-    if is_heavy:
-        return sizes[1:][is_cut][0], True
-    if (is_gap := is_cut & (sizes[1:] >= (gap or GAP) * sizes[:-1])).any():
-        return sizes[1:][is_gap][0], False
-    if gap:
-        return math.inf, False
-    limit = sizes[1:][is_cut][0]
-    return math.inf if _is_skewed(counts, limit) else limit, True
+def _stretched(t: Numbers, errors: Numbers) -> Numbers:
+    """Return errors on the targets' own, linear scale."""
+    return np.asarray(np.sinh(t / _TRIMMED) - np.sinh((t - errors) / _TRIMMED))
 
 
-def _is_skewed(counts: NDArray[np.intp], limit: float) -> bool:
-    """Say whether the deviations beyond `limit` are on one side, to which the others lean too."""
-    beyond = counts[:, limit <= _SIZES].sum(axis=1)
-    values, weights = np.outer([-1, 1], _SIZES), counts * (limit > _SIZES)
-    values -= np.average(values, weights=weights)
-    variance, third = (np.average(values**power, weights=weights) for power in (2, 3))
-    leaning = np.sign(beyond[1] - beyond[0]) * third / variance**1.5
-    return bool(beyond.min() < beyond.max() / 3 and leaning > 0.7)
+def _heavy_tail(t: Numbers, errors: Numbers, sizes: Numbers, gap: float) -> Mask:
+    """Mark a tail that reaches far, has rows on both sides, and holds most of the squared error."""
+    tail, squares = sizes > _limit(sizes), _stretched(t, errors) ** 2
+    fewer = min(np.sum(errors[tail] > 0), np.sum(errors[tail] < 0))
+    is_heavy = np.nansum(squares[~tail]) < _SHARE * np.nansum(squares)
+    is_heavy &= np.nanmax(sizes) > gap * _limit(sizes)
+    return np.asarray(tail & is_heavy & (fewer >= max(3, _SHARE * tail.sum())))
 
 
-def _median(values: Numbers, otherwise: float) -> float:
-    known = np.sort(values[~np.isnan(values)])
-    middle = len(known) // 2
-    return float(known[middle] / 2 + known[-1 - middle] / 2) if len(known) else otherwise
+def _follows_inputs(x: Numbers, expected: Numbers, errors: Numbers) -> bool:
+    """Say whether large errors go with an input, the prediction, an edge, or a steep place."""
+    traits = np.c_[x, expected, np.vecdot(x, x), np.ptp(expected[_nearest(x, x)], axis=1)]
+    traits = np.c_[traits, abs(traits - np.median(traits, axis=0))]
+    large = np.maximum(scipy.special.ndtri(_ranks(abs(errors))), 0)
+    z = max(abs(large @ (_ranks(a) - 0.5)) for a in traits.T) / large.std() * (12 / len(x)) ** 0.5
+    return bool(scipy.special.ndtr(-z) * traits.shape[1] < _CHANCE**2)
 
 
-def _stride(data: Dataset) -> int:
-    return -(-len(data) // _SAMPLED_ROWS)
+def _nearest(a: Numbers, b: Numbers) -> NDArray[np.intp]:
+    """Return the numbers of the few rows of `b` that are nearest to each row of `a`."""
+    return np.argpartition(np.vecdot(b, b) - 2 * a @ b.T, _FEW // 2)[:, : _FEW // 2]
 
 
-def _is_sampled(stride: int, numbers: RowNumbers, deviations: Numbers) -> Mask:
-    return np.asarray(numbers % stride == 0)
+def _ranks(a: Numbers) -> Numbers:
+    """Return ranks between 0 and 1. Importing scipy.stats for this would take a second."""
+    ordered = np.sort(a)
+    return (ordered.searchsorted(a) + ordered.searchsorted(a, "right")) / (2 * len(a))
 
 
-def _sampled_targets(stride: int, part: Dataset) -> list[Numbers]:
-    return [_targets(block)[block.numbers % stride == 0] for block in part.blocks()]
+def _chance(places: Numbers, row: np.intp, alike: Mask) -> float:
+    """Return the chance that `alike` rows would lie so near this one, overall or in one column."""
+    offsets, alike = abs(np.delete(places, row, axis=0) - places[row]), np.delete(alike, row)
+    distances = np.c_[offsets, np.vecdot(offsets[:, 1:], offsets[:, 1:])]
+    if not len(radii := np.sort(distances[alike], axis=0)[:_FEW]):
+        return 1.0
+    shares = np.array([np.mean(distances <= radius, axis=0) for radius in radii])
+    chances = scipy.special.bdtrc(np.arange(len(radii))[:, None], alike.sum(), shares)
+    # Allow for the tries: two kinds of distance, the columns, and radii that are not independent.
+    return float(min(chances[:, -1].min(), chances.min() * places.shape[1]) * 2 * len(radii) ** 0.5)
 
 
-def _is_among(rows: RowNumbers, numbers: RowNumbers, deviations: Numbers) -> Mask:
-    return np.isin(numbers, rows)
-
-
-def _is_known(numbers: RowNumbers, deviations: Numbers) -> Mask:
-    return np.asarray(~np.isnan(deviations).all(axis=1))
-
-
-def _lie_together(suspects: Numbers, sample: Numbers) -> bool:
-    """Say whether, in any column, the suspects are closer than rows drawn at random would be."""
-    ordered, trimmed = np.sort(np.nan_to_num(suspects), axis=0), len(suspects) // 10
-    low, high, sample = ordered[trimmed], ordered[-1 - trimmed], np.nan_to_num(sample)
-    share = np.mean((low <= sample) & (sample <= high), axis=0) / (1 - 2 * trimmed / len(ordered))
-    # Among many suspects even a slight leaning would be significant, so a dozen are counted.
-    count = min(len(suspects) - 2 * trimmed, 12)
-    return bool(len(share) * count * share.min() ** (count - 1) < 0.002)
-
-
-def _steepness(model: Model, x: Numbers) -> Numbers:
-    """Return the length of each output's gradient by the layers' inputs, rows by outputs."""
-    architecture, sizes = model.architecture, model.architecture.sizes
-    arrays = architecture.split(np, model.weights)
-    size = HOST.block_rows(2 * model.members * sizes[-1] * sum(sizes))
-    encoder, lengths = Encoder(model.input_scaling, HOST), [np.zeros((sizes[-1], 0))]
-    for start in range(0, len(x), size):
-        inputs = encoder(x[start : start + size], model.dtype)
-        forward = Pass(HOST, architecture, arrays, inputs.T)
-        slopes = forward.to_inputs(0, forward.sensitivities()[0]).mean(axis=0)
-        lengths.append(np.linalg.norm(slopes, axis=0))
-    return np.concatenate(lengths, axis=1).T
-
-
-def _constant(values: Numbers, block: Dataset) -> Numbers:
-    return np.broadcast_to(values, (len(block), len(values)))
-
-
-def _targets(block: Dataset) -> Numbers:
-    """Return a block's targets on the host, with NaN for those that have no weight."""
-    y = block.backend.to_numpy(block.y).astype(np.float64)
-    return y if block.weight is None else np.where(block.has_weight()[:, None], y, np.nan)
-
-
-def _histogram(part: Dataset, expected: _Expected, typical: Numbers) -> NDArray[np.intp]:
-    """Count the deviations: outputs by signs, the negative first, by `_SIZES`."""
-    counts = np.zeros(part.outputs * 2 * len(_SIZES), dtype=np.intp)
-    for block in part.blocks():
-        deviations = (_targets(block) - expected(block)) / typical
-        size = np.searchsorted(_SIZES[1:], abs(deviations), side="right")
-        bins = (2 * np.arange(part.outputs) + (deviations >= 0)) * len(_SIZES) + size
-        counts += np.bincount(bins[~np.isnan(deviations)], minlength=len(counts))
-    return counts.reshape(part.outputs, 2, -1)
-
-
-def _found(data: Dataset, expected: _Expected, wanted: Any) -> tuple[NDArray[Any], ...]:
-    """Return the numbers, inputs, targets and expected targets of the rows that are `wanted`."""
-    parts = data.survey(lambda part: list(_find(part, expected, wanted)))
-    return tuple(map(np.concatenate, zip(*(each for part in parts for each in part), strict=True)))
-
-
-def _find(part: Dataset, expected: _Expected, wanted: Any) -> Iterator[tuple[Array, ...]]:
-    for block in part.blocks():
-        y, outputs = _targets(block), expected(block)
-        rows = np.flatnonzero(wanted(block.numbers, y - outputs))
-        x = part.backend.to_numpy(part.backend.take_rows(block.x, rows))
-        yield block.numbers[rows], x, y[rows], outputs[rows]
+def _judge(
+    gap: float, scales: Numbers, x: Numbers, y: Numbers, t: Numbers, errors: Numbers, sizes: Numbers
+) -> tuple[Mask, Mask]:
+    """Return one output's rows to set aside, and its doubtful ones."""
+    tail, misses = _heavy_tail(t, errors, sizes, gap), _stretched(t, errors)
+    is_heavy = tail.any() and not _follows_inputs(x * scales, t - errors, errors)
+    suspect = _beyond_gap(errors, sizes, gap) | (tail & is_heavy)
+    if y.min() > 0:  # Noise may be in proportion to the target, so the ratio must stand out too.
+        ratios = abs(np.log(y / np.maximum(y - misses, y.min())))
+        suspect &= ratios > _limit(ratios, least=0)
+    set_aside, doubtful = np.zeros((2, len(t)), dtype=bool)
+    if not (suspect.any() and _is_continuous(t[~suspect])):
+        return set_aside, doubtful
+    rows, places = np.flatnonzero(suspect), np.c_[t - errors, x * np.sqrt(scales)]
+    alike = misses / misses[rows, None] > 1 / _GAP
+    peers = alike[:, rows] & alike[:, rows].T
+    chances = np.array([_chance(places, *each) for each in zip(rows, alike, strict=True)])
+    # Peers share a verdict, since a few of them will be near each other by chance.
+    is_kept = chances < _CHANCE / len(rows) if is_heavy else peers @ np.sign(_CHANCE - chances) >= 0
+    # A peak or a pole has shoulders: lesser errors that stand out too.
+    shoulders = (sizes > _limit(sizes)) & ~suspect & (not is_heavy)
+    is_kept |= [_chance(places, row, shoulders) < _CHANCE for row in rows]
+    # The other rows themselves point far out, on that side.
+    is_kept |= ((t - errors) * np.sign(errors))[rows] > _TRIMMED
+    # Nothing contradicts a category that has no other rows.
+    labels = x[:, np.sum(np.diff(np.sort(x, axis=0), axis=0) > 0, axis=0) < _FEW]
+    is_kept |= [not (labels[~suspect] == labels[row]).any(axis=0).all() for row in rows]
+    # Many that agree, but not to the digit, may follow something that is not among the inputs.
+    agreeing = np.sum(alike & (y != y[rows, None]), axis=1)
+    is_unclear = (agreeing >= max(3, len(y) / 100)) & (not is_heavy)
+    if _limit(sizes, least=0) < _LEAST_ERROR / 2:  # Exact data may have steps, or corners.
+        nearby = t[~suspect][_nearest(x[rows] * scales, x[~suspect] * scales)]
+        is_kept |= np.any((t[rows] - nearby.T) / errors[rows] < _SHARE, axis=0)
+        is_unclear |= _ranks(np.vecdot(x, x))[rows] > 1 - _SHARE
+    set_aside[rows], doubtful[rows] = ~is_kept & ~is_unclear, ~is_kept & is_unclear
+    return set_aside, doubtful

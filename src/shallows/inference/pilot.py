@@ -7,82 +7,70 @@ Nothing is ever predicted with it.
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
-from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from shallows.backend import Mask, Numbers, get_backend
-from shallows.data.dataset import Dataset
-from shallows.data.sample import Sample
 
 BLOCK = 200
 """The rows in one step, which then takes about two milliseconds."""
 MOST_INPUTS = 2000
-_SAMPLED_ROWS = 2000
-_STEPS = 40, 80
-"""If one block holds all the rows, and if not."""
+_STEPS = 40
+"""So many if one block holds all the rows, and twice as many if not."""
 _RATE = 0.3
 _PRIOR_PRECISION = 0.5
 """Of the logarithms of the length scales about their mean."""
-_KEPT_INPUTS = 20
-_AFFORDABLE_LOSS = 1.15
-"""The most that leaving inputs out may raise the error. A better network makes up for that."""
-_PENALTIES = np.logspace(-8, 3, 45)
+_POWER, _LEAST_START = 0.6, 0.25
+"""A first gain is the relevance to this power. The network could find no effect from lower down."""
+_TRUST, _NOISE_FOR_TRUST = 200.0, 0.05
+"""How many effective parameters a pilot is worth, if it leaves this share of the variance."""
+_EXACT = 0.004
+"""A pilot leaves up to this share of a smooth simulator's variance."""
 
 
-@dataclass(frozen=True)
-class Pilot:
+class Pilot(NamedTuple):
     """What the first look found.
 
     Attributes
     ----------
     relevance : ndarray
-        Each input's inverse length scale over the largest; all 1 unless it `beats_linear`.
+        Each input's inverse length scale over the largest, with a row for each set of rows seen.
     noise : float
         The share of the targets' variance that it leaves unexplained.
-    beats_linear : bool
-        Whether its evidence is above ridge regression's, by more than chance would bring.
-    is_needed : ndarray
-        The inputs to keep, if there are too many to afford them all.
+    trust : float
+        See `ByEvidence`. In noise, the pilot is the better judge.
     """
 
     relevance: Numbers
-    noise: float
-    beats_linear: bool
-    is_needed: Mask
+    noise: float = 1.0
+    trust: float = 0.0
 
     @classmethod
-    def of(cls, data: Dataset) -> Pilot | None:
-        """Look at a sample of coded rows. There is nothing to see if inputs or targets are flat."""
-        assert data.model is not None
-        coding, sample = data.model.input_scaling, Sample.of(data, _SAMPLED_ROWS)
-        x, y = (_standardised(each.T) for each in (sample.x, sample.y))
+    def of(cls, x: Numbers, y: Numbers, sources: NDArray[np.intp], seen: Mask) -> Pilot:
+        """Look at coded rows, once for each row of `seen`, which says which of them to use."""
+        x, y = _standardised(x), _standardised(y)
         y = y[:, y.any(axis=0)]
-        if not (x.any() and y.size and np.isfinite(x).all() and np.isfinite(y).all()):
-            return None
+        if not (x.any() and y.size and np.isfinite(x).all()) or x.shape[1] > MOST_INPUTS:
+            return cls(np.ones((len(seen), x.shape[1])))
         rng = np.random.default_rng(0)
-        kernel = fitted_kernel(x, y, coding.sources, rng)
-        relevance = kernel.scales * x.any(axis=0)
-        relevance /= relevance.max()
+        kernels = [fitted_kernel(x[rows], y[rows], sources, rng, len(seen)) for rows in seen]
+        scales = np.array([kernel.scales for kernel in kernels]) * x.any(axis=0)
+        noise = min(float(np.median([kernel.noise for kernel in kernels])), 1.0)
+        trust = _TRUST * min(1, BLOCK / len(x)) ** 2 * min(1, noise / _NOISE_FOR_TRUST)
+        return cls(scales / scales.max(axis=1, keepdims=True), noise, trust)
 
-        blocks = np.array_split(rng.permutation(len(x)), math.ceil(len(x) / BLOCK))
-        gain = sum(kernel.evidence(x[b], y[b]) - _ridge(x[b], y[b])[0] for b in blocks)
-        inputs, active = len(relevance), int(np.sum(relevance > 0.1))
-        # The kernel has had the choice of its inputs, and of a length scale for each of those.
-        beats_linear = bool(gain > active + math.log(math.comb(inputs, active)))
-        is_needed = np.ones(inputs, dtype=bool)
-        if beats_linear and inputs > _KEPT_INPUTS and len(blocks) > 1:
-            kept = relevance >= np.sort(relevance)[-_KEPT_INPUTS]
-            # The training rows bring a value for every lookup, so none of those can go.
-            kept |= [feature.kind == "lookup" for feature in coding.features]
-            with_all = min(kernel.error(x, y, blocks), _ridge(x, y)[1])
-            if kernel.error(x * kept, y, blocks) < _AFFORDABLE_LOSS * with_all:
-                is_needed = kept
-        noise = min(kernel.noise, 1.0)
-        return cls(relevance if beats_linear else np.ones(inputs), noise, beats_linear, is_needed)
+    @property
+    def is_noisy(self) -> bool:
+        """Whether the targets are measurements, rather than exact."""
+        return self.noise > _EXACT
+
+    @property
+    def gains(self) -> Numbers:
+        """The gains for a network to start from."""
+        return np.maximum(self.relevance**_POWER, _LEAST_START)
 
 
 @dataclass(frozen=True)
@@ -123,16 +111,6 @@ class Matern:
         scales = np.sum(z * _product(weighted, z), axis=0) - weighted.sum(axis=1) @ z**2
         return np.append(scales, [np.sum(pull * covariance) / 2, self.noise * np.trace(pull) / 2])
 
-    def error(self, x: Numbers, y: Numbers, blocks: list[NDArray[np.intp]]) -> float:
-        """Return the mean absolute error of predicting each block of rows from the one before."""
-        total = 0.0
-        for seen, new in pairwise([blocks[-1], *blocks]):
-            root = self.inverse_root(self.between(x[seen], x[seen])[0])
-            coefficients = _product(root.T, _product(root, y[seen]))
-            predicted = _product(self.between(x[new], x[seen])[0], coefficients)
-            total += np.abs(predicted - y[new]).sum()
-        return float(total / y.size)
-
 
 def _product(a: Numbers, b: Numbers) -> Numbers:
     """Multiply on the CPU backend. On matrices this small, BLAS's own threads only hinder."""
@@ -140,16 +118,17 @@ def _product(a: Numbers, b: Numbers) -> Numbers:
 
 
 def fitted_kernel(
-    x: Numbers, y: Numbers, sources: NDArray[np.intp], rng: np.random.Generator
+    x: Numbers, y: Numbers, sources: NDArray[np.intp], rng: np.random.Generator, fits: int = 1
 ) -> Matern:
     """Climb the evidence by Adam, with a new block each step. A column's inputs share a scale."""
-    (rows, inputs), steps = x.shape, _STEPS[len(x) > BLOCK]
+    (rows, inputs), size = x.shape, round(BLOCK / fits**0.25)
+    steps = _STEPS * (1 + (rows > size and (fits == 1 or inputs > 20)))
     logs = np.log([*[inputs**-0.5] * inputs, 1, 0.2])
     mean, square = np.zeros((2, len(logs)))
     for step in range(1, steps + 1):
-        block = rng.choice(rows, BLOCK, replace=False) if rows > BLOCK else slice(None)
+        block = rng.choice(rows, size, replace=False) if rows > size else slice(None)
         slopes = Matern(np.exp(logs[:-2]), *np.exp(logs[-2:])).gradient(x[block], y[block])
-        prior = _PRIOR_PRECISION * min(1, BLOCK / rows) * (logs[:-2] - logs[:-2].mean())
+        prior = _PRIOR_PRECISION * min(1, size / rows) * (logs[:-2] - logs[:-2].mean())
         slopes[:-2] = np.bincount(sources, slopes[:-2])[sources] - prior
         mean, square = 0.7 * mean + 0.3 * slopes, 0.95 * square + 0.05 * slopes**2
         direction = mean / (1 - 0.7**step) / (np.sqrt(square / (1 - 0.95**step)) + 1e-3)
@@ -157,30 +136,7 @@ def fitted_kernel(
     return Matern(np.exp(logs[:-2]), *np.exp(logs[-2:]).tolist())
 
 
-def _ridge(x: Numbers, y: Numbers) -> tuple[float, float]:
-    """Return ridge regression's greatest evidence, and its mean absolute error on new rows.
-
-    The evidence leaves out the same constant as `Matern.evidence`. The error is that of
-    generalised cross-validation.
-    """
-    rows, is_wide = len(x), x.shape[1] > len(x)
-    values, axes = np.linalg.eigh(x @ x.T if is_wide else x.T @ x)
-    is_real = values > 1e-10 * values[-1]
-    values, axes = values[is_real], axes[:, is_real]
-    axes = axes if is_wide else x @ axes / np.sqrt(values)
-    along = axes.T @ y
-    inside = np.sum(along**2, axis=1)
-    outside = max(np.sum(y**2) - inside.sum(), 1e-12)
-    left = 1 / (1 + values / (_PENALTIES[:, None] * values.mean()))
-    # Centring has taken one row's worth, which would otherwise pass for proof that noise is nil.
-    noise = (outside + left @ inside) / (y.size - y.shape[1])
-    evidence = y.shape[1] * (np.log(left).sum(axis=1) - (rows - 1) * (1 + np.log(noise))) / 2
-    fitted = 1 - left[evidence.argmax()]
-    error = np.abs(y - axes @ (fitted[:, None] * along)).mean() / (1 - fitted.sum() / rows)
-    return float(evidence.max()), float(error)
-
-
 def _standardised(columns: Numbers) -> Numbers:
-    deviations = columns.std(axis=0)
-    varies = np.ptp(columns, axis=0) > 1e-6
-    return np.asarray((columns - columns.mean(axis=0)) / np.where(varies, deviations, np.inf))
+    columns = np.nan_to_num(columns)  # They are scaled, so an unknown target becomes the mean.
+    deviations = np.where(np.ptp(columns, axis=0) > 1e-6, columns.std(axis=0), np.inf)
+    return np.asarray((columns - columns.mean(axis=0)) / deviations)

@@ -10,10 +10,11 @@ import scipy
 from numpy.typing import NDArray
 
 from shallows.backend import Mask, Numbers
-from shallows.network.posterior import ramps
+from shallows.network.posterior import SCORES, ramps
 
 KNOTS = 7
-_LEVELS = np.linspace(0.01, 0.99, KNOTS)
+_LEVELS = 0.5 - 0.49 * np.cos(np.linspace(0, np.pi, KNOTS))
+"""The quantiles that the knots are at. They are closer at the ends, where noise changes fastest."""
 _MIXING = np.linalg.cholesky((1 + np.eye(KNOTS - 1)) / ((KNOTS - 1) * KNOTS))
 """The root of the prior covariance of a term's rises: a trend plus a random walk."""
 _CANDIDATES = 8
@@ -21,10 +22,12 @@ _CANDIDATES = 8
 _LEAST_SCORE = 9.2
 """The 99th percentile of chi-squared with 2 degrees of freedom. Strong evidence needs more."""
 _MOST_TERMS = 4
-_TERM_VARIANCES = np.array([0.1, 0.5, 2.5, 12.5])
-"""The prior variances that are tried for the rise of a term: from a ripple to 30-fold noise."""
-_STRONG_EVIDENCE = 3.0
+_TERM_VARIANCES = 0.1 * 5.0 ** np.arange(5)
+"""The prior variances that are tried for the rise of a term: from a ripple to 1000-fold noise."""
+STRONG_EVIDENCE = 3.0
 """The logarithm of a Bayes factor of 20 (Kass and Raftery, 1995)."""
+_CHANCE_MISFIT = 1.0
+"""Gaussian errors pass this value of Anderson and Darling's statistic once in a hundred times."""
 
 
 class ProfileTerm(NamedTuple):
@@ -33,6 +36,10 @@ class ProfileTerm(NamedTuple):
     source: int
     knots: Numbers
     levels: Numbers
+
+    def at(self, sources: Numbers) -> Numbers:
+        risen = ramps(np, sources[self.source], self.knots[:, None])
+        return np.asarray(self.levels[0] + np.diff(self.levels) @ risen)
 
 
 def noise_profile(sources: Numbers, squares: Numbers) -> list[ProfileTerm]:
@@ -57,19 +64,22 @@ def noise_profile(sources: Numbers, squares: Numbers) -> list[ProfileTerm]:
 
     chosen: dict[int, float] = {}
     design, coefficients = np.ones((1, len(squares))), np.log([squares.mean()])
-    while len(chosen) < min(_MOST_TERMS, len(candidates)):
+    while True:
         excess = squares / np.exp(coefficients @ design) - 1
         square, lagged = excess @ excess / len(excess), excess[1:] @ excess[:-1] / (len(excess) - 1)
         dispersion = max(2.0, float(square))  # It is 2 for Gaussian noise.
         alike = min(max(float(lagged / (square + 1e-9)), 0), 0.9)
         dispersion *= (1 + alike) / (1 - alike)  # Neighbours that are alike tell less.
+        if chosen:  # The last term has explained some of the dispersion that held it back.
+            coefficients = _gamma_regression(design, squares, dispersion, coefficients)
         scores = (eigenvectors.mT @ (bases @ excess)[..., None])[..., 0] ** 2 / dispersion
         ratios = _TERM_VARIANCES[:, None, None] / dispersion
         gains = 1 + ratios * eigenvalues
         evidence = np.sum(scores * ratios / gains - np.log(gains), axis=2) / 2
         evidence[:, list(chosen)] = -np.inf
         variance, best = np.unravel_index(evidence.argmax(), evidence.shape)
-        if evidence[variance, best] < _STRONG_EVIDENCE + math.log(len(sources)):
+        is_weak = not evidence[variance, best] >= STRONG_EVIDENCE + math.log(len(sources))
+        if is_weak or len(chosen) == _MOST_TERMS:
             break
         chosen[int(best)] = math.sqrt(_TERM_VARIANCES[variance])
         design = np.concatenate([design, chosen[int(best)] * bases[best]])
@@ -109,6 +119,23 @@ def _gamma_regression(design: Numbers, squares: Numbers, dispersion: float, b: N
     return b
 
 
+def skew_of(errors: Numbers) -> Numbers:
+    """Return `Posterior.skew` for one output's standardised errors.
+
+    It is shrunk toward a Gaussian's as far as it may be chance, by Anderson and Darling's measure.
+    """
+    count, ordered = len(errors), np.sort(errors)
+    if count < 2 * KNOTS or not ordered.std() > 0:
+        return np.zeros(len(SCORES))
+    chances, z = (np.arange(count) + 0.5) / count, (ordered - ordered.mean()) / ordered.std()
+    tails = scipy.special.log_ndtr(z) + scipy.special.log_ndtr(-z[::-1])
+    share = max(1 - _CHANCE_MISFIT / (-count - 2 * chances @ tails), 0)
+    # The few furthest errors say little of a quantile, so the tails go on from before them.
+    reach = -scipy.special.ndtri(2 / count)
+    scores = np.clip(SCORES, -reach, reach)
+    return np.asarray(share * (np.interp(scipy.special.ndtr(scores), chances, ordered) - scores))
+
+
 def correlation_factors(errors: Numbers, slopes: Numbers) -> tuple[float, float]:
     """Return by how much correlation between neighbouring rows raises the noise, and the leverage.
 
@@ -138,7 +165,7 @@ def correlation_factors(errors: Numbers, slopes: Numbers) -> tuple[float, float]
     likelihoods = -(np.log(spectra) @ counts + counts.sum() * np.log(variances)) / 2
     if (
         scipy.special.logsumexp(likelihoods[1:], b=1 / len(spectra))
-        < likelihoods[0] + _STRONG_EVIDENCE
+        < likelihoods[0] + STRONG_EVIDENCE
     ):
         return 1.0, 1.0
     chances = scipy.special.softmax(likelihoods)

@@ -26,7 +26,7 @@ from shallows.transfer.names import BUILT_IN
 
 T = TypeVar("T")
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 _PROBE = (-2.5, -0.75, 0.25, 0.625, 3.0)
 """Net inputs whose outputs are stored, to tell a function from another of the same name."""
@@ -55,6 +55,8 @@ def write(
         "trainer": model.trainer,
         "row_keys": [f"{key:016x}" for key in model.row_keys],
         "frozen": model.architecture.frozen,
+        "first_rows": model.first_rows,
+        "chosen": model.is_chosen,
         "posterior": model.posterior is not None,
     }
     arrays = {"weights": model.weights, **coding_arrays(model.input_scaling, model.output_scaling)}
@@ -129,6 +131,8 @@ def _parse(file: Any) -> tuple[Model, dict[str, Any]]:
     if version == 1:
         description |= {"row_keys": [], "frozen": []}
         description["awaits_scaling"] = ["input", "output"] * field("awaits_scaling", bool)
+    if version < 3:
+        description |= {"first_rows": 0, "chosen": False}
     model = Model(
         replace(architecture, frozen=tuple(field("frozen", list))),
         weights,
@@ -136,6 +140,8 @@ def _parse(file: Any) -> tuple[Model, dict[str, Any]]:
         read_outputs(field, partial(_array, file), architecture.sizes[-1], version),
         seed=whole_number("its seed", description["seed"], least=0),
         row_keys=tuple(int(np.uint64(int(key, 16))) for key in field("row_keys", list)),
+        first_rows=field("first_rows", int),
+        is_chosen=field("chosen", bool),
         trainer=field("trainer", str | None),
         awaits_scaling=tuple(field("awaits_scaling", list)),
         flat_output=field("flat_output", bool),
@@ -162,15 +168,19 @@ def _posterior(
         )
     shapes: dict[str, tuple[int | None, ...]] = {"noise": (members, outputs)}
     shapes |= dict.fromkeys(["low", "high"], (inputs,))
-    shapes |= dict.fromkeys(["target_variance", "uncancelled"], (outputs,))
+    shapes["target_variance"] = (outputs,)
     arrays = without_corrections(inputs, outputs)
+    retained = "posterior_retained" if version > 2 else "posterior_uncancelled"
+    arrays["retained"] = _array(file, retained, (outputs,))
+    if version > 2:
+        shapes["skew"] = arrays["skew"].shape
     if version > 1:
         arrays["sources"] = _array(file, "posterior_sources", (outputs, None), ("I64",))
         arrays["knots"] = _array(file, "posterior_knots", (*arrays["sources"].shape, None))
         shapes |= dict.fromkeys(["inflation", "uncovered", "scatter"], (outputs,))
         shapes |= {"relevance": (inputs,), "levels": arrays["knots"].shape}
     arrays |= {name: _array(file, f"posterior_{name}", shape) for name, shape in shapes.items()}
-    unsigned = arrays.keys() - {"low", "high", "knots", "levels"}
+    unsigned = arrays.keys() - {"low", "high", "knots", "levels", "skew"}
     if any((arrays[name] < 0).any() for name in unsigned) or any(arrays["low"] > arrays["high"]):
         raise ValueError("its posterior has a negative variance or range.")
     if arrays["sources"].max() > inputs:

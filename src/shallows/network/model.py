@@ -16,6 +16,7 @@ from shallows.network.architecture import Architecture
 from shallows.network.posterior import Posterior
 from shallows.tables.columns import Name
 from shallows.tables.table import is_numbering
+from shallows.transfer import purelin
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +45,10 @@ class Model:
         The hashes of a sample of its training rows, by which later training knows them again.
     extent : ndarray, optional
         The least and the greatest of each scaled input in training, if no `posterior` has them.
+    first_rows : int
+        How many rows its scaling was fitted to, or 0 if that or its weights came from elsewhere.
+    is_chosen : bool
+        Whether `fit` chose its layers, and so may choose them again.
     """
 
     architecture: Architecture
@@ -57,6 +62,8 @@ class Model:
     trainer: str | None = None
     row_keys: tuple[int, ...] = ()
     extent: NDArray[np.float64] | None = None
+    first_rows: int = 0
+    is_chosen: bool = False
 
     def __post_init__(self) -> None:
         sizes = self.architecture.sizes
@@ -81,6 +88,12 @@ class Model:
     def dtype(self) -> str:
         """The name of the dtype that the layers work in."""
         return self.weights.dtype.name
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether neither a hidden layer nor a step bends the inputs' effects."""
+        has_steps = any(feature.kind == "step" for feature in self.input_scaling.features)
+        return not has_steps and all(f == purelin for f in self.architecture.transfers[:-1])
 
     @property
     def columns(self) -> tuple[Name, ...] | None:
@@ -126,7 +139,7 @@ class Model:
 
     def edited(self, **changes: Any) -> Model:
         """Return this model with other weights, functions or scaling, and so no posterior."""
-        return replace(self, posterior=None, extent=None, **changes)
+        return replace(self, posterior=None, extent=None, first_rows=0, **changes)
 
     def member(self, index: int) -> Model:
         """Return one member on its own."""

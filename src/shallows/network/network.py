@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import os
 import secrets
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from statistics import NormalDist
 from typing import Any, ClassVar, Self
 
 from numpy.typing import NDArray
@@ -240,13 +240,29 @@ class Network:
     def interval(self, x: Any, level: float = 0.95) -> tuple[Array, Array]:
         """Return the low and high ends between which a new measurement falls with this chance.
 
-        Each is shaped as ``net(x)`` is. Under a log transform both are positive, and the high
-        one is the further from the prediction.
+        They are two of `quantile`, so they are lopsided about the prediction where the noise is.
         """
-        deviations = -NormalDist().inv_cdf((1 - number_within("level", level, 0, 1, ends="()")) / 2)
-        ends = self._compute(partial(Predictor.intervals, deviations=deviations), x)
-        ends = ends[:, 0, :] if self._model.flat_output else ends
+        tail = (1 - number_within("level", level, 0, 1, ends="()")) / 2
+        ends = self._quantiles(x, tail, min(1 - tail, 1 - sys.float_info.epsilon))
         return ends[..., 0], ends[..., 1]
+
+    def quantile(self, x: Any, p: float) -> Array:
+        """Return the value that a new measurement falls below with the chance `p`.
+
+        It is shaped as ``net(x)`` is. Under a log transform it is positive.
+
+        Examples
+        --------
+        >>> import numpy as np, shallows as sh
+        >>> x, noise = np.random.default_rng(0).normal(size=(2, 1000))
+        >>> sh.fit(x, x + noise, hidden=[], seed=0).quantile([0, 1], 0.84).round()
+        array([1., 2.])
+        """
+        return self._quantiles(x, number_within("p", p, 0, 1, ends="()"))[..., 0]
+
+    def _quantiles(self, x: Any, *chances: float) -> Array:
+        found = self._compute(partial(Predictor.quantiles, chances=chances), x)
+        return found[:, 0, :] if self._model.flat_output else found
 
     def importance(self, x: Any) -> NDArray[Any]:
         """Return each column's share in how the predictions vary over the rows of `x`.

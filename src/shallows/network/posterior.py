@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 from shallows.backend import Array, Backend, Namespace, Numbers
 from shallows.network.passes import Pass
 
+SCORES = np.linspace(-3, 3, 25)
 _BAND = 96
 """A matrix product of fewer rows than this runs well below the processor's rate."""
 
@@ -36,10 +38,10 @@ class Posterior:
         The range of each input in training.
     target_variance : ndarray
         Each output's, as are the next four.
-    uncancelled : ndarray
+    retained : ndarray
         The share of the members' variance that averaging them leaves.
     inflation : ndarray
-        The correction for hidden units that have turned to the noise, and for correlated noise.
+        What the leverage is multiplied by, to agree with the errors on rows that were left out.
     uncovered : ndarray
         The mean leverage of the weights that `root` leaves out.
     scatter : ndarray
@@ -51,6 +53,9 @@ class Posterior:
         between its `levels` at its `knots`, and constant beyond them. `sources` is outputs by
         terms: an input's index, or the number of inputs for that output's own prediction. The
         other two are outputs by terms by knots.
+    skew : ndarray
+        Outputs by `SCORES`: how far each quantile of the standardised errors lies above that of a
+        Gaussian. It is linear between them, and constant beyond.
     """
 
     noise: Numbers
@@ -58,7 +63,7 @@ class Posterior:
     low: Numbers
     high: Numbers
     target_variance: Numbers
-    uncancelled: Numbers
+    retained: Numbers
     inflation: Numbers
     uncovered: Numbers
     scatter: Numbers
@@ -66,11 +71,17 @@ class Posterior:
     sources: NDArray[np.int64]
     knots: Numbers
     levels: Numbers
+    skew: Numbers
+
+    def scores(self, chance: float) -> Numbers:
+        """Return for each output the number of standard deviations that is this quantile."""
+        score = NormalDist().inv_cdf(chance)
+        return np.array([score + np.interp(score, SCORES, each) for each in self.skew])
 
     def member(self, index: int) -> Posterior:
         """Return one member's."""
-        one, whole = slice(index, index + 1), np.ones_like(self.uncancelled)
-        return replace(self, noise=self.noise[one], root=self.root[one], uncancelled=whole)
+        one, whole = slice(index, index + 1), np.ones_like(self.retained)
+        return replace(self, noise=self.noise[one], root=self.root[one], retained=whole)
 
 
 def without_corrections(inputs: int, outputs: int) -> dict[str, NDArray[Any]]:
@@ -83,14 +94,17 @@ def without_corrections(inputs: int, outputs: int) -> dict[str, NDArray[Any]]:
         "sources": np.zeros((outputs, 1), np.int64),
         "knots": np.zeros((outputs, 1, 2)),
         "levels": np.zeros((outputs, 1, 2)),
+        "skew": np.zeros((outputs, len(SCORES))),
     }
 
 
 class Uncertainty:
     """A posterior's arrays on a backend's device."""
 
-    def __init__(self, posterior: Posterior, backend: Backend, weight_count: int) -> None:
-        self.backend, self._posterior = backend, posterior
+    def __init__(
+        self, posterior: Posterior, backend: Backend, weight_count: int, *, bends: bool
+    ) -> None:
+        self.backend, self._posterior, self._bends = backend, posterior, bends
         self._root = backend.asarray(posterior.root)
         self._is_triangular = not np.triu(posterior.root, 1).any()
         # Each of the others gains a last axis, for the rows.
@@ -123,7 +137,7 @@ class Uncertainty:
         profile = self._profile(x, xp.mean(outputs, axis=0))
         own = p["noise"] * (p["inflation"] * leverage + p["uncovered"] + float(noise))
         spread = (outputs - xp.mean(outputs, axis=0)) ** 2
-        variance = p["uncancelled"] * xp.mean(profile * own + spread, axis=0)
+        variance = p["retained"] * xp.mean(profile * own + spread, axis=0)
         if noise:
             variance = variance + profile * p["scatter"]
         half_range = p["high"] / 2 - p["low"] / 2
@@ -133,9 +147,9 @@ class Uncertainty:
             shares = xp.where(half_range > 0, p["relevance"], 0.0)
             lost = xp.sum(xp.where(unknown, shares, 0.0), axis=0) / xp.maximum(xp.sum(shares), 1.0)
             variance = variance + p["target_variance"] * lost
-        if len(forward.transfers) == 1:
+        if not self._bends:
             return variance
-        # Saturated hidden units have no slope, so the leverage levels off away from the data.
+        # Saturated units have no slope, so the leverage levels off away from the data.
         # There the function is given an unknown slope: the targets' spread for each half range.
         beyond = xp.maximum(xp.maximum(x - p["high"], p["low"] - x), 0.0)
         beyond = beyond / xp.where(half_range > 0, half_range, 1.0)

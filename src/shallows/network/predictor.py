@@ -11,7 +11,7 @@ import numpy as np
 from shallows.backend import Array, Backend, Formula, Namespace
 from shallows.backend.intake import float_name
 from shallows.coding.inputs import Encoder
-from shallows.coding.targets import decode
+from shallows.coding.targets import SOFTNESS, decode
 from shallows.network.averaging import average, average_slopes
 from shallows.network.model import Model
 from shallows.network.passes import Pass
@@ -41,10 +41,7 @@ class Predictor:
         self._last_bias = self._arrays[-1][0, :, 0]
         self._encoder = Encoder(model.input_scaling, backend)
         targets = model.output_scaling
-        self._output, self._log = (
-            (backend.asarray(targets.offset), backend.asarray(targets.gain)),
-            targets.log,
-        )
+        self._output, self._log = [*map(backend.asarray, targets.arrays.values())], targets.log
         self._numbers_per_row = 3 * model.members * sum(model.architecture.sizes)
 
     def outputs(self, x: Array) -> Array:
@@ -70,10 +67,10 @@ class Predictor:
         numbers = self._numbers_per_row + self._uncertainty.numbers_per_row
         return self.in_blocks(partial(self._deviations, noise), x, numbers)
 
-    def intervals(self, x: Array, *, deviations: float) -> Array:
-        """Return the targets so many `deviations` below and above `outputs`, along a last axis."""
+    def quantiles(self, x: Array, *, chances: Sequence[float]) -> Array:
+        """Return these quantiles of new targets, along a last axis."""
         numbers = self._numbers_per_row + self._uncertainty.numbers_per_row
-        return self.in_blocks(partial(self._intervals, deviations), x, numbers)
+        return self.in_blocks(partial(self._quantiles, chances), x, numbers)
 
     def noise_profile(self, x: Array) -> Array:
         """Return the factor on the noise variance at one block of rows, samples by outputs."""
@@ -140,17 +137,24 @@ class Predictor:
         xp = self.backend.xp
         variance = self._variance(x, self.forward(x), noise=noise)
         deviations = xp.sqrt(variance).mT / xp.abs(self._output[1])
-        if self._log:  # That of a lognormal distribution, about its median.
-            growth = xp.expm1(2 * deviations**2) - 2 * xp.expm1(deviations**2 / 2)
+        if self._log:  # That of a lognormal distribution, about the prediction.
+            excess = self.backend.asarray(self.model.output_scaling.excess * noise)
+            growth = xp.expm1(2 * (deviations**2 - excess)) - 2 * xp.expm1(
+                deviations**2 / 2 - excess
+            )
             deviations = self._outputs(x, self.backend.widest) * xp.sqrt(growth)
         return xp.astype(deviations, getattr(xp, dtype))
 
-    def _intervals(self, deviations: float, x: Array, dtype: str) -> Array:
-        xp, forward = self.backend.xp, self.forward(x)
-        reach = deviations * xp.sqrt(self._variance(x, forward, noise=True)).mT
-        mean, reach = self._mean(forward), xp.copysign(reach, self._output[1])
-        in_units = partial(self.backend.fuse(decode), log=self._log, dtype=dtype)
-        return xp.stack([in_units(a, *self._output) for a in (mean - reach, mean + reach)], axis=-1)
+    def _quantiles(self, chances: Sequence[float], x: Array, dtype: str) -> Array:
+        backend, xp, forward = self.backend, self.backend.xp, self.forward(x)
+        assert self.model.posterior is not None
+        deviation = xp.sqrt(self._variance(x, forward, noise=True)).mT
+        (offset, gain, *_), mean = self._output, self._mean(forward)
+        offset = offset - backend.asarray(self.model.output_scaling.excess)
+        scores = map(backend.asarray, map(self.model.posterior.scores, chances))
+        ends = (mean + score * xp.copysign(deviation, gain) for score in scores)
+        in_units = partial(backend.fuse(decode), log=self._log, dtype=dtype)
+        return xp.stack([in_units(end, offset, gain) for end in ends], axis=-1)
 
     def _variance(self, x: Array, forward: Pass, *, noise: bool) -> Array:
         coding, unknown = self.model.input_scaling, None
@@ -171,7 +175,9 @@ class Predictor:
                 "A large network with more weights than targets also needs validation rows. "
                 "A classifier has none: its probabilities are its uncertainty."
             )
-        return Uncertainty(model.posterior, self.backend, model.architecture.weight_count)
+        layers = model.architecture
+        bends = len(layers.transfers) > 1 or not model.is_linear
+        return Uncertainty(model.posterior, self.backend, layers.weight_count, bends=bends)
 
     def _jacobian(self, x: Array, dtype: str) -> Array:
         xp = self.backend.xp
@@ -181,7 +187,11 @@ class Predictor:
             by_member = by_member * self._over_members(average_slopes, forward)[:, None, :, :]
         slopes = xp.permute_dims(xp.sum(by_member, axis=0), (2, 1, 0)) / self._output[1][:, None]
         if self._log:
-            slopes = slopes * self._outputs(x, self.backend.widest)[:, :, None]
+            arrays = self._mean(forward), *self._output[:2]
+            own = decode(xp, *arrays, log=True, dtype=self.backend.widest)
+            for high in self._output[2:]:
+                own = own / (1 + xp.maximum(own / high - 1, 0.0) / SOFTNESS)
+            slopes = slopes * own[:, :, None]
         return xp.astype(self._encoder.pull_back(x, slopes), getattr(xp, dtype))
 
     def _over_members(self, formula: Formula, forward: Pass) -> Array:
@@ -193,12 +203,10 @@ def _unscaled_output(
     xp: Namespace,
     z: Array,
     bias: Array,
-    offset: Array,
-    gain: Array,
-    *,
+    *arrays: Array,
     f: TransferFunction,
     log: bool,
     dtype: str,
 ) -> Array:
     """Apply a single network's last function and undo its scaling, samples by outputs."""
-    return decode(xp, f.value(xp, z + bias, -1), offset, gain, log=log, dtype=dtype)
+    return decode(xp, f.value(xp, z + bias, -1), *arrays, log=log, dtype=dtype)

@@ -29,7 +29,7 @@ class WeightSpace:
         entries = backend.xp.reshape(root.mT, (members, -1))  # LAPACK's order, so not a copy.
         return order - by_member(backend, _damped_trace, entries, damping, solved)[0]
 
-    def determined(self, damping: Array) -> Array:
+    def effective_by_weight(self, damping: Array) -> Array:
         """Return each weight's part of `effective_parameters`, members by weights."""
         backend = self.backend
         root, solved = backend.inverse_root(self.damped(damping))
@@ -74,7 +74,7 @@ class ResidualSpace:
     def effective_parameters(self, damping: Array) -> Array:
         return self.dual.effective_parameters(damping)  # Their nonzero eigenvalues are the same.
 
-    def determined(self, damping: Array) -> Array:
+    def effective_by_weight(self, damping: Array) -> Array:
         backend = self.dual.backend
         root, solved = backend.inverse_root(self.dual.damped(damping))
         return _squared_rows(backend, backend.matmul(self.jacobian, root.mT), solved)

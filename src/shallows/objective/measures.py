@@ -46,7 +46,8 @@ class Measures:
         """
         weights, probes = arrays[: len(arrays) // 2], arrays[len(arrays) // 2 :]
         members = weights[0].shape[0]
-        probed = Pass(backend, self.architecture, probes, batch.x).products[-1]
+        twice = backend.xp.concat([batch.x, batch.x]) if batch.x.ndim > 2 else batch.x
+        probed = Pass(backend, self.architecture, probes, twice).products[-1]
         forward = Pass(backend, self.architecture, weights, batch.x)
         products = probed[:members, ...], forward.products[-1], probed[members:, ...]
         delta, delta_sum = with_row_sums(
@@ -68,8 +69,8 @@ class Measures:
         seeds = backend.fuse(_root)(
             forward.products[-1][:, :, None, :],
             arrays[-1][..., None],
-            batch.y[:, None, :],
-            batch.share[:, None, :],
+            batch.y[..., None, :],
+            batch.share[..., None, :],
             forward.unit_vectors(),
             loss=self.loss,
         )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -80,19 +80,14 @@ class Objective:
             self.merged_loss = float(data.spread.mean())
         self._epochs: dict[Formula, MiniBatchEpoch] = {}
 
-    def with_model(self, model: Model) -> Objective:
-        """Return the objective on the same rows for a model that scales them otherwise."""
-        return Objective(model, self.loss, self.prior, self.data, self.seed)
+    def revised(self, model: Model | None = None, **changes: Any) -> Objective:
+        """Return the objective for a model that scales the rows otherwise, or on changed rows."""
+        data = replace(self.data, **changes) if changes else self.data
+        return Objective(model or self.model, self.loss, self.prior, data, self.seed)
 
-    def with_edit(self, edit: Callable[[Dataset], Dataset]) -> Objective:
+    def edited(self, edit: Callable[[Dataset], Dataset]) -> Objective:
         """Return the objective on the rows as one more edit leaves them."""
-        data = replace(self.data, edits=(*self.data.edits, edit))
-        return Objective(self.model, self.loss, self.prior, data, self.seed)
-
-    def with_precisions(self, precisions: Numbers) -> Objective:
-        """Return the objective that multiplies each output's part of the loss by these."""
-        data = replace(self.data, precisions=precisions)
-        return Objective(self.model, self.loss, self.prior, data, self.seed)
+        return self.revised(edits=(*self.data.edits, edit))
 
     @property
     def observations(self) -> float:
@@ -122,18 +117,18 @@ class Objective:
 
     def advance(self, work: Callable[[Any, Objective, S], S], settings: Any, state: S) -> S:
         """Return ``work(settings, self, state)``, on the terms of `Backend.record`."""
-        recordings = self._recordings = self._recordings or {}
-        if (work, id(settings)) not in recordings:
-            held = self.validation and self.validation._kept()
-            recordings[work, id(settings)] = self._record(_advance, work, settings, held)
-        result, losses = recordings[work, id(settings)](state)
+        result, losses = self._recorded(_advance, work, settings, self._kept_validation)(state)
         if self.validation and losses is not None:
             self.validation._latest = result.point.weights, losses
         return result  # type: ignore[no-any-return]
 
-    def determined(self, weights: Numbers, damping: Numbers) -> Numbers:
-        """Return the `curvature`'s share of each weight that the rows determine, on the host."""
-        return np.asarray(self._record(_determined)((weights, damping)), np.float64)
+    def effective_parameters(self, weights: Numbers, damping: Numbers) -> Numbers:
+        """Return each weight's part of the effective number of parameters, on the host."""
+        return np.asarray(self._recorded(_by_weight)((weights, damping)), np.float64)
+
+    def repeat(self, step: Callable[..., tuple[S, Array]], state: S, *given: Any) -> S:
+        """Do `Backend.repeat` for a `step` that takes the objective first."""
+        return self.backend.repeat(partial(step, self), state, *given)
 
     def point(self, weights: Array, penalty: Array | None = None) -> Point:
         """Return the objective and its gradient, with each member's own weight decay on top."""
@@ -222,18 +217,29 @@ class Objective:
         is_smaller = weights > 100 and self._residuals < weights / math.sqrt(2)
         return is_smaller and not self.data.is_partitioned  # It needs all rows in one place.
 
+    @cached_property
+    def _kept_validation(self) -> Objective | None:
+        return self.validation and self.validation._kept()
+
+    def _recorded(self, work: Callable[..., Any], *shared: Any) -> Callable[[Any], Any]:
+        """Return `_record`, which is made once."""
+        recordings = self._recordings = self._recordings or {}
+        if (key := (work, *map(id, shared))) not in recordings:
+            recordings[key] = self._record(work, *shared)
+        return recordings[key]
+
     def _record(self, work: Callable[..., Any], *shared: Any) -> Callable[[Any], Any]:
         """Return `Backend.record` of ``work(objective, *shared, state)``."""
         if kept := self._kept():
             return self.backend.record(work, kept, *shared)
         return Backend.record(self.backend, work, self, *shared)
 
-    def _kept(self) -> _KeptObjective | None:
+    def _kept(self) -> KeptObjective | None:
         """Return this objective in the form that a backend can record, if it has one."""
         if not (rows := self.is_recordable and self.data.kept()):
             return None
         parts = self.backend, self.architecture, self.loss, self.measures, self.prior
-        return _KeptObjective(*parts, rows, self.observations)
+        return KeptObjective(*parts, rows, self.observations)
 
     def _loss_terms(self, measures: Measures, weights: Array) -> Array:
         (losses,) = self.data.total(measures.losses, self._size(weights), *self._split(weights))
@@ -262,7 +268,7 @@ class Objective:
 
 
 @dataclass(eq=False)
-class _KeptObjective(Objective):
+class KeptObjective(Objective):
     """An objective as a tree of arrays. Those with equal settings can share one recording."""
 
     backend: Backend
@@ -285,9 +291,9 @@ def _advance(
     return state, held and held.loss_terms(state.point.weights)
 
 
-def _determined(objective: Objective, state: tuple[Array, Array]) -> Array:
+def _by_weight(objective: Objective, state: tuple[Array, Array]) -> Array:
     weights, damping = state
-    return objective.curvature(weights).determined(damping)
+    return objective.curvature(weights).effective_by_weight(damping)
 
 
 def _side_by_side(xp: Namespace, table: Array, *columns: Array) -> Array:

@@ -16,13 +16,14 @@ from shallows.plot.classes import calibration, confusion, roc
 from shallows.plot.curves import simulation, training
 from shallows.plot.functions import bars, transfer
 from shallows.plot.inputs import importance, response
-from shallows.plot.values import coverage, errors, regression, regressions
+from shallows.plot.values import coverage, cross_validation, errors, regression, regressions
 
 __all__ = [
     "bars",
     "calibration",
     "confusion",
     "coverage",
+    "cross_validation",
     "errors",
     "importance",
     "regression",

@@ -68,7 +68,7 @@ def regressions(
     ----------
     net : Network
         Its record says which rows were held out for validation. Rows that training set aside as
-        wild are left out, and the title counts them.
+        outliers are left out, and the title counts them.
     x, y : array_like or table
         The rows that it was trained on, in the same order.
     validation, test : (x, y), optional
@@ -89,7 +89,7 @@ def regressions(
     """
     net = _regressor(net)
     given = np.stack(paired(y, net(x), net.targets))
-    held, wild = (
+    held, outliers = (
         getattr(net.record, name, np.zeros(0, int)) for name in ("validation_rows", "outliers")
     )
     if net.record and net.record.rows != given.shape[1]:
@@ -98,8 +98,8 @@ def regressions(
             "the rows that it was trained on, and any others as test=(x, y)."
         )
     sets = {
-        "training": np.delete(given, np.union1d(held, wild), axis=1),
-        "validation": given[:, np.setdiff1d(held, wild)],
+        "training": np.delete(given, np.union1d(held, outliers), axis=1),
+        "validation": given[:, np.setdiff1d(held, outliers)],
     }
     for name, pair in ("validation", validation), ("test", test):
         if pair is not None:
@@ -120,9 +120,36 @@ def regressions(
         _scatter(axes, targets, predictions, names, color=_SET_COLOURS[name])
         finished(axes, "upper left")
         column[0].set_title(f"{name}: {len(targets):,} rows")
-    if len(wild):
-        figure.suptitle(f"Not drawn: {len(wild):,} of the rows, set aside as wild", size="medium")
+    if len(outliers):
+        figure.suptitle(
+            f"Not drawn: {len(outliers):,} of the rows, set aside as outliers", size="medium"
+        )
     return np.asarray(grid)
+
+
+def cross_validation(net: Network, *, ax: Panels | None = None) -> Any:
+    """Draw `regression` for the predictions that `fit` made of rows while they were left out.
+
+    This is the parity plot to publish: no point is a prediction by a network that had seen it.
+
+    Examples
+    --------
+    >>> import shallows as sh
+    >>> x, noise = np.random.default_rng(0).normal(size=(2, 50))
+    >>> cross_validation(sh.fit(x, x + noise / 4, seed=0)).get_title()
+    '50 rows, each predicted while left out'
+    """
+    net = _regressor(net)
+    if not (found := getattr(net.record, "cross_validation", None)):
+        raise ValueError(
+            "This network has no record of a contest: it was loaded, trained further, or fitted "
+            "without one. Fit it with folds=5, or draw test rows with regression(y, net(x))."
+        )
+    rows, predictions = found.left_out
+    axes = panels(ax, rows.y.shape[1])
+    _scatter(axes, rows.y, predictions, output_names(net.targets, len(axes)))
+    axes[0].set_title(f"{len(rows.y):,} rows, each predicted while left out")
+    return finished(axes, "upper left")
 
 
 def errors(y: Any, predicted: Any, *, label: str | None = None, ax: Panels | None = None) -> Any:

@@ -32,7 +32,7 @@ class ClassWeights:
         """Return None if the classes have equal weights."""
         if data.weight is None:
             return None
-        weights, rows = np.sum(data.survey(_class_totals), axis=0)
+        weights, rows = np.sum(data.map(_class_totals), axis=0)
         is_present = rows > 0
         means = weights / np.where(is_present, rows, 1)
         means[~is_present] = means[is_present].min()
@@ -45,9 +45,9 @@ class ClassWeights:
         y = (parts / total)[:, -block.outputs :]
         return replace(block, y=y, weight=xp.where(xp.isnan(total), 0.0, total * block.weight))
 
-    def evened(self, probabilities: Numbers) -> Numbers:
-        """Return rows of probabilities as they must be trained for `restored` to give them back."""
-        parts = _for_each_class(HOST, probabilities, axis=1) / self.means
+    def multiplied(self, probabilities: Numbers, power: int) -> Numbers:
+        """Return rows of probabilities with the odds multiplied by the weights to this power."""
+        parts = _for_each_class(HOST, probabilities, axis=1) * self.means**power
         return np.asarray(parts / parts.sum(axis=1, keepdims=True))[:, -probabilities.shape[1] :]
 
     def restored(self, model: Model, evened: Dataset) -> Model:

@@ -15,10 +15,14 @@ from shallows.network import Model
 from shallows.network.initialisation import random_start
 from shallows.tables.columns import ROWS_AT_ONCE, Column
 
-MOST_INDICATORS = 16
-"""Only so many of a column's categories, the commonest, get an input of their own."""
+_INDICATORS = 16, 128
+_ROWS_AN_INDICATOR = 12
+"""A column's commonest categories get an input each: the first number of them in any case, and up
+to the second if they have so many rows. Fewer rows say little more than their mean does."""
 MOST_LOOKUPS = 3
-"""The most inputs that tell the effects of a column's categories, if there are more than that."""
+"""The most inputs that tell the effects of a column's categories, if some have no input."""
+_OVERLAP = 50
+"""Of every so many steps, one more on each side blurs into a step. It suits sines in noise."""
 _PERIODS = 1.0, 7.0, 365.2425
 """The cycles of a date, in days."""
 
@@ -76,10 +80,32 @@ def _counts(x: Array, index: int, categories: int) -> Numbers:
 
 def _of_categories(index: int, counts: Numbers, targets: int) -> Iterator[Feature]:
     # One of two categories says all that both would.
-    commonest = np.argsort(-counts, kind="stable")[: 1 if len(counts) == 2 else MOST_INDICATORS]
+    count = np.clip(np.sum(counts >= _ROWS_AN_INDICATOR), *_INDICATORS)
+    commonest = np.argsort(-counts, kind="stable")[: 1 if len(counts) == 2 else count]
     yield from (Feature(index, "is", (int(code),)) for code in np.sort(commonest))
-    if len(counts) > MOST_INDICATORS:  # `with_category_effects` fills these in.
+    if len(counts) > count:  # `with_category_effects` fills these in.
         yield from [Feature(index, "lookup", (0.0,) * len(counts))] * min(targets, MOST_LOOKUPS)
+
+
+def with_steps(coding: Coding, x: Numbers, count: int) -> Coding:
+    """Return a new model's coding with so many smooth steps for each column of numbers.
+
+    They divide the sample `x` into bins of equal rows. A linear network on them is a sum of curves.
+    """
+    features = list(coding.features)
+    for column in (each.column for each in coding.features if each.kind == "value"):
+        values = np.sort(x[~np.isnan(x[:, column]), column])
+        edges = np.unique(values[np.linspace(0, len(values) - 1, count + 1).round().astype(int)])
+        if len(edges) > 2:
+            # Many steps overlap, so that their sum is smooth and does not follow single rows.
+            gaps, blur = np.diff(edges), len(edges) // _OVERLAP
+            widths = np.convolve(np.pad(gaps, blur, "edge"), np.ones(2 * blur + 1) / 2, "valid")
+            pairs = zip(edges[:-1] + gaps / 2, widths / np.sqrt(2 * blur + 1), strict=True)
+            features += [Feature(column, "step", tuple(map(float, pair))) for pair in pairs]
+    zeros = np.zeros(len(features))
+    return Coding(
+        zeros, zeros + 1, columns=coding.columns, features=tuple(features), fills=coding.fills
+    )
 
 
 def _with_first_layer(model: Model, coding: Coding) -> Model:

@@ -77,7 +77,7 @@ def checked_dataset(
         log=targets.log,
         role=role,
     )
-    has_gaps, is_known = (np.any(each, axis=0) for each in zip(*data.survey(check), strict=True))
+    has_gaps, is_known = (np.any(each, axis=0) for each in zip(*data.map(check), strict=True))
     if not is_known.any() or (model.awaits_scaling and not role and not is_known.all()):
         column = column_label(targets.names, int(is_known.argmin()))
         raise ValueError(f"{role}y's {column} is all NaN, so there is nothing to learn from it.")
@@ -136,7 +136,7 @@ def require_probabilities(data: Dataset, model: Model, role: str = "") -> None:
     is_exclusive = model.architecture.transfers[-1].fullderiv
     check = partial(_check_probabilities, names=model.output_scaling.names, name=f"{role}y")
     if not data.classes:
-        data.survey(partial(check, is_exclusive=is_exclusive))
+        data.map(partial(check, is_exclusive=is_exclusive))
 
 
 def placed_inputs(backend: Backend, x: Array) -> Array:

@@ -96,6 +96,7 @@ def target_numbers(
     if coding.log:  # What is not positive becomes -inf, which is refused, and not NaN.
         xp = np if isinstance(y, np.ndarray) or is_partitioned(y) else backend.xp
         y = xp.log(xp.maximum(y.astype(float) if xp is np else xp.astype(y, xp.float64), 0.0))
+        y = y + (coding.excess if xp is np else backend.asarray(coding.excess))
     flat_output = model.flat_output if role else is_flat and not is_indices
     model = replace(model, output_scaling=coding, flat_output=flat_output)
     return model, y, outputs if is_indices else None

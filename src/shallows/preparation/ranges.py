@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from shallows.coding.tails import spread_of
 from shallows.data.dataset import Dataset
 from shallows.data.statistics import ColumnStatistics, sample_of_features
 from shallows.network import Model
+from shallows.network.predictor import Predictor
 from shallows.tables.table import column_label
 from shallows.transfer import TransferFunction, purelin
 
@@ -21,11 +23,6 @@ _OUT_OF_REACH = 30.0
 """Tansig networks still learn rows whose scaled inputs lie this far out, and fail at thrice it."""
 _MARGIN = 0.1
 """The part of a bounded output's range that the targets leave free at each end."""
-
-
-def is_linear(model: Model) -> bool:
-    """Say whether no hidden layer bends. Such a model must see its inputs unsquashed."""
-    return all(f == purelin for f in model.architecture.transfers[:-1])
 
 
 def with_scaling(model: Model, x: ColumnStatistics | None, y: ColumnStatistics | None) -> Model:
@@ -62,10 +59,52 @@ def without_constants(
     return replace(model, weights=weights, output_scaling=scaling)
 
 
+def with_limits(coding: Coding, x: ColumnStatistics) -> Coding:
+    """Return the coding that squashes inputs from half their range beyond the rows' own.
+
+    Rectifiers carry a slope on for ever, so one faulty cell would give a prediction as far out.
+    """
+    reach = np.where(x.is_constant, 1.0, x.half_range * np.abs(coding.gain))
+    middle = (x.middle - coding.offset) * coding.gain
+    return replace(
+        coding,
+        low=np.where(coding.squashes, coding.low, middle - 2 * reach),
+        high=np.where(coding.squashes, coding.high, middle + 2 * reach),
+        softness=np.where(coding.squashes, coding.softness, reach),
+    )
+
+
+def with_mean_restored(model: Model, data: Dataset) -> Model:
+    """Return the model whose mean prediction over these rows is their mean target."""
+    coding = model.output_scaling
+    targets, predictions, weight = np.sum(data.map(partial(_totals, model)), axis=0)
+    if not coding.log:
+        shift = np.nan_to_num((targets - predictions) / weight, posinf=0, neginf=0)
+        return replace(model, output_scaling=replace(coding, offset=coding.offset + shift))
+    shift = np.nan_to_num(np.log(targets / predictions) - coding.excess, posinf=0, neginf=0)
+    coding = replace(coding, offset=coding.offset + shift, excess=coding.excess + shift)
+    return replace(model, output_scaling=coding)
+
+
+def _totals(model: Model, part: Dataset) -> Numbers:
+    """Sum the weighted targets and predictions, in the user's units, and the weights."""
+    backend, xp, totals = part.backend, part.backend.xp, np.zeros((3, part.outputs))
+    predictor = Predictor(model, backend)
+    for block in part.blocks():
+        y = xp.astype(block.y, xp.float64)
+        weight = xp.where(
+            xp.isnan(y), 0.0, xp.ones_like(y) if block.weight is None else block.weight
+        )
+        outputs = predictor.outputs(xp.astype(block.x, xp.float64))
+        terms = xp.stack([xp.exp(y) if model.output_scaling.log else y, outputs, xp.ones_like(y)])
+        totals += backend.to_numpy(xp.sum(xp.where(weight > 0, weight * terms, 0.0), axis=1))
+    return totals
+
+
 def require_within_reach(model: Model, data: Dataset) -> None:
     """Refuse rows that lie so far from what a network was scaled for that it cannot learn them."""
     coding = model.input_scaling
-    if coding.is_identity or is_linear(model):
+    if coding.is_identity or model.is_linear:
         return
     features = sample_of_features(data, coding, 100)
     inputs = condition(np, features, *coding.arrays, fills=True, dtype="float64")

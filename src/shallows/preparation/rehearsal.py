@@ -14,7 +14,6 @@ import numpy as np
 from shallows.backend import Numbers
 from shallows.coding.inputs import HOST, condition
 from shallows.data.dataset import Dataset
-from shallows.data.sample import Sample
 from shallows.data.statistics import sample_of_features
 from shallows.network import Model
 from shallows.network.predictor import Predictor
@@ -26,15 +25,14 @@ _BEYOND = 0.05
 """How far rows must lie outside the range on average, in widths of it. Rows that are drawn as the
 earlier ones were seldom do, and up to about twice this an update forgets little."""
 _POINTS = 100, 2000
-"""Two points are made up for each weight, within these limits."""
+"""Two points are made up for each weight, or one for two of the first rows, within these limits."""
 _GAPS = 0.3
 """The gaps in a point on average, among the columns that had any. Most points are left whole."""
 
 
 def extent_of(data: Dataset, earlier: Numbers | None) -> Numbers:
     """Return `Model.extent` after training on these coded rows."""
-    *_, low, high = Sample.of(data, 1)
-    ends = np.array([low, high, *([] if earlier is None else earlier)])
+    ends = np.array([*data.extent(), *([] if earlier is None else earlier)])
     return np.array([ends.min(axis=0), ends.max(axis=0)])
 
 
@@ -70,25 +68,30 @@ class Rehearsal:
 
     x: Numbers
     y: Numbers
-    weight: float
-    length: int
+    weight: float = 1.0
+    length: int = 1
 
     @classmethod
-    def of(cls, model: Model, data: Dataset, seed: int) -> Rehearsal:
+    def of(cls, model: Model, seed: int) -> Rehearsal:
         """Make up rows over the range of a model that knows its range."""
         rng = np.random.default_rng(seed)
-        x = _points(model, int(np.clip(2 * model.architecture.weight_count, *_POINTS)), rng)
-        in_logs = replace(model, output_scaling=replace(model.output_scaling, log=False))
+        count = max(2 * model.architecture.weight_count, model.first_rows // 2)
+        x = _points(model, int(np.clip(count, *_POINTS)), rng)
+        in_logs = replace(model, output_scaling=model.output_scaling.without_log())
         predictor = Predictor(in_logs, HOST)
         mean, deviation = predictor.outputs(x), predictor.deviations(x) if model.posterior else 0
         if model.architecture.transfers[-1] == log_softmax:
             mean = np.exp(mean)
-        for edit in data.edits:
-            mean = edit.evened(mean) if isinstance(edit, ClassWeights) else mean
         # A pair of targets about each answer shows how far it can be trusted, and does not move it.
         y, order = np.concat([mean - deviation, mean + deviation]), rng.permutation(2 * len(x))
-        weight = data.total_weight / data.rows_with_weight
-        return cls(x[order % len(x)], y[order], weight, len(data))
+        return cls(x[order % len(x)], y[order])
+
+    def beside(self, data: Dataset) -> Rehearsal:
+        """Return the edit for these real rows."""
+        y = self.y
+        for edit in data.edits:
+            y = edit.multiplied(y, -1) if isinstance(edit, ClassWeights) else y
+        return Rehearsal(self.x, y, data.total_weight / data.rows_with_weight, len(data))
 
     def __call__(self, block: Dataset) -> Dataset:
         backend, xp = block.backend, block.backend.xp
@@ -100,7 +103,9 @@ class Rehearsal:
             for name, made_up in extra.items()
             if (real := getattr(block, name)) is not None
         }
-        return replace(block, **joined)
+        return replace(
+            block, numbers=np.r_[block.numbers, self.length + np.arange(*ends)], **joined
+        )
 
 
 def _extent(model: Model) -> Numbers | None:

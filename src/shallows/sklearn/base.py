@@ -18,10 +18,9 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from shallows.backend import Array, Backend, get_backend
-from shallows.coding.tails import GROSS_GAIN
 from shallows.coding.targets import Label
 from shallows.data.statistics import ColumnStatistics
-from shallows.network import Network
+from shallows.network import Model, Network
 from shallows.network.importance import importance, sampled_rows
 from shallows.preparation.new_categories import widened_statistics
 from shallows.preparation.ranges import with_scaling, without_wild_rows
@@ -39,11 +38,14 @@ from shallows.sklearn.translation import LossUnits
 from shallows.trainers.base import State
 from shallows.trainers.first_order import FirstOrder
 from shallows.training import StopReason, TrainingRecord
+from shallows.training.candidates import default_candidate
 from shallows.training.fit import network_of
-from shallows.training.options import hidden_sizes
-from shallows.training.problem import Problem, pose
+from shallows.training.observations import Observations
+from shallows.training.options import Options, hidden_sizes
+from shallows.training.preparing import prepare
+from shallows.training.problem import Problem
 from shallows.training.run import Run
-from shallows.training.train import solve, warn_of_outliers
+from shallows.training.solving import solve, warn_of_outliers
 from shallows.transfer import transfer_function
 
 
@@ -94,11 +96,13 @@ class MLP(arguments.Arguments, BaseEstimator, ABC):  # type: ignore[misc]
         with self._all_or_nothing():
             samples = checked_samples(self, X, y, sample_weight, reset=first)
             samples, solver = self._coded(samples, first=first), arguments.solver_of(self)
-            problem, plateau = self._pose(samples, solver, first=first)
-            record, scores = self._train(samples, problem, plateau)
+            model, backend, options, plateau = self._translated(samples, solver, first=first)
+            problem = prepare(model, backend, *samples[:3], options, bool(self.verbose))
+            problem = self._adopted(problem, solver, samples)
+            is_watched = translation.stops_on_plateau(self, solver, problem)
+            record, scores = self._train(samples, problem, plateau if is_watched else None)
             self._note(record.loss[1:] or record.loss, scores, len(samples.y))
             self.record_, self._suspended, self._statistics = record, {}, None
-            self.n_layers_ = len(self.network_.sizes)  # A linear network may have won.
         if solver in arguments.SCIKIT_SOLVERS and record.stop_reason == StopReason.EPOCHS:
             message = f"{solver} had not converged after {record.epochs} epochs. Raise max_iter."
             if solver != self.solver:
@@ -122,14 +126,19 @@ class MLP(arguments.Arguments, BaseEstimator, ABC):  # type: ignore[misc]
             samples = checked_samples(self, X, y, sample_weight, reset=first)
             samples = self._coded(samples, first=first, **coding)
             solver = "adam" if self.solver == "auto" else self.solver
-            width = None if first else self.network_.model.architecture.sizes[0]
-            problem, _ = self._pose(samples, solver, first=first, validation=None)
-            if width and width < (inputs := problem.model.architecture.sizes[0]):  # New categories.
-                self._suspended, so_far = {}, self._statistics
+            model, backend, options, _ = self._translated(samples, solver, first=first)
+            options = replace(options, validation=None, design=options.design if first else None)
+            with backend.running():
+                rows = Observations.of(model, backend, *samples[:3], options)
+                problem = default_candidate(rows).problem(rows) if first else Problem.of(rows)
+            if (inputs := rows.model.architecture.sizes[0]) > model.architecture.sizes[
+                0
+            ] and not first:
+                self._suspended, so_far = {}, self._statistics  # New categories have widened it.
                 if so_far and so_far[0]:
                     self._statistics = widened_statistics(so_far[0], inputs), so_far[1]
-            warn_of_outliers(problem.outliers)
-            self._advance(problem)
+            warn_of_outliers(rows.outlier_rows)
+            self._advance(self._adopted(problem, solver, samples))
         return self
 
     @contextmanager
@@ -142,18 +151,19 @@ class MLP(arguments.Arguments, BaseEstimator, ABC):  # type: ignore[misc]
             self.__dict__ = before
             raise
 
-    def _pose(
-        self, samples: Samples, solver: Any, *, first: bool, **fixed: Any
-    ) -> tuple[Problem, Plateau | None]:
-        """Make `network_` a new network or a copy of the present one, and plan its training."""
-        (x, y, weight, targets), loss = samples, self._loss()
+    def _translated(
+        self, samples: Samples, solver: Any, *, first: bool
+    ) -> tuple[Model, Backend, Options, Plateau]:
+        """Return what `shallows.fit` or `shallows.train` would start from, given the arguments."""
+        (x, y, _, targets), loss = samples, self._loss()
         backend = self._backend_for(x)
         variance = 1.0 if is_classifier(self) else _mean_variance(y)
         plateau = translation.plateau_of(self, loss, variance)
-        options = replace(translation.options_of(self, solver, loss, len(y), plateau), **fixed)
+        options = translation.options_of(self, solver, loss, len(y), plateau)
+        dtype = "float32" if is_single_precision(x) else "float64"
+        transform = getattr(self, "target_transform", None)
+        options.design = translation.design_of(self, solver, dtype, transform)
         if first:
-            dtype = "float32" if is_single_precision(x) else "float64"
-            options.design = translation.design_of(self, solver, dtype)
             seed = int(check_random_state(self.random_state).randint(2**31 - 1))
             sizes = [x.shape[1], self.n_outputs_]
             model = Network(sizes, self.out_activation_, seed=seed, backend=backend).model
@@ -163,21 +173,19 @@ class MLP(arguments.Arguments, BaseEstimator, ABC):  # type: ignore[misc]
             self._require_same_shape()
             model = self.network_.model
         # The labels are coded already, so the network is told of them only afterwards.
-        coding = replace(
-            model.output_scaling, names=model.output_scaling.names or targets, classes=None
-        )
-        problem = pose(replace(model, output_scaling=coding), backend, x, y, weight, options)
-        labelled = replace(problem.model, output_scaling=replace(coding, classes=self._labels()))
-        problem = replace(problem, model=labelled)
-        if self.members == 1 or solver in arguments.SCIKIT_SOLVERS:  # Squashing takes coefs_ away.
-            problem = replace(problem, least_gain=GROSS_GAIN)
-        self.network_ = network_of(problem.model, backend)
-        self._sampled_rows = sampled_rows(problem.fitted.x)[:, : x.shape[1]]
+        coding = model.output_scaling
+        log = transform == "log" if first else coding.log
+        coding = replace(coding, names=coding.names or targets, classes=None, log=log)
+        return replace(model, output_scaling=coding), backend, options, plateau
+
+    def _adopted(self, problem: Problem, solver: Any, samples: Samples) -> Problem:
+        """Make the problem's model `network_`, and translate what depends on its plan."""
+        coding = replace(problem.model.output_scaling, classes=self._labels())
+        problem = replace(problem, model=replace(problem.model, output_scaling=coding))
+        self.network_ = network_of(problem.model, problem.observations.given.batch_backend)
+        self._sampled_rows = sampled_rows(problem.fitted.x)[:, : samples.x.shape[1]]
         self.n_layers_ = len(self.network_.sizes)
-        is_watched = translation.stops_on_plateau(self, solver, problem)
-        return translation.with_alpha_and_tol(
-            self, solver, loss, problem
-        ), plateau if is_watched else None
+        return translation.with_alpha_and_tol(self, solver, self._loss(), problem)
 
     def _require_same_shape(self) -> None:
         model = self.network_.model
@@ -213,7 +221,6 @@ class MLP(arguments.Arguments, BaseEstimator, ABC):  # type: ignore[misc]
 
         def watch(record: TrainingRecord) -> bool:
             if held:
-                del scores[record.epochs - 1 :]  # Training starts again if it finds outliers.
                 scores.append(self._score_outputs(held.y, on_host(net(held.x)), held.weight))
             return bool(plateau and plateau(record))
 
@@ -249,7 +256,7 @@ class MLP(arguments.Arguments, BaseEstimator, ABC):  # type: ignore[misc]
                 raise ValueError("Training diverged on this batch. Lower learning_rate_init.")
             net.model = run.rounded(run.model(run.latest))
             self._suspended = {name: run.suspend()}
-        self._note(run.record.loss[-1:], [], len(problem.given))
+        self._note(run.record.loss[-1:], [], len(problem.observations.given))
 
     def _note(self, losses: list[float], scores: list[float], rows: int) -> None:
         """Set the attributes that tell of the epochs just run. Nothing may fail after this."""
@@ -293,10 +300,11 @@ class MLP(arguments.Arguments, BaseEstimator, ABC):  # type: ignore[misc]
                 f"An average of {net.model.members} networks has no coefs_ or intercepts_. "
                 "Fit with members=1, or read network_.members."
             )
-        if not net.input_scaling.is_plain:
+        if not net.input_scaling.is_plain or net.output_scaling.log:
             raise AttributeError(
                 "No weights apply to this data's raw inputs, as it has categories, dates, gaps or "
-                "very long tails. network_.layers has those for network_.input_scaling.apply(X)."
+                "long tails. Fit with members=1, or read network_.layers, which has those for "
+                "network_.input_scaling.apply(X)."
             )
         arrays = [a.astype(float) for layer in net.layers for a in (layer.weights, layer.bias)]
         arrays[0] *= net.input_scaling.gain[:, None]

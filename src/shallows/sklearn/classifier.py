@@ -39,6 +39,8 @@ class MLPClassifier(ClassifierMixin, MLP):  # type: ignore[misc]
         ``"lbfgs"``, what is left unset has scikit-learn's default. Our trainers serve too.
     members : int, optional
         How many networks to average.
+    folds : "auto" or int
+        As for `shallows.fit`: 0 skips the contest between networks.
     backend : str, optional
         Where to train. By default where `X` is, if that is a device; else see `get_backend`.
     class_weight : dict, list of dict or "balanced", optional

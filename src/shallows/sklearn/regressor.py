@@ -35,10 +35,14 @@ class MLPRegressor(RegressorMixin, MLP):  # type: ignore[misc]
         ``"lbfgs"``, what is left unset has scikit-learn's default. Our trainers serve too.
     members : int, optional
         How many networks to average.
+    folds : "auto" or int
+        As for `shallows.fit`: 0 skips the contest between networks.
     backend : str, optional
         Where to train. By default where `X` is, if that is a device; else see `get_backend`.
     loss : {"squared_error", "huber"}, optional
-        By default the squared error, with wild targets set aside.
+        By default the squared error, with outliers set aside.
+    target_transform : {"auto", "log", None}
+        As for `shallows.fit`.
 
     Attributes
     ----------
@@ -56,6 +60,7 @@ class MLPRegressor(RegressorMixin, MLP):  # type: ignore[misc]
     """
 
     loss: str | None = None
+    target_transform: str | None = "auto"
 
     @available_if(MLP._streams)  # type: ignore[untyped-decorator]
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 from dataclasses import fields, replace
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
+from shallows.arguments import given
 from shallows.objective import Prior
 from shallows.sklearn.arguments import OUR_TRAINERS, SCIKIT_SOLVERS, Arguments
 from shallows.sklearn.solvers import SGD, InverseScaling, Plateau, ScikitAdam
@@ -13,8 +14,6 @@ from shallows.trainers import Trainer
 from shallows.trainers.first_order import FirstOrder, Schedule
 from shallows.training.options import Design, Options, hidden_sizes
 from shallows.training.problem import Problem
-
-T = TypeVar("T")
 
 _SCIKIT_UNITS = 100
 
@@ -29,19 +28,29 @@ class LossUnits(NamedTuple):
     """What it reports as ``loss_``, over this loss."""
 
 
-def design_of(args: Arguments, solver: object, dtype: str) -> Design:
+def design_of(args: Arguments, solver: object, dtype: str, transform: str | None) -> Design:
     """Return what is fixed of a new network. scikit-learn's solvers bring its default network."""
     hidden = hidden_sizes(args.hidden_layer_sizes, "hidden_layer_sizes")
+    folds = 0 if args.folds == "auto" and (args.alpha, args.tol) != (None, None) else args.folds
+    design = Design(
+        hidden, args.members, args.activation, None, folds, transform, args.members == 1
+    )
     if solver not in SCIKIT_SOLVERS:
-        return Design(hidden, args.members, args.activation)
-    hidden = _given(hidden, (_SCIKIT_UNITS,))
-    return Design(hidden, args.members or 1, args.activation or "relu", dtype)
+        return design
+    return replace(
+        design,
+        hidden=given(hidden, (_SCIKIT_UNITS,)),
+        members=args.members or 1,
+        transfer=args.activation or "relu",
+        dtype=dtype,
+        is_plain=True,
+    )
 
 
 def plateau_of(args: Arguments, loss: LossUnits, variance: float) -> Plateau:
     """Return scikit-learn's rule for stopping. Targets in small units must not meet it early."""
-    tol = _given(args.tol, 1e-4) * min(variance, 1) / loss.reported
-    return Plateau(tol, _given(args.n_iter_no_change, 10))
+    tol = given(args.tol, 1e-4) * min(variance, 1) / loss.reported
+    return Plateau(tol, given(args.n_iter_no_change, 10))
 
 
 def options_of(
@@ -76,13 +85,13 @@ def with_alpha_and_tol(
     plan = problem.plan
     if solver in SCIKIT_SOLVERS or args.alpha is not None:
         # scikit-learn divides its penalty by the weight of one batch.
-        weight = problem.given.total_weight
-        batch = weight * min(1, (plan.trainer.batch_size or math.inf) / len(problem.given))
-        decay = _given(args.alpha, 1e-4) / (2 * batch * loss.minimised)
+        rows = problem.observations.given
+        batch = rows.total_weight * min(1, (plan.trainer.batch_size or math.inf) / len(rows))
+        decay = given(args.alpha, 1e-4) / (2 * batch * loss.minimised)
         if solver == "auto" and (hidden := plan.architecture.sizes[1:-1]):
             # The same alpha holds fewer units back more, since each needs larger weights.
             decay *= min(1, hidden[0] / _SCIKIT_UNITS)
-        plan = replace(plan, prior=Prior(decay), tries_linear=False)
+        plan = replace(plan, prior=Prior(decay))
     if stops_on_plateau(args, solver, problem):
         plan = replace(plan, patience=math.inf)
     elif args.tol is not None:
@@ -92,13 +101,13 @@ def with_alpha_and_tol(
 
 def _with_settings(trainer: Any, args: Arguments) -> Trainer[Any]:
     """Return one of our trainers with those of the arguments that it has."""
-    given = {
+    settings = {
         "learning_rate": args.learning_rate_init,
         "batch_size": None if args.batch_size == "auto" else args.batch_size,
         "momentum": args.momentum,
     }
-    names = [field.name for field in fields(trainer) if given.get(field.name) is not None]
-    return replace(trainer, **{name: given[name] for name in names})  # type: ignore[no-any-return]
+    names = [field.name for field in fields(trainer) if settings.get(field.name) is not None]
+    return replace(trainer, **{name: settings[name] for name in names})  # type: ignore[no-any-return]
 
 
 def _scikit_solver(
@@ -106,12 +115,12 @@ def _scikit_solver(
 ) -> Trainer[Any]:
     if solver == "lbfgs":
         return OUR_TRAINERS["lbfgs"]
-    rate = _given(args.learning_rate_init, 1e-3)
+    rate = given(args.learning_rate_init, 1e-3)
     size = 200 if args.batch_size == "auto" else args.batch_size
     shared: dict[str, Any] = {"batch_size": size, "shuffle": args.shuffle, "factor": loss.minimised}
     if solver == "adam":
-        betas = _given(args.beta_1, 0.9), _given(args.beta_2, 0.999)
-        return ScikitAdam(rate, betas=betas, epsilon=_given(args.epsilon, 1e-8), **shared)
+        betas = given(args.beta_1, 0.9), given(args.beta_2, 0.999)
+        return ScikitAdam(rate, betas=betas, epsilon=given(args.epsilon, 1e-8), **shared)
 
     schedules: dict[str, float | Schedule] = {
         "constant": rate,
@@ -121,11 +130,7 @@ def _scikit_solver(
     plateau.adaptive_rate = rate if args.learning_rate == "adaptive" else 0.0
     return SGD(
         learning_rate=schedules[args.learning_rate],
-        momentum=_given(args.momentum, 0.9),
+        momentum=given(args.momentum, 0.9),
         nesterov=args.nesterovs_momentum,
         **shared,
     )
-
-
-def _given(value: T | None, default: T) -> T:
-    return default if value is None else value

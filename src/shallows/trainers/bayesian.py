@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shallows.backend import Array, Backend, Namespace, Numbers
+from shallows.network import Architecture
 from shallows.objective import Objective
 from shallows.objective.members import by_member
 from shallows.trainers.levenberg_marquardt import DampedState, LevenbergMarquardt
@@ -66,6 +67,10 @@ class BayesianRegularization(LevenbergMarquardt):
     name = "br"
     patience = math.inf
     regularises = True
+
+    def suited_to(self, layers: Architecture) -> BayesianRegularization:
+        """Return the settings for these layers. With none hidden, an undamped step is the best."""
+        return self if layers.sizes[2:] else replace(self, mu=1e-9, geodesic=False)
 
     def init(self, objective: Objective, weights: Array) -> BayesianState:
         state = super().init(objective, weights)
@@ -142,7 +147,8 @@ def _reestimate(
         alpha = _for_hidden_layers(
             xp, gamma, alpha, beta, variance, observations, epochs, has_noise
         )
-    steady, (least, most) = beta * last_alpha / last_beta, _PENALTY_CHANGE
+    steady = beta * last_alpha / last_beta
+    least, most = (change ** (1 if has_hidden_layers else 3) for change in _PENALTY_CHANGE)
     change = xp.minimum(xp.maximum(usable(alpha, last_alpha) / steady, least), most)
     return gamma, steady * change, beta
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -124,9 +123,8 @@ class LevenbergMarquardt(Trainer[DampedState]):
         self, objective: Objective, state: DampedState, curvature: Curvature
     ) -> DampedState:
         """Raise each member's damping until a step lowers its objective, or it stalls."""
-        backend = objective.backend
-        growth = backend.xp.full_like(state.mu, 3.0)
-        return backend.repeat(partial(self._try, objective), (state, growth), curvature)[0]
+        growth = objective.backend.xp.full_like(state.mu, 3.0)
+        return objective.repeat(self._try, (state, growth), curvature)[0]
 
     def _evaluated(self, objective: Objective, state: DampedState) -> DampedState:
         return replace(state, point=objective.point(state.point.weights, state.penalty))

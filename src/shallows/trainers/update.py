@@ -13,12 +13,12 @@ from numpy.typing import NDArray
 
 from shallows.backend import Array, Numbers
 from shallows.data import Dataset
-from shallows.data.sample import Sample, block_outputs
+from shallows.data.sample import Sample
 from shallows.network import Model
 from shallows.network.posterior import Posterior
+from shallows.network.predictor import Predictor
 from shallows.objective import Objective
 from shallows.objective.curvature import ResidualSpace
-from shallows.preparation.ranges import is_linear
 from shallows.trainers.base import State, Trainer
 
 _REMEMBERED_ROWS = 8
@@ -128,13 +128,13 @@ class BayesianUpdate(Trainer[UpdateState]):
         share = objective.observations / (objective.observations + _REMEMBERED_ROWS)
         growth = [[1 + share * (each.noise / each.belief.noise - 1)] for each in members]
         roots = np.stack([each.root() for each in members]) / math.sqrt(earlier.inflation.mean())
-        sample = Sample.of(objective.data, 1)
+        low, high = objective.data.extent()
         return replace(
             earlier,
             noise=earlier.noise * growth,
             root=roots.astype(weights.dtype),
-            low=np.minimum(earlier.low, sample.low),
-            high=np.maximum(earlier.high, sample.high),
+            low=np.minimum(earlier.low, low),
+            high=np.maximum(earlier.high, high),
         )
 
     def belief(self, objective: Objective, member: int) -> Belief:
@@ -149,8 +149,8 @@ class BayesianUpdate(Trainer[UpdateState]):
             variances = variances + np.pad(known, (len(mean) - len(known), 0))
             noise = np.average(posterior.noise[member], weights=objective.data.precisions)
             noise = float(noise) / self.precision
-            trusted = variances / (1 + (not is_linear(model)) * variances * noise**0.5 / _TRUSTED)
-        _, worst = max(objective.data.survey(partial(_worst_row, model)))
+            trusted = variances / (1 + (not model.is_linear) * variances * noise**0.5 / _TRUSTED)
+        worst = _worst_row(model, objective.data)
         belief = Belief(mean, axes.T, outputs, variances, trusted, noise, worst)
         # Only at the mean do all the variances count: elsewhere flat directions explain anything.
         rows = _weighed(objective, belief, weights, variances)
@@ -168,7 +168,7 @@ class LinearisedRows:
     noise: float
 
     def __init__(self, whole: Objective, belief: Belief, weights: NDArray[Any], factor: float):
-        objective = whole.with_edit(partial(_with_row_weighed, belief.worst_row, factor))
+        objective = whole.edited(partial(_with_row_weighed, belief.worst_row, factor))
         self.objective, self.belief, self.weights = objective, belief, weights
         self.factor, backend = factor, objective.backend
         count = whole.observations * objective.data.total_weight / whole.data.total_weight
@@ -277,15 +277,11 @@ def _weighed(
     return rows
 
 
-def _worst_row(model: Model, data: Dataset) -> tuple[float, int]:
-    """Return the largest weighted squared error of a row, and that row's number."""
-    found = [(0.0, 0)]
-    for block in data.blocks():
-        errors = block.backend.to_numpy(block.y) - block_outputs(model, block)
-        weight = 1.0 if block.weight is None else block.backend.to_numpy(block.weight)
-        squares = np.nansum(weight * (errors * model.output_scaling.gain) ** 2, axis=1)
-        found.append((squares.max(), block.numbers[squares.argmax()]))
-    return max(found)
+def _worst_row(model: Model, data: Dataset) -> int:
+    """Return the number of the row with the largest weighted squared error."""
+    rows = Sample.of(data)
+    errors = rows.targets(model) - Predictor(model, data.backend).layer_outputs(rows.x)
+    return int(rows.numbers[np.argmax(rows.weight * np.nansum(errors**2, axis=1))])
 
 
 def _with_row_weighed(row: int, factor: float, block: Dataset) -> Dataset:

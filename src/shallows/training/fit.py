@@ -15,9 +15,10 @@ from shallows.network import Ensemble, Model, Network
 from shallows.preparation.intake import count_columns
 from shallows.preparation.outputs import choose_outputs
 from shallows.training.options import Design, Options, hidden_sizes, is_auto
-from shallows.training.problem import pose
+from shallows.training.preparing import prepare
 from shallows.training.record import TrainingRecord
-from shallows.training.train import solve, train
+from shallows.training.solving import solve
+from shallows.training.train import train
 
 _MOST_TRANSPOSED_OUTPUTS = 10
 """Targets with no more rows than this, and as many columns as x, are laid out as MATLAB's are."""
@@ -30,7 +31,8 @@ def fit(
     task: str = "auto",
     hidden: int | Iterable[int] | None = None,
     members: int | None = None,
-    target_transform: str | None = None,
+    target_transform: str | None = "auto",
+    folds: int | str = "auto",
     backend: str | Backend | None = None,
     seed: int | None = None,
     sample_weight: Any = None,
@@ -40,7 +42,8 @@ def fit(
 ) -> Network:
     """Build the network or ensemble that suits the data, train it, and return it.
 
-    ``print(net.record.plan)`` says what was chosen, and why.
+    Several candidates are trained on folds of the rows, and the one with the lowest error on the
+    rows left out is trained on all. ``print(net.record)`` shows that contest.
 
     Parameters
     ----------
@@ -55,8 +58,12 @@ def fit(
         The hidden layers' sizes.
     members : int, optional
         How many networks to average.
-    target_transform : {None, "log"}
-        ``"log"`` models the logarithm of positive targets. Predictions are in the user's units.
+    target_transform : {"auto", "log", None}
+        ``"log"`` models the logarithm of positive targets, and predicts their median. ``"auto"``
+        lets the contest choose the logarithm, and still predicts the mean. None forbids it.
+    folds : "auto" or int
+        How many folds the contest has. 0 skips it, for speed. So does ``"auto"`` if you choose the
+        layers, the trainer, the validation, the weight decay or a goal.
     backend : str or Backend, optional
         Where to train. By default where `x` is, if that is a device; else see `get_backend`.
     seed : int, optional
@@ -80,14 +87,15 @@ def fit(
     """
     if task not in ("auto", "regression", "classification"):
         raise ValueError(f"task must be 'auto', 'regression' or 'classification'; got {task!r}.")
-    if target_transform not in (None, "log"):
-        raise ValueError(f"target_transform must be 'log' or None; got {target_transform!r}.")
     _require_options_of_train(options)
     members = None if members is None else whole_number("members", members)
-    chosen = Options(design=Design(hidden_sizes(hidden, "hidden"), members), **options)
+    design = Design(
+        hidden_sizes(hidden, "hidden"), members, folds=folds, transform=target_transform
+    )
+    chosen = Options(design=design, **options)
     backend = get_backend(backend or (None if isinstance(x, np.ndarray) else backend_of(x)))
     outputs, transfer, classes = choose_outputs(y, task, backend)
-    if target_transform and transfer != "purelin":
+    if target_transform == "log" and transfer != "purelin":
         raise ValueError("target_transform is for values, but y holds classes.")
     inputs = count_columns(x, backend)
     if inputs == outputs > _MOST_TRANSPOSED_OUTPUTS >= np.shape(y)[0]:
@@ -100,7 +108,7 @@ def fit(
     ends.model = replace(ends.model, output_scaling=coding)
     if transfer == "logsig" and is_auto(chosen.loss):
         chosen.loss = "crossentropy"
-    problem = pose(ends.model, backend, x, y, sample_weight, chosen)
+    problem = prepare(ends.model, backend, x, y, sample_weight, chosen, progress)
     net = network_of(problem.model, backend)
     solve(net, problem, progress, callback)
     return net

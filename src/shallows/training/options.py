@@ -24,6 +24,20 @@ class Design:
     members: int | None = None
     transfer: str | TransferFunction | None = None
     dtype: str | None = None
+    folds: Any = "auto"
+    transform: str | None = None
+    is_plain: bool = False
+    """Whether the weights must apply to the raw inputs, as an estimator's ``coefs_`` do."""
+    is_first_order: bool = False
+    """Whether the network was sized for a method that takes no Gauss-Newton steps."""
+
+    def __post_init__(self) -> None:
+        if self.transform not in ("auto", "log", None):
+            raise ValueError(
+                f"target_transform must be 'auto', 'log' or None; got {self.transform!r}."
+            )
+        if not is_auto(self.folds) and whole_number("folds", self.folds, least=0) == 1:
+            raise ValueError("folds must be 'auto', 0 for no contest, or at least 2; got 1.")
 
 
 @dataclass(kw_only=True)
@@ -95,8 +109,8 @@ class Options:
         """Whether neither the user nor one of MATLAB's presets has named the loss."""
         return is_auto(self.loss) and not getattr(self.trainer, "is_preset", False)
 
-    def resists_outliers(self, loss: Loss) -> bool:
-        """Say whether wild targets are set aside."""
+    def leaves_noise_open(self, loss: Loss) -> bool:
+        """Say whether outliers are set aside, and errors weighed by their noise."""
         is_values = loss.name == "mse" and loss.f.differentiable and not loss.f.fullderiv
         return self.leaves_loss_open and is_values
 

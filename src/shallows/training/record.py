@@ -5,12 +5,15 @@ from __future__ import annotations
 import sys
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from shallows import display
+from shallows.backend import Numbers
 from shallows.data.splits import RowNumbers, Split
+from shallows.inference.error_bars import LeftOut
 from shallows.training.plan import Plan
 
 _QUIET_SECONDS = 1.0
@@ -50,6 +53,54 @@ _ADVICE = {
 }
 
 
+class Score(NamedTuple):
+    """A candidate's description, and its error on rows that it had not seen."""
+
+    description: str
+    error: float
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class CrossValidation:
+    """How `fit` chose its network: by the errors of several on rows that they had not seen.
+
+    Attributes
+    ----------
+    predictions : ndarray
+        Shaped as ``net(x)`` is: what the winner predicted for each row while it was left out, in
+        the user's units. It is NaN for a row that never was.
+    error : float
+        The RMSE of those, or for classes their log loss.
+    candidates : tuple of (description, error)
+        The winner comes first. The others have the error with which they dropped out.
+    chosen : str
+        The winner's description.
+    """
+
+    candidates: tuple[Score, ...]
+    left_out: LeftOut
+    shape: tuple[int, ...]
+
+    @cached_property
+    def predictions(self) -> Numbers:
+        predictions = np.full((self.shape[0], self.left_out.predictions.shape[1]), np.nan)
+        predictions[self.left_out.rows.numbers] = self.left_out.predictions
+        return predictions.reshape(self.shape)
+
+    @property
+    def error(self) -> float:
+        return self.candidates[0].error
+
+    @property
+    def chosen(self) -> str:
+        return self.candidates[0].description
+
+    def __repr__(self) -> str:
+        lines = [f"{error:>10.4g}  {description}" for description, error in self.candidates]
+        heading = f"Errors on {len(self.left_out.predictions):,} rows while they were left out:"
+        return "\n".join([heading, f"{lines[0]} (chosen)", *lines[1:]])
+
+
 @dataclass(repr=False)
 class TrainingRecord:
     """What happened in one call of `train`. Lists have an item an epoch, from 0 (before any step).
@@ -74,7 +125,9 @@ class TrainingRecord:
     rows : int
         How many rows were given as `x`.
     outliers : ndarray
-        The numbers of the rows that have a wild target, which was set aside.
+        The numbers of the rows that have a target which was set aside.
+    cross_validation : CrossValidation or None
+        The contest by which the network was chosen, if there was one.
     validation_rows : ndarray
         The numbers of the rows that were held out. Both count from 0, in the data as it was given.
     members : list of TrainingRecord
@@ -101,6 +154,7 @@ class TrainingRecord:
     rows: int = 0
     members: list[TrainingRecord] = field(default_factory=list)
     outliers: RowNumbers = field(default_factory=lambda: np.zeros(0, np.intp), compare=False)
+    cross_validation: CrossValidation | None = field(default=None, compare=False)
     split: Split | None = field(default=None, compare=False)
 
     @property
@@ -149,7 +203,7 @@ class TrainingRecord:
         return (
             f"{self.trainer}: {self.epochs} epochs in {self.seconds:.2f} s; "
             f"best at epoch {self.best_epoch} with {best}. {ending}"
-        )
+        ) + (f"\n{self.cross_validation}" if self.cross_validation else "")
 
 
 def summarise(summary: TrainingRecord) -> None:
@@ -190,32 +244,31 @@ def _standing(member: TrainingRecord, epoch: int) -> int:
 class Progress:
     """Shows a bar always (True), never (False), or on a long run that someone watches ("auto")."""
 
-    def __init__(self, mode: bool | str, epochs: float) -> None:
+    def __init__(self, mode: bool | str, total: float, unit: str = "epoch") -> None:
         if mode not in (True, False, "auto"):
             raise ValueError(f"progress must be True, False or 'auto'; got {mode!r}.")
         self._mode = sys.stderr is not None and mode  # A windowed program has nowhere to draw.
-        self._epochs = epochs
+        self._settings = {"total": total, "unit": unit}
         self._bar: Any = None
 
     def show(self, record: TrainingRecord) -> None:
-        """Bring the bar up to date."""
-        if not self._mode or (self._mode == "auto" and record.seconds < _QUIET_SECONDS):
+        """Bring the bar up to date with a run."""
+        losses = {record.loss_name: record.loss[-1]}
+        if record.validation_loss:
+            losses["validation"] = record.validation_loss[-1]
+        self.count(record.trainer, record.epochs, record.seconds, **losses)
+
+    def count(self, name: str, done: int, seconds: float, **figures: float) -> None:
+        """Show how much is done."""
+        if not self._mode or (self._mode == "auto" and seconds < _QUIET_SECONDS):
             return
         if self._bar is None:
             from tqdm.auto import tqdm  # Slow, and a short run never needs it.
 
-            self._bar = tqdm(
-                desc=record.trainer,
-                total=self._epochs,
-                initial=record.epochs,
-                unit="epoch",
-                disable=None if self._mode == "auto" else False,  # None: unless it is a terminal.
-            )
-        losses = {record.loss_name: record.loss[-1]}
-        if record.validation_loss:
-            losses["validation"] = record.validation_loss[-1]
-        self._bar.set_postfix(losses, refresh=False)
-        self._bar.update(record.epochs - self._bar.n)
+            disable = None if self._mode == "auto" else False  # None: unless it is a terminal.
+            self._bar = tqdm(desc=name, initial=done, disable=disable, **self._settings)
+        self._bar.set_postfix(figures, refresh=False)
+        self._bar.update(done - self._bar.n)
 
     def close(self) -> None:
         """Finish the bar's line."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import time
 from collections import deque
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Protocol
 
@@ -12,13 +13,11 @@ import numpy as np
 
 from shallows.backend import Array, Mask, Numbers
 from shallows.data import Dataset
-from shallows.inference import row_precisions
-from shallows.inference.relevance import Relevance, compensated
-from shallows.inference.row_precisions import RowPrecisions
+from shallows.inference.precisions import LEAST_NOISE, OutputCounts, first_precisions
+from shallows.inference.relevance import EVERY, ByEvidence, compensated
 from shallows.network import Model
-from shallows.objective import Objective, Prior, precisions
+from shallows.objective import Objective, Prior
 from shallows.objective.members import choose, dot, pick, put
-from shallows.objective.precisions import OutputCounts
 from shallows.trainers.base import State
 from shallows.trainers.bayesian import BayesianState
 from shallows.training.plan import Plan
@@ -31,7 +30,7 @@ _BLOWN_UP = 1e12
 _ENDED_HIGH = 10.0
 
 
-class Posed(Protocol):
+class Trainable(Protocol):
     """What a run needs: a `Problem`, or one stage in the training of a time-series network."""
 
     @property
@@ -45,7 +44,7 @@ class Run:
 
     Parameters
     ----------
-    problem : Posed
+    problem : Trainable
     is_ensemble : bool
         Whether `record` summarises the members' records, even if there is only one.
     suspended : State, optional
@@ -64,7 +63,7 @@ class Run:
 
     def __init__(
         self,
-        problem: Posed,
+        problem: Trainable,
         *,
         is_ensemble: bool = False,
         suspended: State | None = None,
@@ -75,8 +74,8 @@ class Run:
         self._precisions = np.ones(model.architecture.sizes[-1])
         if plan.weighs_outputs:
             self._counts = OutputCounts.of((self.validation or self.objective).data)
-            self._precisions = precisions.first_precisions(model)
-            self.objective = self.objective.with_precisions(self._precisions)
+            self._precisions = first_precisions(model)
+            self.objective = self.objective.revised(precisions=self._precisions)
         self.objective.validation = self.validation
         self.plan, self.trainer, self.backend = plan, plan.trainer, self.objective.backend
         self.state = plan.trainer.init(self.objective, self.backend.asarray(model.weights))
@@ -94,7 +93,7 @@ class Run:
         self.running = np.ones(model.members, dtype=bool)
         self._test_rows, self._test = test, self._test_objective(test)
         self._unweighted: Objective | None = None
-        self._gains = np.ones(model.architecture.sizes[0])
+        self._relevance = plan.relevance
         self._units = model.output_scaling.gain**-2
         self._started = time.perf_counter()
         starts = np.maximum(self.state.point.value, 1.0)
@@ -109,18 +108,25 @@ class Run:
         """Whether any member's best weights are other than those that it started with."""
         return any(record.best_epoch for record in self.records)
 
+    @property
+    def is_reweighed(self) -> bool:
+        return self._unweighted is not None
+
     def advance(self) -> None:
         """Run one epoch for every member that has not stopped."""
-        relevance = self.plan.relevance
-        if relevance and relevance.is_due(self.epoch, self.plan.epochs):
+        relevance = self._relevance
+        if relevance and relevance.is_due(self.plan.architecture, self.state, self.plan.epochs):
             self._revise_gains(relevance)
-        if self.plan.weighs_outputs and self.epoch and self.epoch % precisions.EVERY == 0:
+        if self.plan.weighs_outputs and self.epoch and self.epoch % EVERY == 0:
             self._revise_precisions()
-        if self.plan.weighs_rows and self._is_time_to_weigh_rows:
-            self._weigh_rows()
         self.state = self.trainer.step(self.objective, self.state)
         self.epoch += 1
         self._judge()
+
+    def reweigh(self, edit: Callable[[Dataset], Dataset]) -> None:
+        """Go on with other weights on the rows. The recorded loss keeps those that they had."""
+        self._unweighted = self.objective
+        self._go_on(self.objective.edited(edit))
 
     def stop(self, reason: StopReason) -> None:
         """Stop every member that is still running."""
@@ -135,38 +141,35 @@ class Run:
 
     def model(self, weights: Array) -> Model:
         """Return the model with these weights, which are `latest` or `best`."""
-        return self.objective.model.edited(weights=weights[self.stand_ins()])
+        return self.objective.model.edited(weights=weights[self.substitutes()])
 
     def rounded(self, model: Model) -> Model:
         """Return one of this run's models in the network's dtype, which may be less precise."""
         return model if model.dtype == self.plan.dtype else model.astype(self.plan.dtype)
 
-    def stand_ins(self) -> list[int]:
+    def substitutes(self) -> list[int]:
         """Return whose weights each member gets: its own, or a stable member's if it diverged."""
         members = range(len(self.records))
         stable = [m for m in members if self.records[m].stop_reason != StopReason.DIVERGED]
         spare = itertools.cycle(stable or members)
         return [member if member in stable else next(spare) for member in members]
 
-    def _revise_gains(self, relevance: Relevance) -> None:
-        """Give the inputs new gains, and go on from the same state of the trainer."""
-        gains, model = (
-            relevance.revised(self._gains, self.objective, self.state),
-            self.objective.model,
-        )
-        if not np.isfinite(gains).all():  # The targets are constant, or a member has diverged.
-            return
-        factors, self._gains = gains / self._gains, gains
+    def _go_on(self, objective: Objective, *, moves: bool = True) -> None:
+        """Change the objective, and keep all that the trainer remembers."""
+        self.objective, objective.validation = objective, self.validation
+        if moves:
+            self.state = self.trainer.moved(objective, self.state, self.latest[self.running])
+
+    def _revise_gains(self, relevance: ByEvidence) -> None:
+        self._relevance, model = relevance.revised(self.objective, self.state), self.objective.model
+        (factors,) = self._relevance.gains / relevance.gains
         model = replace(model, input_scaling=model.input_scaling.rescaled(factors))
-        self.objective = self.objective.with_model(model)
-        self.validation = self.validation and self.validation.with_model(model)
-        self.objective.validation = self.validation
-        self._test = self._test_objective(self._test_rows)
-        self._unweighted = self._unweighted and self._unweighted.with_model(model)
+        self.validation = self.validation and self.validation.revised(model)
+        self._unweighted = self._unweighted and self._unweighted.revised(model)
         self.best = compensated(model.architecture, self.best, factors)
         self.latest = compensated(model.architecture, self.latest, factors)
-        if relevance.keeps_predictions:
-            self.state = self.trainer.moved(self.objective, self.state, self.latest[self.running])
+        self._go_on(self.objective.revised(model), moves=relevance.keeps_predictions)
+        self._test = self._test_objective(self._test_rows)
 
     def _test_objective(self, rows: Dataset | None) -> Objective | None:
         """Return the loss on test rows, whose gaps are filled even if training met none."""
@@ -186,35 +189,19 @@ class Run:
             losses, effective = point.losses / self._precisions, float(np.median(self.state.gamma))
         else:  # An update keeps the precisions that its prior was found with.
             return
-        variances = self._counts.variances(np.median(losses, axis=0), self._precisions, effective)
-        revised = precisions.revised(self._precisions, variances)
-        if np.allclose(revised, self._precisions, rtol=0.2, atol=0):  # Not worth a pass.
-            return
-        self._precisions, self.objective = revised, self.objective.with_precisions(revised)
-        self.objective.validation = self.validation
-        if point.gradient is not None:
-            self.state = self.trainer.moved(self.objective, self.state, self.latest[self.running])
-
-    @property
-    def _is_time_to_weigh_rows(self) -> bool:
-        """Whether the errors now show the noise, as a trained network's do on its range at once."""
-        is_trained = self.objective.model.posterior is not None and not self.plan.rehearses
-        is_due = self.epoch == row_precisions.EPOCH or (is_trained and not self.epoch)
-        return is_due and self._unweighted is None
-
-    def _weigh_rows(self) -> None:
-        """Weigh the rows by their noise, if it varies enough, and go on from the same state."""
-        if edit := RowPrecisions.of(self.objective.data, self.model(self.best)):
-            self._unweighted, self.objective = self.objective, self.objective.with_edit(edit)
-            self.objective.validation = self.validation
-            self.state = self.trainer.moved(self.objective, self.state, self.latest[self.running])
+        revised = self._counts.revised(self._precisions, np.median(losses, axis=0), effective)
+        if not np.allclose(revised, self._precisions, rtol=0.2, atol=0):  # It is worth a pass.
+            self._precisions = revised
+            self._go_on(
+                self.objective.revised(precisions=revised), moves=point.gradient is not None
+            )
 
     def _summed(self, losses: Numbers) -> Numbers:
         """Return each member's one figure for its outputs' unweighted losses."""
         if not self.plan.weighs_outputs:
             return np.asarray(losses.sum(axis=1))
         # This is the likelihood, with each output's noise at its likeliest.
-        least = precisions.LEAST_NOISE / losses.shape[1]
+        least = LEAST_NOISE / losses.shape[1]
         return np.asarray(np.exp(np.log(losses + least).mean(axis=1)))
 
     def _judge(self) -> None:
@@ -298,4 +285,4 @@ class Run:
 
     def _has_settled(self, member: int | np.intp) -> bool:
         earlier, latest = self._recent[0][member], self._recent[-1][member]
-        return self.epoch >= self.plan.settles_after and latest > 0.99 * earlier
+        return self.epoch >= max(self.plan.settles_after, 10) and latest > 0.99 * earlier

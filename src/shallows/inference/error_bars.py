@@ -1,0 +1,257 @@
+"""Fitting the posterior that error bars come from, to the errors on rows that were left out.
+
+The linearisation says how the variance differs from row to row. Errors over their predicted
+deviation then give its level, how the noise varies, and the shape of its distribution.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy
+
+from shallows.backend import Array, Numbers
+from shallows.data.repeats import Repeats
+from shallows.data.sample import Sample
+from shallows.data.splits import RowNumbers
+from shallows.inference.linearisation import Errors, Linearisation
+from shallows.likelihoods import noise as noises
+from shallows.network.passes import Pass
+from shallows.network.posterior import Posterior, covered_slopes, without_corrections
+
+_FOLD_REACH = 1.5
+"""The most that folds move the deviation of a network. They have had fewer rows and epochs, which
+on exact data makes their errors hundreds of times too large, and on noisy data changes little."""
+_FURTHEST = 5.0
+"""No error counts as more deviations than this in the level. The shape has the tails."""
+_ADAPTATION = 3.0
+"""Leaving a row out of the linearisation does not undo what unchecked hidden units have learnt from
+it. Their leverage grows by this times the ratio of the targets used up to the rest, which gave the
+best test likelihood over thirty problems of 9 to 1,500 rows."""
+
+
+class LeftOut(NamedTuple):
+    """Rows, and what networks that had not seen them predicted, both in the user's units."""
+
+    rows: Sample
+    predictions: Numbers
+
+
+class _Standardised(NamedTuple):
+    """Errors over their predicted deviation, outputs by rows, and the inputs and predictions."""
+
+    z: Numbers
+    x: Numbers
+    predictions: Numbers
+
+    @classmethod
+    def of(cls, rows: Errors, errors: Numbers, variances: Numbers) -> _Standardised:
+        z = np.where(rows.is_known, errors / np.sqrt(variances), np.nan)
+        # A step levels off, so the noise is better told from its column's value.
+        is_step = np.array([each.kind == "step" for each in rows.model.input_scaling.features])
+        return cls(z, rows.x * ~is_step[:, None], rows.outputs.mean(axis=0))
+
+    @property
+    def level(self) -> Numbers:
+        """Each output's mean square."""
+        levels = np.ones(len(self.z))
+        for output, z in enumerate(self.z):
+            if (squares := np.sort(z[np.isfinite(z)] ** 2)).any():
+                most = _FURTHEST**2 * squares[9 * len(squares) // 10] / 2.7  # A Gaussian's is 2.7.
+                levels[output] = np.minimum(squares, most or np.inf).mean()
+        return levels
+
+    @property
+    def normalised(self) -> _Standardised:
+        return self._replace(z=self.z / np.sqrt(self.level[:, None]))
+
+
+def fit_posterior(
+    fit: Linearisation,
+    extent: Numbers,
+    *,
+    held: Errors | None = None,
+    folds: LeftOut | None = None,
+    repeats: Repeats | None = None,
+    groups: RowNumbers | None = None,
+    is_unchecked: bool = False,
+) -> Posterior:
+    """Return the posterior about a trained model's weights.
+
+    Parameters
+    ----------
+    fit : Linearisation
+    extent : ndarray
+        The least and the greatest of each input.
+    held : Errors, optional
+        Those on the validation rows.
+    folds : LeftOut, optional
+        What the contest predicted for the fitted rows.
+    repeats : Repeats, optional
+        The readings that the fitted rows are the means of.
+    groups : ndarray, optional
+        Each row's group. They share their errors, so only leaving out whole groups can tell.
+    is_unchecked : bool
+        Whether neither a prior nor validation kept the hidden units from turning to the noise.
+    """
+    model, weight = fit.model, fit.mean(fit.weight)
+    is_linear, is_grouped = len(model.architecture.transfers) == 1, groups is not None
+    # The linearisation cannot allow for inputs that the rows chose, or weights that it leaves out.
+    used = sum(column.kind != "unused" for column in model.input_scaling.columns)
+    is_partial = len(set(model.input_scaling.sources)) < used
+    is_partial |= fit.root.shape[-1] < model.architecture.weight_count
+    shrinkage = fit.unpulled * (fit.unpulled * (1 + fit.uncovered) + fit.leverage * weight[:, None])
+    noise = fit.squares / np.maximum(fit.mean(shrinkage), 0.5 / fit.cells)
+    together = fit.mean(fit.errors.mean(axis=0) ** 2) / fit.squares.mean(axis=0)
+    retained = 1 - (1 - (together := np.clip(together, 1 / model.members, 1))) * fit.free
+
+    def variances(rows: Errors, leverage: Numbers) -> Numbers:
+        own = noise[..., None] * (1 + fit.uncovered + weight[:, None] * leverage)
+        return np.asarray(retained[:, None] * (own.mean(axis=0) + rows.outputs.var(axis=0)))
+
+    errors, expected = fit.left_out.mean(axis=0), variances(fit, fit.left_out_leverage)
+    side, level = _Standardised.of(fit, errors, expected), np.ones(len(errors))
+    if not (is_linear or is_unchecked or held):  # A linear model is its own linearisation.
+        level = side.level
+    if folds:
+        in_folds = _Standardised.of(fit, theirs := _errors_in(folds, fit), expected)
+        if (is_grouped or is_partial) and np.isfinite(theirs).any(axis=0).all():
+            errors, side, level = theirs, in_folds, in_folds.level
+        elif not held:
+            reach = np.inf if is_grouped or is_linear else _FOLD_REACH**2
+            level = level * np.clip(in_folds.level / level, 1, reach) ** max(
+                fit.free / 2, is_linear
+            )
+    sides, scatter = [side.normalised], np.zeros(len(level))
+    if held:
+        # They correct each member's noise, and then the average's, as far as they are more precise.
+        doubt, leverage = 3 / fit.cells + (2 * (1 - fit.free)) ** 2, held.leverages(fit.root)
+        trust = 1 if is_grouped else doubt / (doubt + 3 / held.cells)
+        found = held.mean(held.errors**2 / (1 + fit.uncovered + weight[:, None] * leverage))
+        least = noise if is_grouped else held.least_square  # A few groups may have been lucky.
+        noise *= (np.maximum(found, least) * _student(held.cells / 2) / noise) ** trust
+        side = _Standardised.of(held, held.errors.mean(axis=0), variances(held, leverage))
+        retained = np.clip(retained * side.level**trust, together, 1)
+        sides.append(side.normalised)
+    if repeats:
+        scatter, sides = _readings(fit, sides[0], repeats, errors, level[:, None] * expected)
+
+    freedom = np.inf if is_linear else fit.cells * max(fit.free, 0.5)
+    if groups is not None:  # So few draws say little of the level, and nothing of the shape.
+        freedom = len(np.unique(groups[(held or fit).sample.numbers])) * np.ones(len(level))
+    level = level * _student(freedom)
+    on_noise, on_leverage = _correlation(fit)
+    if is_unchecked and not is_linear:
+        on_leverage *= 1 + _ADAPTATION * (1 - fit.free) / max(fit.free, 1 / _FURTHEST)
+    posterior = Posterior(
+        noise * level * on_noise,
+        fit.root.astype(model.dtype, order="C"),
+        low=extent[0],
+        high=extent[1],
+        target_variance=fit.mean((fit.y - fit.mean(fit.y)[:, None]) ** 2),
+        retained=retained,
+        **without_corrections(len(fit.x), len(fit.y)),
+    )
+    posterior = replace(
+        posterior,
+        inflation=weight * on_leverage,
+        uncovered=fit.uncovered * on_leverage,
+        scatter=scatter,
+        relevance=_relevance(fit, extent),
+    )
+    if is_grouped:
+        return posterior
+    return replace(
+        posterior, **_distribution(_Standardised(*map(np.hstack, zip(*sides, strict=True))))
+    )
+
+
+def _errors_in(folds: LeftOut, fit: Linearisation) -> Numbers:
+    """Return the folds' errors on the rows of `fit`, in its units, or NaN where there are none."""
+    coding, numbers = fit.model.output_scaling, folds.rows.numbers
+    places = np.searchsorted(numbers[:-1], fit.sample.numbers)
+    predictions = coding.apply(folds.predictions[places]).T
+    errors = np.where(numbers[places] == fit.sample.numbers, fit.y - predictions, np.nan)
+    # They are of the mean, which lies above the mean of a logarithm.
+    means = np.ma.masked_invalid(errors).mean(axis=1).filled(0)
+    return np.asarray(errors - coding.log * means[:, None])
+
+
+def _readings(
+    fit: Linearisation, fitted: _Standardised, repeats: Repeats, errors: Numbers, variances: Numbers
+) -> tuple[Numbers, list[_Standardised]]:
+    """Return how far single readings scatter about the fitted means, and their errors."""
+    readings = repeats.distinct()
+    readings = readings[np.isin(repeats.sets[readings], fit.sample.numbers)]
+    rows = np.searchsorted(fit.sample.numbers, repeats.sets[readings])
+    about_means = repeats.readings.take(readings).targets(fit.model).T - fit.y[:, rows]
+    scatter = np.ma.masked_invalid(about_means**2).mean(axis=1).filled(0)
+    z = (errors[:, rows] + about_means) / np.sqrt(variances[:, rows] + scatter[:, None])
+    side = _Standardised(z, fitted.x[:, rows], fitted.predictions[:, rows])
+    return scatter, [side.normalised]
+
+
+def _distribution(errors: _Standardised) -> dict[str, Any]:
+    """Return the fields of a `Posterior` that say how the noise varies, and what its shape is."""
+    profiles, skews = [], []
+    for z, prediction in zip(errors.z, errors.predictions, strict=True):
+        sources, z = np.vstack([errors.x, prediction])[:, np.isfinite(z)], z[np.isfinite(z)]
+        terms = noises.noise_profile(sources, np.minimum(z**2, 4 * _FURTHEST**2)) if z.any() else []
+        logs = sum(term.at(sources) for term in terms)
+        profiles.append(terms)
+        skews.append(noises.skew_of(z * np.exp(-logs / 2)))
+    shape = len(profiles), max(1, *map(len, profiles)), noises.KNOTS
+    arrays = np.zeros(shape[:2], np.int64), np.zeros(shape), np.zeros(shape)
+    for output, terms in enumerate(profiles):
+        for index, term in enumerate(terms):
+            for array, value in zip(arrays, term, strict=True):
+                array[output, index] = value
+    return dict(zip(("sources", "knots", "levels"), arrays, strict=True), skew=np.array(skews))
+
+
+def _relevance(fit: Linearisation, extent: Numbers) -> Numbers:
+    """Return each input's mean squared effect over its range, as a share of the largest."""
+    # A sum of the outputs with random signs has, on average, the sum of their squared slopes.
+    signs = np.random.default_rng(0).choice([-1.0, 1.0], (len(fit.y), 1, 1))
+
+    def slopes(forward: Pass) -> Array:
+        seeds = fit.backend.asarray(signs) + 0 * forward.products[-1][:, :, None, :]
+        by_member = forward.to_inputs(0, forward.sensitivities(seeds)[0])
+        return fit.backend.xp.mean(by_member, axis=(0, 2))
+
+    effects = np.mean(fit.each(slopes) ** 2, axis=-1) * (extent[1] - extent[0]) ** 2
+    coding = fit.model.input_scaling
+    is_step = np.array([feature.kind == "step" for feature in coding.features])
+    # Steps level off, so what they do counts for their column's value, which goes on.
+    steps = np.bincount(coding.sources, np.sqrt(effects) * is_step)[coding.sources]
+    effects = ~is_step * (np.sqrt(effects) + steps) ** 2
+    # Nothing is known of an input that was constant.
+    return np.where((extent[1] > extent[0]) & (effects.max() > 0), effects / effects.max(), 1.0)
+
+
+def _correlation(fit: Linearisation) -> Numbers:
+    """Return each output's factors on the noise and on the leverage, for rows that are in order."""
+    errors, factors, order = fit.errors.mean(axis=0), np.ones((2, len(fit.y))), fit.root.shape[-1]
+    ordered = np.flatnonzero(
+        noises.is_ordered(errors) | noises.is_ordered(fit.outputs.mean(axis=0))
+    )
+    if ordered.size:  # The outputs share their hidden units, so one's slopes stand for all.
+        first = fit.backend.asarray(fit.root[0])
+
+        def slopes(forward: Pass) -> Array:
+            covered = covered_slopes(forward, order)
+            own = covered[0, :, min(int(ordered[0]), covered.shape[2] - 1), :]
+            return fit.backend.matmul(first, own)
+
+        whitened = fit.each(slopes, order) * np.sqrt(fit.weight[ordered[0]])
+        found = [noises.correlation_factors(each, whitened) for each in errors[ordered]]
+        factors[:, ordered] = np.transpose(found)
+    return factors
+
+
+def _student(freedom: Numbers | float) -> Numbers:
+    """Return the factor on a variance from few errors that makes its 95% interval Student's."""
+    quantile = scipy.special.stdtrit(np.maximum(freedom, 1), 0.975)
+    return np.asarray((quantile / scipy.special.ndtri(0.975)) ** 2)

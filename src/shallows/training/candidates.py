@@ -1,0 +1,231 @@
+"""The networks that `fit` chooses among, each sized to the rows and the budget."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from shallows.arguments import given
+from shallows.backend import Mask
+from shallows.coding import Coding
+from shallows.data import Summary
+from shallows.data.sample import Sample
+from shallows.inference.pilot import MOST_INPUTS, Pilot
+from shallows.network import Architecture
+from shallows.network.network import new_model
+from shallows.preparation.first_layer import with_steps
+from shallows.training import budget
+from shallows.training.budget import BAYESIAN_EPOCHS, clip
+from shallows.training.observations import Observations
+from shallows.training.options import Design
+from shallows.training.problem import Problem
+from shallows.transfer import purelin
+
+MEMBERS = 4
+"""Both an ensemble's and a contest's. Eight gain about 2% for twice the time."""
+KEPT_INPUTS = 20
+"""How many inputs a narrowed network has."""
+_MOST_BAYESIAN_ROWS = 50_000
+"""More rows than this repay a larger network than Bayesian regularisation can afford."""
+_DEEP = (24, 16), (20, 12), (16, 10), (12, 8)
+_FIRST_ORDER = 128, 128
+_WIDE_WEIGHTS = 200
+"""About how many weights a wide layer has, or a curve in one input. It fits twenty cycles."""
+_STEPS = 6
+"""The fewest steps in each of an additive network's curves. A binned one has five curves' worth."""
+_DECAYS = tuple(300 / 4**power for power in range(7))
+"""Those that are tried, times the rows, on a linear network that is too large to find its own."""
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A kind of network, and what is done to the data first.
+
+    Attributes
+    ----------
+    shape : {"linear", "additive", "deep", "wide", "binned"}
+        An additive network is linear in smooth steps of each input, and a binned one has a hidden
+        layer after such steps.
+    transfers : tuple of str
+        For the first hidden layer, and for any later one.
+    warps, log : bool
+        Whether skewed inputs are squashed, and whether it models the targets' logarithm.
+    is_narrowed : bool
+        Whether it has only the `KEPT_INPUTS` that matter most.
+    is_first_order : bool
+        Whether Bayesian regularisation would cost too much.
+    decay : float, optional
+        One of `_DECAYS`.
+    is_cautious : bool
+        Whether a model of the logarithm is held back above the largest target.
+    may_win : bool
+        False for the linear network that is only there to compare the user's own with.
+    """
+
+    shape: Literal["linear", "additive", "deep", "wide", "binned"]
+    transfers: tuple[str, ...] = ("tansig", "tansig")
+    warps: bool = False
+    log: bool = False
+    is_narrowed: bool = False
+    is_first_order: bool = False
+    decay: float | None = None
+    is_cautious: bool = False
+    may_win: bool = True
+
+    def __str__(self) -> str:
+        parts: list[str] = [self.shape]
+        if self.shape in ("deep", "wide"):
+            parts[0] += f" {' and '.join(dict.fromkeys(self.transfers))}"
+        notes = {
+            "warped inputs": self.warps,
+            "log target": self.log,
+            f"{KEPT_INPUTS} inputs": self.is_narrowed,
+            f"penalty {self.decay or 0:.3g}": self.decay,
+        }
+        return ", ".join(parts + [note for note, holds in notes.items() if holds])
+
+    def problem(
+        self,
+        rows: Observations,
+        kept: Mask | None = None,
+        *,
+        sized_for: Summary | None = None,
+        members: int | None = None,
+    ) -> Problem:
+        """Return the problem of training this on the `rows`, with only the inputs `kept`."""
+        rows = rows.in_logarithms(self.is_cautious) if self.log else rows
+        model, coding, data = rows.model, rows.model.input_scaling, sized_for or rows.summary
+        if count := self._steps(coding, data.rows):
+            coding = with_steps(coding, Sample.of(rows.distinct).x, count)
+        coding = replace(coding if kept is None else coding.narrowed(kept), fills=True)
+        ends = replace(model.architecture, sizes=(len(coding.gain), model.architecture.sizes[-1]))
+        layers, wanted, is_first_order = self.network(ends, data, rows.design)
+        dtype = rows.design.dtype or ("float32" if is_first_order else "float64")
+        weights = new_model(layers, members or wanted, True, dtype, model.seed).weights
+        model = replace(model, architecture=layers, weights=weights, input_scaling=coding)
+        options = replace(rows.options, design=replace(rows.design, is_first_order=is_first_order))
+        if self.decay:
+            options.weight_decay = self.decay / rows.distinct.rows_with_weight
+        return Problem.of(replace(rows, model=model, options=options), warps=self.warps)
+
+    def costed(self, rows: Observations, data: Summary) -> Candidate:
+        """Return the candidate that the budget affords in a contest, on every fold."""
+        coding, ends = rows.model.input_scaling, rows.model.architecture
+        inputs = ends.sizes[0] + self._steps(coding, data.rows) * _values(coding)
+        ends = replace(ends, sizes=(inputs, ends.sizes[-1]))
+        if self.shape in ("linear", "additive"):
+            is_dear = budget.bayesian_epochs(ends, data.rows) < BAYESIAN_EPOCHS / 3
+            return replace(self, is_first_order=is_dear)
+        if not self.network(ends, data, rows.design, fewest=1.5)[2]:
+            return self
+        # Those that are trained by Adam all have the same layers.
+        names = "silu", "silu" if rows.loss.name == "crossentropy" else self.transfers[-1]
+        return replace(self, shape="deep", transfers=names, is_narrowed=False, is_first_order=True)
+
+    def network(
+        self, ends: Architecture, data: Summary, design: Design, fewest: float = 0.5
+    ) -> tuple[Architecture, int, bool]:
+        """Return the layers between these `ends`, the members, and whether it is first order.
+
+        It is, unless the budget buys the `fewest` members under Bayesian regularisation.
+        """
+        (inputs, outputs), (last,) = ends.sizes, ends.transfers
+
+        def shaped(
+            hidden: tuple[int, ...], inputs: int = inputs, names: tuple[str, ...] = self.transfers
+        ) -> Architecture:
+            transfers = [design.transfer or names[min(k, 1)] for k in range(len(hidden))]
+            return Architecture.of([inputs, *hidden, outputs], [*transfers, last])
+
+        if self.shape in ("linear", "additive"):
+            return ends, design.members or 1, self.is_first_order
+        read = min(inputs, KEPT_INPUTS) if self.is_narrowed else inputs
+        is_gifted = design.hidden is not None or data.is_partitioned  # Workers share the cost.
+        for hidden in self._layers(read, outputs, design, classifies=last != purelin):
+            small = shaped(hidden, read)
+            affordable = budget.bayesian_epochs(small, data.rows) / BAYESIAN_EPOCHS
+            is_filled = data.rows * outputs >= 1.5 * small.weight_count or self.shape == "wide"
+            if is_filled and (is_gifted or affordable >= MEMBERS):
+                break
+        members = design.members or clip(affordable, 1, MEMBERS)
+        is_bought = is_gifted or (affordable >= fewest and data.rows <= _MOST_BAYESIAN_ROWS)
+        if is_bought and not self.is_first_order and budget.is_solvable(small, members, data):
+            return shaped(hidden), members, False
+        names = self.transfers if self.is_first_order else ("silu", "silu")
+        wide = shaped(given(design.hidden, _FIRST_ORDER), names=names)
+        wanted, affordable = budget.adam_epochs(wide, data.rows)
+        return wide, design.members or clip(affordable / wanted, 1, MEMBERS), True
+
+    def _layers(
+        self, inputs: int, outputs: int, design: Design, *, classifies: bool
+    ) -> list[tuple[int, ...]]:
+        """Return hidden layers in order of preference."""
+        if design.hidden is not None:
+            return [design.hidden]
+        if self.shape == "deep":
+            return [(max(first, 2 * outputs), max(second, outputs)) for first, second in _DEEP]
+        (most, _), *_, (fewest, narrow) = _DEEP
+        if self.shape == "binned":
+            return [(max(narrow, outputs),)]
+        most = most if classifies else max(most, _WIDE_WEIGHTS // (inputs + 2))
+        return [(max(units, 2 * outputs),) for units in (most, fewest)]
+
+    def _steps(self, coding: Coding, rows: int) -> int:
+        """Return how many steps each column of numbers gets."""
+        columns = max(_values(coding), 1)
+        if self.shape == "binned":
+            return clip(5 * _STEPS / columns, 2, 2 * _STEPS - 2)
+        return max(min(_WIDE_WEIGHTS // columns**2, rows // 2), _STEPS) * (self.shape == "additive")
+
+
+def candidates_for(
+    rows: Observations, size: Summary, pilot: Pilot, *, log: bool, is_whole: bool
+) -> list[Candidate]:
+    """Return the candidates that the budget affords on so many rows, the plainest first.
+
+    Unless the rows are the whole data, those that more rows could not improve on are left out.
+    """
+    design, inputs = rows.design, rows.model.architecture.sizes[0]
+    is_open, for_values = (
+        design.hidden is None and not design.transfer,
+        rows.loss.name != "crossentropy",
+    )
+    may_alter = is_open and is_whole and not design.is_plain
+
+    def warped(candidate: Candidate, *, log: bool = log) -> Candidate:
+        changed = replace(candidate, warps=True, log=log, is_cautious=log and pilot.is_noisy)
+        return (candidate if design.is_plain else changed).costed(rows, size)
+
+    linear = Candidate("linear", may_win=is_open).costed(rows, size)
+    found = (
+        [replace(linear, decay=decay) for decay in _DECAYS] if linear.is_first_order else [linear]
+    )
+    networks = [plain := default_candidate(rows, pilot)]
+    if for_values:
+        networks += [replace(Candidate("deep") if pilot.is_noisy else plain, warps=True)]
+        networks += [Candidate("wide")] * (design.hidden is None)
+    if may_alter and 1.5 * KEPT_INPUTS < inputs <= MOST_INPUTS:
+        networks = [plain, *(replace(each, is_narrowed=True) for each in networks)]
+    found += [
+        warped(replace(each, warps=False)) if each.warps else each.costed(rows, size)
+        for each in networks
+    ]
+    if may_alter:
+        curves = Candidate("linear" if warped(Candidate("additive")).is_first_order else "additive")
+        others = [warped(curves), warped(curves, log=False)]
+        if for_values and pilot.is_noisy and inputs <= KEPT_INPUTS <= size.rows / 4:
+            others += [warped(Candidate("binned"), log=False)]
+        found += [each for each in others if not each.is_first_order]
+    return list(dict.fromkeys(found))
+
+
+def _values(coding: Coding) -> int:
+    return sum(feature.kind == "value" for feature in coding.features)
+
+
+def default_candidate(rows: Observations, pilot: Pilot | None = None) -> Candidate:
+    """Return the network to train if there is no contest."""
+    if rows.loss.name == "crossentropy":
+        return Candidate("wide")
+    # Rectifiers are the best at smooth functions, but carry what they fit of noise far out.
+    return Candidate("deep", ("silu", "tansig" if pilot and pilot.is_noisy else "silu"))

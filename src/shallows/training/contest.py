@@ -1,0 +1,104 @@
+"""The contest: candidates are trained on folds, and the judge picks one to train on all rows."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import replace
+
+import numpy as np
+
+from shallows.arguments import given
+from shallows.data import Summary
+from shallows.inference.error_bars import LeftOut
+from shallows.training.budget import BAYESIAN_EPOCHS
+from shallows.training.candidates import Candidate, candidates_for
+from shallows.training.judge import ROWS_FOR_EVERY_FOLD, Judge
+from shallows.training.observations import Observations
+from shallows.training.options import is_auto
+from shallows.training.plan import FEWEST_ROWS
+from shallows.training.problem import Problem
+from shallows.training.record import Progress
+from shallows.training.trials import Folds, HeldOut, Trial
+
+_ROUND = 14
+"""After so many epochs the best network is nearly always one of the two that lead."""
+
+
+def has_contest(rows: Observations) -> bool:
+    """Say whether the user has left the network to a contest, and the rows allow one."""
+    options, folds, groups = rows.options, rows.design.folds, rows.options.groups
+    count = rows.distinct.rows_with_weight if groups is None else len(np.unique(groups))
+    if is_auto(folds):
+        is_ours = is_auto(options.trainer) and is_auto(options.validation) and not options.goal
+        is_open = rows.design.hidden is None and options.weight_decay is None
+        is_long = given(options.epochs, _ROUND) >= _ROUND and rows.loss.name != "huber"
+        return is_ours and is_open and is_long and count >= (FEWEST_ROWS if groups is None else 2)
+    if folds and not (is_auto(options.validation) or options.validation is None):
+        raise ValueError("folds and validation both say which rows to leave out. Give only one.")
+    if count < folds:
+        raise ValueError(f"folds is {folds}, but there are only {count} distinct rows or groups.")
+    return bool(folds) and options.epochs != 0
+
+
+def winning_problem(rows: Observations, progress: bool | str) -> Problem:
+    """Hold the contest, and return the problem of training its winner on all of the `rows`."""
+    started, options, judge = time.perf_counter(), rows.options, Judge(rows)
+    trials = _trials(rows, judge)
+    scores: dict[Trial, float] = {}
+
+    def play(trial: Trial, epochs: int) -> None:
+        trial.advance(min(epochs, given(options.epochs, epochs)))
+        scores[trial] = judge.score(trial, trial.judged)
+        # One fold may be easier than the rest, so a trial that has only one is set beside another.
+        if fuller := [each for each in scores if each.judged.sum() > trial.judged.sum()]:
+            leader = min(fuller, key=scores.__getitem__)
+            scores[trial] += scores[leader] - judge.score(leader, trial.judged)
+        bar.count("contest", len(scores), time.perf_counter() - started)
+
+    def ranked() -> list[Trial]:
+        return sorted(scores, key=lambda trial: (not trial.candidate.may_win, scores[trial]))
+
+    def has_time() -> bool:
+        return not scores or 2 * (time.perf_counter() - started) < given(options.max_time, math.inf)
+
+    with closing(Progress(progress, math.inf, unit="candidate")) as bar:
+        while has_time() and (trial := next(trials, None)):
+            play(trial, _ROUND)
+        for trial in [each for each in ranked() if not each.is_finished][:2]:
+            if has_time():
+                play(trial, 2 * _ROUND)
+        winner, *others = ranked()
+        if not winner.is_finished and has_time():  # Its errors are the ones that users will quote.
+            play(winner, BAYESIAN_EPOCHS)
+
+    every = replace(rows, options=replace(options, groups=None))
+    problem = winner.candidate.problem(every, winner.kept_inputs()).started()
+    seconds = max(problem.plan.max_time - (time.perf_counter() - started), 0)
+    reasons = f"The contest chose: {winner.candidate}.", *problem.plan.reasons
+    return replace(
+        problem,
+        plan=replace(problem.plan, max_time=seconds, reasons=reasons),
+        cross_validation=judge.account([winner, *others]),
+        left_out=LeftOut(judge.sample, judge.predictions(winner)),
+        groups=options.groups,
+    )
+
+
+def _trials(rows: Observations, judge: Judge) -> Iterator[Trial]:
+    """Yield each candidate, ready to be trained on the judge's sample."""
+    data, trainer, count = rows.distinct, rows.options.trainer, len(judge.sample.y)
+    sampled = judge.sample.like(data).in_float64()
+    options = replace(rows.options, groups=None, design=replace(rows.design, dtype=None))
+    rows = Observations(rows.model, options, rows.loss, sampled, sampled)
+    bayesian = replace(rows, options=replace(options, trainer="br"))  # So none are held out.
+    look = Candidate("linear", warps=True, log=judge.is_positive).problem(bayesian).scaled()
+    pilot, size = look.pilot(judge.seen), Summary(min(count, ROWS_FOR_EVERY_FOLD), False)
+    is_whole = count == data.rows_with_weight
+    for candidate in candidates_for(rows, size, pilot, log=judge.is_positive, is_whole=is_whole):
+        if candidate.is_first_order or not (is_auto(trainer) or trainer.name == "br"):
+            yield HeldOut(candidate, rows, ~judge.seen[0])
+        else:
+            yield Folds(candidate, bayesian, judge.seen, pilot, size)

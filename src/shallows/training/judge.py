@@ -1,0 +1,119 @@
+"""The judge: errors on rows that a fit did not see."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from shallows.backend import Mask, Numbers
+from shallows.data.holdout import drawn_folds
+from shallows.data.sample import Sample
+from shallows.data.statistics import ColumnStatistics
+from shallows.inference.error_bars import LeftOut
+from shallows.likelihoods.noise import STRONG_EVIDENCE
+from shallows.training.candidates import MEMBERS
+from shallows.training.observations import Observations
+from shallows.training.options import is_auto
+from shallows.training.record import CrossValidation, Score
+from shallows.training.trials import Trial
+
+_MOST_ROWS = 10_000
+"""A contest has a sample of so many rows. The winner is then sized for all, and trained on all."""
+ROWS_FOR_EVERY_FOLD = 2500
+"""With more, one fold has enough rows to judge by."""
+
+
+class Judge:
+    """Divides a `sample` of the rows into folds, and scores what is predicted for them.
+
+    Attributes
+    ----------
+    seen : ndarray
+        For each fold, which rows of the sample its network is trained on.
+    is_positive : bool
+        Whether the targets are values that are all above zero, and may be taken for ratios.
+    """
+
+    def __init__(self, rows: Observations) -> None:
+        folds, data, groups = rows.design.folds, rows.distinct, rows.options.groups
+        self._rows, self._classifies = rows, rows.loss.name == "crossentropy"
+        self.sample = Sample.of(data, _MOST_ROWS if is_auto(folds) else data.rows_with_weight)
+        groups = self.sample.numbers if groups is None else groups[self.sample.numbers]
+        count = min(MEMBERS, len(np.unique(groups))) if is_auto(folds) else folds
+        trained = 1 if is_auto(folds) and len(groups) > ROWS_FOR_EVERY_FOLD else count
+        self.seen = drawn_folds(self.sample.y, groups, count, rows.seed) != np.c_[:trained]
+        is_open = is_auto(rows.design.transform) and not self._classifies
+        self.is_positive = is_open and bool(ColumnStatistics.of(rows.given, "y").low.min() > 0)
+
+    def predictions(self, trial: Trial) -> Numbers:
+        """Return what a trial predicts for the rows while they are left out, or else NaN."""
+        predictions, rows = trial.problem.model.output_scaling.undo(trial.outputs()), self.sample
+        if trial.candidate.log:  # It is to predict the mean.
+            known = rows.weight[:, None] * np.isfinite(rows.y + predictions)
+            predictions *= np.nansum(known * rows.y, 0) / np.nansum(known * predictions, 0)
+        weights = trial.problem.class_weights
+        return weights.multiplied(predictions, 1) if weights else predictions
+
+    def score(self, trial: Trial, judged: Mask) -> float:
+        """Return the log loss on the `judged` rows, or for values the logarithm of the error.
+
+        A few rows would decide the root mean square alone, so the mean absolute error counts as
+        much. Positive targets tend to be noisier as they grow, so their square roots are compared.
+        """
+        predictions, rows = (
+            self.predictions(trial)[judged],
+            self._in_units(self.sample.take(judged)),
+        )
+        if self._classifies:
+            score = _mean(self._losses(rows, predictions), rows)[0]
+        else:
+            both = np.array([rows.y, predictions])
+            y, predicted = np.sqrt(np.maximum(both, 0)) if self.is_positive else both
+            sizes = np.abs(predicted - y) / (np.nanstd(y, axis=0) + np.finfo(float).tiny)
+            errors = np.array([np.sqrt(_mean(sizes**2, rows)), _mean(sizes, rows)])
+            score = np.log(errors + np.finfo(np.float32).eps).mean()
+        # It takes strong evidence to give up a line, which extrapolates, or to predict below 0.
+        doubts = (trial.candidate.shape != "linear") + self.is_positive * np.sum(predictions < 0)
+        cost = 1 if self._classifies else STRONG_EVIDENCE
+        return float(np.nan_to_num(score, nan=np.inf) + cost * doubts / len(rows.y))
+
+    def account(self, ranked: list[Trial]) -> CrossValidation:
+        """Report the errors on the rows as they were given, each repeated reading among them."""
+        rows, places = self.sample, np.arange(len(self.sample.y))
+        if repeats := self._rows.repeats:
+            rows = repeats.readings.take(is_sampled := np.isin(repeats.sets, rows.numbers))
+            places = np.searchsorted(self.sample.numbers, repeats.sets[is_sampled])
+        left_out, scores = [], []
+        for trial in ranked:
+            judged = trial.judged[places]
+            own, predictions = (
+                self._in_units(rows.take(judged)),
+                self.predictions(trial)[places[judged]],
+            )
+            error = _mean(self._losses(own, predictions), own).mean()
+            left_out.append(LeftOut(own, predictions))
+            scores.append(
+                Score(str(trial.candidate), float(error if self._classifies else error**0.5))
+            )
+        shape = len(self._rows.given), rows.y.shape[1]
+        return CrossValidation(
+            tuple(scores), left_out[0], shape[: 2 - self._rows.model.flat_output]
+        )
+
+    def _in_units(self, rows: Sample) -> Sample:
+        return rows._replace(y=np.exp(rows.y)) if self._rows.model.output_scaling.log else rows
+
+    def _losses(self, rows: Sample, predictions: Numbers) -> Numbers:
+        """Return the squared errors, or a column of log losses."""
+        if not self._classifies:
+            return (rows.y - predictions) ** 2
+        p, y = np.clip(predictions, 1e-12, 1 - 1e-12), rows.y
+        if self._rows.loss.f.fullderiv:
+            return np.asarray(-np.sum(y * np.log(p), axis=1, keepdims=True))
+        return np.asarray(-np.nanmean(y * np.log(p) + (1 - y) * np.log1p(-p), 1, keepdims=True))
+
+
+def _mean(losses: Numbers, rows: Sample) -> Numbers:
+    """Average each column over the targets that are known. A prediction of NaN stays NaN."""
+    weight = rows.weight[:, None] * ~np.isnan(rows.y[:, : losses.shape[1]])
+    total = np.sum(np.where(weight > 0, weight * losses, 0), axis=0)
+    return np.asarray(total / np.maximum(weight.sum(axis=0), np.finfo(float).tiny))

@@ -1,0 +1,211 @@
+"""The user's rows, checked, with what holds of them whichever network is trained."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from shallows.backend import Backend
+from shallows.data import Dataset, Summary, holdout
+from shallows.data.hashing import Keys, row_keys
+from shallows.data.repeats import MOST_NUMBERS, MOST_ROWS, Repeats, batches_in, independence
+from shallows.data.sample import Sample
+from shallows.data.splits import RowNumbers, Split
+from shallows.data.statistics import ColumnStatistics
+from shallows.inference.screening import SetAside
+from shallows.likelihoods.losses import Loss, choose_loss
+from shallows.network import Model
+from shallows.preparation.intake import checked_dataset, require_probabilities, require_same_order
+from shallows.preparation.rehearsal import leaves_range
+from shallows.training.options import Design, Options, is_auto
+from shallows.transfer import logsig
+
+_REMEMBERED_KEYS = 32
+"""So many of a network's rows tell, to about a tenth, what share of them later data repeats."""
+
+
+@dataclass(frozen=True, eq=False)
+class Observations:
+    """Checked rows, and the model that has learnt their columns.
+
+    Attributes
+    ----------
+    model : Model
+    options : Options
+        Its `groups` has a number for each of the `distinct` rows, if they come in batches.
+    loss : Loss
+    given, distinct : Dataset
+        The rows as they were given, and with their `repeats` merged. Neither has the `outliers`.
+    validation, test : Dataset or None
+        Other rows that the user gave.
+    """
+
+    model: Model
+    options: Options
+    loss: Loss
+    given: Dataset
+    distinct: Dataset
+    validation: Dataset | None = None
+    test: Dataset | None = None
+    repeats: Repeats | None = None
+    outliers: SetAside = SetAside()  # noqa: RUF009 (it is immutable)
+    labels: RowNumbers | None = None
+    share_seen: float = 0.0
+    keys: tuple[int, ...] = ()
+
+    @classmethod
+    def of(
+        cls, model: Model, backend: Backend, x: Any, y: Any, weight: Any, options: Options
+    ) -> Observations:
+        """Check the data, or say what is wrong with it."""
+        require_same_order(x, groups=options.groups)
+        model, given = checked_dataset(model, backend, x, y, weight)
+        loss, others = _loss(model, given, options), {}
+        if options.has_validation_data:
+            model, held = checked_dataset(model, backend, *options.validation, role="validation ")
+            others["validation"] = held
+        if options.test is not None:  # The model learns nothing from these, not even their names.
+            others["test"] = checked_dataset(model, backend, *options.test, role="test ")[1]
+        if loss.name == "crossentropy":
+            for role, rows in {"": given, **others}.items():
+                require_probabilities(rows, model, role and f"{role} ")
+        known = np.array(model.row_keys, np.uint64)
+        least, seen = map(np.concatenate, zip(*given.map(partial(_keys, known)), strict=True))
+        found = cls(
+            model,
+            options,
+            loss,
+            given,
+            given,
+            others.get("validation"),
+            others.get("test"),
+            labels=None if options.groups is None else holdout.numbered(options.groups, len(given)),
+            share_seen=len(np.unique(seen)) / max(len(known), 1),
+            keys=tuple(np.unique(least)[:_REMEMBERED_KEYS].tolist()),
+        )
+        if not options.leaves_noise_open(loss):
+            return found.without(SetAside())
+        if other := found.validation:
+            found = replace(found, validation=SetAside.of(other).applied_to(other))
+        return found.without(SetAside.of(given))
+
+    @property
+    def design(self) -> Design:
+        """What is fixed of the network that is to be chosen."""
+        return self.options.design or Design()
+
+    @property
+    def seed(self) -> int:
+        return self.model.seed if self.options.seed is None else self.options.seed
+
+    @property
+    def outlier_rows(self) -> RowNumbers:
+        return np.unique(self.outliers.cells // self.given.outputs)
+
+    @property
+    def summary(self) -> Summary:
+        is_new = is_auto(self.options.trainer) and leaves_range(self.model, self.given)
+        rows = self.distinct.rows_with_weight
+        return Summary(rows, self.distinct.is_partitioned, self.share_seen, is_new)
+
+    def examined(self) -> Observations:
+        """Set aside the targets that the other rows contradict, given their inputs."""
+        if not self.options.leaves_noise_open(self.loss) or self.options.epochs == 0:
+            return self
+        found = SetAside.of(self.given, self.model.input_scaling)
+        return self.without(found) if len(found.cells) or len(found.doubtful) else self
+
+    def without(self, outliers: SetAside) -> Observations:
+        """Set these aside too, and then find the rows that belong together."""
+        given, options, groups = outliers.applied_to(self.given), self.options, self.labels
+        found = replace(self, given=given, distinct=given, outliers=self.outliers | outliers)
+        rows, repeats = given.rows_with_weight, None
+        is_small = rows <= min(MOST_ROWS, MOST_NUMBERS // given.x.shape[1])
+        if is_small and not options.is_literal(self.loss):
+            sample, listed = Sample.of(given, rows), options.has_validation_rows
+            apart = np.isin(sample.numbers, options.validation if listed else [])[:, None]
+            if self.loss.name == "huber":  # It is not the loss of a mean, so only copies merge.
+                apart = np.column_stack([apart, sample.y])
+            are_labels = self.loss.name == "crossentropy"
+            repeats = Repeats.of(sample, apart, are_labels=are_labels)
+            if repeats := repeats if len(repeats.first) < len(given) else None:
+                found = replace(found, distinct=repeats.merged(given, are_labels=are_labels))
+                sample = sample.take(repeats.first)
+                groups = None if groups is None else groups[sample.numbers]
+            is_open = groups is None and is_auto(options.validation) and self.model.awaits_scaling
+            if is_open and (batches := batches_in(sample.x)) is not None:
+                groups = np.zeros(len(found.distinct), np.intp)
+                groups[slice(None) if repeats else sample.numbers] = batches
+                worth = found.distinct.trials_a_row * independence(sample, batches)
+                found = replace(found, distinct=replace(found.distinct, trials_a_row=worth))
+        return replace(found, repeats=repeats, options=replace(options, groups=groups))
+
+    def in_logarithms(self, has_ceiling: bool) -> Observations:
+        """Return the same for a model of the targets' logarithm."""
+        ceiling = ColumnStatistics.of(self.given, "y").high if has_ceiling else np.full(1, np.inf)
+        coding, repeats = (
+            replace(self.model.output_scaling, log=True, ceiling=ceiling),
+            self.repeats,
+        )
+        if repeats:
+            readings = repeats.readings._replace(y=np.log(repeats.readings.y))
+            repeats = replace(repeats, readings=readings)
+        return replace(
+            self,
+            model=replace(self.model, output_scaling=coding),
+            given=self.given.edited(_logarithm),
+            distinct=self.distinct.edited(_logarithm),
+            test=self.test and self.test.edited(_logarithm),
+            repeats=repeats,
+        )
+
+    def split(self, share: float) -> tuple[Split | None, Split | None]:
+        """Return the rows to hold out, among the `distinct` ones and among those `given`."""
+        options, repeats, rows = self.options, self.repeats, len(self.distinct)
+        if options.has_validation_rows:
+            split = listed = holdout.listed_rows(options.validation, len(self.given))
+            if repeats:
+                is_held = listed.keeps(repeats.readings.numbers[repeats.first])
+                split = Split.holding([np.flatnonzero(is_held)], 0, rows)
+            return split, listed
+        if not share:
+            return None, None
+        if options.groups is not None:
+            split = holdout.drawn_groups(options.groups, share, self.seed)
+        else:
+            stratified = self.loss.name == "crossentropy" or self.loss.f.fullderiv
+            split = holdout.drawn_rows(self.distinct, share, self.seed, stratified=stratified)
+        if not repeats:
+            return split, split
+        held = repeats.readings.numbers[split.keeps(repeats.sets)]
+        return split, Split.holding([held], 0, len(self.given))
+
+
+def _loss(model: Model, data: Dataset, options: Options) -> Loss:
+    """Return the loss that was asked for, or that suits the output layer and these targets."""
+    name, last = options.loss, model.architecture.transfers[-1]
+    is_mapped = not model.output_scaling.is_identity
+    is_open = options.leaves_loss_open and not is_mapped
+    if is_open and last == logsig and ColumnStatistics.of(data, "y").holds_only(0, 1).all():
+        name = "crossentropy"
+    return choose_loss(name, last, mapped=is_mapped)
+
+
+def _keys(known: Keys, part: Dataset) -> tuple[Keys, Keys]:
+    """Return the least keys of the rows that have weight, and those of theirs that are `known`."""
+    least = seen = known[:0]
+    for block in part.blocks():
+        keys = row_keys(part.backend.to_numpy(block.x))[block.has_weight()]
+        seen = np.union1d(seen, keys[np.isin(keys, known)])
+        keys = keys[keys < least[-1]] if len(least) == _REMEMBERED_KEYS else keys
+        least = np.union1d(least, keys)[:_REMEMBERED_KEYS]
+    return least, seen
+
+
+def _logarithm(block: Dataset) -> Dataset:
+    xp = block.backend.xp
+    y = xp.astype(block.y, xp.float64)
+    return replace(block, y=xp.log(xp.where(y > 0, y, xp.nan)))

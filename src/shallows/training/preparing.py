@@ -1,0 +1,72 @@
+"""From a user's data and options to the problem that is ready to run."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from shallows.backend import Backend
+from shallows.inference.screening import SetAside
+from shallows.network import Model
+from shallows.training import further
+from shallows.training.candidates import default_candidate
+from shallows.training.contest import has_contest, winning_problem
+from shallows.training.observations import Observations
+from shallows.training.options import Options
+from shallows.training.problem import Problem
+
+
+def prepare(
+    model: Model,
+    backend: Backend,
+    x: Any,
+    y: Any,
+    weight: Any,
+    options: Options,
+    progress: bool | str = False,
+) -> Problem:
+    """Check the data, set its outliers aside, choose whatever is open, and scale a new model.
+
+    Under a design, an untrained `model` only gives the inputs and outputs of the network to choose.
+    """
+    observed = partial(Observations.of, backend=backend, x=x, y=y, weight=weight)
+    with backend.running():
+        design = None if model.trainer else options.design
+        if further.may_start_anew(model, (np.shape(y) or (0,))[0], options):
+            plain = replace(model, output_scaling=model.output_scaling.without_log())
+            if observed(plain, options=replace(options, loss="mse")).share_seen == 1:
+                model, design = further.untrained(model, options.design)
+        if design and backend.widest != "float64":
+            design = replace(design, dtype=backend.widest)
+        rows = observed(model, options=(options := replace(options, design=design)))
+        if further.needs_hidden_layers(rows):
+            rows = observed(further.with_hidden_layers(model, rows), options=options)
+        problem = _chosen(rows, progress) if design else _as_built(rows)
+    if "input" not in model.awaits_scaling:
+        return problem
+    is_chosen = options.design is not None and options.design.hidden is None
+    model = replace(problem.model, first_rows=len(rows.given), is_chosen=is_chosen)
+    return replace(problem, model=model)
+
+
+def _as_built(rows: Observations) -> Problem:
+    problem = Problem.of(rows)
+    if not rows.options.leaves_noise_open(rows.loss):
+        return problem.started()
+    if problem.plan.trainer.name == "update":
+        rows = rows.without(SetAside.among_new(rows.given, rows.model))
+        return Problem.of(rows).with_known_noise().scaled()
+    return (problem if (examined := rows.examined()) is rows else Problem.of(examined)).started()
+
+
+def _chosen(rows: Observations, progress: bool | str) -> Problem:
+    if has_contest(rows := rows.examined()):
+        return winning_problem(rows, progress)
+    problem = default_candidate(rows).problem(rows).scaled()
+    pilot = problem.first_look()
+    if pilot.is_noisy and pilot.trust and problem.plan.architecture.sizes[3:]:
+        problem = default_candidate(rows, pilot).problem(rows).scaled()
+    return problem.guided(pilot)

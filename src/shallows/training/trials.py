@@ -1,0 +1,169 @@
+"""A candidate on trial: it is trained with some rows left out, and predicts those."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from shallows.backend import Array, Mask, Numbers
+from shallows.backend.trees import map_arrays
+from shallows.coding.inputs import HOST
+from shallows.data import Batch, Summary
+from shallows.data.batches import KeptRows
+from shallows.data.sample import Sample
+from shallows.data.splits import RowNumbers
+from shallows.inference.pilot import Pilot
+from shallows.inference.relevance import compensated
+from shallows.network import Architecture
+from shallows.network.initialisation import random_start
+from shallows.network.passes import Pass
+from shallows.objective.folds import FoldObjective
+from shallows.objective.measures import Measures
+from shallows.trainers import BayesianRegularization
+from shallows.training.budget import BAYESIAN_EPOCHS
+from shallows.training.candidates import KEPT_INPUTS, Candidate
+from shallows.training.observations import Observations
+from shallows.training.problem import Problem
+from shallows.training.run import Run
+
+
+@dataclass(eq=False)
+class Trial(ABC):
+    """A candidate, its problem on the rows of the contest, and which of those it is judged on."""
+
+    candidate: Candidate
+    problem: Problem
+    judged: Mask
+
+    @property
+    def is_finished(self) -> bool:
+        """Whether one round is all that it needs, as it has no hidden layer."""
+        return len(self.problem.plan.architecture.sizes) == 2
+
+    @abstractmethod
+    def advance(self, epochs: int) -> None:
+        """Train until so many epochs of Bayesian regularisation have run, or their like."""
+
+    @abstractmethod
+    def outputs(self) -> Numbers:
+        """Return the last layer's outputs for each row while it is left out, or else NaN."""
+
+    def kept_inputs(self) -> Mask | None:
+        """Return the inputs that the network for all rows is to have, if it is narrowed."""
+        return None
+
+
+class HeldOut(Trial):
+    """One run with one fold held out, for a method whose members cannot have rows of their own."""
+
+    def __init__(self, candidate: Candidate, rows: Observations, is_held: Mask) -> None:
+        rows = replace(rows, options=replace(rows.options, validation=np.flatnonzero(is_held)))
+        super().__init__(candidate, candidate.problem(rows, members=1).started(), is_held)
+        self._run = Run(self.problem)
+
+    def advance(self, epochs: int) -> None:
+        run, share = self._run, 1 if self.is_finished else 2 * epochs / BAYESIAN_EPOCHS
+        while run.running.any() and run.epoch < share * run.plan.epochs:
+            run.advance()
+
+    def outputs(self) -> Numbers:
+        assert self.problem.held is not None
+        model = self._run.model(self._run.latest if self.is_finished else self._run.best)
+        outputs = np.full((len(self.judged), model.architecture.sizes[-1]), np.nan)
+        x = Sample.of(self.problem.held, len(outputs)).inputs(model)
+        outputs[self.judged] = _outputs(model.architecture, model.weights, x.T)[0].T
+        return outputs
+
+
+class Folds(Trial):
+    """A member for each row of `seen`, which says the rows that it trains on, all in lockstep.
+
+    Each has its own gains and its own choice of inputs, so that it learns nothing from its fold.
+    """
+
+    def __init__(
+        self, candidate: Candidate, rows: Observations, seen: Mask, pilot: Pilot, size: Summary
+    ) -> None:
+        problem = candidate.problem(rows, sized_for=size, members=len(seen)).scaled()
+        super().__init__(candidate, problem, np.asarray(~seen.all(axis=0)))
+        model, plan, backend = problem.model, problem.plan, problem.fitted.backend
+        sample, sources = Sample.of(problem.fitted, seen.shape[1]), model.input_scaling.sources
+        self._seen, self._x, y = seen, sample.inputs(model), sample.targets(model)
+
+        # A column's steps matter as much as its value does. With no hidden layer, all start alike.
+        _, first, column = np.unique(sources, return_index=True, return_inverse=True)
+        pilot = Pilot(np.ones_like(pilot.relevance)) if self.is_finished else pilot
+        self._inputs = self._most_relevant(relevance := pilot.relevance[:, first[column]])
+        pilot = pilot._replace(relevance=np.take_along_axis(relevance, self._inputs, axis=1))
+        self._relevance = problem.relevance(pilot, self._inputs)
+        layers = replace(
+            plan.architecture, sizes=(self._inputs.shape[1], *plan.architecture.sizes[1:])
+        )
+        weights = problem.spread(
+            layers, random_start(layers, len(seen), model.seed), self._relevance
+        )
+
+        # Each member's rows come first, and others with no share make up the number.
+        self._rows = np.argsort(~seen, axis=1, kind="stable")[:, : seen.sum(axis=1).max()]
+        share = (seen[..., None] * sample.weight[:, None] * ~np.isnan(y)).mT
+        share, measures = (
+            np.take_along_axis(share, self._rows[:, None], 2),
+            Measures(layers, plan.loss),
+        )
+        terms = measures.terms / y.shape[1]
+        count = np.count_nonzero(share) / len(seen) * terms * problem.fitted.trials_a_row
+        share /= terms * share.sum(axis=(1, 2), keepdims=True)
+        self._targets = np.nan_to_num(y)[self._rows].mT.copy(), share.copy()
+        parts = backend, layers, plan.loss, measures, plan.prior
+        self._objective = FoldObjective(*parts, self._kept(), count)
+        self._trainer = BayesianRegularization().suited_to(layers)
+        on_device = self._objective.holding(map_arrays(backend.asarray, self._objective.data.block))
+        self._state: Any = self._trainer.init(on_device, backend.asarray(weights))
+
+    def advance(self, epochs: int) -> None:
+        objective, trainer = self._objective, self._trainer
+        while (state := self._state).epochs[0] < epochs:
+            if (rule := self._relevance) and rule.is_due(objective.architecture, state, math.inf):
+                self._relevance = rule.revised(objective, state)
+                objective.data, factors = self._kept(), self._relevance.gains / rule.gains
+                weights = compensated(objective.architecture, state.point.weights, factors)
+                state = trainer.moved(objective, state, weights)
+            self._state = trainer.step(objective, state)
+
+    def outputs(self) -> Numbers:
+        found = _outputs(self._objective.architecture, self._state.point.weights, self._own_x())
+        outputs = found[np.argmin(self._seen, axis=0), :, np.arange(len(self._x))]
+        return np.where(self.judged[:, None], outputs, np.nan)
+
+    def kept_inputs(self) -> Mask | None:
+        if not (self.candidate.is_narrowed and self._relevance):
+            return None
+        count, gains = self._x.shape[1], self._relevance.gains
+        pooled = np.bincount(self._inputs.ravel(), gains.ravel(), count)
+        return np.isin(np.arange(count), self._most_relevant(pooled[None].astype(float)))
+
+    def _most_relevant(self, relevance: Numbers) -> RowNumbers:
+        """Return the inputs that each member reads, in their order."""
+        # The training rows bring a value for every lookup, so none of those can go.
+        is_lookup = [each.kind == "lookup" for each in self.problem.model.input_scaling.features]
+        best = np.argsort(-np.where(is_lookup, np.inf, relevance), axis=1, kind="stable")
+        count = max(KEPT_INPUTS, sum(is_lookup)) if self.candidate.is_narrowed else None
+        return np.sort(best[:, :count], axis=1)
+
+    def _own_x(self) -> Numbers:
+        """Return what each member sees of all rows, members by inputs by rows."""
+        gains = self._relevance.gains[..., None] if self._relevance else 1
+        return np.asarray(self._x.T[self._inputs] * gains)
+
+    def _kept(self) -> KeptRows:
+        x = np.take_along_axis(self._own_x(), self._rows[:, None], axis=2)
+        return KeptRows(self.problem.fitted.backend, Batch(x.copy(), *self._targets), x.shape[-1])
+
+
+def _outputs(architecture: Architecture, weights: Array, x: Numbers) -> Numbers:
+    arrays = architecture.split(np, weights.astype(np.float64))
+    return np.asarray(Pass(HOST, architecture, arrays, x).output())
