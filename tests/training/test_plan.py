@@ -7,7 +7,7 @@ import pytest
 
 import shallows as sh
 from shallows.data import Summary
-from shallows.likelihoods.losses import SquaredError
+from shallows.likelihoods import SquaredError
 from shallows.network.network import new_model
 from shallows.training.candidates import Candidate
 from shallows.training.options import Design, Options

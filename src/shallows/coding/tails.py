@@ -1,6 +1,6 @@
 """Choosing how to squash a column whose long tails would crowd most of its values together.
 
-A wild cell and a column that spans many decades are one fault: once the extremes are scaled into
+A faulty cell and a column that spans many decades are one fault: once the extremes are scaled into
 range, the rest can hardly be told apart. The cure is `squash`, whose limits are chosen to spread
 the values out best. That is Cheng and Amin's (1983) maximum product of spacings.
 """
@@ -34,7 +34,7 @@ gains more than that, has four times the error."""
 _CHANCE = 8.0
 """Over the number of rows, the further gain that is asked for, since few rows gain by chance."""
 _TOLERANCE = 0.1
-"""The gentlest squashing within this of the best is taken. It keeps wild cells off the rest."""
+"""The gentlest squashing within this of the best is taken. It keeps faulty cells off the rest."""
 
 
 class Tails(NamedTuple):
@@ -48,7 +48,7 @@ class Tails(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class TailSurvey:
+class TailSample:
     """What it takes to fit each column's tails, and to keep them up to date as more rows come.
 
     Attributes
@@ -80,14 +80,14 @@ class TailSurvey:
             self._fits[column] = self.rows, high - low, tails
         return tails
 
-    def extended(self, later: TailSurvey, low: Numbers, high: Numbers) -> TailSurvey:
-        """Return the survey of these rows and some `later` ones, given the extremes of both."""
+    def extended(self, later: TailSample, low: Numbers, high: Numbers) -> TailSample:
+        """Return the sample of these rows and some `later` ones, given the extremes of both."""
         rows = self.rows + later.rows
         rng = np.random.default_rng(rows)
         new = rng.permutation(later.sample)[: math.ceil(SAMPLE_ROWS * later.rows / rows)]
         kept = rng.permutation(len(self.sample))[: max(SAMPLE_ROWS - len(new), 0)]
         sample = np.concatenate([self.sample[kept], new])
-        return TailSurvey(sample, rows, low, high, self.least_gain, dict(self._fits))
+        return TailSample(sample, rows, low, high, self.least_gain, dict(self._fits))
 
 
 def spread_of(deviation: Numbers, reach: Numbers) -> Numbers:

@@ -27,8 +27,8 @@ class Batch(NamedTuple):
     share: Array
 
 
-Measure: TypeAlias = Callable[..., tuple[Array, ...]]
-"""``measure(backend, batch, *arrays)`` returns arrays that add up over batches."""
+Summand: TypeAlias = Callable[..., tuple[Array, ...]]
+"""``summand(backend, batch, *arrays)`` returns arrays that add up over batches."""
 
 
 class ScaledRows(ABC):
@@ -42,14 +42,14 @@ class ScaledRows(ABC):
         """Where a `Batch` is, and so where the layers run."""
         return self.backend
 
-    def total(self, measure: Measure, size: int, *arrays: Array) -> tuple[Array, ...]:
-        """Add up `measure` over batches of at most `size` rows."""
+    def total(self, summand: Summand, size: int, *arrays: Array) -> tuple[Array, ...]:
+        """Add up `summand` over batches of at most `size` rows."""
         backend = self.batch_backend
         numbers = sum(math.prod(array.shape) for array in arrays)
         # A result may be as large as a matrix of the weights, and each block in hand has its own.
         suits = numbers >= _LEAST_AT_ONCE and numbers**2 <= _LARGEST_AT_ONCE * arrays[0].shape[0]
         each = backend.map_blocks if suits else map
-        compiled = backend.compiled(partial(measure, backend))
+        compiled = backend.compiled(partial(summand, backend))
         return add_up(each(lambda batch: compiled(batch, *arrays), self.batches(size)))
 
     def batches(self, size: int) -> Iterator[Batch]:

@@ -17,7 +17,7 @@ import numpy as np
 
 from shallows.backend import Array, Backend, backend_of, with_float64
 from shallows.backend.intake import moved
-from shallows.data.batches import Measure, add_up
+from shallows.data.batches import Summand, add_up
 from shallows.data.dataset import Dataset
 from shallows.tables.partitions import is_partitioned, worker_backend
 
@@ -65,9 +65,9 @@ class PartitionedDataset(Dataset):
         found = dict(each for thread in self._by_thread(partial(_each, job)) for each in thread)
         return [found[start] for start in self.starts]
 
-    def total(self, measure: Measure, size: int, *arrays: Array) -> tuple[Array, ...]:
+    def total(self, summand: Summand, size: int, *arrays: Array) -> tuple[Array, ...]:
         on_host = [self.batch_backend.to_numpy(array) for array in arrays]
-        sums = self._by_thread(partial(_total, measure, size, on_host))
+        sums = self._by_thread(partial(_total, summand, size, on_host))
         return tuple(map(self.batch_backend.asarray, add_up(sums)))
 
     def _by_thread(self, job: Callable[[list[Dataset]], T]) -> list[T]:
@@ -140,9 +140,9 @@ def _each(job: Callable[[Dataset], T], parts: list[Dataset]) -> list[tuple[int, 
 
 
 def _total(
-    measure: Measure, size: int, arrays: Sequence[Array], parts: list[Dataset]
+    summand: Summand, size: int, arrays: Sequence[Array], parts: list[Dataset]
 ) -> tuple[Array, ...]:
     backend = parts[0].backend
     arrays = [backend.asarray(array) for array in arrays]
-    sums = add_up(part.total(measure, size, *arrays) for part in parts)
+    sums = add_up(part.total(summand, size, *arrays) for part in parts)
     return tuple(map(backend.to_numpy, sums))

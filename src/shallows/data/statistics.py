@@ -12,7 +12,7 @@ import numpy as np
 from shallows.backend import Array, Backend, Mask, Namespace, Numbers
 from shallows.coding import Coding
 from shallows.coding.inputs import Encoder
-from shallows.coding.tails import SAMPLE_ROWS, TailSurvey
+from shallows.coding.tails import SAMPLE_ROWS, TailSample
 from shallows.data.dataset import Dataset
 
 _GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
@@ -31,7 +31,7 @@ class ColumnStatistics:
     high: Numbers
     mean: Numbers
     deviation: Numbers
-    tails: TailSurvey | None = None
+    tails: TailSample | None = None
 
     @classmethod
     def of(cls, data: Dataset, name: str, limits: Numbers | None = None) -> ColumnStatistics:
@@ -45,7 +45,7 @@ class ColumnStatistics:
     ) -> ColumnStatistics:
         """Describe the first layer's inputs before they are scaled.
 
-        Given the `least_gain` that makes squashing worth while, their tails are surveyed too.
+        Given the `least_gain` that makes squashing worth while, their tails are sampled too.
         """
         share = SAMPLE_ROWS / data.rows_with_weight if least_gain else 0.0
         parts, samples = zip(*data.map(partial(_features_part, coding, share)), strict=True)
@@ -55,7 +55,7 @@ class ColumnStatistics:
         sample = np.concatenate(samples)
         return replace(
             found,
-            tails=TailSurvey(sample, data.rows_with_weight, found.low, found.high, least_gain),
+            tails=TailSample(sample, data.rows_with_weight, found.low, found.high, least_gain),
         )
 
     @classmethod

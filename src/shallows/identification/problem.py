@@ -11,8 +11,8 @@ from shallows.arguments import warn
 from shallows.backend import Mask, Numbers
 from shallows.coding import Scaling, TargetCoding
 from shallows.data.splits import RowNumbers
-from shallows.identification.candidates import LEAST_ROWS
 from shallows.identification.stages import Fold
+from shallows.identification.structures import LEAST_ROWS
 from shallows.inference.outliers import find_outliers
 from shallows.series import NARX
 from shallows.series.model import Labels, bounds_around

@@ -9,14 +9,14 @@ from functools import cached_property
 import numpy as np
 
 from shallows.backend import Numbers
-from shallows.identification.candidates import (
+from shallows.identification.stages import Fitted, Fold, Stages
+from shallows.identification.structures import (
     UNITS,
     Start,
     Structure,
     coordinates,
     first_weights,
 )
-from shallows.identification.stages import Fitted, Fold, Stages
 from shallows.series import Delays
 from shallows.series.narx import SeriesDesign
 from shallows.series.objective import Coordinates
@@ -57,11 +57,16 @@ class Search:
     horizons: tuple[int, ...]
 
     def climb(
-        self, space: Coordinates, weights: Numbers, fold: Fold, rungs: tuple[int, ...], **more: int
+        self,
+        space: Coordinates,
+        weights: Numbers,
+        fold: Fold,
+        horizons: tuple[int, ...],
+        **more: int,
     ) -> Fitted:
-        """Train on those rungs that are well short of the last horizon, and then on that."""
+        """Train on those horizons that are well short of the last, and then on that."""
         last = self.horizons[-1]
-        ladder = [rung for rung in rungs if 2 * rung <= min(last, fold.fitted.longest)] + [last]
+        ladder = [each for each in horizons if 2 * each <= min(last, fold.fitted.longest)] + [last]
         return self.stages.climb(space, weights, fold, ladder, self.horizons, **more)
 
     def least_squares(self) -> list[Fitted]:

@@ -15,11 +15,11 @@ import numpy as np
 from shallows.backend import with_float64
 from shallows.coding import Coding
 from shallows.identification import assessment
-from shallows.identification.candidates import Structure, structures
 from shallows.identification.problem import FOLDS, SeriesProblem
 from shallows.identification.record import HeldOutErrors, SeriesRecord
 from shallows.identification.search import MEMBERS, Search, judged_horizons, total_error
 from shallows.identification.stages import Fitted, Stages
+from shallows.identification.structures import Structure, structures
 from shallows.network import Architecture, Model
 from shallows.network.architecture import join
 from shallows.series import NARX, Delays, SeriesModel

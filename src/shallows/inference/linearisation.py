@@ -15,13 +15,13 @@ import numpy as np
 from shallows.backend import Array, Backend, Numbers
 from shallows.data import Batch, Dataset
 from shallows.data.sample import Sample
-from shallows.likelihoods.losses import SquaredError
+from shallows.likelihoods import SquaredError
 from shallows.network import Architecture, Model
 from shallows.network.passes import Pass
 from shallows.network.posterior import last_inputs, leverages
 from shallows.objective.curvature import WeightSpace
 from shallows.objective.gauss_newton import gauss_newton
-from shallows.objective.measures import Measures
+from shallows.objective.summands import Summands
 
 
 class Errors:
@@ -151,9 +151,9 @@ def _matrix(model: Model, data: Dataset, order: int) -> Array:
         return data.total(partial(_last_layer_matrix, architecture, order), size, *arrays)[0]
     wide = model.edited(weights=model.weights.astype(np.float64))
     # The rows limit what frozen weights could have been, too.
-    measures = Measures(replace(architecture, frozen=()), SquaredError(architecture.transfers[-1]))
+    summands = Summands(replace(architecture, frozen=()), SquaredError(architecture.transfers[-1]))
     arrays = architecture.split(backend.xp, backend.asarray(wide.weights))
-    return gauss_newton(measures, data.coded(wide, architecture.sizes[-1]), arrays) / 2
+    return gauss_newton(summands, data.coded(wide, architecture.sizes[-1]), arrays) / 2
 
 
 def _last_layer_matrix(

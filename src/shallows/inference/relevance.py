@@ -20,7 +20,7 @@ from shallows.data import Batch
 from shallows.network import Architecture
 from shallows.network.passes import UNITS, Pass
 from shallows.objective import Objective
-from shallows.objective.measures import Measures
+from shallows.objective.summands import Summands
 from shallows.trainers.base import State
 from shallows.trainers.bayesian import BayesianState
 
@@ -127,8 +127,8 @@ class BySensitivity(ByEvidence):
         backend, architecture = objective.backend, objective.architecture
         weights = state.point.weights
         size = max(128, backend.block_rows(4 * weights.shape[0] * sum(architecture.sizes)))
-        measure = partial(_squared_slopes, objective.measures)
-        (total,) = objective.data.total(measure, size, *architecture.split(backend.xp, weights))
+        summand = partial(_squared_slopes, objective.summands)
+        (total,) = objective.data.total(summand, size, *architecture.split(backend.xp, weights))
         squares = backend.to_numpy(total).astype(np.float64) * self.gains**2
         squares = _group_sums(squares, self.groups) / _group_sums(squares * 0 + 1, self.groups)
         relative = np.maximum((squares / squares.max()) ** 0.25, _LEAST_GAIN)
@@ -155,12 +155,12 @@ def _squares_and_counts(objective: Objective, state: BayesianState) -> Numbers:
 
 
 def _squared_slopes(
-    measures: Measures, backend: Backend, batch: Batch, *arrays: Array
+    summands: Summands, backend: Backend, batch: Batch, *arrays: Array
 ) -> tuple[Array]:
     """Sum the squared slopes by each input, of the outputs along the direction of their error."""
     xp = backend.xp
-    forward = Pass(backend, measures.architecture, arrays, batch.x)
-    error = measures.loss.gradient(xp, forward.products[-1] + arrays[-1], batch.y, UNITS)
+    forward = Pass(backend, summands.architecture, arrays, batch.x)
+    error = summands.loss.gradient(xp, forward.products[-1] + arrays[-1], batch.y, UNITS)
     length = xp.linalg.vector_norm(error, axis=UNITS, keepdims=True)
     seeds = xp.sqrt(batch.share) * error / xp.where(length > 0, length, 1.0)
     slopes = forward.to_inputs(0, forward.sensitivities(seeds[:, :, None, :])[0])

@@ -1,1 +1,35 @@
-"""What is assumed of the noise: the losses, and how its level and its shape are found."""
+"""What is assumed of the noise: its family, one a file, and how its level and shape are found."""
+
+from __future__ import annotations
+
+from shallows.likelihoods.categorical import BinaryCrossEntropy, CrossEntropy
+from shallows.likelihoods.family import Likelihood
+from shallows.likelihoods.gaussian import SquaredError
+from shallows.likelihoods.huber import CappedHuber, Huber
+from shallows.transfer import TransferFunction, log_softmax, logsig, softmax
+
+__all__ = ["CappedHuber", "Huber", "Likelihood", "SquaredError", "choose_loss"]
+
+
+def choose_loss(name: str, f: TransferFunction, *, mapped: bool) -> Likelihood:
+    """Return the loss called `name` after `f`, whose outputs may be `mapped` to other units."""
+    exclusive = f in (softmax, log_softmax)
+    if name == "auto":
+        name = "crossentropy" if exclusive and not mapped else "mse"
+    if name not in ("mse", "huber", "crossentropy"):
+        raise ValueError(f"loss must be 'auto', 'mse', 'crossentropy' or 'huber'; got {name!r}.")
+    if name != "mse" and not f.differentiable:
+        raise ValueError(f"A {f.name} output is trained on 'mse'; got loss={name!r}.")
+    if name != "crossentropy":
+        return SquaredError(f) if name == "mse" else Huber(f)
+    if not exclusive and f != logsig:
+        raise ValueError(
+            f"Cross-entropy needs probabilities, but the output layer is {f.name}. "
+            "Make it softmax or logsig, or use loss='mse'."
+        )
+    if mapped:
+        raise ValueError(
+            "Cross-entropy needs probabilities, but this network's output_scaling maps them to "
+            "other units. Use loss='mse', or assign Scaling.identity to it."
+        )
+    return CrossEntropy(f) if exclusive else BinaryCrossEntropy(f)

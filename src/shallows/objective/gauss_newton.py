@@ -18,7 +18,7 @@ from shallows.backend import Array, Backend, Namespace
 from shallows.data import Batch, Dataset
 from shallows.network import Architecture
 from shallows.network.passes import layer_jacobian
-from shallows.objective.measures import Measures
+from shallows.objective.summands import Summands
 
 _WRITE_COST = 75
 """About how many operations of a matrix product it takes to write one number and read it back."""
@@ -34,16 +34,16 @@ class _Pair(NamedTuple):
     is_factored: bool
 
 
-def gauss_newton(measures: Measures, data: Dataset, arrays: tuple[Array, ...]) -> Array:
+def gauss_newton(summands: Summands, data: Dataset, arrays: tuple[Array, ...]) -> Array:
     """Return the loss's Gauss-Newton matrices, members by weights by weights."""
-    backend, architecture = data.batch_backend, measures.architecture
+    backend, architecture = data.batch_backend, summands.architecture
     pairs = _pairs(architecture)
     # A short batch would spend longer adding its matrix to the total than computing it.
     least = min(3 * architecture.weight_count // 2, 2048)
     size = max(backend.block_rows(arrays[0].shape[0] * _numbers_a_row(architecture)), least)
     if not any(pair.is_factored for pair in pairs):
-        return data.total(partial(_gram, measures), size, *arrays)[0]
-    return _assemble(backend, pairs, data.total(partial(_blocks, measures), size, *arrays))
+        return data.total(partial(_gram, summands), size, *arrays)[0]
+    return _assemble(backend, pairs, data.total(partial(_blocks, summands), size, *arrays))
 
 
 def gauss_newton_cost(architecture: Architecture, rows: int) -> float:
@@ -55,9 +55,9 @@ def gauss_newton_cost(architecture: Architecture, rows: int) -> float:
     return (order + 200) * weights * columns + order**3
 
 
-def jacobian(measures: Measures, backend: Backend, batch: Batch, *arrays: Array) -> Array:
+def jacobian(summands: Summands, backend: Backend, batch: Batch, *arrays: Array) -> Array:
     """Return J for one batch, members by weights by residuals."""
-    forward, deltas = measures.sensitivities(backend, batch, arrays)
+    forward, deltas = summands.sensitivities(backend, batch, arrays)
     return forward.jacobian(deltas)
 
 
@@ -93,16 +93,16 @@ def _numbers_a_row(architecture: Architecture) -> int:
     )
 
 
-def _gram(measures: Measures, backend: Backend, batch: Batch, *arrays: Array) -> tuple[Array]:
-    return (backend.gram(jacobian(measures, backend, batch, *arrays)),)
+def _gram(summands: Summands, backend: Backend, batch: Batch, *arrays: Array) -> tuple[Array]:
+    return (backend.gram(jacobian(summands, backend, batch, *arrays)),)
 
 
 def _blocks(
-    measures: Measures, backend: Backend, batch: Batch, *arrays: Array
+    summands: Summands, backend: Backend, batch: Batch, *arrays: Array
 ) -> tuple[Array, ...]:
     """Return each pair's block; a factored one as members by pairs of inputs by pairs of units."""
     xp = backend.xp
-    forward, deltas = measures.sensitivities(backend, batch, arrays)
+    forward, deltas = summands.sensitivities(backend, batch, arrays)
     inputs = forward.inputs_with_ones()
     rows_of_j = cache(lambda layer: layer_jacobian(backend, inputs[layer], deltas[layer]))
 
@@ -123,7 +123,7 @@ def _blocks(
         a, delta = (xp.reshape(each, (each.shape[0], -1, each.shape[-1])) for each in (a, delta))
         return backend.matmul(a, delta.mT)
 
-    return tuple(map(block, _pairs(measures.architecture)))
+    return tuple(map(block, _pairs(summands.architecture)))
 
 
 def _over_outputs(xp: Namespace, a: Array, b: Array) -> Array:

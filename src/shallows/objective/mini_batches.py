@@ -13,8 +13,8 @@ from shallows.backend import Array, Backend, Formula, Namespace, Numbers
 from shallows.backend.intake import float_name
 from shallows.data import Batch, Dataset
 from shallows.network.architecture import Architecture, join
-from shallows.objective.measures import Measures
 from shallows.objective.prior import Prior
+from shallows.objective.summands import Summands
 
 
 class MiniBatchEpoch:
@@ -26,18 +26,18 @@ class MiniBatchEpoch:
     def __init__(
         self,
         backend: Backend,
-        measures: Measures,
+        summands: Summands,
         update: Formula,
         prior: Prior,
         data: Dataset,
         seed: int,
     ) -> None:
         self._backend, self._data, self._seed = backend, data, seed
-        self._architecture = measures.architecture
-        self._run = backend.replay(partial(_step, backend, measures, update, prior))
+        self._architecture = summands.architecture
+        self._run = backend.replay(partial(_step, backend, summands, update, prior))
         self._place = backend.compiled(partial(_placed, backend))
         self._join = backend.compiled(
-            partial(_joined, backend.xp, measures.architecture, data.rows)
+            partial(_joined, backend.xp, summands.architecture, data.rows)
         )
         self._ahead: dict[tuple[int, int | None], Iterable[Batch]] = {}
         self._latest: tuple[list[Array], list[Array], Array] = [], [], None
@@ -77,7 +77,7 @@ class MiniBatchEpoch:
 
 def _step(
     backend: Backend,
-    measures: Measures,
+    summands: Summands,
     update: Formula,
     prior: Prior,
     state: tuple[Array, ...],
@@ -86,14 +86,14 @@ def _step(
     """Take one mini-batch step. The state is the rows' summed loss, the weights and the moments."""
     total, *arrays = state
     x, y, share, values = items
-    each = 2 * len(measures.architecture.transfers)
-    losses, *gradients = measures.gradient(backend, Batch(x.mT, y, share), *arrays[:each])
+    each = 2 * len(summands.architecture.transfers)
+    losses, *gradients = summands.gradient(backend, Batch(x.mT, y, share), *arrays[:each])
     coefficients = [values[index, ...] for index in range(values.shape[0])]
     updated = [
         backend.fuse(_with_prior)(
             g, *arrays[index::each], *coefficients, prior=prior, update=update
         )
-        if index // 2 not in measures.architecture.frozen
+        if index // 2 not in summands.architecture.frozen
         else arrays[index::each]
         for index, g in enumerate(gradients)
     ]

@@ -14,15 +14,15 @@ from numpy.typing import NDArray
 from shallows.backend import Array, Backend, Formula, Namespace, Numbers
 from shallows.data import Dataset
 from shallows.data.batches import KeptRows
-from shallows.likelihoods.losses import CappedHuber, Huber, Loss
+from shallows.likelihoods import CappedHuber, Huber, Likelihood
 from shallows.network import Architecture, Model
 from shallows.network.architecture import join
 from shallows.objective.curvature import Curvature, ResidualSpace, WeightSpace
 from shallows.objective.gauss_newton import gauss_newton, jacobian
-from shallows.objective.measures import PROBE, Measures
 from shallows.objective.members import by_member
 from shallows.objective.mini_batches import MiniBatchEpoch
 from shallows.objective.prior import Prior, penalised
+from shallows.objective.summands import PROBE, Summands
 
 S = TypeVar("S")
 
@@ -70,12 +70,12 @@ class Objective:
     _latest: tuple[Array, Any] = None, None
 
     def __init__(
-        self, model: Model, loss: Loss, prior: Prior, data: Dataset, seed: int = 0
+        self, model: Model, loss: Likelihood, prior: Prior, data: Dataset, seed: int = 0
     ) -> None:
         self.model, self.loss, self.prior, self.seed = model, loss, prior, seed
         self.backend, self.architecture = data.batch_backend, model.architecture
-        self.measures = Measures(model.architecture, loss)
-        self.data = data.coded(model, self.measures.terms)
+        self.summands = Summands(model.architecture, loss)
+        self.data = data.coded(model, self.summands.terms)
         if data.spread is not None:
             self.merged_loss = float(data.spread.mean())
         self._epochs: dict[Formula, MiniBatchEpoch] = {}
@@ -93,7 +93,7 @@ class Objective:
     def observations(self) -> float:
         """How many terms the loss is the mean of, those of no weight left out."""
         data = self.data
-        return data.trials_a_row * data.known_targets * self.measures.terms / data.outputs
+        return data.trials_a_row * data.known_targets * self.summands.terms / data.outputs
 
     @property
     def has_noise(self) -> bool:
@@ -140,19 +140,19 @@ class Objective:
 
     def loss_terms(self, weights: Array) -> Array:
         """Return each output's part of the loss, members by outputs."""
-        return self._loss_terms(self.measures, weights)
+        return self._loss_terms(self.summands, weights)
 
     def loss_and_gradient(self, weights: Array) -> tuple[Array, Array]:
         """Return `loss_terms`, and the gradient of their sum."""
-        measure = self.measures.gradient
-        losses, *arrays = self.data.total(measure, self._size(weights), *self._split(weights))
+        summand = self.summands.gradient
+        losses, *arrays = self.data.total(summand, self._size(weights), *self._split(weights))
         return losses[:, :, 0], join(self.backend.xp, arrays)
 
     def residual_variance(self, point: Point) -> Array:
         """Return the loss as a measure of noise: without what outliers add to Huber's loss."""
         terms = point.losses
         if isinstance(self.loss, Huber):
-            capped = Measures(self.architecture, CappedHuber(self.loss.f))
+            capped = Summands(self.architecture, CappedHuber(self.loss.f))
             terms = self._loss_terms(capped, point.weights)
         return _summed(self.backend, terms)[1]
 
@@ -161,7 +161,7 @@ class Objective:
         step = PROBE * direction
         probes = self.backend.xp.concat([weights - step, weights + step])
         arrays = *self._split(weights), *self._split(probes)
-        sums = self.data.total(self.measures.second_derivative, self._size(weights), *arrays)
+        sums = self.data.total(self.summands.second_derivative, self._size(weights), *arrays)
         return join(self.backend.xp, sums)
 
     def require_solvable(self, members: int) -> None:
@@ -180,9 +180,9 @@ class Objective:
         """Return the Gauss-Newton matrices of the loss."""
         backend, arrays = self.backend, self._split(weights)
         if not self._is_dual:
-            return WeightSpace(backend, gauss_newton(self.measures, self.data, arrays))
+            return WeightSpace(backend, gauss_newton(self.summands, self.data, arrays))
         batches = self.data.batches(self.data.rows)
-        parts = [jacobian(self.measures, backend, batch, *arrays) for batch in batches]
+        parts = [jacobian(self.summands, backend, batch, *arrays) for batch in batches]
         return ResidualSpace.of(backend, backend.xp.concat(parts, axis=2))
 
     def mini_batch_epoch(
@@ -201,7 +201,7 @@ class Objective:
         Returns the last weights, with the rows' mean loss as each was met, and the last moments.
         """
         if update not in self._epochs:
-            parts = self.backend, self.measures, update, self.prior, self.data, self.seed
+            parts = self.backend, self.summands, update, self.prior, self.data, self.seed
             self._epochs[update] = MiniBatchEpoch(*parts)
         losses, (weights, *moments) = self._epochs[update](arrays, coefficients, batch_size, epoch)
         return self._on_host(self._point(weights, losses)), tuple(moments)
@@ -238,11 +238,11 @@ class Objective:
         """Return this objective in the form that a backend can record, if it has one."""
         if not (rows := self.is_recordable and self.data.kept()):
             return None
-        parts = self.backend, self.architecture, self.loss, self.measures, self.prior
+        parts = self.backend, self.architecture, self.loss, self.summands, self.prior
         return KeptObjective(*parts, rows, self.observations)
 
-    def _loss_terms(self, measures: Measures, weights: Array) -> Array:
-        (losses,) = self.data.total(measures.losses, self._size(weights), *self._split(weights))
+    def _loss_terms(self, summands: Summands, weights: Array) -> Array:
+        (losses,) = self.data.total(summands.losses, self._size(weights), *self._split(weights))
         return losses[:, :, 0]
 
     def _split(self, weights: Array) -> tuple[Array, ...]:
@@ -273,8 +273,8 @@ class KeptObjective(Objective):
 
     backend: Backend
     architecture: Architecture
-    loss: Loss
-    measures: Measures
+    loss: Likelihood
+    summands: Summands
     prior: Prior
     data: KeptRows  # type: ignore[assignment]
     observations: float = 0.0

@@ -84,7 +84,7 @@ def _effects(
 
 
 class _StandardTargets:
-    """The principal components of the standardised targets, with wild cells pulled in."""
+    """The principal components of the standardised targets, with outliers pulled in."""
 
     def __init__(self, data: Dataset) -> None:
         numbers = np.arange(len(data), dtype=np.int32)[:, None]
@@ -98,7 +98,7 @@ class _StandardTargets:
         weights, y = map(np.concatenate, zip(*samples, strict=True))
         y = np.where(np.isnan(y).all(axis=0), 0.0, y)
         low, high = np.nanquantile(y, [0.02, 0.98], axis=0)
-        # A column that is mostly one value, such as a rare class, has nothing to call wild.
+        # A column that is mostly one value, such as a rare class, has no outliers.
         reach = np.where(low < high, (high - low) / 2, np.inf)
         self._limits, self._mean_weight = (low - reach, high + reach), weights.mean()
         y = np.clip(y, *self._limits)

@@ -119,21 +119,23 @@ def require_within_reach(model: Model, data: Dataset) -> None:
         )
 
 
-def without_wild_rows(data: Dataset, coding: Coding) -> Dataset:
-    """Give no weight to the rows of a batch that have a wild cell, unless all of them have one.
+def without_faulty_rows(data: Dataset, coding: Coding) -> Dataset:
+    """Give no weight to the rows of a batch that have a faulty cell, unless all of them have one.
 
     A whole run learns to set such a row apart, but a few small steps would only be led astray.
     """
-    # A column is wild, rather than skewed, if the part that is not squashed holds the bulk of it.
-    has_wild = coding.squashes & (coding.high - coding.low >= 1)
-    if not has_wild.any():
+    # A column has faults, rather than a skew, if the part that is not squashed holds the bulk of it.
+    has_faults = coding.squashes & (coding.high - coding.low >= 1)
+    if not has_faults.any():
         return data
     backend = data.backend
     features = Encoder(coding, HOST).features(backend.to_numpy(data.x))
-    is_wild = has_wild & (np.abs((features - coding.offset) * coding.gain) > _OUT_OF_REACH)
+    is_faulty = has_faults & (np.abs((features - coding.offset) * coding.gain) > _OUT_OF_REACH)
     weight = 1.0 if data.weight is None else backend.to_numpy(data.weight)
-    weight = weight * ~is_wild.any(axis=1, keepdims=True)
-    return replace(data, weight=backend.asarray(weight)) if is_wild.any() and weight.any() else data
+    weight = weight * ~is_faulty.any(axis=1, keepdims=True)
+    return (
+        replace(data, weight=backend.asarray(weight)) if is_faulty.any() and weight.any() else data
+    )
 
 
 def _input_scaling(x: ColumnStatistics, coding: Coding) -> Coding:

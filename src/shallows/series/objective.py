@@ -11,11 +11,11 @@ import numpy as np
 
 from shallows.backend import Array, Backend, Namespace, Numbers
 from shallows.data.batches import add_up
-from shallows.likelihoods.losses import SquaredError
+from shallows.likelihoods import SquaredError
 from shallows.network import Model
 from shallows.objective import Objective, Prior
 from shallows.objective.curvature import WeightSpace
-from shallows.objective.measures import PROBE
+from shallows.objective.summands import PROBE
 from shallows.series.delays import Delays
 from shallows.series.derivatives import Linearised, linear_recurrence
 from shallows.series.loop import Loop, Segments, WithShortcut

@@ -21,7 +21,7 @@ class Estimates(NamedTuple):
 
     median: Numbers
     spread: Numbers
-    """The variance among the members, measured so that a few wild ones do not count."""
+    """The variance among the members, measured so that a few stray ones do not count."""
     strayed: Mask
     """Where half of the members or more had reached the model's bounds, or overflowed."""
 

@@ -23,7 +23,7 @@ from shallows.data.statistics import ColumnStatistics
 from shallows.network import Model, Network
 from shallows.network.importance import importance, sampled_rows
 from shallows.preparation.new_categories import widened_statistics
-from shallows.preparation.ranges import with_scaling, without_wild_rows
+from shallows.preparation.ranges import with_scaling, without_faulty_rows
 from shallows.sklearn import arguments, translation
 from shallows.sklearn.data import (
     Samples,
@@ -247,7 +247,7 @@ class MLP(arguments.Arguments, BaseEstimator, ABC):  # type: ignore[misc]
                     x, y = earlier[0] and x and earlier[0] + x, earlier[1] and y and earlier[1] + y
                 self._statistics, model = (x, y), with_scaling(model, x, y)
             endless = replace(problem.plan, epochs=math.inf, min_gradient=0.0)
-            fitted = without_wild_rows(problem.fitted, model.input_scaling)
+            fitted = without_faulty_rows(problem.fitted, model.input_scaling)
             problem = replace(problem, model=model, plan=endless, fitted=fitted)
             run = Run(problem, is_ensemble=net.is_ensemble, suspended=self._suspended.get(name))
             if run.running.any():

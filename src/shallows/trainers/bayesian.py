@@ -165,7 +165,7 @@ def _for_hidden_layers(
 ) -> Array:
     """Correct the evidence's alpha, which is exact only for a model that is linear in its weights.
 
-    Hidden units also turn to face the noise, which γ does not count. That matters more, the louder
+    Hidden units also turn to face the noise, which γ does not count. That matters more, the larger
     the noise and the more of the targets the fit has used up; the factors for both were chosen with
     ``benchmarks/accuracy.py``. And all their weights at zero is a trap, which a handful of rows,
     such as XOR's, would always be explained by.

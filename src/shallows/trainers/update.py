@@ -270,7 +270,7 @@ def _weighed(
     rows, others = linearised(1.0), linearised(_EPS**2)  # At 0, a lone row would have no mean.
     drift, noise = others.likeliest()
     step = rows.linear_step((belief.trusted if variances is None else variances) + drift)
-    left = (rows.squares_after(step) - others.squares_after(step)) / objective.measures.terms
+    left = (rows.squares_after(step) - others.squares_after(step)) / objective.summands.terms
     if left > (plausible := _PLAUSIBLE_ERROR**2 * noise):
         rows = linearised(max(plausible / left, belief.least_weight))
     rows.drift, rows.noise = drift, noise

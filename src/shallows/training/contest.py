@@ -67,6 +67,8 @@ def winning_problem(rows: Observations, progress: bool | str) -> Problem:
     with closing(Progress(progress, math.inf, unit="candidate")) as bar:
         while has_time() and (trial := next(trials, None)):
             play(trial, _ROUND)
+            if [*scores.values()].count(scores[trial]) > 1:  # There was nothing to warp, say.
+                del scores[trial]
         for trial in [each for each in ranked() if not each.is_finished][:2]:
             if has_time():
                 play(trial, 2 * _ROUND)

@@ -16,7 +16,7 @@ from shallows.data.sample import Sample
 from shallows.data.splits import RowNumbers, Split
 from shallows.data.statistics import ColumnStatistics
 from shallows.inference.screening import SetAside
-from shallows.likelihoods.losses import Loss, choose_loss
+from shallows.likelihoods import Likelihood, choose_loss
 from shallows.network import Model
 from shallows.preparation.intake import checked_dataset, require_probabilities, require_same_order
 from shallows.preparation.rehearsal import leaves_range
@@ -36,7 +36,7 @@ class Observations:
     model : Model
     options : Options
         Its `groups` has a number for each of the `distinct` rows, if they come in batches.
-    loss : Loss
+    loss : Likelihood
     given, distinct : Dataset
         The rows as they were given, and with their `repeats` merged. Neither has the `outliers`.
     validation, test : Dataset or None
@@ -45,7 +45,7 @@ class Observations:
 
     model: Model
     options: Options
-    loss: Loss
+    loss: Likelihood
     given: Dataset
     distinct: Dataset
     validation: Dataset | None = None
@@ -184,7 +184,7 @@ class Observations:
         return split, Split.holding([held], 0, len(self.given))
 
 
-def _loss(model: Model, data: Dataset, options: Options) -> Loss:
+def _loss(model: Model, data: Dataset, options: Options) -> Likelihood:
     """Return the loss that was asked for, or that suits the output layer and these targets."""
     name, last = options.loss, model.architecture.transfers[-1]
     is_mapped = not model.output_scaling.is_identity

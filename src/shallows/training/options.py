@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from shallows.arguments import number_within, whole_number
-from shallows.likelihoods.losses import Loss
+from shallows.likelihoods import Likelihood
 from shallows.trainers import Trainer, named
 from shallows.transfer import TransferFunction
 
@@ -109,12 +109,12 @@ class Options:
         """Whether neither the user nor one of MATLAB's presets has named the loss."""
         return is_auto(self.loss) and not getattr(self.trainer, "is_preset", False)
 
-    def leaves_noise_open(self, loss: Loss) -> bool:
+    def leaves_noise_open(self, loss: Likelihood) -> bool:
         """Say whether outliers are set aside, and errors weighed by their noise."""
         is_values = loss.name == "mse" and loss.f.differentiable and not loss.f.fullderiv
         return self.leaves_loss_open and is_values
 
-    def is_literal(self, loss: Loss) -> bool:
+    def is_literal(self, loss: Likelihood) -> bool:
         """Say whether rows are taken just as they come, as MATLAB and the perceptron take them."""
         is_matlabs = any(getattr(self.trainer, n, False) for n in ("is_preset", "follows_matlab"))
         return is_matlabs or not loss.f.differentiable

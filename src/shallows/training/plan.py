@@ -9,7 +9,7 @@ from typing import Any
 from shallows.arguments import given
 from shallows.data import Summary
 from shallows.inference.relevance import ByEvidence, BySensitivity
-from shallows.likelihoods.losses import Loss
+from shallows.likelihoods import Likelihood
 from shallows.network import Architecture, Model
 from shallows.objective import Prior
 from shallows.trainers import BY_NAME, Adam, BayesianRegularization, Cosine, Trainer
@@ -34,7 +34,7 @@ class Plan:
     members : int
     dtype : str
     trainer : Trainer
-    loss : Loss
+    loss : Likelihood
     prior : Prior
     relevance : ByEvidence, optional
         How the inputs' gains are revised during the run.
@@ -57,7 +57,7 @@ class Plan:
     members: int
     dtype: str
     trainer: Trainer[Any]
-    loss: Loss
+    loss: Likelihood
     prior: Prior = field(default_factory=Prior)
     relevance: ByEvidence | None = None
     holdout: float = 0.0
@@ -95,7 +95,7 @@ class Plan:
         return "\n".join([shape, f"{training}.", *self.reasons, *relevance, *noise])
 
 
-def make_plan(data: Summary, model: Model, loss: Loss, options: Options) -> Plan:
+def make_plan(data: Summary, model: Model, loss: Likelihood, options: Options) -> Plan:
     """Return the plan for training `model`."""
     plan = Plan(model.architecture, model.members, model.dtype, BY_NAME["lm"], loss)
     chosen = _with_method(plan, data, model, options)

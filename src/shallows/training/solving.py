@@ -14,7 +14,7 @@ from shallows.data.splits import RowNumbers
 from shallows.inference.error_bars import fit_posterior
 from shallows.inference.linearisation import Errors, Linearisation
 from shallows.inference.precisions import RowPrecisions
-from shallows.likelihoods.losses import SquaredError
+from shallows.likelihoods import SquaredError
 from shallows.network import Model, Network
 from shallows.network.posterior import Posterior
 from shallows.preparation.ranges import with_mean_restored

@@ -22,7 +22,7 @@ from shallows.network import Architecture
 from shallows.network.initialisation import random_start
 from shallows.network.passes import Pass
 from shallows.objective.folds import FoldObjective
-from shallows.objective.measures import Measures
+from shallows.objective.summands import Summands
 from shallows.trainers import BayesianRegularization
 from shallows.training.budget import BAYESIAN_EPOCHS
 from shallows.training.candidates import KEPT_INPUTS, Candidate
@@ -110,15 +110,15 @@ class Folds(Trial):
         # Each member's rows come first, and others with no share make up the number.
         self._rows = np.argsort(~seen, axis=1, kind="stable")[:, : seen.sum(axis=1).max()]
         share = (seen[..., None] * sample.weight[:, None] * ~np.isnan(y)).mT
-        share, measures = (
+        share, summands = (
             np.take_along_axis(share, self._rows[:, None], 2),
-            Measures(layers, plan.loss),
+            Summands(layers, plan.loss),
         )
-        terms = measures.terms / y.shape[1]
+        terms = summands.terms / y.shape[1]
         count = np.count_nonzero(share) / len(seen) * terms * problem.fitted.trials_a_row
         share /= terms * share.sum(axis=(1, 2), keepdims=True)
         self._targets = np.nan_to_num(y)[self._rows].mT.copy(), share.copy()
-        parts = backend, layers, plan.loss, measures, plan.prior
+        parts = backend, layers, plan.loss, summands, plan.prior
         self._objective = FoldObjective(*parts, self._kept(), count)
         self._trainer = BayesianRegularization().suited_to(layers)
         on_device = self._objective.holding(map_arrays(backend.asarray, self._objective.data.block))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from shallows.backend import Array, Backend, Namespace
 from shallows.data import Batch
-from shallows.likelihoods.losses import Loss
+from shallows.likelihoods import Likelihood
 from shallows.network import Architecture
 from shallows.network.passes import UNITS, Pass, with_row_sums
 from shallows.transfer import TransferFunction
@@ -17,11 +17,11 @@ PROBE = 0.1
 
 
 @dataclass(frozen=True)
-class Measures:
+class Summands:
     """An architecture and its loss. The methods take weights as `Architecture.split` gives them."""
 
     architecture: Architecture
-    loss: Loss
+    loss: Likelihood
 
     @property
     def terms(self) -> int:
@@ -83,14 +83,21 @@ class Measures:
 
 
 def _score(
-    xp: Namespace, z: Array, bias: Array, y: Array, share: Array, *, f: TransferFunction, loss: Loss
+    xp: Namespace,
+    z: Array,
+    bias: Array,
+    y: Array,
+    share: Array,
+    *,
+    f: TransferFunction,
+    loss: Likelihood,
 ) -> tuple[Array, Array]:
     n = z + bias
     return share * loss.gradient(xp, n, y, UNITS), share * loss.terms(xp, n, y, UNITS)
 
 
 def _root(
-    xp: Namespace, z: Array, bias: Array, y: Array, share: Array, e: Array, *, loss: Loss
+    xp: Namespace, z: Array, bias: Array, y: Array, share: Array, e: Array, *, loss: Likelihood
 ) -> Array:
     return xp.sqrt(share) * loss.root(xp, z + bias, y, e, UNITS - 1)
 
@@ -105,7 +112,7 @@ def _second_difference(
     share: Array,
     *,
     f: TransferFunction,
-    loss: Loss,
+    loss: Likelihood,
 ) -> tuple[Array]:
     # The second difference of the net input, passed through the loss's own curvature.
     n = z + bias
