@@ -124,7 +124,7 @@ def without_faulty_rows(data: Dataset, coding: Coding) -> Dataset:
 
     A whole run learns to set such a row apart, but a few small steps would only be led astray.
     """
-    # A column has faults, rather than a skew, if the part that is not squashed holds the bulk of it.
+    # A column has faults, rather than a skew, if the part that is not squashed holds its bulk.
     has_faults = coding.squashes & (coding.high - coding.low >= 1)
     if not has_faults.any():
         return data

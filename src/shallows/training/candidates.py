@@ -179,18 +179,18 @@ class Candidate:
 
 
 def candidates_for(
-    rows: Observations, size: Summary, pilot: Pilot, *, log: bool, is_whole: bool
+    rows: Observations, size: Summary, pilot: Pilot, *, log: bool, total: int
 ) -> list[Candidate]:
     """Return the candidates that the budget affords on so many rows, the plainest first.
 
-    Unless the rows are the whole data, those that more rows could not improve on are left out.
+    If the `rows` are a sample of a larger `total`, those that could not grow with it are left out.
     """
     design, inputs = rows.design, rows.model.architecture.sizes[0]
     is_open, for_values = (
         design.hidden is None and not design.transfer,
         rows.loss.name != "crossentropy",
     )
-    may_alter = is_open and is_whole and not design.is_plain
+    may_alter = is_open and rows.distinct.rows == total and not design.is_plain
 
     def warped(candidate: Candidate, *, log: bool = log) -> Candidate:
         changed = replace(candidate, warps=True, log=log, is_cautious=log and pilot.is_noisy)
@@ -203,7 +203,7 @@ def candidates_for(
     networks = [plain := default_candidate(rows, pilot)]
     if for_values:
         networks += [replace(Candidate("deep") if pilot.is_noisy else plain, warps=True)]
-        networks += [Candidate("wide")] * (design.hidden is None)
+        networks += [Candidate("wide")] * (design.hidden is None and total <= _MOST_BAYESIAN_ROWS)
     if may_alter and 1.5 * KEPT_INPUTS < inputs <= MOST_INPUTS:
         networks = [plain, *(replace(each, is_narrowed=True) for each in networks)]
     found += [

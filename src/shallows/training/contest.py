@@ -73,7 +73,8 @@ def winning_problem(rows: Observations, progress: bool | str) -> Problem:
             if has_time():
                 play(trial, 2 * _ROUND)
         winner, *others = ranked()
-        if not winner.is_finished and has_time():  # Its errors are the ones that users will quote.
+        # Its errors are the ones that users will quote. On many rows, two rounds have settled them.
+        if not winner.is_finished and winner.judged.all() and has_time():
             play(winner, BAYESIAN_EPOCHS)
 
     every = replace(rows, options=replace(options, groups=None))
@@ -98,8 +99,9 @@ def _trials(rows: Observations, judge: Judge) -> Iterator[Trial]:
     bayesian = replace(rows, options=replace(options, trainer="br"))  # So none are held out.
     look = Candidate("linear", warps=True, log=judge.is_positive).problem(bayesian).scaled()
     pilot, size = look.pilot(judge.seen), Summary(min(count, ROWS_FOR_EVERY_FOLD), False)
-    is_whole = count == data.rows_with_weight
-    for candidate in candidates_for(rows, size, pilot, log=judge.is_positive, is_whole=is_whole):
+    for candidate in candidates_for(
+        rows, size, pilot, log=judge.is_positive, total=data.rows_with_weight
+    ):
         if candidate.is_first_order or not (is_auto(trainer) or trainer.name == "br"):
             yield HeldOut(candidate, rows, ~judge.seen[0])
         else:
