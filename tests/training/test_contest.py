@@ -228,3 +228,14 @@ def test_a_sum_of_curves_has_the_slopes_of_its_predictions(rng):
     assert net.record.cross_validation.chosen.startswith("additive")
     slopes = (net(table.assign(c=table["c"] + 1e-6)) - net(table)) / 1e-6
     np.testing.assert_allclose(net.jacobian(table)[:, 0, 2], slopes, atol=1e-3)
+
+
+@pytest.mark.once
+@pytest.mark.parametrize(
+    "options", [{"target_transform": None}, {"target_transform": "log"}, {"folds": 0}], ids=str
+)
+def test_a_network_is_chosen_again_as_it_was_at_first(options, rng, tmp_path):
+    x, y = prices(rng, 120)
+    sh.fit(x[:60], y[:60], seed=0, **options).save(tmp_path / "net")
+    sh.train(net := sh.load(tmp_path / "net"), x, y)
+    np.testing.assert_allclose(net(NEW), sh.fit(x, y, seed=0, **options)(NEW))

@@ -44,7 +44,7 @@ class Repeats:
         sets, first = _sets_of(x)
         near, leaders = _near_sets(x[first])
         sets, first = near[sets], first[leaders]
-        if len(first) < len(x):
+        if len(first) < len(x) > _FEWEST_BATCHES + 1:  # A handful is fitted exactly either way.
             differ = are_labels or len(_sets_of(np.column_stack([sets, rows.y]))[1]) > len(first)
             if differ and len(x) * _coincidences(rows.x[first]).prod() >= 1:
                 sets = first = np.arange(len(x))

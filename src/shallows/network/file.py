@@ -56,7 +56,7 @@ def write(
         "row_keys": [f"{key:016x}" for key in model.row_keys],
         "frozen": model.architecture.frozen,
         "first_rows": model.first_rows,
-        "chosen": model.is_chosen,
+        "choice": model.choice,
         "posterior": model.posterior is not None,
     }
     arrays = {"weights": model.weights, **coding_arrays(model.input_scaling, model.output_scaling)}
@@ -132,7 +132,7 @@ def _parse(file: Any) -> tuple[Model, dict[str, Any]]:
         description |= {"row_keys": [], "frozen": []}
         description["awaits_scaling"] = ["input", "output"] * field("awaits_scaling", bool)
     if version < 3:
-        description |= {"first_rows": 0, "chosen": False}
+        description |= {"first_rows": 0, "choice": None}
     model = Model(
         replace(architecture, frozen=tuple(field("frozen", list))),
         weights,
@@ -141,7 +141,7 @@ def _parse(file: Any) -> tuple[Model, dict[str, Any]]:
         seed=whole_number("its seed", description["seed"], least=0),
         row_keys=tuple(int(np.uint64(int(key, 16))) for key in field("row_keys", list)),
         first_rows=field("first_rows", int),
-        is_chosen=field("chosen", bool),
+        choice=tuple(field("choice", list | None) or ()) or None,
         trainer=field("trainer", str | None),
         awaits_scaling=tuple(field("awaits_scaling", list)),
         flat_output=field("flat_output", bool),

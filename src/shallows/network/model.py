@@ -47,8 +47,8 @@ class Model:
         The least and the greatest of each scaled input in training, if no `posterior` has them.
     first_rows : int
         How many rows its scaling was fitted to, or 0 if that or its weights came from elsewhere.
-    is_chosen : bool
-        Whether `fit` chose its layers, and so may choose them again.
+    choice : tuple, optional
+        The `folds` and the `target_transform` with which `fit` chose its layers, if it did.
     """
 
     architecture: Architecture
@@ -63,7 +63,7 @@ class Model:
     row_keys: tuple[int, ...] = ()
     extent: NDArray[np.float64] | None = None
     first_rows: int = 0
-    is_chosen: bool = False
+    choice: tuple[Any, ...] | None = None
 
     def __post_init__(self) -> None:
         sizes = self.architecture.sizes

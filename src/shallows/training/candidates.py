@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -33,6 +34,8 @@ _WIDE_WEIGHTS = 200
 """About how many weights a wide layer has, or a curve in one input. It fits twenty cycles."""
 _STEPS = 6
 """The fewest steps in each of an additive network's curves. A binned one has five curves' worth."""
+_EXACT_GAIN = 2.0
+"""On exact data, all rows and epochs at least halve a network's error, but not a sum of curves'."""
 _DECAYS = tuple(300 / 4**power for power in range(7))
 """Those that are tried, times the rows, on a linear network that is too large to find its own."""
 
@@ -58,8 +61,8 @@ class Candidate:
         One of `_DECAYS`.
     is_cautious : bool
         Whether a model of the logarithm is held back above the largest target.
-    may_win : bool
-        False for the linear network that is only there to compare the user's own with.
+    handicap : float
+        What its error is multiplied by. It is infinite if it is only there for comparison.
     """
 
     shape: Literal["linear", "additive", "deep", "wide", "binned"]
@@ -70,7 +73,7 @@ class Candidate:
     is_first_order: bool = False
     decay: float | None = None
     is_cautious: bool = False
-    may_win: bool = True
+    handicap: float = 1.0
 
     def __str__(self) -> str:
         parts: list[str] = [self.shape]
@@ -101,6 +104,7 @@ class Candidate:
         ends = replace(model.architecture, sizes=(len(coding.gain), model.architecture.sizes[-1]))
         layers, wanted, is_first_order = self.network(ends, data, rows.design)
         dtype = rows.design.dtype or ("float32" if is_first_order else "float64")
+        dtype = "float32" if rows.given.destination else dtype  # That device has nothing wider.
         weights = new_model(layers, members or wanted, True, dtype, model.seed).weights
         model = replace(model, architecture=layers, weights=weights, input_scaling=coding)
         options = replace(rows.options, design=replace(rows.design, is_first_order=is_first_order))
@@ -196,7 +200,7 @@ def candidates_for(
         changed = replace(candidate, warps=True, log=log, is_cautious=log and pilot.is_noisy)
         return (candidate if design.is_plain else changed).costed(rows, size)
 
-    linear = Candidate("linear", may_win=is_open).costed(rows, size)
+    linear = Candidate("linear", handicap=1 if is_open else math.inf).costed(rows, size)
     found = (
         [replace(linear, decay=decay) for decay in _DECAYS] if linear.is_first_order else [linear]
     )
@@ -212,6 +216,7 @@ def candidates_for(
     ]
     if may_alter:
         curves = Candidate("linear" if warped(Candidate("additive")).is_first_order else "additive")
+        curves = replace(curves, handicap=1 if pilot.is_noisy else _EXACT_GAIN)
         others = [warped(curves), warped(curves, log=False)]
         if for_values and pilot.is_noisy and inputs <= KEPT_INPUTS <= size.rows / 4:
             others += [warped(Candidate("binned"), log=False)]

@@ -59,7 +59,7 @@ def winning_problem(rows: Observations, progress: bool | str) -> Problem:
         bar.count("contest", len(scores), time.perf_counter() - started)
 
     def ranked() -> list[Trial]:
-        return sorted(scores, key=lambda trial: (not trial.candidate.may_win, scores[trial]))
+        return sorted(scores, key=lambda trial: scores[trial] + math.log(trial.candidate.handicap))
 
     def has_time() -> bool:
         return not scores or 2 * (time.perf_counter() - started) < given(options.max_time, math.inf)
@@ -94,7 +94,7 @@ def _trials(rows: Observations, judge: Judge) -> Iterator[Trial]:
     """Yield each candidate, ready to be trained on the judge's sample."""
     data, trainer, count = rows.distinct, rows.options.trainer, len(judge.sample.y)
     sampled = judge.sample.like(data).in_float64()
-    options = replace(rows.options, groups=None, design=replace(rows.design, dtype=None))
+    options = replace(rows.options, groups=None)
     rows = Observations(rows.model, options, rows.loss, sampled, sampled)
     bayesian = replace(rows, options=replace(options, trainer="br"))  # So none are held out.
     look = Candidate("linear", warps=True, log=judge.is_positive).problem(bayesian).scaled()

@@ -29,7 +29,7 @@ _GROWTH = 1.5
 
 def may_start_anew(model: Model, rows: int, options: Options) -> bool:
     """Say whether so many rows are worth a new start, if they include the model's own."""
-    growth = 1 if model.is_chosen else _GROWTH
+    growth = 1 if model.choice else _GROWTH
     return _is_free(model, options) and 0 < growth * model.first_rows < rows
 
 
@@ -37,9 +37,10 @@ def untrained(model: Model, design: Design | None) -> tuple[Model, Design | None
     """Return a new model of the same columns, and a design if `fit` chose the last one."""
     (_, *hidden, outputs), transfers = model.architecture.sizes, model.architecture.transfers
     targets, coding = model.output_scaling, model.input_scaling
-    if model.is_chosen:
+    if model.choice:
+        folds, transform = model.choice
         members = model.members if hidden or model.members > 1 else None
-        design = design or Design(members=members, transform="auto")
+        design = design or Design(members=members, folds=folds, transform=transform)
         hidden, transfers = [], transfers[-1:]
     layers = Architecture((len(coding.columns), *hidden, outputs), transfers)
     new = new_model(layers, model.members, True, model.dtype, model.seed)
@@ -49,13 +50,13 @@ def untrained(model: Model, design: Design | None) -> tuple[Model, Design | None
         new,
         input_scaling=replace(new.input_scaling, columns=columns, fills=coding.fills),
         output_scaling=replace(outputs_as_given, log=targets.log and not targets.excess.any()),
-    ), design if model.is_chosen else None
+    ), design if model.choice else None
 
 
 def needs_hidden_layers(rows: Observations) -> bool:
     """Say whether `fit` chose none, and most of the new `rows` now contradict its network."""
     model, data = rows.model, rows.distinct
-    is_shallow = model.is_chosen and len(model.architecture.transfers) == 1
+    is_shallow = model.choice and len(model.architecture.transfers) == 1
     if not (is_shallow and _is_free(model, rows.options) and rows.share_seen <= 0.5):
         return False
     sample = Sample.of(data)
@@ -93,8 +94,7 @@ def with_hidden_layers(model: Model, rows: Observations) -> Model:
     problem = default_candidate(lesson).problem(lesson).started()
     solve(pupil := Network.from_model(problem.model, backend), problem)
     kept = {
-        name: getattr(model, name)
-        for name in ("flat_output", "row_keys", "first_rows", "is_chosen")
+        name: getattr(model, name) for name in ("flat_output", "row_keys", "first_rows", "choice")
     }
     return replace(pupil.model, **kept)
 

@@ -39,16 +39,14 @@ def prepare(
             plain = replace(model, output_scaling=model.output_scaling.without_log())
             if observed(plain, options=replace(options, loss="mse")).share_seen == 1:
                 model, design = further.untrained(model, options.design)
-        if design and backend.widest != "float64":
-            design = replace(design, dtype=backend.widest)
         rows = observed(model, options=(options := replace(options, design=design)))
         if further.needs_hidden_layers(rows):
             rows = observed(further.with_hidden_layers(model, rows), options=options)
         problem = _chosen(rows, progress) if design else _as_built(rows)
     if "input" not in model.awaits_scaling:
         return problem
-    is_chosen = options.design is not None and options.design.hidden is None
-    model = replace(problem.model, first_rows=len(rows.given), is_chosen=is_chosen)
+    choice = (design.folds, design.transform) if design and design.hidden is None else None
+    model = replace(problem.model, first_rows=len(rows.given), choice=choice)
     return replace(problem, model=model)
 
 

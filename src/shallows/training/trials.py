@@ -119,7 +119,7 @@ class Folds(Trial):
         share /= terms * share.sum(axis=(1, 2), keepdims=True)
         self._targets = np.nan_to_num(y)[self._rows].mT.copy(), share.copy()
         parts = backend, layers, plan.loss, summands, plan.prior
-        self._objective = FoldObjective(*parts, self._kept(), count)
+        self._objective = FoldObjective(*parts, self._kept(), float(count))
         self._trainer = BayesianRegularization().suited_to(layers)
         on_device = self._objective.holding(map_arrays(backend.asarray, self._objective.data.block))
         self._state: Any = self._trainer.init(on_device, backend.asarray(weights))
