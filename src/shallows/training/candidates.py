@@ -168,9 +168,9 @@ class Candidate:
             return [design.hidden]
         if self.shape == "deep":
             return [(max(first, 2 * outputs), max(second, outputs)) for first, second in _DEEP]
-        (most, _), *_, (fewest, narrow) = _DEEP
+        most, fewest = _DEEP[0][0], _DEEP[-1][0]
         if self.shape == "binned":
-            return [(max(narrow, outputs),)]
+            return [(max(fewest, outputs),)]
         most = most if classifies else max(most, _WIDE_WEIGHTS // (inputs + 2))
         return [(max(units, 2 * outputs),) for units in (most, fewest)]
 
