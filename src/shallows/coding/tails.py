@@ -8,12 +8,10 @@ the values out best. That is Cheng and Amin's (1983) maximum product of spacings
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field
-from functools import lru_cache
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
 
 from shallows.backend import Numbers
 from shallows.coding.inputs import squash
@@ -35,59 +33,39 @@ _CHANCE = 8.0
 """Over the number of rows, the further gain that is asked for, since few rows gain by chance."""
 _TOLERANCE = 0.1
 """The gentlest squashing within this of the best is taken. It keeps faulty cells off the rest."""
-
-
-class Tails(NamedTuple):
-    """The limits for `squash`, and the mean and spread of what it gives, in the column's units."""
-
-    low: float
-    high: float
-    softness: float
-    mean: float
-    spread: float
+_TOWARD_END = 0.5 ** np.arange(5, math.log2(SAMPLE_ROWS) + 1)
+_LEVELS = np.unique([*np.linspace(0, 1, 17), *_TOWARD_END, *(1 - _TOWARD_END)])
+"""A column is judged by these quantiles, which close in on its ends down to a single row."""
+_MASSES = np.convolve(np.diff(_LEVELS), [0.5, 0.5])
 
 
 @dataclass(frozen=True, eq=False)
 class TailSample:
-    """What it takes to fit each column's tails, and to keep them up to date as more rows come.
-
-    Attributes
-    ----------
-    sample : ndarray
-        Up to about `SAMPLE_ROWS` rows by the columns.
-    rows : int
-        How many rows the sample stands for.
-    low, high : ndarray
-        The extremes of all those rows.
-    least_gain : float
-        What squashing must gain, such as `LEAST_GAIN`.
-    """
+    """About `SAMPLE_ROWS` of so many `rows`, the extremes of all, and what squashing must gain."""
 
     sample: Numbers
     rows: int
     low: Numbers
     high: Numbers
     least_gain: float
-    _fits: dict[int, tuple[int, float, Tails | None]] = field(default_factory=dict)
-    """For each column, the number of rows and the range when it was last fitted, and the result."""
+    earlier: TailSample | None = None
+    """A stream keeps its squashing until the rows or a range double, so that it can be learnt."""
 
-    def tails(self, column: int) -> Tails | None:
-        """Return how to squash a column. It is fitted again once the rows or its range double."""
-        low, high = self.low[column], self.high[column]
-        rows, extent, tails = self._fits.get(column, (0, 0.0, None))
-        if self.rows >= 2 * rows or high - low > 2 * extent:
-            tails = fit_tails(self.sample[:, column], low, high, self.least_gain)
-            self._fits[column] = self.rows, high - low, tails
-        return tails
+    @cached_property
+    def coding(self) -> Numbers:
+        """The `Coding.arrays` that squash each column, with NaN for one that needs none."""
+        if self.earlier:
+            return self.earlier.coding
+        return _fitted_coding(self.sample, self.low, self.high, self.least_gain)
 
     def extended(self, later: TailSample, low: Numbers, high: Numbers) -> TailSample:
         """Return the sample of these rows and some `later` ones, given the extremes of both."""
-        rows = self.rows + later.rows
+        rows, last = self.rows + later.rows, self.earlier or self
         rng = np.random.default_rng(rows)
         new = rng.permutation(later.sample)[: math.ceil(SAMPLE_ROWS * later.rows / rows)]
-        kept = rng.permutation(len(self.sample))[: max(SAMPLE_ROWS - len(new), 0)]
-        sample = np.concatenate([self.sample[kept], new])
-        return TailSample(sample, rows, low, high, self.least_gain, dict(self._fits))
+        sample = np.concatenate([new, rng.permutation(self.sample)[: SAMPLE_ROWS - len(new)]])
+        stands = rows < 2 * last.rows and np.all(high - low <= 2 * (last.high - last.low))
+        return TailSample(sample, rows, low, high, self.least_gain, last if stands else None)
 
 
 def spread_of(deviation: Numbers, reach: Numbers) -> Numbers:
@@ -96,87 +74,63 @@ def spread_of(deviation: Numbers, reach: Numbers) -> Numbers:
     return np.maximum(math.sqrt(3) * deviation, reach / FARTHEST_INPUT)
 
 
-def fit_tails(sample: Numbers, low: float, high: float, least_gain: float) -> Tails | None:
-    """Return how to squash a column, given a sample and its extremes, or None if it needs none."""
-    values = np.sort(sample[~np.isnan(sample)])
-    if len(values) < 3:
-        return None
-    values[0], values[-1] = low, high
-    quantiles = _Quantiles.of(values)
-    points = quantiles.points
-    if len(points) < 3:
-        return None
-    needed = quantiles.resolution(points) + math.log(least_gain) + _CHANCE / len(values)
-    if not quantiles.best_resolution() > needed:
-        return None
+def _fitted_coding(sample: Numbers, low: Numbers, high: Numbers, least_gain: float) -> Numbers:
+    counts = np.sum(~np.isnan(sample), axis=0)
+    ranks = np.round(np.outer(np.maximum(counts - 1, 0), _LEVELS)).astype(np.intp)
+    points = np.take_along_axis(np.sort(sample.T), ranks, axis=1)
+    points = np.select([ranks == 0, ranks == ranks[:, -1:]], [low[:, None], high[:, None]], points)
+    # The share of the rows that each spacing tells apart. Equal values count only as far as they
+    # have as many neighbours, so that a column that is mostly zeros is left alone.
+    equal = (points[..., None] == points[:, None, :]) @ _MASSES
+    parted = np.maximum(np.diff(_LEVELS), np.minimum(equal[:, 1:], equal[:, :-1]))
+    parted *= np.diff(points) > 0
+    columns = np.flatnonzero(np.count_nonzero(parted, axis=1) > 1)
+    points, total = points[columns], parted[columns].sum(axis=1)
+    shares = parted[columns] / total[:, None]
 
-    last = len(points) - 1
-    ends = points[
-        np.unique([*np.linspace(0, last, 7).round().astype(int), 1, 2, last - 2, last - 1])
-    ]
-    lows, highs = (ends[each] for each in np.triu_indices(len(ends)))
-    softnesses = np.diff(points).min() * 2.0 ** np.arange(-2, 78)
-    softnesses = softnesses[softnesses <= high - low]
-    squashed = squash(np, points, lows[:, None], highs[:, None], softnesses[:, None, None])
-    resolution = quantiles.resolution(squashed)
-    if not resolution.max() > needed:
-        return None
-    pair = resolution.max(axis=0).argmax()
-    gentlest = np.flatnonzero(resolution[:, pair] >= resolution.max() - _TOLERANCE)[-1]
-    mean, spread = quantiles.moments(squashed[gentlest, pair])
-    return Tails(lows[pair], highs[pair], softnesses[gentlest], float(mean), float(spread))
+    needed = _entropy(points, shares) + (math.log(least_gain) + _CHANCE / counts[columns]) / total
+    # No distribution has more entropy than the normal one with the same deviation.
+    may_gain = needed < math.log(2 * math.pi * math.e / 3) / 2
+    coding = np.full((5, len(low)), np.nan)
+    if may_gain.any():
+        found, entropy = _best_squashing(points[may_gain], shares[may_gain])
+        coding[:, columns[may_gain]] = np.where(entropy > needed[may_gain], found, np.nan)
+    return coding
 
 
-@lru_cache(maxsize=16)
-def _ranks(count: int) -> NDArray[np.intp]:
-    toward_ends = 1 / (1 + float(count) ** np.linspace(-1, 1, 31))
-    levels = np.concatenate([toward_ends, np.linspace(0, 1, 17)])
-    return np.unique(np.round(levels * (count - 1)).astype(np.intp))
+def _best_squashing(points: Numbers, shares: Numbers) -> tuple[Numbers, Numbers]:
+    """Return the `Coding.arrays` for each column's quantiles, and the most entropy reached."""
+    # Squashing starts at the median or at an end of the bulk, which lies inside Tukey's far fences.
+    lower, median, upper = points.T[_LEVELS.searchsorted([0.25, 0.5, 0.75]), :, None]
+    is_inside = (points >= lower - 3 * (upper - lower)) & (points <= upper + 3 * (upper - lower))
+    bulk = np.where(is_inside, points, median)
+    ends = np.array([bulk.min(axis=1), median[:, 0], bulk.max(axis=1)])
+    lows, highs = (ends[each, :, None] for each in np.triu_indices(len(ends)))
+    finest = np.min(np.diff(points), axis=1, where=shares > 0, initial=np.inf)
+    width = np.exp(_entropy(points, shares)) * _moments(points)[1]
+    softnesses = np.geomspace(width, finest / 4, 24)[..., None]
+    entropies = np.array([_entropy(squash(np, points, lows, highs, s), shares) for s in softnesses])
+
+    best, columns = entropies.max(axis=(0, 1)), np.arange(len(points))
+    pair = entropies.max(axis=0).argmax(axis=0)
+    gentlest = np.argmax(entropies[:, pair, columns] >= best - _TOLERANCE, axis=0)
+    limits = lows[pair, columns], highs[pair, columns], softnesses[gentlest, columns]
+    mean, spread = _moments(squash(np, points, *limits))
+    low, high, softness = np.hstack(limits).T
+    scaled = np.array([low - mean, high - mean, softness]) / spread
+    return np.array([mean, 1 / spread, *scaled]), best
 
 
-@dataclass(frozen=True)
-class _Quantiles:
-    """A few dozen distinct values of a column, closer together toward its ends.
+def _moments(points: Numbers) -> tuple[Numbers, Numbers]:
+    """Return the mean and the spread of the values whose quantiles lie along the last axis."""
+    mean = points @ _MASSES
+    distances = np.abs(points - mean[..., None])
+    reach = distances.max(axis=-1)
+    return mean, spread_of(reach * np.sqrt((distances / reach[..., None]) ** 2 @ _MASSES), reach)
 
-    Attributes
-    ----------
-    points : ndarray
-    masses : ndarray
-        The share of the rows that each point stands for.
-    shares : ndarray
-        The share of the rows that each spacing tells apart. Equal values count only as far as they
-        have as many neighbours, so that a column that is mostly zeros is left alone.
-    """
 
-    points: Numbers
-    masses: Numbers
-    shares: Numbers
-
-    @classmethod
-    def of(cls, values: Numbers) -> _Quantiles:
-        count = len(values)
-        points = values[_ranks(count)]
-        points = np.concatenate([points[:1], points[1:][points[1:] > points[:-1]]])
-        first, after = values.searchsorted(points), values.searchsorted(points, "right")
-        equal, between = after - first, first[1:] - after[:-1]
-        masses = equal + np.convolve(between, [0.5, 0.5]) if len(between) else equal
-        return cls(points, masses / count, (between + np.minimum(equal[1:], equal[:-1])) / count)
-
-    def moments(self, mapped: Numbers) -> tuple[Numbers, Numbers]:
-        """Return the mean and the spread of the points, as `mapped` along its last axis."""
-        mean = mapped @ self.masses
-        distances = np.abs(mapped - mean[..., None])
-        reach = distances.max(axis=-1)
-        deviation = reach * np.sqrt((distances / reach[..., None]) ** 2 @ self.masses)
-        return mean, spread_of(deviation, reach)
-
-    def resolution(self, mapped: Numbers) -> Numbers:
-        """Return the mean logarithm of the spacings, once the `mapped` points are scaled."""
-        spacings = (mapped[..., 1:] - mapped[..., :-1]) / self.moments(mapped)[1][..., None]
-        return np.log(np.fmax(spacings, np.finfo(float).tiny)) @ self.shares
-
-    def best_resolution(self) -> float:
-        """Return about the most that any map can give, which is a quick way to rule all out."""
-        # No distribution has more entropy than the normal one with the same deviation.
-        widest = math.sqrt(2 * math.pi * math.e / 3)
-        return float(np.log(widest * self.shares / self.shares.sum()) @ self.shares)
+def _entropy(points: Numbers, shares: Numbers) -> Numbers:
+    """Return the mean logarithm of the spacings for each share of the rows, once scaled."""
+    tiny = np.finfo(float).tiny
+    spacings = np.diff(points) / _moments(points)[1][..., None]
+    return np.asarray(np.vecdot(np.log(np.fmax(spacings, tiny) / np.fmax(shares, tiny)), shares))

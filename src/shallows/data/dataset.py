@@ -122,11 +122,13 @@ class Dataset(ScaledRows):
         """How many of their targets are known, over all outputs."""
         return int(self._totals[3])
 
+    def row_weights(self) -> Array:
+        """Return a block's weights, rows by 1. A row with no known target has none."""
+        return self.backend.xp.max(self._cell_weights(), axis=1, keepdims=True)
+
     def has_weight(self) -> Mask:
         """Say on the host which rows of a block are among the `rows_with_weight`."""
-        return np.asarray(
-            self.backend.to_numpy(self.backend.xp.any(self._cell_weights() > 0, axis=1))
-        )
+        return np.asarray(self.backend.to_numpy(self.row_weights())[:, 0] > 0)
 
     def map(self, job: Callable[[Dataset], T]) -> list[T]:
         """Return what `job` finds in each part of the rows. In memory there is one part."""

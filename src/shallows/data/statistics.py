@@ -9,14 +9,12 @@ from functools import partial, reduce
 
 import numpy as np
 
-from shallows.backend import Array, Backend, Mask, Namespace, Numbers
+from shallows.backend import Array, Mask, Namespace, Numbers
 from shallows.coding import Coding
-from shallows.coding.inputs import Encoder
+from shallows.coding.inputs import HOST, Encoder
 from shallows.coding.tails import SAMPLE_ROWS, TailSample
 from shallows.data.dataset import Dataset
-
-_GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
-"""Its multiples spread evenly over the rows, and keep step with no pattern in them."""
+from shallows.data.sample import Sample
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,9 +32,11 @@ class ColumnStatistics:
     tails: TailSample | None = None
 
     @classmethod
-    def of(cls, data: Dataset, name: str, limits: Numbers | None = None) -> ColumnStatistics:
-        """Describe ``"x"`` or ``"y"``, with its values clipped to any `limits` first."""
-        parts = data.map(partial(_describe_part, name=name, limits=limits))
+    def of(
+        cls, data: Dataset, name: str, limits: Numbers | None = None, coding: Coding | None = None
+    ) -> ColumnStatistics:
+        """Describe ``"x"`` or ``"y"``, clipped to any `limits`, or the features of a `coding`."""
+        parts = data.map(partial(_describe_part, name, limits, coding))
         return reduce(operator.add, (each for part in parts for each in part))
 
     @classmethod
@@ -47,16 +47,12 @@ class ColumnStatistics:
 
         Given the `least_gain` that makes squashing worth while, their tails are sampled too.
         """
-        share = SAMPLE_ROWS / data.rows_with_weight if least_gain else 0.0
-        parts, samples = zip(*data.map(partial(_features_part, coding, share)), strict=True)
-        found: ColumnStatistics = reduce(operator.add, (each for part in parts for each in part))
+        found = cls.of(data, "x", coding=coding)
         if not least_gain:
             return found
-        sample = np.concatenate(samples)
-        return replace(
-            found,
-            tails=TailSample(sample, data.rows_with_weight, found.low, found.high, least_gain),
-        )
+        sample = Encoder(coding, HOST).features(Sample.of(data, SAMPLE_ROWS).x)
+        tails = TailSample(sample, data.rows_with_weight, found.low, found.high, least_gain)
+        return replace(found, tails=tails)
 
     @classmethod
     def winsorised(cls, data: Dataset, name: str) -> ColumnStatistics:
@@ -114,12 +110,6 @@ class ColumnStatistics:
         return np.asarray(at_ends & np.isin([self.low, self.high], (one, other)).all(axis=0))
 
 
-def sample_of_features(data: Dataset, coding: Coding, rows: int) -> Numbers:
-    """Return the unscaled inputs of the first layer for about so many rows, evenly spread."""
-    job = partial(_features_part, coding, rows / data.rows_with_weight, describe=False)
-    return np.concatenate([sample for _, sample in data.map(job)])
-
-
 def _lowest_bit(values: Numbers) -> Numbers:
     """Return the largest power of two that each value is a multiple of; 0 for 0."""
     fractions, exponents = np.frexp(values)
@@ -127,54 +117,22 @@ def _lowest_bit(values: Numbers) -> Numbers:
     return np.asarray(np.ldexp((digits & -digits).astype(float), exponents - 53))
 
 
-def _describe_part(data: Dataset, name: str, limits: Numbers | None) -> list[ColumnStatistics]:
+def _describe_part(
+    name: str, limits: Numbers | None, coding: Coding | None, data: Dataset
+) -> list[ColumnStatistics]:
     """Return the statistics of all of a part's rows, or nothing if it has none."""
     backend, xp = data.backend, data.backend.xp
+    encoder = Encoder(coding, backend) if coding else None
     found: list[ColumnStatistics] = []
     for block in data.blocks():
-        values = xp.astype(getattr(block, name), xp.float64, copy=False)
+        values = encoder.features(block.x) if encoder else getattr(block, name)
+        values = xp.astype(values, xp.float64, copy=False)
         if limits is not None:
             low, high = map(backend.asarray, limits)
             values = xp.minimum(xp.maximum(values, low), high)
-        found = [sum(found, _describe(backend, values, _row_weights(block)))]
+        fields = xp.concat(backend.fuse(_statistics)(values, block.row_weights()))
+        found = [sum(found, ColumnStatistics(*backend.to_numpy(fields)))]
     return found
-
-
-def _features_part(
-    coding: Coding, share: float, data: Dataset, *, describe: bool = True
-) -> tuple[list[ColumnStatistics], Numbers]:
-    """Return the same for the features, and a sample of this `share` of the rows that count."""
-    backend, xp = data.backend, data.backend.xp
-    encoder, first = Encoder(coding, backend), data.first
-    found: list[ColumnStatistics] = []
-    samples = [np.empty((0, len(coding.features)))]
-    for block in data.blocks():
-        values, weight = (
-            xp.astype(encoder.features(block.x), xp.float64, copy=False),
-            _row_weights(block),
-        )
-        if describe:
-            found = [sum(found, _describe(backend, values, weight))]
-        if share:
-            rows = np.flatnonzero(backend.to_numpy(weight))
-            chosen = rows[(first + np.arange(len(rows))) * _GOLDEN_RATIO % 1 < share]
-            first += len(rows)
-            if len(chosen):
-                samples.append(backend.to_numpy(backend.take_rows(values, chosen)))
-    return found, np.concatenate(samples)
-
-
-def _row_weights(block: Dataset) -> Array:
-    """Return each row's weight, samples by 1. It is 0 if none of the row's targets is known."""
-    xp = block.backend.xp
-    is_known = xp.any(~xp.isnan(xp.astype(block.y, xp.float64, copy=False)), axis=1, keepdims=True)
-    weight = xp.astype(is_known, xp.float64)
-    return weight if block.weight is None else weight * block.weight
-
-
-def _describe(backend: Backend, values: Array, weight: Array) -> ColumnStatistics:
-    found = backend.xp.concat(backend.fuse(_statistics)(values, weight))
-    return ColumnStatistics(*backend.to_numpy(found))
 
 
 def _statistics(xp: Namespace, values: Array, weight: Array) -> tuple[Array, ...]:

@@ -16,13 +16,13 @@ from numpy.typing import NDArray
 
 from shallows.backend import Numbers
 from shallows.data.dataset import Dataset
+from shallows.data.sample import ROWS, Sample
+from shallows.data.splits import RowNumbers, in_order
 from shallows.network import Model
 from shallows.preparation.intake import placed_inputs
 from shallows.tables.table import ColumnStack
 
 _FOLDS = 10
-_SAMPLE_ROWS = 4000
-"""About so many rows decide how the targets are standardised."""
 
 
 def with_category_effects(
@@ -38,13 +38,13 @@ def with_category_effects(
         return model, fitted, held
     x = fitted.x
     columns = x.columns if isinstance(x, ColumnStack) else tuple(backend.to_numpy(x).T)
-    targets = _StandardTargets(fitted)
 
     features, appended = list(coding.features), []
     for index in lookups:
         column = features[index].column
         direction = sum(features[other].column == column for other in lookups if other < index)
-        values, effects = _effects(targets, columns[column], len(features[index].values), direction)
+        targets = _component(fitted, direction)
+        values, effects = _effects(targets, columns[column], len(features[index].values))
         features[index] = replace(features[index], values=tuple(effects.tolist()))
         appended.append(values)
     x = placed_inputs(backend, ColumnStack((*columns, *appended)))
@@ -55,17 +55,17 @@ def with_category_effects(
 
 
 def _effects(
-    targets: _StandardTargets, codes: NDArray[Any], categories: int, direction: int
+    targets: Iterator[tuple[RowNumbers, Numbers, Numbers]], codes: NDArray[Any], categories: int
 ) -> tuple[NDArray[np.float32], Numbers]:
     """Return each row's effect, from the other folds if it is fitted, and each category's."""
     # The last fold is that of the rows that are not fitted, and stays empty.
     counts, sums, squares = moments = np.zeros((3, _FOLDS + 1, categories))
     folds = np.full(len(codes), _FOLDS, np.uint8)
     rng = np.random.default_rng(0)
-    for rows, weights, found in targets.blocks():
+    for rows, weights, found in targets:
         folds[rows] = rng.integers(_FOLDS, size=len(rows))
         is_known = ~np.isnan(codes[rows])
-        rows, weights, y = rows[is_known], weights[is_known], found[is_known, direction]
+        rows, weights, y = rows[is_known], weights[is_known], found[is_known]
         for power, moment in enumerate(moments):
             np.add.at(moment, (folds[rows], codes[rows].astype(int)), weights * y**power)
 
@@ -77,48 +77,29 @@ def _effects(
     effects = (total - sums) / (count - counts + shrinkage)
 
     values = np.full(len(codes), np.nan, np.float32)
-    for start in range(0, len(codes), _SAMPLE_ROWS):
-        known = start + np.flatnonzero(~np.isnan(codes[start : start + _SAMPLE_ROWS]))
+    for rows in in_order(len(codes), ROWS):
+        known = rows[~np.isnan(codes[rows])]
         values[known] = effects[folds[known], codes[known].astype(int)]
     return values, effects[_FOLDS]
 
 
-class _StandardTargets:
-    """The principal components of the standardised targets, with outliers pulled in."""
+def _component(data: Dataset, direction: int) -> Iterator[tuple[RowNumbers, Numbers, Numbers]]:
+    """Yield rows' numbers, relative weights, and one principal component of their targets."""
+    data, to_numpy = replace(data, x=data.y), data.backend.to_numpy  # The inputs need not be read.
+    y = Sample.of(data).y
+    y = np.where(np.isnan(y).all(axis=0), 0.0, y)
+    low, high = np.nanquantile(y, [0.02, 0.98], axis=0)
+    # Outliers are pulled in. A column that is mostly one value, such as a rare class, has none.
+    reach = np.where(low < high, (high - low) / 2, np.inf)
+    y = np.clip(y, low - reach, high + reach)
+    mean, deviation = np.nanmean(y, axis=0), np.nanstd(y, axis=0)
 
-    def __init__(self, data: Dataset) -> None:
-        numbers = np.arange(len(data), dtype=np.int32)[:, None]
-        self._data, step = (
-            replace(data, x=data.backend.asarray(numbers)),
-            data.rows // _SAMPLE_ROWS + 1,
-        )
-        samples = [
-            (weights[::step].copy(), y[::step].copy()) for _, weights, y in self._raw_blocks()
-        ]
-        weights, y = map(np.concatenate, zip(*samples, strict=True))
-        y = np.where(np.isnan(y).all(axis=0), 0.0, y)
-        low, high = np.nanquantile(y, [0.02, 0.98], axis=0)
-        # A column that is mostly one value, such as a rare class, has no outliers.
-        reach = np.where(low < high, (high - low) / 2, np.inf)
-        self._limits, self._mean_weight = (low - reach, high + reach), weights.mean()
-        y = np.clip(y, *self._limits)
-        self._mean, deviation = np.nanmean(y, axis=0), np.nanstd(y, axis=0)
-        self._deviation = np.where(deviation > 0, deviation, np.inf)
-        self._directions = np.linalg.eigh(self._standard(y).T @ self._standard(y))[1][:, ::-1]
+    def standard(y: Numbers) -> Numbers:
+        centred: Numbers = np.clip(y, low - reach, high + reach) - mean
+        return np.nan_to_num(centred / np.where(deviation > 0, deviation, np.inf))
 
-    def blocks(self) -> Iterator[tuple[NDArray[np.int32], Numbers, Numbers]]:
-        """Yield the rows' numbers, their weights over the mean weight, and their components."""
-        for rows, weights, y in self._raw_blocks():
-            yield rows, weights / self._mean_weight, self._standard(y) @ self._directions
-
-    def _standard(self, y: Numbers) -> Numbers:
-        standard: Numbers = (np.clip(y, *self._limits) - self._mean) / self._deviation
-        return np.nan_to_num(standard)
-
-    def _raw_blocks(self) -> Iterator[tuple[NDArray[np.int32], Numbers, Numbers]]:
-        to_numpy = self._data.backend.to_numpy
-        for block in self._data.blocks():
-            y = to_numpy(block.y).astype(float)
-            weights = np.ones(len(y)) if block.weight is None else to_numpy(block.weight)[:, 0]
-            counts = (weights > 0) & ~np.isnan(y).all(axis=1)
-            yield to_numpy(block.x)[counts, 0], weights[counts], y[counts]
+    axis = np.linalg.eigh(standard(y).T @ standard(y))[1][:, -1 - direction]
+    for block in data.blocks():
+        weights = to_numpy(block.row_weights())[:, 0] * data.rows_with_weight / data.total_weight
+        kept = weights > 0
+        yield block.numbers[kept], weights[kept], standard(to_numpy(block.y)[kept]) @ axis

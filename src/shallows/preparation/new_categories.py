@@ -55,7 +55,8 @@ def widened_statistics(earlier: ColumnStatistics, inputs: int) -> ColumnStatisti
     arrays = earlier.low, earlier.high, earlier.mean, earlier.deviation
     low, high, mean, deviation = (np.pad(each, added) for each in arrays)
     if tails := earlier.tails:
-        tails = replace(tails, sample=np.pad(tails.sample, [(0, 0), added]), low=low, high=high)
+        sample = np.pad(tails.sample, [(0, 0), added])
+        tails = replace(tails, sample=sample, low=low, high=high, earlier=None)
     weight = np.pad(earlier.weight, added, "maximum")
     return ColumnStatistics(weight, low, high, mean, deviation, tails)
 

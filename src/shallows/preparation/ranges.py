@@ -10,10 +10,11 @@ import numpy as np
 
 from shallows.backend import Numbers
 from shallows.coding import Coding, Scaling
-from shallows.coding.inputs import HOST, Encoder, condition
+from shallows.coding.inputs import HOST, Encoder
 from shallows.coding.tails import spread_of
 from shallows.data.dataset import Dataset
-from shallows.data.statistics import ColumnStatistics, sample_of_features
+from shallows.data.sample import Sample
+from shallows.data.statistics import ColumnStatistics
 from shallows.network import Model
 from shallows.network.predictor import Predictor
 from shallows.tables.table import column_label
@@ -106,10 +107,9 @@ def require_within_reach(model: Model, data: Dataset) -> None:
     coding = model.input_scaling
     if coding.is_identity or model.is_linear:
         return
-    features = sample_of_features(data, coding, 100)
-    inputs = condition(np, features, *coding.arrays, fills=True, dtype="float64")
+    inputs = Sample.of(data, 100).inputs(model)
     is_used = model.architecture.split(np, model.weights)[0].any(axis=(0, 2))
-    distances = is_used * np.median(np.abs(inputs), axis=0) if len(inputs) else np.zeros(1)
+    distances = is_used * np.median(np.abs(inputs), axis=0)
     if distances.max() > _OUT_OF_REACH:
         column = column_label(model.columns, int(coding.sources[distances.argmax()]))
         raise ValueError(
@@ -142,11 +142,10 @@ def _input_scaling(x: ColumnStatistics, coding: Coding) -> Coding:
     reach = np.maximum(x.high - x.mean, x.mean - x.low)
     plain = _scaling(x, x.mean, spread_of(x.deviation, reach))
     arrays = np.array(coding.with_scaling(plain).arrays)
-    for index in np.flatnonzero(~x.is_constant):
-        is_value = coding.features[index].kind == "value"
-        if is_value and x.tails and (tails := x.tails.tails(int(index))):
-            limits = np.array([tails.low - tails.mean, tails.high - tails.mean, tails.softness])
-            arrays[:, index] = tails.mean, 1 / tails.spread, *limits / tails.spread
+    if x.tails:
+        is_value = np.array([feature.kind == "value" for feature in coding.features])
+        is_squashed = is_value & ~x.is_constant & ~np.isnan(x.tails.coding[0])
+        arrays = np.where(is_squashed, x.tails.coding, arrays)
     offset, gain, low, high, softness = arrays
     return replace(coding, offset=offset, gain=gain, low=low, high=high, softness=softness)
 

@@ -12,9 +12,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from shallows.backend import Numbers
-from shallows.coding.inputs import HOST, condition
+from shallows.coding.inputs import HOST
 from shallows.data.dataset import Dataset
-from shallows.data.statistics import sample_of_features
+from shallows.data.sample import Sample
 from shallows.network import Model
 from shallows.network.predictor import Predictor
 from shallows.preparation.class_weights import ClassWeights
@@ -42,9 +42,7 @@ def leaves_range(model: Model, data: Dataset) -> bool:
         return False
     if unlearnt_categories(model.input_scaling, extent[1]):
         return True
-    coding, (low, high) = model.input_scaling, extent
-    features = sample_of_features(data, coding, 100)
-    x = condition(np, features, *coding.arrays, fills=True, dtype="float64")
+    x, (low, high) = Sample.of(data, 100).inputs(model), extent
     beyond = np.maximum(np.maximum(x - high, low - x), 0)
     if model.posterior:
         beyond *= np.sqrt(model.posterior.relevance)
