@@ -131,10 +131,9 @@ class MLP(arguments.Arguments, BaseEstimator, ABC):  # type: ignore[misc]
             with backend.running():
                 rows = Observations.of(model, backend, *samples[:3], options)
                 problem = default_candidate(rows).problem(rows) if first else Problem.of(rows)
-            if (inputs := rows.model.architecture.sizes[0]) > model.architecture.sizes[
-                0
-            ] and not first:
-                self._suspended, so_far = {}, self._statistics  # New categories have widened it.
+            inputs, so_far = rows.model.architecture.sizes[0], self._statistics
+            if inputs > model.architecture.sizes[0]:  # New categories have widened it.
+                self._suspended = {}
                 if so_far and so_far[0]:
                     self._statistics = widened_statistics(so_far[0], inputs), so_far[1]
             warn_of_outliers(rows.outlier_rows)

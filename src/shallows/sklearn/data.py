@@ -32,14 +32,10 @@ class Samples(NamedTuple):
 
     def take(self, rows: NDArray[np.intp]) -> Samples:
         """Return the rows with these numbers."""
-        device = device_of(self.x)
-        x = (
-            device.take_rows(self.x, rows)
-            if device
-            else self.x.take(rows)
-            if isinstance(self.x, Table)
-            else self.x[rows]
-        )
+        if device := device_of(self.x):
+            x = device.take_rows(self.x, rows)
+        else:
+            x = self.x.take(rows) if isinstance(self.x, Table) else self.x[rows]
         return Samples(x, self.y[rows], None if self.weight is None else self.weight[rows])
 
 
@@ -64,13 +60,11 @@ def is_single_precision(x: Table | Array) -> bool:
 def checked_inputs(estimator: Any, x: Any, *, reset: bool = False) -> Array:
     """Return `x` as a table or a dense matrix. Its columns are noted if `reset`, else compared."""
     _refuse_dask(x)
-    if device_of(x):
-        if x.ndim != 2:
-            raise ValueError(f"X has shape {tuple(x.shape)}, but must be samples by features.")
-        return validate_data(estimator, x, reset=reset, skip_check_array=True)
-    if table := _as_table(x):
+    if device_of(x) and x.ndim != 2:
+        raise ValueError(f"X has shape {tuple(x.shape)}, but must be samples by features.")
+    if (kept := x if device_of(x) else _as_table(x)) is not None:
         validate_data(estimator, x, reset=reset, skip_check_array=True)
-        return table
+        return kept
 
     x = validate_data(
         estimator, x, reset=reset, accept_sparse=["csr", "csc"], ensure_all_finite=False

@@ -32,9 +32,8 @@ def design_of(args: Arguments, solver: object, dtype: str, transform: str | None
     """Return what is fixed of a new network. scikit-learn's solvers bring its default network."""
     hidden = hidden_sizes(args.hidden_layer_sizes, "hidden_layer_sizes")
     folds = 0 if args.folds == "auto" and (args.alpha, args.tol) != (None, None) else args.folds
-    design = Design(
-        hidden, args.members, args.activation, None, folds, transform, args.members == 1
-    )
+    is_plain = args.members == 1
+    design = Design(hidden, args.members, args.activation, None, folds, transform, is_plain)
     if solver not in SCIKIT_SOLVERS:
         return design
     return replace(
