@@ -217,3 +217,11 @@ def test_noise_that_grows_with_the_target_is_not_followed(rng):
     assert net.record.loss[-1] == pytest.approx(rmse(net(x[:300]), y[:300]) ** 2, rel=1e-3)
     low, high = net.interval(x[300:])
     assert np.mean((low < y[300:]) & (y[300:] < high)) > 0.88
+
+
+@pytest.mark.parametrize("trainer", ["lm", "lbfgs"])
+def test_a_slip_is_set_aside_under_a_named_trainer_too(trainer, rng):
+    x, y = measured(rng)
+    y[4] += 1.5
+    with pytest.warns(UserWarning, match="outliers"):
+        assert by_train(x, y, trainer=trainer).record.outliers.tolist() == [4]

@@ -63,6 +63,13 @@ def find_outliers(
     return set_aside[copies], doubtful[copies]
 
 
+def stands_out(errors: Numbers) -> bool:
+    """Say whether, for any output, the largest error is far beyond all but a few of the others."""
+    sizes, count = np.sort(np.abs(errors), axis=1), errors.shape[1]
+    few = min(max(count // 100, _FEW), count // 2 + 1)
+    return bool((sizes[:, -1] > _GAP * sizes[:, -few]).any())
+
+
 def _search(
     x: Numbers, y: Numbers, sources: NDArray[np.intp]
 ) -> Iterator[tuple[int, Mask, tuple[Mask, Mask]]]:

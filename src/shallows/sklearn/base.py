@@ -220,6 +220,7 @@ class MLP(arguments.Arguments, BaseEstimator, ABC):  # type: ignore[misc]
 
         def watch(record: TrainingRecord) -> bool:
             if held:
+                del scores[record.epochs - 1 :]  # Training starts again if it finds outliers.
                 scores.append(self._score_outputs(held.y, on_host(net(held.x)), held.weight))
             return bool(plateau and plateau(record))
 

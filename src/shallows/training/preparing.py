@@ -15,7 +15,7 @@ from shallows.training import further
 from shallows.training.candidates import default_candidate
 from shallows.training.contest import has_contest, winning_problem
 from shallows.training.observations import Observations
-from shallows.training.options import Options
+from shallows.training.options import Options, is_auto
 from shallows.training.problem import Problem
 
 
@@ -54,6 +54,8 @@ def _as_built(rows: Observations) -> Problem:
     problem = Problem.of(rows)
     if not rows.options.leaves_noise_open(rows.loss):
         return problem.started()
+    if not is_auto(rows.options.trainer) and problem.plan.trainer.name != "br":
+        return replace(problem.started(), awaits_examination=True)
     if problem.plan.trainer.name == "update":
         rows = rows.without(SetAside.among_new(rows.given, rows.model))
         return Problem.of(rows).with_known_noise().scaled()

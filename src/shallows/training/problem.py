@@ -68,6 +68,9 @@ class Problem:
         What the contest predicted for the `fitted` rows.
     groups : ndarray or None
         The group of each of the distinct rows, if whole groups are left out.
+    awaits_examination : bool
+        Whether outliers are looked for only if the fit shows a sign of any. The search would
+        otherwise take longer than a short run does.
     """
 
     observations: Observations
@@ -81,6 +84,7 @@ class Problem:
     cross_validation: CrossValidation | None = None
     left_out: LeftOut | None = None
     groups: RowNumbers | None = None
+    awaits_examination: bool = False
 
     @classmethod
     def of(cls, rows: Observations, *, warps: bool = False) -> Problem:

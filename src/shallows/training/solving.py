@@ -13,6 +13,7 @@ from shallows.data.sample import Sample
 from shallows.data.splits import RowNumbers
 from shallows.inference.error_bars import fit_posterior
 from shallows.inference.linearisation import Errors, Linearisation
+from shallows.inference.outliers import stands_out
 from shallows.inference.precisions import RowPrecisions
 from shallows.likelihoods import SquaredError
 from shallows.network import Model, Network
@@ -63,6 +64,8 @@ def solve(
             _keep_best(net, run, problem, error_bars=isinstance(error, KeyboardInterrupt))
         raise
     net.model = original
+    if problem.awaits_examination and (cleaner := _without_outliers(problem, run)):
+        return solve(net, cleaner, progress, callback)
     _keep_best(net, run, problem)
     _warn_of_divergence(run.records)
     rows = problem.observations
@@ -77,6 +80,20 @@ def _started(problem: Problem, *, is_ensemble: bool) -> Run:
     run.record.outliers = rows.outlier_rows
     run.record.cross_validation = problem.cross_validation
     return run
+
+
+def _without_outliers(problem: Problem, run: Run) -> Problem | None:
+    """Return the problem to solve instead, if the run's errors have led to any outliers."""
+    rows = problem.observations
+    if run.record.stop_reason in (StopReason.CALLBACK, StopReason.MAX_TIME, StopReason.DIVERGED):
+        return None
+    with rows.given.backend.running():
+        found = Errors(run.model(run.best), rows.given.backend, Sample.of(rows.given))
+        if not stands_out(found.errors.mean(axis=0)) or (cleaner := rows.examined()) is rows:
+            return None
+        anew = Problem.of(cleaner).started()
+    model = replace(anew.model, first_rows=problem.model.first_rows)
+    return replace(anew, model=model, plan=problem.plan)
 
 
 def _keep_best(net: Network, run: Run, problem: Problem, *, error_bars: bool = True) -> None:
