@@ -239,3 +239,13 @@ def test_a_network_is_chosen_again_as_it_was_at_first(options, rng, tmp_path):
     sh.fit(x[:60], y[:60], seed=0, **options).save(tmp_path / "net")
     sh.train(net := sh.load(tmp_path / "net"), x, y)
     np.testing.assert_allclose(net(NEW), sh.fit(x, y, seed=0, **options)(NEW))
+
+
+def test_an_output_that_is_always_zero_has_no_say(rng):
+    x = rng.uniform(size=(200, 2))
+    y = np.c_[np.sin(9 * x[:, 0]) + rng.normal(0, 0.05, 200), np.zeros(200)]
+    assert np.std(sh.fit(x, y, seed=0)(x) - y) < 0.1
+
+
+def test_the_winner_keeps_half_of_the_time_however_long_the_contest_takes(rng):
+    assert sh.fit(*measured(rng), max_time=1e-4, seed=0).record.plan.max_time == 5e-5

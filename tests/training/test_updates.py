@@ -230,3 +230,20 @@ def test_a_shared_name_alone_is_accepted_and_so_is_an_autoencoder(pumps):
     shifted = [(pumps, pumps[name].shift(1).bfill()) for name in ("head", "state")]
     for inputs, targets in [*shifted, (x, x), (pd.DataFrame(x), pd.DataFrame(x))]:
         sh.fit(inputs, targets, hidden=2, members=1, epochs=1, seed=0)
+
+
+def sum_of_curves(rng, rows, kinds="abc", span=(0, 1)):
+    x = pd.DataFrame({"u": rng.uniform(*span, rows), "v": rng.lognormal(size=rows)})
+    x["kind"], x[["p", "q", "r"]] = rng.choice(list(kinds), rows), rng.uniform(size=(rows, 3))
+    y = np.sin(9 * x["u"]) + np.log(x["v"]) + x["kind"].map(EFFECTS)
+    return x, y.to_numpy() + rng.normal(0, 0.1, rows)
+
+
+@may_name_outliers
+@pytest.mark.parametrize("rows", [4, 40])
+@pytest.mark.parametrize("new", [{"kinds": "z"}, {"span": (1, 1.5)}], ids=["category", "range"])
+def test_an_additive_network_keeps_what_it_knew(rng, rows, new):
+    net, (x, y) = sh.fit(*sum_of_curves(rng, 200), seed=0), sum_of_curves(rng, 500)
+    assert net.record.cross_validation.chosen.startswith("additive")
+    later = updated(net, *sum_of_curves(rng, rows, **new))
+    assert rmse(later(x).ravel(), y) < 1.3 * rmse(net(x).ravel(), y)

@@ -196,14 +196,8 @@ def _check_values(
     finite = "be finite, or NaN if it is unknown"
     require(f"{role}x", inputs, rows.x, lambda xp, v: xp.isinf(v), finite)
     if log:
-        cure = "be above 0, as the network models its logarithm"
-        require(
-            f"log({role}y)",
-            targets,
-            rows.y,
-            lambda xp, v: v == -xp.inf,
-            f"be finite: {role}y must {cure}",
-        )
+        must = f"be finite: {role}y must be above 0, as the network models its logarithm"
+        require(f"log({role}y)", targets, rows.y, lambda xp, v: v == -xp.inf, must)
     require(f"{role}y", targets, rows.y, lambda xp, v: xp.isinf(v), finite)
     if rows.weight is not None:
         must = "be finite, and 0 or more"

@@ -38,12 +38,13 @@ def extent_of(data: Dataset, earlier: Numbers | None) -> Numbers:
 
 def leaves_range(model: Model, data: Dataset) -> bool:
     """Say whether the rows lie well outside the range of the inputs that matter to the model."""
-    if (extent := _extent(model)) is None or len(model.architecture.transfers) == 1:
+    if (extent := _extent(model)) is None:
         return False
-    if unlearnt_categories(model.input_scaling, extent[1]):
-        return True
+    if model.architecture.sizes[2:] and unlearnt_categories(model.input_scaling, extent[1]):
+        return True  # With no hidden layer, a new category's weight touches no other row.
     x, (low, high) = Sample.of(data, 100).inputs(model), extent
     beyond = np.maximum(np.maximum(x - high, low - x), 0)
+    beyond[:, [k for k, each in enumerate(model.input_scaling.features) if each.kind == "is"]] = 0
     if model.posterior:
         beyond *= np.sqrt(model.posterior.relevance)
     # An input that was constant is scaled by its own size, which then stands in for a width.
@@ -70,10 +71,10 @@ class Rehearsal:
     length: int = 1
 
     @classmethod
-    def of(cls, model: Model, seed: int) -> Rehearsal:
-        """Make up rows over the range of a model that knows its range."""
+    def of(cls, model: Model, seed: int, least: int = 0) -> Rehearsal:
+        """Make up rows, at `least` so many points, over the range of a model that knows it."""
         rng = np.random.default_rng(seed)
-        count = max(2 * model.architecture.weight_count, model.first_rows // 2)
+        count = max(2 * model.architecture.weight_count, model.first_rows // 2, least)
         x = _points(model, int(np.clip(count, *_POINTS)), rng)
         in_logs = replace(model, output_scaling=model.output_scaling.without_log())
         predictor = Predictor(in_logs, HOST)

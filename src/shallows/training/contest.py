@@ -79,7 +79,10 @@ def winning_problem(rows: Observations, progress: bool | str) -> Problem:
 
     every = replace(rows, options=replace(options, groups=None))
     problem = winner.candidate.problem(every, winner.kept_inputs()).started()
-    seconds = max(problem.plan.max_time - (time.perf_counter() - started), 0)
+    # A round cannot be cut short, but the winner keeps its half of the time.
+    seconds = max(
+        problem.plan.max_time - (time.perf_counter() - started), problem.plan.max_time / 2
+    )
     reasons = f"The contest chose: {winner.candidate}.", *problem.plan.reasons
     return replace(
         problem,

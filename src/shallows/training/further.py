@@ -9,12 +9,12 @@ import numpy as np
 from shallows.coding import Coding
 from shallows.coding.inputs import HOST
 from shallows.data import Dataset
-from shallows.data.sample import Sample
+from shallows.data.sample import ROWS, Sample
 from shallows.likelihoods.noise import STRONG_EVIDENCE
 from shallows.network import Architecture, Model, Network
 from shallows.network.network import new_model
 from shallows.network.predictor import Predictor
-from shallows.preparation.rehearsal import Rehearsal
+from shallows.preparation.rehearsal import Rehearsal, leaves_range
 from shallows.tables.columns import Column
 from shallows.training.budget import BAYESIAN_EPOCHS
 from shallows.training.candidates import default_candidate
@@ -66,13 +66,14 @@ def needs_hidden_layers(rows: Observations) -> bool:
     else:
         sizes = (y - outputs) ** 2 / (outputs * (1 - outputs) + 1 / model.first_rows)
     # No one row decides, since it may be a mistake.
-    return len(y) >= FEWEST_ROWS and np.nanmean(np.sort(sizes, axis=0)[:-1]) > STRONG_EVIDENCE
+    fewest = 2 if leaves_range(model, data) else FEWEST_ROWS
+    return len(y) >= fewest and np.nanmean(np.sort(sizes, axis=0)[:-1]) > STRONG_EVIDENCE
 
 
 def with_hidden_layers(model: Model, rows: Observations) -> Model:
     """Return a network with hidden layers that has learnt the model's answers over its range."""
     coding, backend = model.input_scaling, rows.given.backend
-    made_up = Rehearsal.of(model, rows.seed)
+    made_up = Rehearsal.of(model, rows.seed, least=ROWS)
     data = Dataset(backend, backend.asarray(made_up.x), backend.asarray(made_up.y))
     features = tuple(each for each in coding.features if each.kind != "step")
     zeros, design = np.zeros(len(features)), Design(members=model.members, dtype=model.dtype)
@@ -90,8 +91,9 @@ def with_hidden_layers(model: Model, rows: Observations) -> Model:
         validation=None,
         epochs=BAYESIAN_EPOCHS // 2,
     )
+    warps = bool(np.isfinite(coding.low).any() or np.isfinite(coding.high).any())
     lesson = Observations(blank, options, rows.loss, data, data)
-    problem = default_candidate(lesson).problem(lesson).started()
+    problem = replace(default_candidate(lesson), warps=warps).problem(lesson).started()
     solve(pupil := Network.from_model(problem.model, backend), problem)
     kept = {
         name: getattr(model, name) for name in ("flat_output", "row_keys", "first_rows", "choice")

@@ -68,7 +68,8 @@ class Judge:
         else:
             both = np.array([rows.y, predictions])
             y, predicted = np.sqrt(np.maximum(both, 0)) if self.is_positive else both
-            sizes = np.abs(predicted - y) / (np.nanstd(y, axis=0) + np.finfo(float).tiny)
+            spread = np.nanstd(y, axis=0)  # An output that never varies has no say.
+            sizes = np.abs(predicted - y) / np.where(spread > 0, spread, np.inf)
             errors = np.array([np.sqrt(_mean(sizes**2, rows)), _mean(sizes, rows)])
             score = np.log(errors + np.finfo(np.float32).eps).mean()
         # It takes strong evidence to give up a line, which extrapolates, or to predict below 0.
