@@ -36,7 +36,7 @@ _STEPS = 6
 """The fewest steps in each of an additive network's curves. A binned one has five curves' worth."""
 _EXACT_GAIN = 2.0
 """On exact data, all rows and epochs at least halve a network's error, but not a sum of curves'."""
-_DECAYS = tuple(300 / 4**power for power in range(7))
+_DECAYS = tuple(300 / 4**power for power in range(9))
 """Those that are tried, times the rows, on a linear network that is too large to find its own."""
 
 
