@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shallows.backend import Array, Backend, Namespace
-from shallows.coding.features import Feature, FeatureGroup
+from shallows.coding.features import Feature, FeatureGroup, FeatureKind
 from shallows.coding.scaling import Scaling, scale
 from shallows.tables.columns import Column, Name
 from shallows.tables.samples import column_names, input_numbers, input_samples, table_or_array
@@ -80,6 +80,10 @@ class Coding(Scaling):
     def sources(self) -> NDArray[np.intp]:
         """For each of the first layer's inputs, the column that it comes from."""
         return np.array([feature.column for feature in self.features])
+
+    def of_kind(self, kind: FeatureKind) -> NDArray[np.bool_]:
+        """Say which of the first layer's inputs are of this kind."""
+        return np.array([feature.kind == kind for feature in self.features], dtype=bool)
 
     @property
     def squashes(self) -> NDArray[np.bool_]:

@@ -50,7 +50,7 @@ class _Standardised(NamedTuple):
     def of(cls, rows: Errors, errors: Numbers, variances: Numbers) -> _Standardised:
         z = np.where(rows.is_known, errors / np.sqrt(variances), np.nan)
         # A step levels off, so the noise is better told from its column's value.
-        is_step = np.array([each.kind == "step" for each in rows.model.input_scaling.features])
+        is_step = rows.model.input_scaling.of_kind("step")
         return cls(z, rows.x * ~is_step[:, None], rows.outputs.mean(axis=0))
 
     @property
@@ -97,7 +97,7 @@ def fit_posterior(
         Whether neither a prior nor validation kept the hidden units from turning to the noise.
     """
     model, weight = fit.model, fit.mean(fit.weight)
-    is_linear, is_grouped = len(model.architecture.transfers) == 1, groups is not None
+    is_linear, is_grouped = not model.architecture.has_hidden_layers, groups is not None
     # The linearisation cannot allow for inputs that the rows chose, or weights that it leaves out.
     used = sum(column.kind != "unused" for column in model.input_scaling.columns)
     is_partial = len(set(model.input_scaling.sources)) < used
@@ -223,7 +223,7 @@ def _relevance(fit: Linearisation, extent: Numbers) -> Numbers:
 
     effects = np.mean(fit.each(slopes) ** 2, axis=-1) * (extent[1] - extent[0]) ** 2
     coding = fit.model.input_scaling
-    is_step = np.array([feature.kind == "step" for feature in coding.features])
+    is_step = coding.of_kind("step")
     # Steps level off, so what they do counts for their column's value, which goes on.
     steps = np.bincount(coding.sources, np.sqrt(effects) * is_step)[coding.sources]
     effects = ~is_step * (np.sqrt(effects) + steps) ** 2

@@ -70,7 +70,7 @@ class ByEvidence:
     def is_due(self, architecture: Architecture, state: Any, epochs: float) -> bool:
         """Say whether the gains are revised now, in a run of so many `epochs`."""
         epoch = int(state.epochs[0])
-        if len(architecture.transfers) == 1:
+        if not architecture.has_hidden_layers:
             return epoch > 1
         return epoch >= min(_STEADY_EPOCHS, epochs / 6) and epoch % EVERY == 0 < epoch
 
@@ -94,7 +94,7 @@ class ByEvidence:
         )
         believed = (doubt * alike + trust * as_started) / gains**2
         wanted = np.sqrt((squares / variance + believed) / (counts + doubt + trust))
-        is_linear = len(objective.architecture.transfers) == 1  # The evidence is then exact.
+        is_linear = not objective.architecture.has_hidden_layers  # The evidence is then exact.
         relative = gains * (wanted if is_linear else _within(wanted, _RELATIVE_STEP))
         largest, most = _largest(gains), _largest(counts)
         # Among classes, the evidence always favours a larger gain and so a surer answer.

@@ -12,7 +12,14 @@ from numpy.typing import NDArray
 
 from shallows.arguments import whole_number
 from shallows.backend import Array, Namespace
-from shallows.transfer import TransferFunction, log_softmax, radbasn, softmax, transfer_function
+from shallows.transfer import (
+    TransferFunction,
+    log_softmax,
+    purelin,
+    radbasn,
+    softmax,
+    transfer_function,
+)
 
 
 @dataclass(frozen=True)
@@ -63,6 +70,16 @@ class Architecture:
 
     def __str__(self) -> str:
         return "-".join(map(str, self.sizes))
+
+    @property
+    def has_hidden_layers(self) -> bool:
+        """Whether any layer comes before the output layer."""
+        return len(self.transfers) > 1
+
+    @property
+    def bends(self) -> bool:
+        """Whether any hidden layer is nonlinear."""
+        return any(f != purelin for f in self.transfers[:-1])
 
     @cached_property
     def weight_count(self) -> int:

@@ -16,7 +16,6 @@ from shallows.network.architecture import Architecture
 from shallows.network.posterior import Posterior
 from shallows.tables.columns import Name
 from shallows.tables.table import is_numbering
-from shallows.transfer import purelin
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,8 +91,7 @@ class Model:
     @property
     def is_linear(self) -> bool:
         """Whether neither a hidden layer nor a step bends the inputs' effects."""
-        has_steps = any(feature.kind == "step" for feature in self.input_scaling.features)
-        return not has_steps and all(f == purelin for f in self.architecture.transfers[:-1])
+        return not (self.architecture.bends or self.input_scaling.of_kind("step").any())
 
     @property
     def columns(self) -> tuple[Name, ...] | None:

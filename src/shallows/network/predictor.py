@@ -176,7 +176,7 @@ class Predictor:
                 "A classifier has none: its probabilities are its uncertainty."
             )
         layers = model.architecture
-        bends = len(layers.transfers) > 1 or not model.is_linear
+        bends = layers.has_hidden_layers or not model.is_linear
         return Uncertainty(model.posterior, self.backend, layers.weight_count, bends=bends)
 
     def _jacobian(self, x: Array, dtype: str) -> Array:

@@ -40,11 +40,11 @@ def leaves_range(model: Model, data: Dataset) -> bool:
     """Say whether the rows lie well outside the range of the inputs that matter to the model."""
     if (extent := _extent(model)) is None:
         return False
-    if model.architecture.sizes[2:] and unlearnt_categories(model.input_scaling, extent[1]):
+    if model.architecture.has_hidden_layers and unlearnt_categories(model.input_scaling, extent[1]):
         return True  # With no hidden layer, a new category's weight touches no other row.
     x, (low, high) = Sample.of(data, 100).inputs(model), extent
     beyond = np.maximum(np.maximum(x - high, low - x), 0)
-    beyond[:, [k for k, each in enumerate(model.input_scaling.features) if each.kind == "is"]] = 0
+    beyond[:, np.flatnonzero(model.input_scaling.of_kind("is"))] = 0
     if model.posterior:
         beyond *= np.sqrt(model.posterior.relevance)
     # An input that was constant is scaled by its own size, which then stands in for a width.

@@ -70,7 +70,7 @@ class BayesianRegularization(LevenbergMarquardt):
 
     def suited_to(self, layers: Architecture) -> BayesianRegularization:
         """Return the settings for these layers. With none hidden, an undamped step is the best."""
-        return self if layers.sizes[2:] else replace(self, mu=1e-9, geodesic=False)
+        return self if layers.has_hidden_layers else replace(self, mu=1e-9, geodesic=False)
 
     def init(self, objective: Objective, weights: Array) -> BayesianState:
         state = super().init(objective, weights)
@@ -104,7 +104,7 @@ class BayesianRegularization(LevenbergMarquardt):
             backend.xp.full_like(state.gamma, objective.observations),
             *(state.gamma, state.alpha, state.beta, state.epochs),
             has_noise=objective.has_noise,
-            has_hidden_layers=len(objective.architecture.transfers) > 1,
+            has_hidden_layers=objective.architecture.has_hidden_layers,
             follows_matlab=self.follows_matlab,
         )
         state = replace(state, gamma=gamma, alpha=alpha, beta=beta, epochs=state.epochs + 1)

@@ -20,7 +20,6 @@ from shallows.network.predictor import Predictor
 from shallows.objective import Objective
 from shallows.objective.curvature import ResidualSpace
 from shallows.trainers.base import State, Trainer
-from shallows.transfer import purelin
 
 _REMEMBERED_ROWS = 8
 """The earlier noise level counts as so many rows, which leaves new ones free to change it."""
@@ -150,8 +149,7 @@ class BayesianUpdate(Trainer[UpdateState]):
             variances = variances + np.pad(known, (len(mean) - len(known), 0))
             noise = np.average(posterior.noise[member], weights=objective.data.precisions)
             noise = float(noise) / self.precision
-            bends = any(f != purelin for f in model.architecture.transfers[:-1])
-            trusted = variances / (1 + bends * variances * noise**0.5 / _TRUSTED)
+            trusted = variances / (1 + model.architecture.bends * variances * noise**0.5 / _TRUSTED)
         worst = _worst_row(model, objective.data)
         belief = Belief(mean, axes.T, outputs, variances, trusted, noise, worst)
         # Only at the mean do all the variances count: elsewhere flat directions explain anything.

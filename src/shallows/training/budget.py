@@ -58,7 +58,7 @@ def posterior_order(model: Model, rows: int, epochs: int, *, is_second_order: bo
     budget = max(epochs * epoch / 10, 7 * FIXED_COST)
     largest = max(1, math.isqrt(LARGEST_POSTERIOR // model.members))
     whole = weights**2 * (min(residuals, max(weights, 2 * rows)) + weights)
-    if weights <= largest and (whole <= budget or len(architecture.transfers) == 1):
+    if weights <= largest and (whole <= budget or not architecture.has_hidden_layers):
         return weights
     # A part that could pass through every row would say nothing of how sure the whole is.
     most = min(architecture.sizes[-2] + 1, largest, weights - 1, rows // 2)

@@ -225,7 +225,7 @@ def candidates_for(
 
 
 def _values(coding: Coding) -> int:
-    return sum(feature.kind == "value" for feature in coding.features)
+    return int(coding.of_kind("value").sum())
 
 
 def default_candidate(rows: Observations, pilot: Pilot | None = None) -> Candidate:

@@ -56,7 +56,7 @@ def untrained(model: Model, design: Design | None) -> tuple[Model, Design | None
 def needs_hidden_layers(rows: Observations) -> bool:
     """Say whether `fit` chose none, and most of the new `rows` now contradict its network."""
     model, data = rows.model, rows.distinct
-    is_shallow = model.choice and len(model.architecture.transfers) == 1
+    is_shallow = model.choice and not model.architecture.has_hidden_layers
     if not (is_shallow and _is_free(model, rows.options) and rows.share_seen <= 0.5):
         return False
     sample = Sample.of(data)

@@ -107,7 +107,7 @@ class Observations:
 
     @property
     def summary(self) -> Summary:
-        may_forget = is_auto(self.options.trainer) and len(self.model.architecture.transfers) > 1
+        may_forget = is_auto(self.options.trainer) and self.model.architecture.has_hidden_layers
         is_new = may_forget and leaves_range(self.model, self.given)
         rows = self.distinct.rows_with_weight
         return Summary(rows, self.distinct.is_partitioned, self.share_seen, is_new)

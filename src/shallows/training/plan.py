@@ -116,7 +116,7 @@ def _with_method(plan: Plan, data: Summary, model: Model, options: Options) -> P
     """Choose the trainer, and the regularisation and the epochs that go with it."""
     architecture, size = plan.architecture, f"{data.rows:,} rows"
     size += f" and {plan.members * architecture.weight_count:,} weights"
-    is_linear = len(architecture.transfers) == 1
+    is_linear = not architecture.has_hidden_layers
     if is_linear and not architecture.transfers[0].differentiable:
         reason = "Only the perceptron rule trains a layer of thresholds."
         return _with_trainer(plan, data, BY_NAME["perceptron"], reason)

@@ -178,7 +178,9 @@ class Problem:
     def first_look(self) -> Pilot:
         """Return the `pilot` if the plan has a use for it, and else one that has found nothing."""
         plan = self.plan
-        is_useful = plan.relevance and plan.trainer.name == "br" and plan.architecture.sizes[2:]
+        is_useful = (
+            plan.relevance and plan.trainer.name == "br" and plan.architecture.has_hidden_layers
+        )
         if is_useful:
             return self.pilot()
         return Pilot(np.ones((1, plan.architecture.sizes[0])))
@@ -188,7 +190,7 @@ class Problem:
         if not self.plan.relevance:
             return None
         coding, start = self.model.input_scaling, pilot.gains * self._first_gain
-        groups = 2 * coding.sources + [feature.kind == "step" for feature in coding.features]
+        groups = 2 * coding.sources + coding.of_kind("step")
         return type(self.plan.relevance)(groups[inputs], start, start, pilot.trust)
 
     def guided(self, pilot: Pilot) -> Problem:

@@ -42,7 +42,7 @@ class Trial(ABC):
     @property
     def is_finished(self) -> bool:
         """Whether one round is all that it needs, as it has no hidden layer."""
-        return len(self.problem.plan.architecture.sizes) == 2
+        return not self.problem.plan.architecture.has_hidden_layers
 
     @abstractmethod
     def advance(self, epochs: int) -> None:
@@ -149,7 +149,7 @@ class Folds(Trial):
     def _most_relevant(self, relevance: Numbers) -> RowNumbers:
         """Return the inputs that each member reads, in their order."""
         # The training rows bring a value for every lookup, so none of those can go.
-        is_lookup = [each.kind == "lookup" for each in self.problem.model.input_scaling.features]
+        is_lookup = self.problem.model.input_scaling.of_kind("lookup")
         best = np.argsort(-np.where(is_lookup, np.inf, relevance), axis=1, kind="stable")
         count = max(KEPT_INPUTS, sum(is_lookup)) if self.candidate.is_narrowed else None
         return np.sort(best[:, :count], axis=1)
