@@ -249,3 +249,11 @@ def test_an_output_that_is_always_zero_has_no_say(rng):
 
 def test_the_winner_keeps_half_of_the_time_however_long_the_contest_takes(rng):
     assert sh.fit(*measured(rng), max_time=1e-4, seed=0).record.plan.max_time == 5e-5
+
+
+@pytest.mark.parametrize("rows", [4, 5, 7])
+def test_too_few_rows_for_a_contest_are_not_taken_to_have_no_noise(rng, rows):
+    x = rng.uniform(size=(rows, 2))
+    low, high = sh.fit(x, x @ [1, 2] + rng.normal(0, 0.1, rows), seed=0).interval(x)
+    again = x @ [1, 2] + rng.normal(0, 0.1, (200, rows))
+    assert np.mean((low < again) & (again < high)) > 0.7

@@ -138,6 +138,12 @@ def fit_posterior(
     if repeats:
         scatter, sides = _readings(fit, sides[0], repeats, errors, level[:, None] * expected)
 
+    variance = fit.mean((fit.y - fit.mean(fit.y)[:, None]) ** 2)
+    if not (held or is_unchecked):
+        # With less than one target left over, an exact fit cannot show that there is no noise.
+        unmeasured = np.clip(2 * (1 - fit.free * fit.cells), 0, 1)
+        scatter = np.maximum(scatter, unmeasured * variance / fit.cells**2)
+
     freedom = np.inf if is_linear else fit.cells * max(fit.free, 0.5)
     if groups is not None:  # So few draws say little of the level, and nothing of the shape.
         freedom = len(np.unique(groups[(held or fit).sample.numbers])) * np.ones(len(level))
@@ -150,7 +156,7 @@ def fit_posterior(
         fit.root.astype(model.dtype, order="C"),
         low=extent[0],
         high=extent[1],
-        target_variance=fit.mean((fit.y - fit.mean(fit.y)[:, None]) ** 2),
+        target_variance=variance,
         retained=retained,
         **without_corrections(len(fit.x), len(fit.y)),
     )
