@@ -15,20 +15,9 @@ from shallows.export.c_names import check_name
 from shallows.export.c_printer import Printer
 from shallows.export.c_series import SeriesFile
 from shallows.export.c_syntax import TYPES, block, literal, loop, table
-from shallows.export.infix import (
-    Term,
-    assignments,
-)
-from shallows.export.source import (
-    average_graph,
-    category_graph,
-    feature_graph,
-    input_graph,
-    model_of,
-    output_graph,
-)
+from shallows.export.infix import Term, assignments
+from shallows.export.source import TracedModel, network_of
 from shallows.files import write_file
-from shallows.network.model import Model
 from shallows.series import NARX
 
 
@@ -65,32 +54,27 @@ def to_c(
     True
     """
     check_name(name)
-    file = (
-        SeriesFile(net, name, dtype) if isinstance(net, NARX) else _File(model_of(net, dtype), name)
-    )
-    write_file(path, file.text().encode())
+    if isinstance(net, NARX):
+        parts = SeriesFile(net.model, name, dtype).parts()
+    else:
+        parts = _File(TracedModel(network_of(net).model, dtype), name).parts()
+    write_file(path, ("\n\n".join("\n".join(lines) for lines in parts) + "\n").encode())
 
 
 class _File(Printer):
     """The parts of a static network's file, as lines."""
 
-    def __init__(self, model: Model, name: str) -> None:
-        super().__init__(model, name)
-        self.interface = Interface(model, name)
-
-    def text(self) -> str:
-        arrays = self.model.architecture.split(np, self.model.weights)
-        layers = [self.layer(k, *arrays[2 * k : 2 * k + 2]) for k in range(len(arrays) // 2)]
+    def parts(self) -> list[list[str]]:
+        interface = Interface(self.model, self.name)
+        layers = [self.layer(k, layer) for k, layer in enumerate(self.traced.layers, 1)]
         average = [self.average()] if self.averages else []
-        functions = [self.inputs(), *layers, *average, self.entry()]
-        interface = self.interface
-        parts = [*interface.heading(), *self.helpers.values(), *functions, *interface.functions()]
-        return "\n\n".join("\n".join(lines) for lines in parts) + "\n"
+        functions = [self.inputs(), *layers, *average, block(interface.signature, self.entry())]
+        return [*interface.heading(), *self.helpers.values(), *functions, *interface.functions()]
 
     def inputs(self) -> list[str]:
         """Return the function from the user's columns to the first layer's inputs."""
         coding, real = self.model.input_scaling, self.real
-        graph, arrays = input_graph(self.model, squashes=bool(coding.squashes.any()))
+        graph, arrays = self.traced.inputs(squashes=bool(coding.squashes.any()))
         features = [] if coding.is_columnwise else list(self.features())
         source = "f[i]" if features else self.as_double("x[i]")
         body = [*features, *self.scaling(graph, arrays, source, "a[i]")]
@@ -103,7 +87,7 @@ class _File(Printer):
         coding = self.model.input_scaling
         for i in sorted(set(coding.sources)):
             v, count = self.as_double(f"x[{i}]"), len(coding.columns[i].categories)
-            v = self.assignments(category_graph(), v, str(count))[1].text if count else v
+            v = self.assignments(self.traced.category, v, str(count))[1].text if count else v
             yield f"const double v{i} = {v};"
         yield f"double f[{len(coding.features)}];"
         for i, feature in enumerate(coding.features):
@@ -112,13 +96,14 @@ class _File(Printer):
             if feature.kind == "lookup":
                 yield from table(f"lookup{i}", values)
                 operands = [f"lookup{i}[(int){v}]"]
-            yield f"f[{i}] = {self.assignments(feature_graph(feature), v, *operands)[1].text};"
+            _, result = self.assignments(self.traced.feature(feature), v, *operands)
+            yield f"f[{i}] = {result.text};"
 
     def as_double(self, value: str) -> str:
         return value if self.real == "double" else f"(double){value}"
 
     def average(self) -> list[str]:
-        steps, result = self.assignments(average_graph(self.model), "a[i]")
+        steps, result = self.assignments(self.traced.average, "a[i]")
         body = [*self.statements(steps, self.model.members), f"return {result.text};"]
         return [
             "/* One output of the ensemble, from that output of each member */",
@@ -127,12 +112,9 @@ class _File(Printer):
 
     def entry(self) -> list[str]:
         model, real = self.model, self.real
-        sizes, last = model.architecture.sizes, len(model.architecture.transfers)
-        layers = [
-            f"{self.name}_layer{k}({'member, ' * self.averages}a{k - 1}, a{k});"
-            for k in range(1, last + 1)
-        ]
-        output = f"a{last}[i]"
+        sizes = model.architecture.sizes
+        arrays = [f"a{k}" for k in range(len(sizes))]
+        layers, output = self.layer_calls(arrays), f"{arrays[-1]}[i]"
         if self.averages:
             keeping = loop(sizes[-1], f"outputs[i][member] = {output};")
             layers = [
@@ -140,14 +122,13 @@ class _File(Printer):
                 *loop(model.members, *layers, *keeping, index="member"),
             ]
             output = f"{self.name}_average(outputs[i])"
-        body = [
+        return [
             f"{real} {', '.join(f'a{k}[{size}]' for k, size in enumerate(sizes))};",
             f"{self.name}_inputs(x, a0);",
             *layers,
             "",
-            *self.scaling(*output_graph(model), output, "y[i]"),
+            *self.scaling(*self.traced.outputs(), output, "y[i]"),
         ]
-        return block(self.interface.signature, body)
 
     def scaling(
         self, graph: Graph, arrays: dict[str, NDArray[Any]], source: str, target: str

@@ -6,7 +6,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator
 
-from shallows.export.c_syntax import TYPES, block, loop, string
+from shallows.export.c_syntax import TYPES, block, comment, loop, string
 from shallows.export.legend import legend, output_names, quoted, summary
 from shallows.network.model import Model
 
@@ -50,17 +50,17 @@ class Interface:
     def heading(self) -> Iterator[list[str]]:
         """Yield the opening comment and the declarations, which can serve as a header."""
         inputs, outputs = len(self.columns), self.model.architecture.sizes[-1]
-        comment = [
+        about = [
             summary(self.model),
             f"It reads x[{inputs}], one sample, and writes y[{outputs}].",
             *(f"  {line}" for line in legend(self.model, "{}[{}]", 0, "NAN")),
         ]
-        yield ["/*", *(f" * {line}" for line in comment), " */", "", "#include <math.h>"]
+        yield [*comment(about), "", "#include <math.h>"]
         yield from self.enumerations()
         yield [f"{self.signature};"]
         if self.has_categories:
-            comment = ["/* What to put in x[input] for a category, from its name in UTF-8 */"]
-            yield [*comment, f"{self.category_signature};"]
+            use = "/* What to put in x[input] for a category, from its name in UTF-8 */"
+            yield [use, f"{self.category_signature};"]
         if self.classes:
             yield ["/* The most probable class, given the outputs */", f"{self.label_signature};"]
 

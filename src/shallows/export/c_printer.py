@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator
-from typing import Any
-
-from numpy.typing import NDArray
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
 
 from shallows.backend.graph import Graph, Node
 from shallows.export.c_syntax import TYPES, block, literal, loop, table
@@ -22,10 +20,7 @@ from shallows.export.infix import (
     prefix,
 )
 from shallows.export.legend import quoted
-from shallows.export.source import (
-    transfer_graph,
-)
-from shallows.network.model import Model
+from shallows.export.source import TracedLayer, TracedModel
 
 _OPERATORS = OPERATORS | {
     "equal": ("==", Binding.COMPARISON),
@@ -39,24 +34,21 @@ _FOLDS = {"sum": ("add", 0.0), "max": ("maximum", -math.inf), "min": ("minimum",
 class Printer:
     """What every C file is printed with. Tables are local, so only functions need the prefix."""
 
-    def __init__(self, model: Model, name: str) -> None:
-        self.model = model
+    def __init__(self, traced: TracedModel, name: str) -> None:
+        self.traced, self.model = traced, traced.model
         self.name = name
-        self.real = TYPES[model.dtype]
-        self.averages = model.members > 1
+        self.real = TYPES[self.model.dtype]
+        self.averages = self.model.members > 1
         self.helpers: dict[str, list[str]] = {}
 
-    def layer(self, index: int, matrix: NDArray[Any], bias: NDArray[Any]) -> list[str]:
-        """Return one layer's function, given its arrays as `Architecture.split` does."""
-        f, (inputs, units), real = (
-            self.model.architecture.transfers[index],
-            matrix.shape[1:],
-            self.real,
-        )
-        members, at = (slice(None), "[member][i]") if self.averages else (0, "[i]")
+    def layer(self, k: int, layer: TracedLayer) -> list[str]:
+        """Return the function of layer number `k`, from 1."""
+        (inputs, units), real = layer.matrix.shape[-2:], self.real
+        at = "[member][i]" if self.averages else "[i]"
+        steps, result = self.assignments(layer.graph, "a[i]")
         body = [
-            *table("weights", matrix.mT[members]),
-            *table("bias", bias[members, :, 0]),
+            *table("weights", layer.matrix.mT),
+            *table("bias", layer.bias),
             "",
             *loop(
                 units,
@@ -64,20 +56,22 @@ class Printer:
                 *loop(inputs, f"sum += weights{at}[j] * in[j];", index="j"),
                 f"a[i] = sum + bias{at};",
             ),
-            *self.transfer(transfer_graph(f, self.model.dtype), units),
+            *self.statements(steps, units),
         ]
+        if result.text != "a[i]":
+            body += loop(units, f"a[i] = {result.text};")
         parameters = "int member, " * self.averages + f"const {real} *in, {real} *a"
         return [
-            f"/* Layer {index + 1}: {quoted(f.name)} */",
-            *block(f"static void {self.name}_layer{index + 1}({parameters})", body),
+            f"/* Layer {k}: {quoted(layer.transfer)} */",
+            *block(f"static void {self.name}_layer{k}({parameters})", body),
         ]
 
-    def transfer(self, graph: Graph, units: int) -> Iterator[str]:
-        """Apply a transfer function to the array ``a``, in place."""
-        steps, result = self.assignments(graph, "a[i]")
-        yield from self.statements(steps, units)
-        if result.text != "a[i]":
-            yield from loop(units, f"a[i] = {result.text};")
+    def layer_calls(self, arrays: Sequence[str]) -> list[str]:
+        """Return the calls by which each layer reads one of `arrays` and writes the next."""
+        return [
+            f"{self.name}_layer{k}({'member, ' * self.averages}{source}, {target});"
+            for k, (source, target) in enumerate(pairwise(arrays), 1)
+        ]
 
     def statements(self, steps: Iterable[Step], units: int) -> Iterator[str]:
         for step in steps:

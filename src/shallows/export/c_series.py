@@ -10,11 +10,11 @@ import numpy as np
 
 from shallows.coding import Coding, Scaling
 from shallows.export.c_printer import Printer
-from shallows.export.c_syntax import block, loop, table
+from shallows.export.c_syntax import block, comment, loop, table
 from shallows.export.legend import quoted
-from shallows.export.source import model_of
-from shallows.network import Model, Network
-from shallows.series import NARX, SeriesModel
+from shallows.export.source import TracedModel
+from shallows.network import Model
+from shallows.series import SeriesModel
 
 _MOST_ROUNDING = 0.02
 """The share of a step's held-out error, or of a hundredth of the range, that rounding may add."""
@@ -29,18 +29,16 @@ static {real} {name}_median({real} *a) {{
             a[j - 1] = moved;
         }}
     }}
-    return a[{lower}] / 2 + a[{upper}] / 2;
+    return a[({members} - 1) / 2] / 2 + a[{members} / 2] / 2;
 }}"""
 
 
 class SeriesFile(Printer):
     """The parts of the file, as lines. The state holds scaled values, the latest first."""
 
-    def __init__(self, narx: NARX, name: str, dtype: Any) -> None:
-        self.series = series = narx.model
-        super().__init__(
-            model_of(Network.from_model(_on_regressors(series), narx.backend), dtype), name
-        )
+    def __init__(self, series: SeriesModel, name: str, dtype: Any) -> None:
+        super().__init__(TracedModel(_on_regressors(series), dtype), name)
+        self.series = series
         if self.model.dtype == "float32":
             _require_precision(series)
         self.x_rows = max(series.delays.inputs) + 1 if series.delays.inputs else 0
@@ -52,17 +50,10 @@ class SeriesFile(Printer):
             "measure": f"void {name}_measure({state}, const {real} *y)",
         }
 
-    def text(self) -> str:
-        members = self.model.members
-        median = _MEDIAN.format(
-            name=self.name,
-            real=self.real,
-            members=members,
-            lower=(members - 1) // 2,
-            upper=members // 2,
-        )
+    def parts(self) -> list[list[str]]:
+        median = _MEDIAN.format(name=self.name, real=self.real, members=self.model.members)
         functions = [*self.layers(), median.splitlines(), self.advance(), self.measure()]
-        parts = [
+        return [
             *self.heading(),
             [f"#ifndef {self.name}_DECLARATIONS_ONLY", "#include <math.h>"],
             *self.helpers.values(),
@@ -71,7 +62,6 @@ class SeriesFile(Printer):
             self.step(),
             ["#endif"],
         ]
-        return "\n\n".join("\n".join(lines) for lines in parts) + "\n"
 
     def heading(self) -> Iterator[list[str]]:
         series, name, members = self.series, self.name, self.model.members
@@ -80,7 +70,7 @@ class SeriesFile(Printer):
             if members > 1
             else "A time-series network"
         )
-        comment = [
+        about = [
             f"{what} on {series.delays}, exported by shallows.",
             f"A row of x has {series.inputs} numbers and a row of y has {series.outputs}, in the "
             "units of the training data.",
@@ -88,7 +78,7 @@ class SeriesFile(Printer):
             *(f"  y[{i}] is {quoted(each)}" for i, each in enumerate(series.labels.outputs or ())),
             f"To include this file as its own header, first define {name}_DECLARATIONS_ONLY.",
         ]
-        yield ["/*", *(f" * {line}" for line in comment), " */"]
+        yield comment(about)
         yield [f"enum {{ {name}_warmup = {series.delays.warmup} }};"]
         fields = [f"{self.real} x[{self.x_rows}][{series.inputs}];"] if self.x_rows else []
         fields.append(f"{self.real} y[{self.y_rows}][{series.outputs}][{members}];")
@@ -103,31 +93,23 @@ class SeriesFile(Printer):
 
     def layers(self) -> Iterator[list[str]]:
         """Yield the layers. The last reads the regressors too, after the layer before it."""
-        *arrays, last, bias = self.model.architecture.split(np, self.model.weights)
-        for index, pair in enumerate(zip(arrays[::2], arrays[1::2], strict=True)):
-            yield self.layer(index, *pair)
-        shortcut = self.series.shortcut.astype(self.model.dtype)
-        last = np.concat([last, shortcut], axis=1) if arrays else last + shortcut
-        yield self.layer(len(arrays) // 2, last, bias)
+        *hidden, last = self.traced.layers
+        shortcut = self.series.shortcut.astype(self.model.dtype)[self.traced.members]
+        matrix = np.concat([last.matrix, shortcut], axis=-2) if hidden else last.matrix + shortcut
+        for k, layer in enumerate([*hidden, last._replace(matrix=matrix)], 1):
+            yield self.layer(k, layer)
 
     def advance(self) -> list[str]:
         series, real = self.series, self.real
-        move = "state->y[k][i][member] = state->y[k - 1][i][member];"
-        moves = loop(series.outputs, *loop(self.model.members, move, index="member"))
-        body = block(f"for (int k = {self.y_rows - 1}; k > 0; k--)", moves)
-        unknown = f"state->y[0][i][member] = ({real})NAN;"
-        body += loop(series.outputs, *loop(self.model.members, unknown, index="member"))
+        moves = _moved_back("y", self.y_rows, "[i][member]", f"({real})NAN")
+        body = loop(series.outputs, *loop(self.model.members, *moves, index="member"))
         if self.x_rows:
-            moves = loop(series.inputs, "state->x[k][i] = state->x[k - 1][i];")
-            body = [
-                *_scaling_tables(series.input_scaling),
-                *body,
-                *block(f"for (int k = {self.x_rows - 1}; k > 0; k--)", moves),
-                *loop(series.inputs, f"state->x[0][i] = {self.scaled('x[i]')};"),
-            ]
+            moves = _moved_back("x", self.x_rows, "[i]", self.scaled("x[i]"))
+            body = [*_scaling_tables(series.input_scaling), *body, *loop(series.inputs, *moves)]
+        else:
+            body.append("(void)x;")
         head = f"static void {self.name}_advance({self.name}_state *state, const {real} *x)"
-        comment = "/* Make room for a row, and take in its inputs */"
-        return [comment, *block(head, body if self.x_rows else ["(void)x;", *body])]
+        return ["/* Make room for a row, and take in its inputs */", *block(head, body)]
 
     def measure(self) -> list[str]:
         setting = f"state->y[0][i][member] = {self.scaled('y[i]')};"
@@ -182,27 +164,30 @@ class SeriesFile(Printer):
 
     def network(self) -> list[str]:
         """Return the lines that put one member's scaled estimate in ``out``."""
-        series, name, real = self.series, self.name, self.real
+        delays, inputs, real = self.series.delays, self.series.inputs, self.real
         regressors, *hidden, outputs = self.model.architecture.sizes
-        start = hidden[-1] if hidden else 0
-        lines, at = [], start
-        lines += _gathered("x_delays", series.delays.inputs, series.inputs, at, "state->x[{}][i]")
-        at += len(series.delays.inputs) * series.inputs
-        lines += _gathered(
-            "y_delays", series.delays.feedback, outputs, at, "state->y[{}][i][member]"
-        )
-        member, source = "member, " * self.averages, f"last + {start}"
-        for k, units in enumerate(hidden, 1):
-            target = "last" if k == len(hidden) else f"a{k}"
-            lines += [f"{real} {target}[{units}];"] * (k < len(hidden))
-            lines.append(f"{name}_layer{k}({member}{source}, {target});")
-            source = target
-        lines.append(f"{name}_layer{len(hidden) + 1}({member}last, out);")
-        comment = "/* The last layer reads the layer before it, and then the regressors. */"
-        return [comment, f"{real} last[{start + regressors}], out[{outputs}];", *lines]
+        x_start = hidden[-1] if hidden else 0
+        y_start = x_start + len(delays.inputs) * inputs
+        between = {f"a{k}": units for k, units in enumerate(hidden[:-1], 1)}
+        before_last = [f"last + {x_start}", *between] if hidden else []
+        return [
+            "/* The last layer reads the layer before it, and then the regressors. */",
+            f"{real} last[{x_start + regressors}], out[{outputs}];",
+            *(f"{real} {array}[{units}];" for array, units in between.items()),
+            *_gathered("x_delays", delays.inputs, inputs, x_start, "state->x[{}][i]"),
+            *_gathered("y_delays", delays.feedback, outputs, y_start, "state->y[{}][i][member]"),
+            *self.layer_calls([*before_last, "last", "out"]),
+        ]
 
     def scaled(self, value: str) -> str:
         return f"({self.real})(((double){value} - offset[i]) * gain[i])"
+
+
+def _moved_back(field: str, rows: int, at: str, latest: str) -> list[str]:
+    """Return the lines that make one value of the state a row older, and put `latest` before it."""
+    move = f"state->{field}[k]{at} = state->{field}[k - 1]{at};"
+    older = block(f"for (int k = {rows - 1}; k > 0; k--)", [move])
+    return [*older, f"state->{field}[0]{at} = {latest};"]
 
 
 def _gathered(name: str, delays: tuple[int, ...], width: int, start: int, source: str) -> list[str]:

@@ -49,6 +49,10 @@ def _initialiser(array: NDArray[Any], end: str = ",") -> list[str]:
     return ["{", *_indented(lines), "}" + end]
 
 
+def comment(lines: Iterable[str]) -> list[str]:
+    return ["/*", *(f" * {line}" for line in lines), " */"]
+
+
 def loop(count: int, *body: str, index: str = "i") -> list[str]:
     return block(f"for (int {index} = 0; {index} < {count}; {index}++)", body)
 

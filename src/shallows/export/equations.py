@@ -7,33 +7,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import partial, reduce
 from typing import Any
 
-import numpy as np
-
 from shallows.backend import Formula
 from shallows.backend.graph import Graph, Node
 from shallows.export import identities
-from shallows.export.infix import (
-    OPERATORS,
-    Binding,
-    Term,
-    assignments,
-    call,
-    infix,
-    number,
-    prefix,
-)
+from shallows.export.infix import OPERATORS, Binding, Term, assignments, call, infix, number, prefix
 from shallows.export.legend import legend, quoted, summary
-from shallows.export.source import (
-    average_graph,
-    category_graph,
-    feature_graph,
-    input_graph,
-    model_of,
-    output_graph,
-    rewritten,
-    transfer_graph,
-)
-from shallows.network.model import Model
+from shallows.export.source import TracedModel, network_of, rewritten
 
 # Spreadsheets lack these functions.
 _SUBSTITUTES: dict[str, Formula] = {
@@ -86,51 +65,36 @@ def to_equations(net: Any) -> str:
     # Outputs
     y_1 = a1_1 / 0.1 + 20
     """
-    return "\n".join(_lines(model_of(net)))
+    return "\n".join(_lines(TracedModel(network_of(net).model)))
 
 
-def _lines(model: Model) -> Iterator[str]:
-    sizes, transfers = model.architecture.sizes, model.architecture.transfers
-    graphs = [rewritten(transfer_graph(f, "float64"), _SUBSTITUTES) for f in transfers]
-    arrays = model.architecture.split(np, model.weights)
-    tags = [f"m{m}_" for m in range(1, model.members + 1)] if model.members > 1 else [""]
-
+def _lines(traced: TracedModel) -> Iterator[str]:
+    model = traced.model
     yield f"# {summary(model)}"
     yield from (f"# {line}" for line in legend(model, "{}_{}", 1, "NA()"))
-    yield from _inputs(model)
-
-    for member, tag in enumerate(tags):
-        a = _vector("a0", sizes[0])
-        for k, (f, graph) in enumerate(zip(transfers, graphs, strict=True), 1):
-            matrix, bias = arrays[2 * k - 2][member], arrays[2 * k - 1][member, :, 0]
-            yield f"# Layer {k}{f' of member {member + 1}' if tag else ''}: {quoted(f.name)}"
-            for unit in range(sizes[k]):
-                products = map(_product, matrix[:, unit], a)
-                yield f"{tag}n{k}_{unit + 1} = {_sum([*products, _number(bias[unit])]).text}"
-            names = f"{tag}n{k}_{{unit}}", f"{tag}a{k}_{{unit}}", f"{tag}t{k}"
-            yield from _formula(graph, *names, sizes[k])
-            a = _vector(f"{tag}a{k}", sizes[k])
+    yield from _inputs(traced)
+    for member in range(model.members) if model.members > 1 else [None]:
+        yield from _layers(traced, member)
 
     yield "# Outputs"
-    outputs = _vector(f"a{len(transfers)}", sizes[-1])
+    outputs = _vector(f"a{len(traced.layers)}", model.architecture.sizes[-1])
     if model.members > 1:
-        graph = average_graph(model)
         for output in outputs:
-            by_member, name = f"m{{unit}}_{output.text}", output.text
-            yield from _formula(graph, by_member, name, f"t_{name}", model.members)
-    graph, settings = output_graph(model)
+            by_member = Term(f"m{{unit}}_{output.text}")
+            yield from _formula(output.text, traced.average, by_member, units=model.members)
+    graph, arrays = traced.outputs()
     for i, output in enumerate(outputs):
-        yield from _scalar(f"y_{i + 1}", graph, output, *(_number(a[i]) for a in settings.values()))
+        yield from _formula(f"y_{i + 1}", graph, output, *(_number(a[i]) for a in arrays.values()))
 
 
-def _inputs(model: Model) -> Iterator[str]:
-    coding = model.input_scaling
+def _inputs(traced: TracedModel) -> Iterator[str]:
+    coding = traced.model.input_scaling
     columns = _vector("x", len(coding.columns))
     for i, column in enumerate(coding.columns):
         if count := len(column.categories):
-            yield from _scalar(f"c_{i + 1}", category_graph(), columns[i], _number(count))
+            yield from _formula(f"c_{i + 1}", traced.category, columns[i], _number(count))
             columns[i] = Term(f"c_{i + 1}")
-    graphs = {squashes: input_graph(model, squashes=squashes) for squashes in (False, True)}
+    graphs = {squashes: traced.inputs(squashes=squashes) for squashes in (False, True)}
     for i, (feature, squashes) in enumerate(zip(coding.features, coding.squashes, strict=True)):
         v, name = columns[feature.column], f"f_{i + 1}"
         if feature.kind != "value":
@@ -138,10 +102,26 @@ def _inputs(model: Model) -> Iterator[str]:
             if feature.kind == "lookup":
                 yield from _lookup(f"t_{name}", v, values)
                 values = [Term(f"t_{name}")]
-            yield from _scalar(name, feature_graph(feature), v, *values)
+            yield from _formula(name, traced.feature(feature), v, *values)
             v = Term(name)
-        graph, settings = graphs[squashes]
-        yield from _scalar(f"a0_{i + 1}", graph, v, *(_number(a[i]) for a in settings.values()))
+        graph, arrays = graphs[squashes]
+        yield from _formula(f"a0_{i + 1}", graph, v, *(_number(a[i]) for a in arrays.values()))
+
+
+def _layers(traced: TracedModel, member: int | None) -> Iterator[str]:
+    """Print the layers of one member of an ensemble, or those of a lone network."""
+    tag, whose = ("", "") if member is None else (f"m{member + 1}_", f" of member {member + 1}")
+    a = _vector("a0", traced.model.architecture.sizes[0])
+    for k, (transfer, graph, matrix, bias) in enumerate(traced.layers, 1):
+        if member is not None:
+            matrix, bias = matrix[member], bias[member]
+        yield f"# Layer {k}{whose}: {quoted(transfer)}"
+        for unit, weights in enumerate(matrix.T):
+            total = _sum([*map(_product, weights, a), _number(bias[unit])])
+            yield f"{tag}n{k}_{unit + 1} = {total.text}"
+        n, units = Term(f"{tag}n{k}_{{unit}}"), len(bias)
+        yield from _formula(f"{tag}a{k}_{{unit}}", graph, n, units=units, step=f"{tag}t{k}")
+        a = _vector(f"{tag}a{k}", units)
 
 
 def _lookup(name: str, index: Term, values: Sequence[Term]) -> Iterator[str]:
@@ -163,37 +143,34 @@ def _lookup(name: str, index: Term, values: Sequence[Term]) -> Iterator[str]:
     yield from [*lines, last]
 
 
-def _scalar(name: str, graph: Graph, *inputs: Term) -> Iterator[str]:
-    """Print ``name = graph(*inputs)``, for a graph without reductions."""
-    graph = rewritten(graph, _SUBSTITUTES)
-    spell = partial(_spell, graph)
-    steps, result = assignments(graph, inputs, spell, lambda count, _: f"t_{name}_{count}")
-    yield from (f"{step.name} = {step.term.text}" for step in steps)
-    yield f"{name} = {result.text}"
+def _formula(
+    target: str, graph: Graph, *inputs: Term, units: int = 0, step: str = ""
+) -> Iterator[str]:
+    """Print ``target = graph(*inputs)``, after its steps, whose names begin with `step`.
 
-
-def _formula(graph: Graph, source: str, target: str, temporary: str, units: int) -> Iterator[str]:
-    """Print ``target = graph(source)``. In a name, ``{unit}`` stands for each unit's number."""
+    If there are `units`, ``{unit}`` in a name stands for the number of each.
+    """
 
     def for_each_unit(text: str) -> list[str]:
         return [text.format(unit=unit) for unit in range(1, units + 1)]
 
-    steps, result = assignments(
-        graph,
-        [Term(source)],
-        partial(_spell, graph),
-        lambda count, per_unit: f"{temporary}_{count}" + "_{unit}" * per_unit,
-    )
-    for step in steps:
-        if step.reduction:
-            terms = [Term(text, step.term.binding) for text in for_each_unit(step.term.text)]
-            is_sum = step.reduction == "sum" or units == 1
-            yield f"{step.name} = {(_sum(terms) if is_sum else call(step.reduction, *terms)).text}"
-        else:
-            line = f"{step.name} = {step.term.text}"
-            yield from for_each_unit(line) if step.per_unit else [line]
-    line = f"{target} = {result.text}"
-    yield from for_each_unit(line) if "{unit}" in target else [line]
+    def name(count: int, per_unit: bool) -> str:
+        return f"{step or f't_{target}'}_{count}" + ("_{unit}" if units and per_unit else "")
+
+    def assign(name: str, term: Term) -> list[str]:
+        line = f"{name} = {term.text}"
+        return for_each_unit(line) if "{unit}" in name else [line]
+
+    graph = rewritten(graph, _SUBSTITUTES)
+    steps, result = assignments(graph, inputs, partial(_spell, graph), name)
+    for each in steps:
+        term = each.term
+        if each.reduction:
+            terms = [Term(text, term.binding) for text in for_each_unit(term.text)]
+            is_sum = each.reduction == "sum" or units == 1
+            term = _sum(terms) if is_sum else call(each.reduction, *terms)
+        yield from assign(each.name, term)
+    yield from assign(target, result)
 
 
 def _spell(graph: Graph, node: Node, *terms: Term) -> Term:

@@ -17,16 +17,7 @@ from shallows.backend.graph import Graph, Node
 from shallows.coding import Feature
 from shallows.export import identities
 from shallows.export.legend import summary
-from shallows.export.source import (
-    average_graph,
-    category_graph,
-    feature_graph,
-    input_graph,
-    model_of,
-    output_graph,
-    rewritten,
-    transfer_graph,
-)
+from shallows.export.source import TracedModel, network_of, rewritten
 from shallows.files import write_file
 from shallows.network.model import Model
 
@@ -102,7 +93,7 @@ def to_onnx(net: Any, path: str | os.PathLike[str], *, dtype: Any = "float64") -
     ...     print(onnx.helper.printable_value_info(onnx.load(path).graph.input[0]))
     %x[DOUBLE, samplesx8]
     """
-    write_file(path, _Builder(model_of(net, dtype)).serialized())
+    write_file(path, _Builder(TracedModel(network_of(net).model, dtype)).serialized())
 
 
 def _metadata(model: Model) -> dict[str, str]:
@@ -121,7 +112,7 @@ def _metadata(model: Model) -> dict[str, str]:
 class _Builder:
     """Collects nodes and constants. Tensors are members (if several) by samples by units."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, traced: TracedModel) -> None:
         try:
             import onnx
         except ImportError as error:
@@ -129,23 +120,20 @@ class _Builder:
                 'to_onnx needs the onnx package, from the extra of that name: pip install ".[onnx]"'
             ) from error
         self.onnx = onnx
-        self.model = model
+        self.traced, self.model = traced, traced.model
         self.nodes: list[Any] = []
         self.constants: list[Any] = []
 
     def serialized(self) -> bytes:
         model, helper = self.model, self.onnx.helper
-        self.network()
-        outputs, columns = model.architecture.sizes[-1], len(model.input_scaling.columns)
-
-        def declared(name: str, dtype: Any, *shape: int) -> Any:
-            element = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
-            return helper.make_tensor_value_info(name, element, ["samples", *shape])
-
-        x = declared("x", model.dtype, columns)
-        results = [declared("y", model.dtype, *([] if model.flat_output else [outputs]))]
-        if model.output_scaling.classes:
-            results.append(declared("label", self.labels.dtype))
+        x = self.declared("x", model.dtype, len(model.input_scaling.columns))
+        y = self.network()
+        if model.flat_output:
+            results = [self.result("y", self.node("Squeeze", y, self.indices(1)), model.dtype)]
+        else:
+            results = [self.result("y", y, model.dtype, model.architecture.sizes[-1])]
+        if classes := model.output_scaling.classes:
+            results.append(self.label(y, classes))
         proto = helper.make_model(
             helper.make_graph(self.nodes, "network", [x], results, self.constants),
             opset_imports=[helper.make_opsetid("", _OPSET)],
@@ -157,37 +145,30 @@ class _Builder:
         content: bytes = proto.SerializeToString()
         return content
 
-    def network(self) -> None:
-        model = self.model
-        arrays = model.architecture.split(np, model.weights)
-        members = slice(None) if model.members > 1 else 0
-        graph, settings = input_graph(model, squashes=bool(model.input_scaling.squashes.any()))
-        a = self.formula(graph, self.features(), *map(self.operand, settings.values()))
-        for f, matrix, bias in zip(
-            model.architecture.transfers, arrays[::2], arrays[1::2], strict=True
-        ):
-            product = self.node("MatMul", a, self.constant(matrix[members]))
-            n = self.node("Add", product, self.operand(bias.mT[members]))
-            a = self.formula(transfer_graph(f, model.dtype), n)
-        if model.members > 1:
-            mean = self.formula(average_graph(model), a, axis=0)
-            a = self.node("Squeeze", mean, self.indices(0))
-        graph, settings = output_graph(model)
-        y = self.formula(graph, a, *map(self.operand, settings.values()))
-        self.result("y", self.node("Squeeze", y, self.indices(1)) if model.flat_output else y)
-        if model.output_scaling.classes:
-            if model.architecture.sizes[-1] == 1:
-                one = self.constant(np.ones((), model.dtype))
-                y = self.node("Concat", self.node("Sub", one, y), y, axis=1)
-            best = self.node("ArgMax", y, axis=1, keepdims=0)
-            self.result("label", self.node("Gather", self.constant(self.labels), best))
+    def network(self) -> str:
+        """Return the outputs, in the user's units."""
+        traced = self.traced
+        graph, arrays = traced.inputs(squashes=bool(self.model.input_scaling.squashes.any()))
+        a = self.formula(graph, self.features(), *map(self.operand, arrays.values()))
+        for layer in traced.layers:
+            product = self.node("MatMul", a, self.constant(layer.matrix))
+            n = self.node("Add", product, self.operand(layer.bias[..., None, :]))
+            a = self.formula(layer.graph, n)
+        if self.model.members > 1:
+            a = self.node("Squeeze", self.formula(traced.average, a, axis=0), self.indices(0))
+        graph, arrays = traced.outputs()
+        return self.formula(graph, a, *map(self.operand, arrays.values()))
 
-    @cached_property
-    def labels(self) -> NDArray[Any]:
-        classes = self.model.output_scaling.classes or ()
-        if not any(isinstance(label, str) for label in classes):
-            return np.array(classes)
-        return np.array([str(label).encode(errors="replace") for label in classes], object)
+    def label(self, y: str, classes: Sequence[object]) -> Any:
+        """Add the result that is the most probable class."""
+        labels = np.array(classes)
+        if any(isinstance(label, str) for label in classes):
+            labels = np.array([str(label).encode(errors="replace") for label in classes], object)
+        if self.model.architecture.sizes[-1] == 1:
+            one = self.constant(np.ones((), self.model.dtype))
+            y = self.node("Concat", self.node("Sub", one, y), y, axis=1)
+        best = self.node("ArgMax", y, axis=1, keepdims=0)
+        return self.result("label", self.node("Gather", self.constant(labels), best), labels.dtype)
 
     def features(self) -> str:
         """Return the first layer's inputs before they are scaled, in float64."""
@@ -198,7 +179,7 @@ class _Builder:
             return x
         counts = np.array([len(column.categories) for column in coding.columns], float)
         if counts.any():
-            indices = self.formula(category_graph(), x, self.constant(counts))
+            indices = self.formula(self.traced.category, x, self.constant(counts))
             x = self.node("Where", self.constant(counts > 0), indices, x)
         runs = groupby(coding.features, key=lambda feature: feature.kind)
         return self.node("Concat", *(self.run_of(list(run), x) for _, run in runs), axis=1)
@@ -215,7 +196,7 @@ class _Builder:
             starts = np.cumsum([0, *map(len, tables[:-1])])
             places = self.node("Add", index, self.indices(*starts))
             values = [self.node("Gather", self.constant(np.concatenate(tables)), places)]
-        return self.formula(feature_graph(features[0]), v, *values)
+        return self.formula(self.traced.feature(features[0]), v, *values)
 
     def formula(self, graph: Graph, *inputs: str, axis: int = -1) -> str:
         graph, tensors = rewritten(graph, _SUBSTITUTES), list(inputs)
@@ -259,8 +240,13 @@ class _Builder:
     def column_shape(self) -> str:
         return self.node("Shape", self.node("Gather", "x", self.indices(0), axis=1))
 
-    def result(self, name: str, tensor: str) -> None:
+    def result(self, name: str, tensor: str, dtype: Any, *shape: int) -> Any:
         self.nodes.append(self.onnx.helper.make_node("Identity", [tensor], [name], name))
+        return self.declared(name, dtype, *shape)
+
+    def declared(self, name: str, dtype: Any, *shape: int) -> Any:
+        element = self.onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+        return self.onnx.helper.make_tensor_value_info(name, element, ["samples", *shape])
 
     def indices(self, *indices: int) -> str:
         return self.constant(np.array(indices, np.int64))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,8 +27,8 @@ from shallows.series import NARX
 from shallows.transfer import TransferFunction
 
 
-def model_of(net: Any, dtype: Any = "float64") -> Model:
-    """Return the model of a network or a fitted estimator, with its weights in `dtype`."""
+def network_of(net: Any) -> Network:
+    """Return a network as it is, or the one inside a fitted estimator."""
     if isinstance(net, NARX):
         raise TypeError("A NARX keeps a state from row to row, which only to_c can export.")
     if not isinstance(network := getattr(net, "network_", net), Network):
@@ -36,14 +36,73 @@ def model_of(net: Any, dtype: Any = "float64") -> Model:
             f"net must be a Network, an Ensemble, or an MLPRegressor or MLPClassifier that has "
             f"been fitted; got {type(net).__name__}."
         )
-    model = network.model.astype(float_dtype(dtype))
-    if model.dtype == "float32":
-        cure = "Export with dtype='float64', or subtract a constant before training."
-        require_float32_resolution(model, cure)
-    return model
+    return network
 
 
-def transfer_graph(f: TransferFunction, dtype: str) -> Graph:
+class TracedLayer(NamedTuple):
+    """`matrix` is inputs by units, and `bias` is by units. Several members come first in both."""
+
+    transfer: str
+    graph: Graph
+    matrix: NDArray[Any]
+    bias: NDArray[Any]
+
+
+class TracedModel:
+    """The way from the user's columns to the outputs, with the layers working in `dtype`.
+
+    Attributes
+    ----------
+    category : Graph
+        The check of a category's index, whose inputs are the index and how many there are.
+    members : slice or int
+        The index that keeps an array's first axis, that of the members, only if there are several.
+    layers : list of TracedLayer
+    average : Graph
+        The mean of an ensemble's outputs, whose reductions run over the members.
+    """
+
+    def __init__(self, model: Model, dtype: Any = "float64") -> None:
+        self.model = model = model.astype(float_dtype(dtype))
+        if model.dtype == "float32":
+            cure = "Export with dtype='float64', or subtract a constant before training."
+            require_float32_resolution(model, cure)
+        self.category = trace(index_or_gap, ["float64"] * 2, ndim=2)
+        transfers = model.architecture.transfers
+        arrays = model.architecture.split(np, model.weights)
+        self.members = members = slice(None) if model.members > 1 else 0
+        self.layers = [
+            TracedLayer(f.name, _transfer(f, model.dtype), matrix[members], bias[members, :, 0])
+            for f, matrix, bias in zip(transfers, arrays[::2], arrays[1::2], strict=True)
+        ]
+        settings = {"f": transfers[-1], "members": model.members}
+        self.average = trace(average, [model.dtype], ndim=3, settings=settings)
+
+    def feature(self, feature: Feature) -> Graph:
+        """Trace a feature, whose inputs are its column and its values, or the one looked up."""
+        count = 1 if feature.kind == "lookup" else len(feature.values)
+        return trace(feature_value, ["float64"] * (1 + count), 2, {"kind": feature.kind})
+
+    def inputs(self, *, squashes: bool) -> tuple[Graph, dict[str, NDArray[np.float64]]]:
+        """Trace the way from features to the first layer. Its other inputs are the arrays."""
+        coding = self.model.input_scaling
+        names = "offset", "gain", "low", "high", "softness"
+        formula: Formula = scale_and_fill if coding.fills else scale
+        if squashes:
+            formula = partial(condition, fills=coding.fills)
+        arrays = {name: getattr(coding, name) for name in (names if squashes else names[:2])}
+        dtypes = ["float64"] * (1 + len(arrays))
+        return trace(formula, dtypes, ndim=2, settings={"dtype": self.model.dtype}), arrays
+
+    def outputs(self) -> tuple[Graph, dict[str, NDArray[np.float64]]]:
+        """Trace the way from the last layer to the user's units, as `inputs` does the way in."""
+        targets, dtype = self.model.output_scaling, self.model.dtype
+        dtypes = [dtype, *["float64"] * len(targets.arrays)]
+        graph = trace(decode, dtypes, ndim=2, settings={"log": targets.log, "dtype": dtype})
+        return graph, targets.arrays
+
+
+def _transfer(f: TransferFunction, dtype: str) -> Graph:
     """Trace `f` as a layer calls it, or say why it cannot be exported."""
     try:
         graph = trace(lambda xp, n: xp.astype(f.value(xp, n, UNITS), n.dtype), [dtype], ndim=3)
@@ -60,44 +119,6 @@ def transfer_graph(f: TransferFunction, dtype: str) -> Graph:
             f"traced: {error}. Write it with arithmetic and the functions of xp, such as xp.where."
         ) from error
     return graph
-
-
-def category_graph() -> Graph:
-    """Trace the check of a category's index, whose inputs are the index and how many there are."""
-
-    return trace(index_or_gap, ["float64"] * 2, ndim=2)
-
-
-def feature_graph(feature: Feature) -> Graph:
-    """Trace a feature, whose inputs are its column and its values, or the one that is looked up."""
-    count = 1 if feature.kind == "lookup" else len(feature.values)
-    return trace(feature_value, ["float64"] * (1 + count), ndim=2, settings={"kind": feature.kind})
-
-
-def input_graph(model: Model, *, squashes: bool) -> tuple[Graph, dict[str, NDArray[np.float64]]]:
-    """Trace the way from features to the first layer. Its other inputs are the arrays returned."""
-    coding = model.input_scaling
-    names = "offset", "gain", "low", "high", "softness"
-    formula: Formula = scale_and_fill if coding.fills else scale
-    if squashes:
-        formula = partial(condition, fills=coding.fills)
-    arrays = {name: getattr(coding, name) for name in (names if squashes else names[:2])}
-    dtypes = ["float64"] * (1 + len(arrays))
-    return trace(formula, dtypes, ndim=2, settings={"dtype": model.dtype}), arrays
-
-
-def output_graph(model: Model) -> tuple[Graph, dict[str, NDArray[np.float64]]]:
-    """Trace the way from the last layer to the user's units, as `input_graph` does the way in."""
-    targets = model.output_scaling
-    dtypes = [model.dtype, *["float64"] * len(targets.arrays)]
-    graph = trace(decode, dtypes, ndim=2, settings={"log": targets.log, "dtype": model.dtype})
-    return graph, targets.arrays
-
-
-def average_graph(model: Model) -> Graph:
-    """Trace the mean of an ensemble's outputs, whose reductions run over the members."""
-    settings = {"f": model.architecture.transfers[-1], "members": model.members}
-    return trace(average, [model.dtype], ndim=3, settings=settings)
 
 
 def per_unit(graph: Graph) -> list[bool]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from shallows.backend import get_backend
-from shallows.export.source import model_of
+from shallows.export.source import network_of
 
 
 def to_torch(net: Any) -> Any:
@@ -24,6 +24,4 @@ def to_torch(net: Any) -> Any:
     get_backend("torch")  # It says how to install PyTorch, if that is missing.
     from shallows.export.torch_module import NetworkModule
 
-    model = model_of(net)
-    network = getattr(net, "network_", net)
-    return NetworkModule(model.astype(network.dtype), network.is_ensemble)
+    return NetworkModule(network_of(net))

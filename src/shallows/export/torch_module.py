@@ -32,13 +32,11 @@ class NetworkModule(torch.nn.Module):
     The coding is not among its tensors, so it stays in float64 whatever the layers are cast to.
     """
 
-    def __init__(self, model: Model, is_ensemble: bool) -> None:
+    def __init__(self, network: Network) -> None:
         super().__init__()
-        self._model, self._is_ensemble = model, is_ensemble
-        arrays, members = model.architecture.split(np, model.weights), ... if is_ensemble else 0
+        self._model, self._is_ensemble = network.model, network.is_ensemble
         self.layers = torch.nn.ModuleList(
-            LayerModule(matrix[members], bias[..., 0][members])
-            for matrix, bias in zip(arrays[::2], arrays[1::2], strict=True)
+            LayerModule(layer.weights, layer.bias) for layer in network.layers
         )
 
     def forward(self, x: Array) -> Array:
