@@ -16,7 +16,7 @@ from shallows.identification.structures import LEAST_ROWS
 from shallows.inference.outliers import find_outliers
 from shallows.series import NARX
 from shallows.series.model import Labels, bounds_around
-from shallows.series.records import Signal, labels_of, measured
+from shallows.series.records import Signal, measured
 from shallows.series.stretches import Stretches
 from shallows.training.options import Options, is_auto
 
@@ -53,20 +53,20 @@ class SeriesProblem:
         pairs = training = measured(x, y)
         if options.has_validation_data:
             pairs = training + measured(*options.validation)
-        labels, widths = labels_of(*pairs[0]), [each.values.shape[1] for each in pairs[0]]
-        if not len(pairs[0][1]):
-            raise ValueError(f"{pairs[0][1].name} has 0 rows. Rows are time steps.")
+        first_x, first_y = pairs[0]
+        if not len(first_y):
+            raise ValueError(f"{first_y.name} has 0 rows. Rows are time steps.")
         if narx.is_trained:
-            labels, widths = narx.model.labels, [narx.model.inputs, narx.model.outputs]
+            labels, inputs, outputs = narx.model.labels, narx.model.inputs, narx.model.outputs
         else:
-            _require_something_to_read(narx, *pairs[0])
-        xs = [each.matching(widths[0], labels.inputs, labels.seconds) for each, _ in pairs]
-        y = np.concat(
-            [each.matching(widths[1], labels.outputs, labels.seconds) for _, each in pairs]
-        )
+            _require_something_to_read(narx, first_x, first_y)
+            labels = Labels(first_x.columns, first_y.columns, first_x.seconds or first_y.seconds)
+            inputs, outputs = first_x.values.shape[1], first_y.values.shape[1]
+        xs = [each.matching(inputs, labels.inputs, labels.seconds) for each, _ in pairs]
+        y = np.concat([each.matching(outputs, labels.outputs, labels.seconds) for _, each in pairs])
         is_code = _fault_codes(y) if options.leaves_loss_open else np.zeros(y.shape, dtype=bool)
         ends = np.cumsum([len(each) for each in xs])
-        if options.leaves_loss_open and widths[0]:
+        if options.leaves_loss_open and inputs:
             xs = np.split(_without_rare_codes(np.concat(xs)), ends[:-1])
         data = Stretches.of(xs, np.split(np.where(is_code, np.nan, y), ends[:-1]))
         outliers = np.flatnonzero(is_code[: ends[len(training) - 1]].any(axis=1))
@@ -74,15 +74,14 @@ class SeriesProblem:
         if not (counts := data.counts & is_training).any():
             raise ValueError("x and y have no row without a gap. Drop any column that is empty.")
         if narx.is_trained:
-            scalings = narx.model.input_scaling, narx.model.network.output_scaling
+            x_scaling, y_scaling = narx.model.input_scaling, narx.model.network.output_scaling
         else:
-            outputs = _standardising(data.y[counts])
-            scalings = _standardising(data.x[counts]), TargetCoding(outputs.offset, outputs.gain)
-        x, y = ((a - s.offset) * s.gain for a, s in zip((data.x, data.y), scalings, strict=True))
-        data = replace(data, x=x, y=y)
+            x_scaling = Scaling(*_standardising(data.x[counts]))
+            y_scaling = TargetCoding(*_standardising(data.y[counts]))
+        data = replace(data, x=x_scaling.apply(data.x), y=y_scaling.apply(data.y))
         given = data.where(~is_training) if options.has_validation_data else None
         signals = [each for _, each in pairs]
-        return cls(data.where(is_training), given, signals, *scalings, labels, outliers)
+        return cls(data.where(is_training), given, signals, x_scaling, y_scaling, labels, outliers)
 
     @property
     def bounds(self) -> Numbers:
@@ -162,12 +161,10 @@ def _without_rare_codes(x: Numbers) -> Numbers:
     return np.where(is_code, np.nan, x)
 
 
-def _standardising(values: Numbers) -> Scaling:
-    """Return the scaling to a mean of 0 and a deviation of 1. A constant column becomes 0."""
+def _standardising(values: Numbers) -> tuple[Numbers, Numbers]:
+    """Return the offset and gain for mean 0 and deviation 1. A constant column becomes 0."""
     size = np.abs(values).max(axis=0)
     size = np.where(size > 0, size, 1.0)  # Squares of very large or small units would not fit.
     mean, deviation = size * (values / size).mean(axis=0), size * (values / size).std(axis=0)
     is_constant = deviation <= 1e-14 * size
-    return Scaling(
-        np.where(is_constant, values[0], mean), 1 / np.where(is_constant, size, deviation)
-    )
+    return np.where(is_constant, values[0], mean), 1 / np.where(is_constant, size, deviation)

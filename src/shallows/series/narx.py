@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from shallows import display
-from shallows.arguments import warn, whole_number
+from shallows.arguments import whole_number
 from shallows.backend import Backend, BackendError, get_backend
 from shallows.series import file
 from shallows.series.delays import checked_delays
@@ -259,17 +259,11 @@ class NARX:
         self._simulator = None
 
     def _answer(self, requests: list[Request], as_list: bool, return_std: bool) -> Any:
-        means, deviations = [], []
         with self._backend.running():
             self._simulator = self._simulator or Simulator(self.model, self._backend)
-            for request in requests:
-                mean, std, trouble = request.answer(self._simulator, return_std)
-                if trouble:
-                    warn(trouble, RuntimeWarning)
-                means.append(mean)
-                deviations.append(std)
-        results = (means, deviations) if as_list else (means[0], deviations[0])
-        return results if return_std else results[0]
+            answers = [request.answer(self._simulator, return_std) for request in requests]
+        mean, std = map(list, zip(*answers, strict=True)) if as_list else answers[0]
+        return (mean, std) if return_std else mean
 
 
 def _is_auto(argument: object) -> bool:

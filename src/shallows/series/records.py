@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 
 from shallows.backend import Backend, Numbers
 from shallows.backend.intake import real_array
-from shallows.series.model import Labels
 
 _JITTER = 0.05
 """Steps may differ by this share, as those of rounded times do. A lost row makes it 1."""
@@ -77,9 +76,9 @@ class Signal:
         return cls(name, values, array.ndim == 1, columns, times, seconds, backend)
 
     @classmethod
-    def none(cls, rows: int, name: str = "x") -> Signal:
+    def none(cls, rows: int) -> Signal:
         """Return the inputs of a system that has none."""
-        return cls(name, np.empty((rows, 0)))
+        return cls("x", np.empty((rows, 0)))
 
     def matching(
         self, width: int, columns: tuple[str, ...] | None, seconds: float | None
@@ -167,11 +166,6 @@ def require_same_start(x: Signal, y: Signal) -> None:
             f"{x.name} starts at {x.times[0]}, but {y.name} at {y.times[0]}. They need to start "
             "at the same time."
         )
-
-
-def labels_of(x: Signal, y: Signal) -> Labels:
-    """Return the names and the time step of a first experiment."""
-    return Labels(x.columns, y.columns, x.seconds or y.seconds)
 
 
 def _from_table(table: Any, name: str) -> tuple[Numbers, tuple[str, ...] | None, Any]:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from shallows.arguments import warn
 from shallows.backend import Array, Backend, Numbers
 from shallows.series.model import SeriesModel
 from shallows.series.records import Signal, experiments, measured, require_same_start
@@ -42,24 +43,23 @@ class Request:
     is_flat: bool
     backend: Backend | None
 
-    def answer(self, simulator: Simulator, with_std: bool) -> tuple[Array, Array, str | None]:
-        """Return the estimates, their standard deviations, and a warning if they ran away."""
+    def answer(self, simulator: Simulator, with_std: bool) -> tuple[Array, Array]:
+        """Return the estimates and their standard deviations, and warn if they ran away."""
         model, scaling = simulator.model, simulator.model.network.output_scaling
         variance = model.variance_after(self.rows - self.origins + 1) if with_std else np.nan
         # A gap that these rows do not read must not reach them as 0 times NaN.
-        x = np.nan_to_num((self.x - model.input_scaling.offset) * model.input_scaling.gain)
-        y = np.nan_to_num((self.y - scaling.offset) * scaling.gain)
+        x = np.nan_to_num(model.input_scaling.apply(self.x), copy=False)
+        y = np.nan_to_num(scaling.apply(self.y), copy=False)
         median, spread, strayed = simulator.estimates(x, y, self.rows, self.origins)
 
         mean, std = np.full((2, *self.y.shape), np.nan)
         mean[: self.given], std[: self.given] = self.y[: self.given], 0
-        mean[self.rows] = median / scaling.gain + scaling.offset
+        mean[self.rows] = scaling.undo(median)
         std[self.rows] = np.sqrt(variance + spread) / np.abs(scaling.gain)
-        trouble = None
         for place, output in np.argwhere(strayed)[:1]:
-            ends = np.sort(model.bounds[:, output] / scaling.gain[output] + scaling.offset[output])
-            trouble = _runaway(self.rows[place] - self.first, output, *ends)
-        return self._shaped(mean), self._shaped(std), trouble
+            ends = np.sort(scaling.undo(model.bounds)[:, output])
+            warn(_runaway(self.rows[place] - self.first, output, *ends), RuntimeWarning)
+        return self._shaped(mean), self._shaped(std)
 
     def _shaped(self, values: Numbers) -> Array:
         values = values[self.first :, 0] if self.is_flat else values[self.first :]
@@ -81,7 +81,7 @@ def simulations(model: SeriesModel, x: Any, y_start: Any) -> list[Request]:
                 f"{start.name} has {len(start)} rows and {inputs.name} has {len(inputs)}, which "
                 f"leaves none to simulate. Pass only the first rows: y[:{model.delays.warmup}]."
             )
-        requests.append(_free_run(model, inputs, start, "y_start"))
+        requests.append(_free_run(model, inputs, start))
     return requests
 
 
@@ -99,7 +99,7 @@ def forecasts(model: SeriesModel, x: Any, y_past: Any, steps: int) -> list[Reque
                 f"x must cover the {len(past)} rows of {past.name} and the {steps} to forecast, so "
                 f"it needs {rows} rows; got {None if inputs is None else len(inputs)}."
             )
-        requests.append(replace(_free_run(model, inputs, past, "y_past"), first=len(past)))
+        requests.append(replace(_free_run(model, inputs, past), first=len(past)))
     return requests
 
 
@@ -133,10 +133,10 @@ def values_for(model: SeriesModel, x: Signal, y: Signal) -> tuple[Numbers, Numbe
     )
 
 
-def _free_run(model: SeriesModel, x: Signal, start: Signal | None, name: str) -> Request:
+def _free_run(model: SeriesModel, x: Signal, start: Signal | None) -> Request:
     delays = model.delays
     if start is None:
-        start = Signal(name, np.empty((0, model.outputs)), model.network.flat_output)
+        start = Signal("y_start", np.empty((0, model.outputs)), model.network.flat_output)
     if delays.feedback and len(start) < delays.warmup:
         raise ValueError(
             f"{start.name} has {len(start)} rows, but the model looks {delays.warmup} back, so it "
