@@ -144,7 +144,8 @@ class Stages:
         if fold.held is not fold.fitted:
             validation = self._objective(coordinates, weights, fold.held, horizon)
         plan = self._plan(objective, fold.fitted.rows, horizon, epochs)
-        run = Run(_Stage(plan, objective.with_prior(plan.prior), validation))
+        objective.prior = plan.prior
+        run = Run(_Stage(plan, objective, validation))
         try:
             while run.running.any() and not self.stopped:
                 run.advance()

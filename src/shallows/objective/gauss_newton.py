@@ -115,7 +115,7 @@ def _blocks(
         a, delta = (
             _triangle(backend, each[first])
             if first == second
-            else backend.fuse(_over_outputs)(
+            else backend.fuse(over_outputs)(
                 each[first][:, :, None, ...], each[second][:, None, ...]
             )
             for each in ([a[:, :, None, :] for a in inputs], deltas)
@@ -126,12 +126,12 @@ def _blocks(
     return tuple(map(block, _pairs(summands.architecture)))
 
 
-def _over_outputs(xp: Namespace, a: Array, b: Array) -> Array:
+def over_outputs(xp: Namespace, a: Array, b: Array) -> Array:
     return xp.sum(a * b, axis=-2, keepdims=True)
 
 
 def _triangle(backend: Backend, a: Array) -> Array:
-    """Return `_over_outputs` for each pair along axis 1, in a rectangle of half the square.
+    """Return `over_outputs` for each pair along axis 1, in a rectangle of half the square.
 
     The lower triangle's later columns are turned round to fill the space above its earlier ones.
     """
@@ -147,7 +147,7 @@ def _triangle(backend: Backend, a: Array) -> Array:
 def _folded(
     xp: Namespace, i: Array, a: Array, turned: Array, j: Array, b: Array, later: Array
 ) -> Array:
-    return _over_outputs(xp, xp.where(i >= j, a, turned), xp.where(i >= j, b, later))
+    return over_outputs(xp, xp.where(i >= j, a, turned), xp.where(i >= j, b, later))
 
 
 def _assemble(backend: Backend, pairs: tuple[_Pair, ...], blocks: tuple[Array, ...]) -> Array:

@@ -89,7 +89,7 @@ class Objective:
         """Return the objective on the rows as one more edit leaves them."""
         return self.revised(edits=(*self.data.edits, edit))
 
-    @property
+    @cached_property
     def observations(self) -> float:
         """How many terms the loss is the mean of, those of no weight left out."""
         data = self.data
@@ -206,7 +206,7 @@ class Objective:
         losses, (weights, *moments) = self._epochs[update](arrays, coefficients, batch_size, epoch)
         return self._on_host(self._point(weights, losses)), tuple(moments)
 
-    @property
+    @cached_property
     def _residuals(self) -> int:
         return self.data.rows * self.architecture.sizes[-1]
 

@@ -14,6 +14,7 @@ from functools import partial
 from shallows.backend import Array, Backend, Namespace, Recurrence
 from shallows.network.architecture import join
 from shallows.network.passes import Pass, product
+from shallows.objective.gauss_newton import over_outputs
 from shallows.series.loop import WithShortcut
 
 
@@ -89,7 +90,7 @@ class Linearised:
         )
         adjoint = xp.permute_dims(xp.flip(adjoint[depth:, ...], axis=0), (2, 1, 0, 3))
         adjoint = xp.reshape(adjoint, (members, 1, outputs, -1))
-        weighted = backend.fuse(_over_outputs)
+        weighted = backend.fuse(over_outputs)
         sums = [backend.matmul(a, weighted(d, adjoint)[:, :, 0, :].mT) for a, d in self._factors]
         return join(xp, sums)
 
@@ -137,7 +138,3 @@ def _linear_step(
 
 def _combined(xp: Namespace, coefficients: Array, earlier: Array, forcing: Array) -> Array:
     return xp.sum(coefficients * earlier, axis=0, keepdims=True) + forcing
-
-
-def _over_outputs(xp: Namespace, a: Array, b: Array) -> Array:
-    return xp.sum(a * b, axis=-2, keepdims=True)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -65,6 +64,7 @@ class ClosedLoop(Objective):
     """
 
     is_recordable = False
+    _is_dual = False
 
     def __init__(
         self,
@@ -78,7 +78,8 @@ class ClosedLoop(Objective):
         self.backend, self.model, self.coordinates = backend, model, coordinates
         self.loss, self.prior = SquaredError(model.architecture.transfers[-1]), Prior()
         self.architecture: WithShortcut = coordinates.architecture
-        self._delays, self._terms = coordinates.delays, data.rows * int(data.y.shape[1])
+        self._delays = coordinates.delays
+        self.observations = self._residuals = data.rows * int(data.y.shape[1])
         self._loop = Loop(backend, self.architecture.transfers, self._delays, limits)
         self._recurrence = linear_recurrence(backend)
         self._basis, self._centre, self._scale = map(
@@ -96,22 +97,13 @@ class ClosedLoop(Objective):
             for rows, counts in data.blocks(horizon, backend.block_rows(numbers))
         ]
 
-    def with_prior(self, prior: Prior) -> ClosedLoop:
-        """Return this objective with a penalty on the weights."""
-        penalised = copy.copy(self)
-        penalised.prior = prior
-        return penalised
-
     def error_statistics(self, weights: Array) -> tuple[float, float]:
         """Return the mean squared error, and the correlation of each error with the one before."""
         xp, errors = self.backend.xp, [self._errors(*each) for each in self._simulations(weights)]
         squares = sum(float(xp.sum(e * e)) for e in errors)
         lagged = sum(float(xp.sum(e[:, :, 1:, :] * e[:, :, :-1, :])) for e in errors)
-        return squares / (self._terms * weights.shape[0]), lagged / squares if squares else 0.0
-
-    @property
-    def observations(self) -> int:
-        return self._terms
+        correlation = lagged / squares if squares else 0.0
+        return squares / (self.observations * weights.shape[0]), correlation
 
     def loss_terms(self, weights: Array) -> Array:
         return self._mean_squares([self._errors(*each) for each in self._simulations(weights)])
@@ -121,7 +113,7 @@ class ClosedLoop(Objective):
         for block, series in self._simulations(weights):
             errors.append(self._errors(block, series))
             gradient = gradient + self._linearised(weights, block, series).pull_back(errors[-1])
-        return self._mean_squares(errors), 2 / self._terms * self._scale * gradient
+        return self._mean_squares(errors), 2 / self.observations * self._scale * gradient
 
     def second_derivative(self, weights: Array, direction: Array) -> Array:
         members, step, total = weights.shape[0], PROBE * direction, 0.0
@@ -132,25 +124,13 @@ class ClosedLoop(Objective):
             )
             difference = self._steps((ahead - here) + (behind - here))
             total = total + self._linearised(weights, block, here).pull_back(difference)
-        return 2 / (self._terms * PROBE**2) * self._scale * total
+        return 2 / (self.observations * PROBE**2) * self._scale * total
 
     def curvature(self, weights: Array) -> WeightSpace:
-        (total,) = add_up((self.backend.gram(part),) for part in self.jacobians(weights))
+        linearised = (self._linearised(weights, *each) for each in self._simulations(weights))
+        (total,) = add_up((self.backend.gram(j),) for each in linearised for j in each.jacobians())
         scale = self._scale[:, None] * self._scale
-        return WeightSpace(self.backend, 2 / self._terms * scale * total)
-
-    def jacobians(self, weights: Array) -> Iterator[Array]:
-        """Yield the outputs' derivatives by the networks' own weights, a few steps at a time."""
-        for block, series in self._simulations(weights):
-            yield from self._linearised(weights, block, series).jacobians()
-
-    @property
-    def _residuals(self) -> int:
-        return self._terms
-
-    @property
-    def _is_dual(self) -> bool:
-        return False
+        return WeightSpace(self.backend, 2 / self.observations * scale * total)
 
     def _arrays(self, weights: Array) -> tuple[Array, ...]:
         return self.architecture.split(self.backend.xp, self._centre + self._scale * weights)
@@ -169,7 +149,7 @@ class ClosedLoop(Objective):
         return self.backend.fuse(_error)(self._steps(series), block.targets, block.counts)
 
     def _mean_squares(self, errors: list[Array]) -> Array:
-        return sum(self.backend.xp.sum(each * each, axis=(2, 3)) for each in errors) / self._terms
+        return sum(self.backend.xp.sum(e * e, axis=(2, 3)) for e in errors) / self.observations
 
     def _linearised(self, weights: Array, block: _Block, series: Array) -> Linearised:
         backend, xp, depth = self.backend, self.backend.xp, self._delays.depth
