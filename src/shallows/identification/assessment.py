@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -16,7 +16,6 @@ from shallows.series.stretches import Rows, Stretches
 
 Trial: TypeAlias = tuple[SeriesModel, Stretches]
 """A model, and rows that it was not fitted to."""
-_Estimator: TypeAlias = Callable[[Rows, Rows], Numbers]
 
 _ORIGINS = 32
 """How many simulations a fold's error bars are measured on."""
@@ -27,22 +26,19 @@ _LEAST_FREEDOM = 3
 
 def model_errors(trials: Sequence[Trial], backend: Backend) -> Numbers:
     """Return each scaled output's mean squared error: of one step, and then of the free run."""
-
-    def estimator(model: SeriesModel, held: Stretches) -> _Estimator:
-        simulator = Simulator(model, backend)
-        return lambda rows, origins: simulator.estimates(held.x, held.y, rows, origins).median
-
-    return _pooled([(estimator(model, held), held) for model, held in trials])
+    squares = []
+    for model, held in trials:
+        simulator, (rows, starts) = Simulator(model, backend), _origins(held)
+        runs = [simulator.estimates(held.x, held.y, rows, each).median for each in (rows, starts)]
+        squares.append((runs - held.y[rows]) ** 2)
+    return np.asarray(np.concat(squares, axis=1).mean(axis=1))
 
 
 def persistence_errors(folds: Sequence[Stretches]) -> Numbers:
     """Return `model_errors` for repeating the last measurement."""
-    y = folds[0].y
-
-    def last(rows: Rows, origins: Rows) -> Numbers:
-        return np.where(np.isnan(y[origins - 1]), y[origins], y[origins - 1])
-
-    return _pooled([(last, held) for held in folds])
+    y, origins = folds[0].y, np.hstack([_origins(held) for held in folds])
+    last = np.where(np.isnan(y[origins - 1]), y[origins], y[origins - 1])
+    return np.asarray(np.mean((last - y[origins[0]]) ** 2, axis=1))
 
 
 def variances(trials: Sequence[Trial], backend: Backend) -> Numbers:
@@ -63,13 +59,10 @@ def rows_alike(correlation: Any) -> Any:
     return np.maximum((1 + correlation) / np.maximum(1 - correlation, 1e-9), 1)
 
 
-def _pooled(trials: Sequence[tuple[_Estimator, Stretches]]) -> Numbers:
-    squares = []
-    for estimate, held in trials:
-        rows, (starts, stops) = np.flatnonzero(held.counts), held.spans.T
-        origins = rows, np.repeat(starts, stops - starts)
-        squares.append([(estimate(rows, each) - held.y[rows]) ** 2 for each in origins])
-    return np.asarray(np.concat(squares, axis=1).mean(axis=1))
+def _origins(held: Stretches) -> tuple[Rows, Rows]:
+    """Return the origin of each row's estimate: itself for one step, and then for the free run."""
+    starts, stops = held.spans.T
+    return np.flatnonzero(held.counts), np.repeat(starts, stops - starts)
 
 
 def _by_octave(simulator: Simulator, held: Stretches) -> Numbers:
