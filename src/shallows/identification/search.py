@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from shallows.backend import Numbers
+from shallows.arguments import given
 from shallows.identification.stages import Fitted, Fold, Stages
 from shallows.identification.structures import (
     UNITS,
@@ -17,9 +17,7 @@ from shallows.identification.structures import (
     coordinates,
     first_weights,
 )
-from shallows.series import Delays
 from shallows.series.narx import SeriesDesign
-from shallows.series.objective import Coordinates
 from shallows.series.stretches import Stretches
 
 MEMBERS = 10
@@ -29,21 +27,12 @@ _DRIVEN_HORIZONS = (512, LONGEST_HORIZON)
 """A record has few long runs, so one can be right by luck. It cannot fake many short ones too."""
 _UNDRIVEN_HORIZONS = (1, 4, 16)
 """With no input to keep it in step, a long run drifts out of phase, and would learn the mean."""
-_RUNGS = {Start.ARX: (1, 8, 64, 512), Start.RANDOM: (1, 64, 512)}
+_EARLY_HORIZONS = {Start.ARX: (1, 8, 64, 512), Start.RANDOM: (1, 64, 512)}
 _SEARCHED_ROWS = 3 * LONGEST_HORIZON
 """Candidates are compared on this many rows. Those that are kept then see all of them."""
 _POLISHING_EPOCHS = 10
 _HOPELESS = 2.0
 """A candidate is dropped once its squared error has been so many times the best, on average."""
-
-
-def judged_horizons(horizon: int | None, delays: Delays) -> tuple[int, ...]:
-    """Return the horizons that a model is judged at, the last of which it is trained for."""
-    if not delays.feedback:
-        return (1,)
-    if horizon:
-        return (horizon,)
-    return _DRIVEN_HORIZONS if delays.inputs else _UNDRIVEN_HORIZONS
 
 
 @dataclass(frozen=True)
@@ -54,20 +43,16 @@ class Search:
     design: SeriesDesign
     structures: list[Structure]
     folds: list[Fold]
-    horizons: tuple[int, ...]
 
-    def climb(
-        self,
-        space: Coordinates,
-        weights: Numbers,
-        fold: Fold,
-        horizons: tuple[int, ...],
-        **more: int,
-    ) -> Fitted:
-        """Train on those horizons that are well short of the last, and then on that."""
-        last = self.horizons[-1]
-        ladder = [each for each in horizons if 2 * each <= min(last, fold.fitted.longest)] + [last]
-        return self.stages.climb(space, weights, fold, ladder, self.horizons, **more)
+    @property
+    def horizons(self) -> tuple[int, ...]:
+        """The horizons that a model is judged at, the last of which it is trained for."""
+        delays = self.structures[0].delays
+        if not delays.feedback:
+            return (1,)
+        if self.design.horizon:
+            return (self.design.horizon,)
+        return _DRIVEN_HORIZONS if delays.inputs else _UNDRIVEN_HORIZONS
 
     def least_squares(self) -> list[Fitted]:
         """Return each fold's ARX model, of the structure that is best over all of them."""
@@ -91,11 +76,12 @@ class Search:
         """Return the best few networks of each fold, for as many folds as there is time for."""
         candidates = [(structure, start) for structure in self.structures for start in Start]
         members = self.design.members or MEMBERS
+        seed = given(self.stages.options.seed, self.design.seed)
         shares = np.diff(np.ceil(np.linspace(0, members, len(self.folds) + 1))).astype(int)
         behind = dict.fromkeys(candidates, 0.0)
         kept: list[list[Fitted]] = []
         for index, (fold, share) in enumerate(zip(self._samples, shares, strict=True)):
-            rng = np.random.default_rng([self._seed, index])
+            rng = np.random.default_rng([seed, index])
             tried = candidates * math.ceil(share / len(candidates))
             fits = [
                 self._network(structure, start, fold, rng)
@@ -121,7 +107,8 @@ class Search:
         def polish(fit: Fitted, fold: Fold) -> Fitted:
             if fold.fitted.rows <= _SEARCHED_ROWS:
                 return fit
-            return self.climb(fit.coordinates, fit.weights, fold, (), epochs=_POLISHING_EPOCHS)
+            space, weights = fit.coordinates, fit.weights
+            return self.stages.climb(space, weights, fold, (), self.horizons, _POLISHING_EPOCHS)
 
         pairs = zip(networks, self.folds, strict=True)
         return [[polish(fit, fold) for fit in fits] for fits, fold in pairs]
@@ -135,34 +122,28 @@ class Search:
         rows = np.mean([fold.held.rows for fold in self.folds])
         return bool(error * (1.02 + 8 / rows) + 1e-16 < simpler)
 
-    @property
-    def _seed(self) -> int:
-        return self.design.seed if self.stages.options.seed is None else self.stages.options.seed
-
     @cached_property
     def _samples(self) -> list[Fold]:
-        def sampled(index: int, fitted: Stretches, held: Stretches) -> Fold:
+        samples = []
+        for index, (fitted, held) in enumerate(self.folds):
             sample = fitted.thinned(_SEARCHED_ROWS, LONGEST_HORIZON, index)
-            is_same = held is fitted
-            return Fold(
-                sample, sample if is_same else held.thinned(_SEARCHED_ROWS, LONGEST_HORIZON, 0)
-            )
-
-        return [sampled(index, *fold) for index, fold in enumerate(self.folds)]
+            judge = sample if held is fitted else held.thinned(_SEARCHED_ROWS, LONGEST_HORIZON, 0)
+            samples.append(Fold(sample, judge))
+        return samples
 
     def _linear(self, structure: Structure, fold: Fold, is_trained: bool) -> Fitted:
         space = coordinates(structure, (), Start.ARX, fold.fitted)
         weights = np.zeros((1, space.architecture.weight_count))
         if not is_trained:
             return self.stages.judged(space, weights, fold, self.horizons)
-        return self.climb(space, weights, fold, (64,))
+        return self.stages.climb(space, weights, fold, (64,), self.horizons)
 
     def _network(
         self, structure: Structure, start: Start, fold: Fold, rng: np.random.Generator
     ) -> Fitted:
         space = coordinates(structure, self.design.hidden or (UNITS,), start, fold.fitted)
         weights = first_weights(space.architecture, start, rng)
-        return self.climb(space, weights, fold, _RUNGS[start])
+        return self.stages.climb(space, weights, fold, _EARLY_HORIZONS[start], self.horizons)
 
 
 def total_error(fits: list[Fitted]) -> float:

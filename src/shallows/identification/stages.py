@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from shallows.arguments import given
 from shallows.backend import Backend, Numbers
 from shallows.coding import Coding, TargetCoding
 from shallows.identification.assessment import rows_alike
@@ -101,18 +102,19 @@ class Stages:
         coordinates: Coordinates,
         weights: Numbers,
         fold: Fold,
-        ladder: list[int],
+        shorter: tuple[int, ...],
         judged: tuple[int, ...],
         epochs: int = _EPOCHS,
     ) -> Fitted:
-        """Train for each horizon of a ladder in turn, briefly for all but the last.
+        """Train briefly for some `shorter` horizons in turn, and then for the last of `judged`.
 
-        Each member keeps the weights, from the start or from any stage, that do best on the
-        held-out rows at the `judged` horizons.
+        Those that are not well short of the last are skipped. Each member keeps the weights, from
+        the start or from any stage, that do best on the held-out rows at the `judged` horizons.
         """
-        best = self.judged(coordinates, weights, fold, judged)
-        for horizon in ladder:
-            most = epochs if horizon == ladder[-1] else _EARLY_EPOCHS
+        last, best = judged[-1], self.judged(coordinates, weights, fold, judged)
+        early = [horizon for horizon in shorter if 2 * horizon <= min(last, fold.fitted.longest)]
+        for horizon in *early, last:
+            most = epochs if horizon == last else _EARLY_EPOCHS
             weights, records = self._run(coordinates, weights, fold, horizon, most)
             errors = self.judged(coordinates, weights, fold, judged).errors
             is_better = ~(best.errors < errors)
@@ -182,8 +184,8 @@ class Stages:
             model.dtype,
             trainer,
             objective.loss,
-            Prior(decay if options.weight_decay is None else options.weight_decay),
-            epochs=epochs if options.epochs is None else options.epochs,
+            Prior(given(options.weight_decay, decay)),
+            epochs=given(options.epochs, epochs),
             patience=options.patience or max(_PATIENCE, epochs // 5),
             goal=options.goal,
             min_gradient=options.min_gradient or 0.0,

@@ -17,7 +17,7 @@ from shallows.coding import Coding
 from shallows.identification import assessment
 from shallows.identification.problem import FOLDS, SeriesProblem
 from shallows.identification.record import HeldOutErrors, SeriesRecord
-from shallows.identification.search import MEMBERS, Search, judged_horizons, total_error
+from shallows.identification.search import MEMBERS, Search, total_error
 from shallows.identification.stages import Fitted, Stages
 from shallows.identification.structures import Structure, structures
 from shallows.network import Architecture, Model
@@ -106,7 +106,7 @@ def _search(narx: NARX, problem: SeriesProblem, stages: Stages) -> Search:
         found, count = structures(design, data), min(design.members or MEMBERS, FOLDS)
     problem.require_rows(found[0].delays.warmup)
     folds = problem.folds(max(each.delays.warmup for each in found), stages.options, count)
-    return Search(stages, design, found, folds, judged_horizons(design.horizon, found[0].delays))
+    return Search(stages, design, found, folds)
 
 
 def _choose(narx: NARX, problem: SeriesProblem, search: Search) -> _Outcome:
@@ -145,7 +145,7 @@ def _carry_on(narx: NARX, problem: SeriesProblem, search: Search) -> _Outcome:
             raise ValueError(f"This model has a {f.name} layer, which has no slope to train by.")
         check_derivative(f, units)
     space = Coordinates.plain(architecture, model.delays)
-    fit = search.climb(space, first, fold, (8, 64, 512))
+    fit = search.stages.climb(space, first, fold, (8, 64, 512), search.horizons)
 
     *layers, shortcut = space.on_regressors(fit.weights)
     bounds = np.where(np.isfinite(model.bounds), model.bounds, problem.bounds)
@@ -214,10 +214,8 @@ def _errors(outcome: _Outcome, problem: SeriesProblem, search: Search) -> dict[s
         "linear": assessment.model_errors(linear, backend),
         "persistence": assessment.persistence_errors(folds),
     }
-    errors = {}
+    errors, gain = {}, np.abs(problem.output_scaling.gain)
     for name, each in squares.items():
-        roots = np.sqrt(np.nan_to_num(each, nan=np.inf, posinf=np.inf)) / np.abs(
-            problem.output_scaling.gain
-        )
+        roots = np.sqrt(np.nan_to_num(each, nan=np.inf, posinf=np.inf)) / gain
         errors[name] = HeldOutErrors(*(roots[:, 0].tolist() if roots.shape[1] == 1 else roots))
     return errors
