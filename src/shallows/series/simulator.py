@@ -9,7 +9,7 @@ import numpy as np
 
 from shallows.backend import Array, Backend, Mask, Numbers
 from shallows.series.loop import Loop, Segments
-from shallows.series.model import SeriesModel
+from shallows.series.model import SeriesModel, octave
 from shallows.series.stretches import Rows
 
 _MEDIAN_SQUARE = 0.455
@@ -69,7 +69,7 @@ class Simulator:
         # Origins that serve many steps are run apart from those that serve few.
         needed = np.zeros(len(starts), dtype=np.intp)
         np.maximum.at(needed, which, steps + 1)
-        classes = np.ceil(np.log2(needed))
+        classes = octave(needed)
         for chosen in (classes == each for each in np.unique(classes)):
             served = np.flatnonzero(chosen[which])
             keys = (np.cumsum(chosen) - 1)[which[served]]
