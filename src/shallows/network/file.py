@@ -16,11 +16,13 @@ import safetensors.numpy
 from numpy.typing import NDArray
 
 from shallows.arguments import whole_number
-from shallows.coding.stored import coding_arrays, coding_fields, read_inputs, read_outputs
+from shallows.coding import Coding, Feature, TargetCoding
 from shallows.files import write_file
 from shallows.network.architecture import Architecture
 from shallows.network.model import Model
-from shallows.network.posterior import Posterior, without_corrections
+from shallows.network.old_files import NO_LIMIT, upgrade
+from shallows.network.posterior import SCORES, Posterior
+from shallows.tables.columns import Column
 from shallows.transfer import TransferFunction, transfer_function
 from shallows.transfer.names import BUILT_IN
 
@@ -30,6 +32,8 @@ FORMAT_VERSION = 3
 
 _PROBE = (-2.5, -0.75, 0.25, 0.625, 3.0)
 """Net inputs whose outputs are stored, to tell a function from another of the same name."""
+_INPUTS = "offset", "gain", "low", "high", "softness"
+_OUTPUTS = "offset", "gain", "excess", "ceiling"
 
 
 def write(
@@ -43,12 +47,18 @@ def write(
 
     The file at `path` is replaced only once the new one is complete.
     """
+    inputs, outputs = model.input_scaling, model.output_scaling
     description = {
         "version": FORMAT_VERSION,
         "ensemble": is_ensemble,
         "sizes": model.architecture.sizes,
         "transfer": [_describe(f) for f in model.architecture.transfers],
-        **coding_fields(model.input_scaling, model.output_scaling),
+        "columns": [[column.name, column.kind, column.categories] for column in inputs.columns],
+        "features": [[each.column, each.kind, each.values] for each in inputs.features],
+        "fills": inputs.fills,
+        "targets": outputs.names,
+        "classes": outputs.classes,
+        "log": outputs.log,
         "flat_output": model.flat_output,
         "awaits_scaling": model.awaits_scaling,
         "seed": model.seed,
@@ -59,7 +69,9 @@ def write(
         "choice": model.choice,
         "posterior": model.posterior is not None,
     }
-    arrays = {"weights": model.weights, **coding_arrays(model.input_scaling, model.output_scaling)}
+    arrays = {"weights": model.weights}
+    for side, coding, names in ("input", inputs, _INPUTS), ("output", outputs, _OUTPUTS):
+        arrays |= {f"{side}_{name}": np.nan_to_num(getattr(coding, name)) for name in names}
     if model.posterior is not None:
         arrays |= {f"posterior_{name}": array for name, array in vars(model.posterior).items()}
     if model.extent is not None:
@@ -77,8 +89,8 @@ def read(
     """Return what `build` makes of a file's model, its description, and a reader of its arrays."""
     Path(path).open("rb").close()  # Python's errors for a missing file name it.
     try:
-        with safetensors.safe_open(path, framework="numpy") as file:
-            return build(*_parse(file), partial(_array, file))
+        description, arrays = _contents(path)
+        return build(_model(description, arrays), description, partial(_array, arrays))
     except safetensors.SafetensorError as error:
         raise ValueError(
             f"{path} is cut short, or was not saved by shallows ({error}). "
@@ -100,114 +112,129 @@ def checksum(description: Mapping[str, Any], arrays: Mapping[str, NDArray[Any]])
     return digest.hexdigest()
 
 
-def _parse(file: Any) -> tuple[Model, dict[str, Any]]:
-    metadata = file.metadata() or {}
-    if "shallows" not in metadata:
-        raise ValueError("it is a safetensors file, but was not saved by shallows.")
-    description = json.loads(metadata["shallows"])
-    if (version := whole_number("its version", description["version"])) > FORMAT_VERSION:
-        raise ValueError(
-            f"its format is version {version}, newer than the {FORMAT_VERSION} that this shallows "
-            "reads. Upgrade shallows."
-        )
-    if version > 1 or "checksum" in description:
-        arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-        if description["checksum"] != checksum(description, arrays):
+def _contents(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
+    """Return the description and the arrays of a file that is ours, and is undamaged."""
+    with safetensors.safe_open(path, framework="numpy") as file:
+        metadata = file.metadata() or {}
+        if "shallows" not in metadata:
+            raise ValueError("it is a safetensors file, but was not saved by shallows.")
+        description = json.loads(metadata["shallows"])
+        if (version := whole_number("its version", description["version"])) > FORMAT_VERSION:
             raise ValueError(
-                "it is damaged, as its contents do not match its checksum. Use another copy, or "
-                "save the network again."
+                f"its format is version {version}, newer than the {FORMAT_VERSION} that this "
+                "shallows reads. Upgrade shallows."
             )
+        arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    is_summed = version > 1 or "checksum" in description
+    if is_summed and description["checksum"] != checksum(description, arrays):
+        raise ValueError(
+            "it is damaged, as its contents do not match its checksum. Use another copy, or "
+            "save the network again."
+        )
+    return description, arrays
 
+
+def _model(description: dict[str, Any], arrays: dict[str, NDArray[Any]]) -> Model:
     def field(name: str, kind: Any) -> Any:
         if not isinstance(description[name], kind):
             raise ValueError(f"its {name} is {description[name]!r:.60}, which is not valid.")
         return description[name]
 
-    architecture = Architecture.of(
-        field("sizes", list), map(_transfer_from, field("transfer", list))
-    )
+    def optional_tuple(name: str) -> Any:
+        return None if field(name, list | None) is None else tuple(description[name])
+
+    layers = Architecture.of(field("sizes", list), map(_transfer_from, field("transfer", list)))
     members = None if field("ensemble", bool) else 1
-    weights = _array(file, "weights", (members, architecture.weight_count), ("F32", "F64"))
-    if version == 1:
-        description |= {"row_keys": [], "frozen": []}
-        description["awaits_scaling"] = ["input", "output"] * field("awaits_scaling", bool)
-    if version < 3:
-        description |= {"first_rows": 0, "choice": None}
-    model = Model(
-        replace(architecture, frozen=tuple(field("frozen", list))),
+    weights = _array(arrays, "weights", (members, layers.weight_count), ("F32", "F64"))
+    inputs, outputs = layers.sizes[0], layers.sizes[-1]
+    upgrade(description, arrays, inputs, outputs)
+    input_scaling = Coding(
+        **{name: _unlimited(_array(arrays, f"input_{name}", (inputs,))) for name in _INPUTS},
+        columns=tuple(Column(n, kind, tuple(rest)) for n, kind, rest in field("columns", list)),
+        features=tuple(Feature(n, kind, tuple(rest)) for n, kind, rest in field("features", list)),
+        fills=field("fills", bool),
+    )
+    output_scaling = TargetCoding(
+        **{name: _unlimited(_array(arrays, f"output_{name}", (outputs,))) for name in _OUTPUTS},
+        names=optional_tuple("targets"),
+        classes=optional_tuple("classes"),
+        log=field("log", bool),
+    )
+    if (output_scaling.ceiling <= 0).any():
+        raise ValueError("its output_ceiling is not above 0.")
+    return Model(
+        replace(layers, frozen=tuple(field("frozen", list))),
         weights,
-        read_inputs(field, partial(_array, file), architecture.sizes[0], version),
-        read_outputs(field, partial(_array, file), architecture.sizes[-1], version),
+        input_scaling,
+        output_scaling,
         seed=whole_number("its seed", description["seed"], least=0),
         row_keys=tuple(int(np.uint64(int(key, 16))) for key in field("row_keys", list)),
         first_rows=field("first_rows", int),
-        choice=tuple(field("choice", list | None) or ()) or None,
+        choice=optional_tuple("choice") or None,
         trainer=field("trainer", str | None),
         awaits_scaling=tuple(field("awaits_scaling", list)),
         flat_output=field("flat_output", bool),
-        posterior=_posterior(file, version, architecture, weights)
-        if field("posterior", bool)
-        else None,
+        posterior=_posterior(arrays, layers.sizes, weights) if field("posterior", bool) else None,
+        extent=_array(arrays, "extent", (2, inputs)) if "extent" in arrays else None,
     )
-    if "extent" in file.keys():  # noqa: SIM118
-        model = replace(model, extent=_array(file, "extent", (2, architecture.sizes[0])))
-    return model, description
 
 
 def _posterior(
-    file: Any, version: int, architecture: Architecture, weights: NDArray[Any]
+    arrays: Mapping[str, NDArray[Any]], sizes: tuple[int, ...], weights: NDArray[Any]
 ) -> Posterior:
-    (members, count), sizes = weights.shape, architecture.sizes
-    inputs, outputs = sizes[0], sizes[-1]
-    root = _array(file, "posterior_root", (members, None, None), (f"F{8 * weights.itemsize}",))
+    (members, count), inputs, outputs = weights.shape, sizes[0], sizes[-1]
+    root = _array(arrays, "posterior_root", (members, None, None), (_dtype(weights),))
     order = root.shape[1]
     if root.shape[2] != order or not (order == count or order <= sizes[-2] + 1):
         raise ValueError(
             f"its posterior_root has shape {root.shape}, but its matrices must be square, of order "
             f"{count} or at most {sizes[-2] + 1}."
         )
-    shapes: dict[str, tuple[int | None, ...]] = {"noise": (members, outputs)}
-    shapes |= dict.fromkeys(["low", "high"], (inputs,))
-    shapes["target_variance"] = (outputs,)
-    arrays = without_corrections(inputs, outputs)
-    retained = "posterior_retained" if version > 2 else "posterior_uncancelled"
-    arrays["retained"] = _array(file, retained, (outputs,))
-    if version > 2:
-        shapes["skew"] = arrays["skew"].shape
-    if version > 1:
-        arrays["sources"] = _array(file, "posterior_sources", (outputs, None), ("I64",))
-        arrays["knots"] = _array(file, "posterior_knots", (*arrays["sources"].shape, None))
-        shapes |= dict.fromkeys(["inflation", "uncovered", "scatter"], (outputs,))
-        shapes |= {"relevance": (inputs,), "levels": arrays["knots"].shape}
-    arrays |= {name: _array(file, f"posterior_{name}", shape) for name, shape in shapes.items()}
-    unsigned = arrays.keys() - {"low", "high", "knots", "levels", "skew"}
-    if any((arrays[name] < 0).any() for name in unsigned) or any(arrays["low"] > arrays["high"]):
+    sources = _array(arrays, "posterior_sources", (outputs, None), ("I64",))
+    knots = _array(arrays, "posterior_knots", (*sources.shape, None))
+    shapes = {"noise": (members, outputs), "levels": knots.shape, "skew": (outputs, len(SCORES))}
+    shapes |= dict.fromkeys(["low", "high", "relevance"], (inputs,))
+    variances = "target_variance", "retained", "inflation", "uncovered", "scatter"
+    shapes |= dict.fromkeys(variances, (outputs,))
+    found = {name: _array(arrays, f"posterior_{name}", shape) for name, shape in shapes.items()}
+    unsigned = "noise", "relevance", *variances
+    if any((found[name] < 0).any() for name in unsigned) or any(found["low"] > found["high"]):
         raise ValueError("its posterior has a negative variance or range.")
-    if arrays["sources"].max() > inputs:
+    if sources.min() < 0 or sources.max() > inputs:
         raise ValueError("its posterior_sources names an input that there is not.")
-    return Posterior(root=root, **arrays)
+    return Posterior(root=root, sources=sources, knots=knots, **found)
 
 
 def _array(
-    file: Any, name: str, shape: tuple[int | None, ...], dtypes: tuple[str, ...] = ("F64",)
+    arrays: Mapping[str, NDArray[Any]],
+    name: str,
+    shape: tuple[int | None, ...],
+    dtypes: tuple[str, ...] = ("F64",),
 ) -> NDArray[Any]:
-    """Read an array, once its header shows it to be right. None in `shape` is any length."""
-    if name not in file.keys():  # noqa: SIM118 (the file is not a mapping)
+    """Return an array, if it is what the description calls for. None in `shape` is any length."""
+    if (array := arrays.get(name)) is None:
         raise ValueError(f"it has no array called {name}.")
-    header = file.get_slice(name)
-    found = tuple(header.get_shape())
-    fits = len(found) == len(shape) and all(
-        size > 0 and wanted in (size, None) for size, wanted in zip(found, shape, strict=True)
+    fits = array.ndim == len(shape) and all(
+        size > 0 and wanted in (size, None) for size, wanted in zip(array.shape, shape, strict=True)
     )
-    if not fits or header.get_dtype() not in dtypes:
+    if not fits or _dtype(array) not in dtypes:
         raise ValueError(
-            f"its {name} is {header.get_dtype()} of shape {found}, but its description calls for "
+            f"its {name} is {_dtype(array)} of shape {array.shape}, but its description calls for "
             f"{' or '.join(dtypes)} of shape {shape}."
         )
-    array: NDArray[Any] = file.get_tensor(name)
     if not np.isfinite(array).all():
         raise ValueError(f"its {name} is not all finite.")
     return array
+
+
+def _dtype(array: NDArray[Any]) -> str:
+    """Return the name that safetensors has for an array's dtype."""
+    return f"{array.dtype.kind.upper()}{8 * array.itemsize}"
+
+
+def _unlimited(array: NDArray[Any]) -> Any:
+    """Undo `numpy.nan_to_num`, by which an infinite limit is stored."""
+    return np.where(np.abs(array) == NO_LIMIT, np.copysign(np.inf, array), array)
 
 
 def _describe(f: TransferFunction) -> dict[str, Any]:
