@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress, groupby
 from typing import Any
@@ -162,24 +161,14 @@ class Coding(Scaling):
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Coding):
-            return (
-                self.is_plain and super().__eq__(other)
-                if isinstance(other, Scaling)
-                else NotImplemented
-            )
-        return (self.columns, self.features, self.fills) == (
-            other.columns,
-            other.features,
-            other.fills,
-        ) and np.array_equal(self.arrays, other.arrays)
+            return self.is_plain and super().__eq__(other)
+        mine, theirs = ((each.columns, each.features, each.fills) for each in (self, other))
+        return mine == theirs and np.array_equal(self.arrays, other.arrays)
 
     @property
     def arrays(self) -> tuple[NDArray[np.float64], ...]:
         """The arrays that `condition` takes, in its order."""
         return self.offset, self.gain, self.low, self.high, self.softness
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Coding, tuple(getattr(self, field.name) for field in fields(self))
 
     def __repr__(self) -> str:
         if self.is_plain:
@@ -196,7 +185,8 @@ class Encoder:
     def __init__(self, coding: Coding, backend: Backend) -> None:
         self._coding, self._backend = coding, backend
         self._arrays = [backend.asarray(np.ascontiguousarray(array)) for array in coding.arrays]
-        self._groups = () if coding.is_columnwise else feature_groups(coding.features, backend)
+        runs = () if coding.is_columnwise else groupby(coding.features, lambda each: each.kind)
+        self._groups = [FeatureGroup(list(run), backend) for _, run in runs]
         self._squashes = bool(coding.squashes.any())
 
     def __call__(self, x: Array, dtype: str) -> Array:
@@ -242,12 +232,6 @@ class Encoder:
             return slopes
         belongs = self._coding.sources[:, None] == np.arange(len(self._coding.columns))
         return xp.matmul(slopes, self._backend.asarray(belongs, self._backend.widest))
-
-
-def feature_groups(features: Sequence[Feature], backend: Backend) -> tuple[FeatureGroup, ...]:
-    """Return each run of features of one kind as a group."""
-    runs = groupby(features, key=lambda feature: feature.kind)
-    return tuple(FeatureGroup(list(run), backend) for _, run in runs)
 
 
 def squash(xp: Namespace, u: Array, low: Array, high: Array, softness: Array) -> Array:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any, Self
 
 import numpy as np
@@ -60,7 +60,7 @@ class Scaling:
 
     def undo(self, values: Any) -> NDArray[np.float64]:
         """Map host data, samples by columns, from the layers' units to the user's."""
-        return np.asarray(unscale(np, np.asarray(values), self.offset, self.gain, dtype="float64"))
+        return np.asarray(values, np.float64) / self.gain + self.offset
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Scaling):
@@ -68,7 +68,8 @@ class Scaling:
         return np.array_equal([self.offset, self.gain], [other.offset, other.gain])
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Scaling, (self.offset, self.gain)  # So that a copy is read-only too.
+        # Through the constructor, so that a copy is read-only too.
+        return type(self), tuple(getattr(self, field.name) for field in fields(self))
 
     def __repr__(self) -> str:
         if self.is_identity:
@@ -80,8 +81,3 @@ class Scaling:
 def scale(xp: Namespace, values: Array, offset: Array, gain: Array, *, dtype: str) -> Array:
     """The formula of `Scaling.apply`, worked in the dtype of `offset`, then rounded to `dtype`."""
     return xp.astype((xp.astype(values, offset.dtype) - offset) * gain, getattr(xp, dtype))
-
-
-def unscale(xp: Namespace, values: Array, offset: Array, gain: Array, *, dtype: str) -> Array:
-    """The formula of `Scaling.undo`, worked in the dtype of `offset`, then rounded to `dtype`."""
-    return xp.astype(xp.astype(values, offset.dtype) / gain + offset, getattr(xp, dtype))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -85,16 +85,9 @@ class TargetCoding(Scaling):
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, TargetCoding):
-            return (
-                not self.log and super().__eq__(other)
-                if isinstance(other, Scaling)
-                else NotImplemented
-            )
+            return not self.log and super().__eq__(other)
         same = (self.names, self.classes, self.log) == (other.names, other.classes, other.log)
         return same and super().__eq__(other)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return TargetCoding, tuple(getattr(self, field.name) for field in fields(self))
 
     def __repr__(self) -> str:
         if self.classes:
