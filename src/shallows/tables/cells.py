@@ -44,10 +44,6 @@ class Cells:
             return cls(items, np.arange(len(items)))
         return cls(list(places), np.fromiter(map(places.__getitem__, items), np.intp, len(items)))
 
-    def first_row(self, place: int) -> int:
-        """Return the first row that has ``values[place]``."""
-        return int(np.argmax(self.rows == place))
-
 
 def declared_content(series: Series) -> Literal["number", "date", "category"] | None:
     """Say what a column's dtype promises, or None if its cells must be looked at."""

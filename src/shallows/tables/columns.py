@@ -69,7 +69,7 @@ class Column:
                 place = each.index(None)
                 raise ValueError(
                     f"{where} has {cells.values[place]!r:.60} at row "
-                    f"{start + cells.first_row(place)}, but {self._expectation()}"
+                    f"{start + np.argmax(cells.rows == place)}, but {self._expectation()}"
                 )
             numbers[start : start + ROWS_AT_ONCE] = np.array(each)[cells.rows]
         return numbers

@@ -13,7 +13,7 @@ from shallows.backend import Array, Backend
 from shallows.backend.intake import real_array
 from shallows.tables.columns import Column, Name
 from shallows.tables.partitions import in_whole_rows, is_partitioned
-from shallows.tables.table import ColumnStack, Table, column_label, names_of
+from shallows.tables.table import ColumnStack, Table, column_label
 
 
 def usable_array(
@@ -45,10 +45,8 @@ def table_or_array(
     if isinstance(data, Table | ColumnStack):
         return data
     if nw.dependencies.is_into_series(data) and is_row:
-        if nw.dependencies.is_pandas_like_series(
-            data
-        ):  # A row of a frame: its index has the names.
-            return Table.of(data.to_frame().T.set_axis(names_of(data.index), axis=1))
+        if nw.dependencies.is_pandas_like_series(data):
+            return Table.of(data.to_frame().T)  # A row of a frame: its index has the names.
         data = nw.from_native(data, series_only=True).to_list()
     if hasattr(data, "collect"):
         raise TypeError(f"{name} is a lazy frame. Pass {name}.collect().")

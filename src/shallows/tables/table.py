@@ -90,10 +90,8 @@ class Table:
 
     def _is_one_array(self) -> bool:
         """Say whether all columns are floats of one dtype, as pandas keeps in a single array."""
-        return not isinstance(self.frame, np.ndarray) and set(self.frame.schema.values()) in (
-            {nw.Float32()},
-            {nw.Float64()},
-        )
+        dtypes = None if isinstance(self.frame, np.ndarray) else set(self.frame.schema.values())
+        return dtypes in ({nw.Float32()}, {nw.Float64()})
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,11 +126,6 @@ class ColumnStack:
 def column_label(names: Sequence[Name] | None, index: int) -> str:
     """Return what an error calls a column: its name if it has one, or else its number."""
     return f"column {names[index]!r}" if names else f"column {index}"
-
-
-def names_of(labels: Any) -> tuple[Name, ...]:
-    """Return the labels of a pandas index as names."""
-    return tuple(map(_plain, labels))
 
 
 def _plain(name: Any) -> Name:
