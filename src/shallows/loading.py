@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
-from typing import Any
 
 from shallows.backend import Backend, get_backend
-from shallows.network import Ensemble, Model, Network, file
+from shallows.network import Ensemble, Network, file
 from shallows.series import NARX
 from shallows.series import file as series_file
 
@@ -29,12 +27,9 @@ def load(path: str | os.PathLike[str], backend: str | Backend | None = None) -> 
     ...     load(f"{folder}/net.safetensors").sizes
     (8, 10, 1)
     """
-
-    def build(model: Model, fields: dict[str, Any], array: Callable[..., Any]) -> Network | NARX:
+    chosen = get_backend(backend)
+    with file.opened(path) as (model, fields, array):
         if "series" in fields:
             series, horizon = series_file.parse(model, fields["series"], array)
             return NARX.from_model(series, chosen, horizon)
         return (Ensemble if fields["ensemble"] else Network).from_model(model, chosen)
-
-    chosen = get_backend(backend)
-    return file.read(path, build)

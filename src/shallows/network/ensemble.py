@@ -47,12 +47,12 @@ class Ensemble(Network):
     ) -> None:
         self._backend = get_backend(backend)
         dtype = self._backend.widest if dtype is None else dtype
-        self._model = new_model(Architecture.of(sizes, transfer), members, scale, dtype, seed)
+        self.model = new_model(Architecture.of(sizes, transfer), members, scale, dtype, seed)
 
     @property
     def members(self) -> tuple[Network, ...]:
         """Each member as it is now, as a read-only `Network`."""
-        models = map(self._model.member, range(self._model.members))
+        models = map(self.model.member, range(self.model.members))
         members = tuple(Network.from_model(model, self._backend) for model in models)
         for member in members:
             member._why_fixed = "it is a member of an ensemble"

@@ -5,11 +5,12 @@ from __future__ import annotations
 import hashlib
 import json
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import safetensors.numpy
@@ -25,8 +26,6 @@ from shallows.network.posterior import SCORES, Posterior
 from shallows.tables.columns import Column
 from shallows.transfer import TransferFunction, transfer_function
 from shallows.transfer.names import BUILT_IN
-
-T = TypeVar("T")
 
 FORMAT_VERSION = 3
 
@@ -83,14 +82,15 @@ def write(
     write_file(path, safetensors.numpy.save(arrays, {"shallows": json.dumps(description)}))
 
 
-def read(
-    path: str | os.PathLike[str], build: Callable[[Model, dict[str, Any], Callable[..., Any]], T]
-) -> T:
-    """Return what `build` makes of a file's model, its description, and a reader of its arrays."""
+@contextmanager
+def opened(
+    path: str | os.PathLike[str],
+) -> Iterator[tuple[Model, dict[str, Any], Callable[..., Any]]]:
+    """Give a file's model, description and reader of arrays. Errors in the block name the file."""
     Path(path).open("rb").close()  # Python's errors for a missing file name it.
     try:
         description, arrays = _contents(path)
-        return build(_model(description, arrays), description, partial(_array, arrays))
+        yield _model(description, arrays), description, partial(_array, arrays)
     except safetensors.SafetensorError as error:
         raise ValueError(
             f"{path} is cut short, or was not saved by shallows ({error}). "

@@ -4,15 +4,12 @@ from __future__ import annotations
 
 import math
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from shallows.network.architecture import Architecture
 from shallows.transfer import purelin
-
-_Layer = tuple[NDArray[Any], NDArray[Any]]
 
 
 def random_start(architecture: Architecture, members: int, seed: int) -> NDArray[np.float64]:
@@ -50,7 +47,7 @@ def _nguyen_widrow(
     units: int,
     active: tuple[float, float],
     incoming: tuple[float, float],
-) -> _Layer:
+) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     """Tile the `incoming` range with the units' `active` ranges (Nguyen and Widrow, 1990)."""
     norm = 0.7 * units ** (1 / inputs) * (active[1] - active[0]) / 2
     matrix = rng.normal(size=(inputs, units))

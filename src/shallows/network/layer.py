@@ -124,8 +124,4 @@ class Layer:
 def host_array(values: Any, name: str) -> NDArray[Any]:
     """Return numbers that a user assigns as a NumPy array, wherever they are."""
     array, backend = real_array(values, name)
-    return (
-        backend.to_numpy(array)
-        if backend and not isinstance(array, np.ndarray)
-        else np.asarray(array)
-    )
+    return backend.to_numpy(array) if backend else np.asarray(array)

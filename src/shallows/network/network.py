@@ -67,7 +67,11 @@ class Network:
 
     is_ensemble: ClassVar[bool] = False
     _why_fixed: str | None = None
-    _record: Any = None
+    record: Any = None
+    """The `TrainingRecord` of the last training, or None. `train` sets it.
+
+    It belongs to this object alone: a saved, pickled or copied network has none.
+    """
 
     def __init__(
         self,
@@ -81,13 +85,13 @@ class Network:
     ) -> None:
         self._backend = get_backend(backend)
         dtype = self._backend.widest if dtype is None else dtype
-        self._model = new_model(Architecture.of(sizes, transfer), 1, scale, dtype, seed)
+        self.model = new_model(Architecture.of(sizes, transfer), 1, scale, dtype, seed)
 
     @classmethod
     def from_model(cls, model: Model, backend: str | Backend | None = None) -> Self:
         """Wrap a `Model`, such as one that was read from a file."""
         network = cls.__new__(cls)
-        network._backend, network._model = get_backend(backend), model
+        network._backend, network.model = get_backend(backend), model
         return network
 
     @property
@@ -98,32 +102,12 @@ class Network:
     @property
     def model(self) -> Model:
         """Everything that decides the predictions, as one immutable value."""
-        return self._model
+        return self._predictors.model
 
     @model.setter
     def model(self, model: Model) -> None:
         self.require_changeable()
-        self._model = model
-
-    @property
-    def _model(self) -> Model:
-        return self._predictors.model
-
-    @_model.setter
-    def _model(self, model: Model) -> None:
         self._predictors = Predictors(model)
-
-    @property
-    def record(self) -> Any:
-        """The `TrainingRecord` of the last training, or None. `train` sets it.
-
-        It belongs to this object alone: a saved, pickled or copied network has none.
-        """
-        return self._record
-
-    @record.setter
-    def record(self, record: Any) -> None:
-        self._record = record
 
     def require_changeable(self) -> None:
         """Raise `ValueError` if a change to this network would be lost."""
@@ -147,27 +131,27 @@ class Network:
 
         Categories, dates and gaps can give the first layer more inputs than there are columns.
         """
-        return len(self._model.input_scaling.columns), *self._model.architecture.sizes[1:]
+        return len(self.model.input_scaling.columns), *self.model.architecture.sizes[1:]
 
     @property
     def columns(self) -> tuple[Name, ...] | None:
         """The names of the inputs, if the network was trained on a table."""
-        return self._model.columns
+        return self.model.columns
 
     @property
     def targets(self) -> tuple[Name, ...] | None:
         """The names of the targets, if they had any."""
-        return self._model.output_scaling.names
+        return self.model.output_scaling.names
 
     @property
     def classes(self) -> tuple[Label, ...] | None:
         """The class labels, sorted as the outputs are, if the network was trained on labels."""
-        return self._model.output_scaling.classes
+        return self.model.output_scaling.classes
 
     @property
     def dtype(self) -> str:
         """What the layers work in, either ``"float64"`` or ``"float32"``."""
-        return self._model.dtype
+        return self.model.dtype
 
     @property
     def layers(self) -> tuple[Layer, ...]:
@@ -180,29 +164,29 @@ class Network:
 
         Each layer's matrix, in C order, is followed by its biases, and each member by the next.
         """
-        return self._model.weights.reshape(-1)
+        return self.model.weights.reshape(-1)
 
     @parameters.setter
     def parameters(self, values: Any) -> None:
-        self.model = self._model.with_parameters(host_array(values, "parameters"))
+        self.model = self.model.with_parameters(host_array(values, "parameters"))
 
     @property
     def input_scaling(self) -> Coding:
         """The whole map from the user's columns to the first layer's inputs."""
-        return self._model.input_scaling
+        return self.model.input_scaling
 
     @input_scaling.setter
     def input_scaling(self, scaling: Scaling) -> None:
-        self.model = self._model.with_scaling("input", scaling)
+        self.model = self.model.with_scaling("input", scaling)
 
     @property
     def output_scaling(self) -> TargetCoding:
         """The map from the user's targets to the last layer's outputs; prediction undoes it."""
-        return self._model.output_scaling
+        return self.model.output_scaling
 
     @output_scaling.setter
     def output_scaling(self, scaling: Scaling) -> None:
-        self.model = self._model.with_scaling("output", scaling)
+        self.model = self.model.with_scaling("output", scaling)
 
     def predict(self, x: Any, return_std: bool = False, *, noise: bool = True) -> Array:
         """Return the outputs for `x`, in the user's units. ``net(x)`` is the same.
@@ -229,7 +213,7 @@ class Network:
             With `return_std`, the standard deviation of a new measurement about `mean`: from the
             noise, the uncertainty in the weights, and the spread of an ensemble's members.
         """
-        shaped = (slice(None), 0) if self._model.flat_output else ...
+        shaped = (slice(None), 0) if self.model.flat_output else ...
         mean = self._compute(Predictor.outputs, x)[shaped]
         if not return_std:
             return mean
@@ -262,7 +246,7 @@ class Network:
 
     def _quantiles(self, x: Any, *chances: float) -> Array:
         found = self._compute(partial(Predictor.quantiles, chances=chances), x)
-        return found[:, 0, :] if self._model.flat_output else found
+        return found[:, 0, :] if self.model.flat_output else found
 
     def importance(self, x: Any) -> NDArray[Any]:
         """Return each column's share in how the predictions vary over the rows of `x`.
@@ -278,7 +262,7 @@ class Network:
         >>> net.importance([[0, 0], [1, 1]]).round(2)
         array([0.1, 0.9])
         """
-        return importance(self._model, self._backend, sampled_rows(self.input_scaling.numbers(x)))
+        return importance(self.model, self._backend, sampled_rows(self.input_scaling.numbers(x)))
 
     def classify(self, x: Any) -> Array:
         """Return each row's most probable label, or its class index if there are no `classes`.
@@ -292,7 +276,7 @@ class Network:
         >>> net.classify([-3, 3])
         array([0, 1])
         """
-        return labels_of(self._compute(Predictor.outputs, x), self._model)
+        return labels_of(self._compute(Predictor.outputs, x), self.model)
 
     def jacobian(self, x: Any) -> Array:
         """Return the outputs' derivatives, samples by outputs by inputs, in the user's units.
@@ -313,15 +297,15 @@ class Network:
 
         A file that is already at `path` is replaced only once the new one is complete.
         """
-        file.write(path, self._model, is_ensemble=self.is_ensemble)
+        file.write(path, self.model, is_ensemble=self.is_ensemble)
 
     def to(self, backend: str | Backend, dtype: Any = None) -> Self:
         """Return a copy of the network on another backend or device, or with another `dtype`."""
-        model = self._model if dtype is None else self._model.astype(float_dtype(dtype))
+        model = self.model if dtype is None else self.model.astype(float_dtype(dtype))
         return self.from_model(model, backend)
 
     def __repr__(self) -> str:
-        model = self._model
+        model = self.model
         names = [f.name for f in model.architecture.transfers]
         members = f"members={model.members}, " if self.is_ensemble else ""
         return (
@@ -332,7 +316,7 @@ class Network:
         )
 
     def _repr_html_(self) -> str:
-        return network_html(self._model, type(self).__name__, self._backend.name)
+        return network_html(self.model, type(self).__name__, self._backend.name)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if not (name.startswith("_") or hasattr(type(self), name)):
@@ -349,10 +333,10 @@ class Network:
         return self.to(self._backend)
 
     def __getstate__(self) -> tuple[Model, str]:
-        return self._model, self._backend.full_name
+        return self.model, self._backend.full_name
 
     def __setstate__(self, state: tuple[Model, str]) -> None:
-        self._model, name = state
+        self.model, name = state
         try:
             self._backend = get_backend(name)
         except BackendError:  # Pickled on a machine with a GPU, opened on one without.
