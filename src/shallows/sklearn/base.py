@@ -268,13 +268,8 @@ class MLP(arguments.Arguments, BaseEstimator, ABC):  # type: ignore[misc]
         self.best_validation_score_ = max(scores, default=None)
 
     def _outputs(self, X: Any, return_std: bool = False, *, noise: bool = True) -> Array:
-        """Run the network where `X` is, if that is a device."""
         check_is_fitted(self)
-        x, net = checked_inputs(self, X), self.network_
-        device = device_of(x)
-        if device and (device.name, device.device) != (net.backend.name, net.backend.device):
-            net = net.to(device)
-        return net.predict(x, return_std=return_std, noise=noise)
+        return self.network_.predict(checked_inputs(self, X), return_std, noise=noise)
 
     @property
     def feature_importances_(self) -> NDArray[Any]:

@@ -10,7 +10,6 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin
 from sklearn.metrics import accuracy_score
-from sklearn.utils import column_or_1d
 from sklearn.utils.class_weight import compute_sample_weight
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets, unique_labels
@@ -108,8 +107,6 @@ class MLPClassifier(ClassifierMixin, MLP):  # type: ignore[misc]
 
     def _coded(self, samples: Samples, *, first: bool, classes: Any = None) -> Samples:
         y = samples.y
-        if y.shape[1:] == (1,):
-            y = column_or_1d(y, warn=True)
         check_classification_targets(y)
         if y.ndim == 2 and not np.isin(y, (0, 1)).all():
             raise ValueError(

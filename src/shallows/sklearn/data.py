@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import issparse
 from sklearn.base import is_regressor
-from sklearn.utils import check_array, check_consistent_length
+from sklearn.utils import check_array, check_consistent_length, column_or_1d
 from sklearn.utils.validation import validate_data
 
 from shallows.backend import Array, Backend, Numbers, backend_of
@@ -20,6 +21,7 @@ from shallows.tables.table import Table
 
 _LARGEST_DENSE_COPY = 2 << 30
 """The most bytes that sparse inputs may take once they are dense."""
+_check_y = partial(check_array, accept_sparse="csr", ensure_2d=False, input_name="y")
 
 
 class Samples(NamedTuple):
@@ -81,28 +83,21 @@ def checked_inputs(estimator: Any, x: Any, *, reset: bool = False) -> Array:
 
 
 def checked_samples(estimator: Any, x: Any, y: Any, weight: Any, *, reset: bool) -> Samples:
-    """Check what `fit` was given. `y` is left in its own dtype."""
+    """Check what `fit` was given. Labels are left in their own dtype."""
     if y is None:
         raise ValueError("Fitting requires y to be passed, but the target y is None.")
     _refuse_dask(x, y, weight)
     require_same_order(x, y=y, sample_weight=weight)
-    names = None
-    if table := Table.of(y):
-        known = None if reset else estimator.network_.targets
-        table = table.matched(known, "y") if table.shape[1] > 1 else table
-        names, y = table.names, table.frame.to_native() if table.shape[1] > 1 else y
-    if is_regressor(estimator):
-        y = _with_gaps_as_nan(y)
-    elif np.ma.is_masked(y):
-        raise ValueError("y has masked labels. Drop those rows, or use shallows.fit.")
-    gaps = "allow-nan" if is_regressor(estimator) else True
-    y = check_array(
-        on_host(y), "csr", ensure_2d=False, dtype=None, ensure_all_finite=gaps, input_name="y"
-    )
+    if (table := Table.of(y)) and table.shape[1] > 1:
+        table = table.matched(None if reset else estimator.network_.targets, "y")
+        y = table.frame.to_native()
+    y = _checked_values(y) if is_regressor(estimator) else _checked_labels(y)
     y = y.toarray() if issparse(y) else y
     x = checked_inputs(estimator, x, reset=reset)
     check_consistent_length(x.frame if isinstance(x, Table) else x, y)
-    return Samples(x, y, None if weight is None else checked_weights(weight, len(y)), names)
+    y = column_or_1d(y, warn=True) if y.shape[1:] == (1,) else y
+    weight = None if weight is None else checked_weights(weight, len(y))
+    return Samples(x, y, weight, table.names if table else None)
 
 
 def checked_weights(weight: Any, rows: int, name: str = "sample_weight") -> Numbers:
@@ -123,27 +118,27 @@ def checked_weights(weight: Any, rows: int, name: str = "sample_weight") -> Numb
 
 def _as_table(x: Any) -> Table | None:
     """Return 2-D data with names, text or masks as a `Table`. scikit-learn checks the rest."""
-    if issparse(x) or not (isinstance(x, list | tuple | np.ndarray) or Table.of(x)):
+    is_array = isinstance(x, np.ndarray) and x.dtype.kind != "c"
+    if not (is_array or isinstance(x, list | tuple) or Table.of(x)):
         return None
-    found = table_or_array(x, "X", None) if _is_matrix(x) else None
-    return (
-        found if isinstance(found, Table) and len(found.shape) == 2 and all(found.shape) else None
-    )
+    shape = np.shape(x)
+    found = table_or_array(x, "X", None) if len(shape) == 2 and all(shape) else None
+    return found if isinstance(found, Table) else None
 
 
-def _is_matrix(x: Any) -> bool:
-    if isinstance(x, np.ndarray):
-        return x.ndim == 2 and x.dtype.kind != "c"
-    return len(x.shape) == 2 if hasattr(x, "shape") else np.ndim(x) == 2
+def _checked_values(y: Any) -> Any:
+    """Return a regressor's targets as float64, with NaN for a null or a masked cell."""
+    if isinstance(y, np.ma.MaskedArray) or Table.of(y):
+        table = table_or_array(y, "y", None)
+        numbers = np.asarray(table.numbers([Column()] * table.shape[1], "y"))
+        y = numbers if len(getattr(y, "shape", ())) > 1 else numbers[:, 0]
+    return _check_y(on_host(y), dtype=np.float64, ensure_all_finite="allow-nan")
 
 
-def _with_gaps_as_nan(y: Any) -> Any:
-    """Return targets with names, nulls or masks as plain numbers."""
-    if not (isinstance(y, np.ma.MaskedArray) or Table.of(y)):
-        return y
-    table = table_or_array(y, "y", None)
-    numbers = np.asarray(table.numbers([Column()] * table.shape[1], "y"))
-    return numbers if len(getattr(y, "shape", ())) > 1 else numbers[:, 0]
+def _checked_labels(y: Any) -> Any:
+    if np.ma.is_masked(y):
+        raise ValueError("y has masked labels. Drop those rows, or use shallows.fit.")
+    return _check_y(on_host(y), dtype=None)
 
 
 def _refuse_dask(*arrays: Any) -> None:

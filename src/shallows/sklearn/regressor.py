@@ -5,11 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, Self
 
-import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
-from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.metaestimators import available_if
 
 from shallows.backend import Array
@@ -53,6 +51,7 @@ class MLPRegressor(RegressorMixin, MLP):  # type: ignore[misc]
 
     Examples
     --------
+    >>> import numpy as np
     >>> x = np.linspace(0, 6, 60)[:, None]
     >>> model = MLPRegressor(random_state=0).fit(x, 1000 * np.sin(x[:, 0]))
     >>> model.predict([[np.pi / 2]]).round(-1)
@@ -79,23 +78,15 @@ class MLPRegressor(RegressorMixin, MLP):  # type: ignore[misc]
         return self._score_outputs(on_host(y), on_host(self.predict(X)), on_host(sample_weight))
 
     def _coded(self, samples: Samples, *, first: bool) -> Samples:
-        y = check_array(
-            samples.y,
-            ensure_2d=False,
-            dtype=np.float64,
-            ensure_all_finite="allow-nan",
-            input_name="y",
-        )
-        if y.shape[1:] == (1,):
-            y = column_or_1d(y, warn=True)
+        outputs = samples.y[0].size
         if first:
-            self.n_outputs_, self.out_activation_ = y[0].size, "identity"
-        if y[0].size != self.n_outputs_:
+            self.n_outputs_, self.out_activation_ = outputs, "identity"
+        if outputs != self.n_outputs_:
             raise ValueError(
-                f"y has {y[0].size} outputs, but this network has {self.n_outputs_}, and further "
+                f"y has {outputs} outputs, but this network has {self.n_outputs_}, and further "
                 "training cannot change that. Fit a clone."
             )
-        return samples._replace(y=y)
+        return samples
 
     def _score_outputs(self, y: NDArray[Any], outputs: NDArray[Any], weight: Any) -> float:
         return float(r2_score(y, outputs, sample_weight=weight))
