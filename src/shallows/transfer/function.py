@@ -262,6 +262,21 @@ class TransferFunction:
     __delattr__ = __setattr__
 
 
+def built_in(
+    long_name: str, derivative: Formula, **facts: Any
+) -> Callable[[Formula], TransferFunction]:
+    """Return a decorator that makes a formula into the transfer function of the same name."""
+
+    def define(formula: Formula) -> TransferFunction:
+        name = formula.__name__
+        # Pickle and doctest look for the formula in its module, so it stays there as `_name`.
+        formula.__qualname__ = f"_{name}"
+        formula.__globals__[f"_{name}"] = formula
+        return TransferFunction(name, formula, derivative, long_name=long_name, **facts)
+
+    return define
+
+
 def _remade(evaluate: Formula, origin: TransferFunction, params: Any, options: Any, n: Any) -> Any:
     return evaluate(origin.with_params(**dict(params)), *options, n)
 

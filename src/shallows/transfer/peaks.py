@@ -3,11 +3,17 @@
 from __future__ import annotations
 
 from shallows.backend import Array, Namespace
-from shallows.transfer.function import TransferFunction
+from shallows.transfer.function import built_in
 from shallows.transfer.piecewise import clip
 
 
-def _radbas(xp: Namespace, n: Array) -> Array:
+def _radbas_slope(xp: Namespace, n: Array) -> Array:
+    a = radbas._formula(xp, n)
+    return xp.where(a == 0, 0.0, -2 * n * a)
+
+
+@built_in("Radial Basis", _radbas_slope, output=(0, 1), active=(-2, 2))
+def radbas(xp: Namespace, n: Array) -> Array:
     """The Gaussian bump exp(-n²).
 
     Examples
@@ -18,17 +24,12 @@ def _radbas(xp: Namespace, n: Array) -> Array:
     return xp.exp(-n * n)
 
 
-def _radbas_slope(xp: Namespace, n: Array) -> Array:
-    a = _radbas(xp, n)
-    return xp.where(a == 0, 0.0, -2 * n * a)
+def _netinv_slope(xp: Namespace, n: Array) -> Array:
+    return -(netinv._formula(xp, n) ** 2)
 
 
-radbas = TransferFunction(
-    "radbas", _radbas, _radbas_slope, long_name="Radial Basis", output=(0, 1), active=(-2, 2)
-)
-
-
-def _netinv(xp: Namespace, n: Array) -> Array:
+@built_in("Inverse", _netinv_slope)
+def netinv(xp: Namespace, n: Array) -> Array:
     """1 / n, held within ±1e30. It is 1e30 at 0, as in MATLAB.
 
     Examples
@@ -37,10 +38,3 @@ def _netinv(xp: Namespace, n: Array) -> Array:
     [-0.5, 1e+30]
     """
     return xp.where(n == 0, 1e30, clip(xp, 1 / n, -1e30, 1e30))
-
-
-def _netinv_slope(xp: Namespace, n: Array) -> Array:
-    return -(_netinv(xp, n) ** 2)
-
-
-netinv = TransferFunction("netinv", _netinv, _netinv_slope, long_name="Inverse")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from math import inf
 
 from shallows.backend import Array, Namespace
-from shallows.transfer.function import TransferFunction
+from shallows.transfer.function import built_in
 
 
 def clip(xp: Namespace, n: Array, low: float, high: float) -> Array:
@@ -22,7 +22,8 @@ def _zero_slope(xp: Namespace, n: Array) -> Array:
     return xp.where(xp.isnan(n), n, 0.0)
 
 
-def _hardlim(xp: Namespace, n: Array) -> Array:
+@built_in("Hard Limit", _zero_slope, output=(0, 1), active=(0, 0), differentiable=False)
+def hardlim(xp: Namespace, n: Array) -> Array:
     """The threshold unit: 1 where n >= 0, else 0. Its derivative is zero.
 
     Examples
@@ -33,18 +34,8 @@ def _hardlim(xp: Namespace, n: Array) -> Array:
     return step(xp, n, 0.0, 1.0)
 
 
-hardlim = TransferFunction(
-    "hardlim",
-    _hardlim,
-    _zero_slope,
-    long_name="Hard Limit",
-    output=(0, 1),
-    active=(0, 0),
-    differentiable=False,
-)
-
-
-def _hardlims(xp: Namespace, n: Array) -> Array:
+@built_in("Symmetric Hard Limit", _zero_slope, output=(-1, 1), active=(0, 0), differentiable=False)
+def hardlims(xp: Namespace, n: Array) -> Array:
     """The bipolar threshold unit: 1 where n >= 0, else -1. Its derivative is zero.
 
     Examples
@@ -55,18 +46,12 @@ def _hardlims(xp: Namespace, n: Array) -> Array:
     return step(xp, n, -1.0, 1.0)
 
 
-hardlims = TransferFunction(
-    "hardlims",
-    _hardlims,
-    _zero_slope,
-    long_name="Symmetric Hard Limit",
-    output=(-1, 1),
-    active=(0, 0),
-    differentiable=False,
-)
+def _purelin_slope(xp: Namespace, n: Array) -> Array:
+    return xp.where(xp.isnan(n), n, 1.0)
 
 
-def _purelin(xp: Namespace, n: Array) -> Array:
+@built_in("Linear", _purelin_slope)
+def purelin(xp: Namespace, n: Array) -> Array:
     """The identity, for the output layer of a regression.
 
     Examples
@@ -77,14 +62,12 @@ def _purelin(xp: Namespace, n: Array) -> Array:
     return n
 
 
-def _purelin_slope(xp: Namespace, n: Array) -> Array:
-    return xp.where(xp.isnan(n), n, 1.0)
+def _poslin_slope(xp: Namespace, n: Array) -> Array:
+    return step(xp, n, 0.0, 1.0)
 
 
-purelin = TransferFunction("purelin", _purelin, _purelin_slope, long_name="Linear")
-
-
-def _poslin(xp: Namespace, n: Array) -> Array:
+@built_in("Positive Linear", _poslin_slope, output=(0, inf), active=(0, inf))
+def poslin(xp: Namespace, n: Array) -> Array:
     """The rectifier, or ReLU: max(0, n). Its slope at 0 is 1, as in MATLAB.
 
     Examples
@@ -95,16 +78,22 @@ def _poslin(xp: Namespace, n: Array) -> Array:
     return xp.maximum(n, 0.0)
 
 
-def _poslin_slope(xp: Namespace, n: Array) -> Array:
-    return step(xp, n, 0.0, 1.0)
+def _leaky_relu_slope(xp: Namespace, n: Array, slope: float) -> Array:
+    return step(xp, n, slope, 1.0)
 
 
-poslin = TransferFunction(
-    "poslin", _poslin, _poslin_slope, long_name="Positive Linear", output=(0, inf), active=(0, inf)
+def _leaky_relu_output(slope: float) -> tuple[float, float]:
+    return -inf if slope > 0 else 0, inf
+
+
+@built_in(
+    "Leaky Rectified Linear",
+    _leaky_relu_slope,
+    output=_leaky_relu_output,
+    active=(0, inf),
+    params={"slope": 0.01},
 )
-
-
-def _leaky_relu(xp: Namespace, n: Array, slope: float) -> Array:
+def leaky_relu(xp: Namespace, n: Array, slope: float) -> Array:
     """The leaky rectifier: n from 0 on, and `slope` (0.01 by default) times n below.
 
     Examples
@@ -115,26 +104,12 @@ def _leaky_relu(xp: Namespace, n: Array, slope: float) -> Array:
     return xp.where(n < 0, slope * n if slope else 0.0, n)  # Zero times infinity is NaN.
 
 
-def _leaky_relu_slope(xp: Namespace, n: Array, slope: float) -> Array:
-    return step(xp, n, slope, 1.0)
+def _satlin_slope(xp: Namespace, n: Array) -> Array:
+    return xp.where(n > 1, 0.0, step(xp, n, 0.0, 1.0))
 
 
-def _leaky_relu_output(slope: float) -> tuple[float, float]:
-    return -inf if slope > 0 else 0, inf
-
-
-leaky_relu = TransferFunction(
-    "leaky_relu",
-    _leaky_relu,
-    _leaky_relu_slope,
-    long_name="Leaky Rectified Linear",
-    output=_leaky_relu_output,
-    active=(0, inf),
-    params={"slope": 0.01},
-)
-
-
-def _satlin(xp: Namespace, n: Array) -> Array:
+@built_in("Saturating Linear", _satlin_slope, output=(0, 1), active=(0, 1))
+def satlin(xp: Namespace, n: Array) -> Array:
     """n clipped to [0, 1]. Its slope is 1 at both ends.
 
     Examples
@@ -145,16 +120,12 @@ def _satlin(xp: Namespace, n: Array) -> Array:
     return clip(xp, n, 0.0, 1.0)
 
 
-def _satlin_slope(xp: Namespace, n: Array) -> Array:
-    return xp.where(n > 1, 0.0, step(xp, n, 0.0, 1.0))
+def _satlins_slope(xp: Namespace, n: Array) -> Array:
+    return step(xp, 1 - xp.abs(n), 0.0, 1.0)
 
 
-satlin = TransferFunction(
-    "satlin", _satlin, _satlin_slope, long_name="Saturating Linear", output=(0, 1), active=(0, 1)
-)
-
-
-def _satlins(xp: Namespace, n: Array) -> Array:
+@built_in("Symmetric Saturating Linear", _satlins_slope, output=(-1, 1), active=(-1, 1))
+def satlins(xp: Namespace, n: Array) -> Array:
     """n clipped to [-1, 1]. Its slope is 1 at both ends.
 
     Examples
@@ -165,21 +136,12 @@ def _satlins(xp: Namespace, n: Array) -> Array:
     return clip(xp, n, -1.0, 1.0)
 
 
-def _satlins_slope(xp: Namespace, n: Array) -> Array:
-    return step(xp, 1 - xp.abs(n), 0.0, 1.0)
+def _tribas_slope(xp: Namespace, n: Array) -> Array:
+    return xp.where((n == 0) | (xp.abs(n) > 1), 0.0, step(xp, n, 1.0, -1.0))
 
 
-satlins = TransferFunction(
-    "satlins",
-    _satlins,
-    _satlins_slope,
-    long_name="Symmetric Saturating Linear",
-    output=(-1, 1),
-    active=(-1, 1),
-)
-
-
-def _tribas(xp: Namespace, n: Array) -> Array:
+@built_in("Triangle Basis", _tribas_slope, output=(0, 1), active=(-1, 1))
+def tribas(xp: Namespace, n: Array) -> Array:
     """The triangle max(0, 1 - abs(n)). Its slope is 1 at -1, 0 at the peak, and -1 at 1.
 
     Examples
@@ -188,12 +150,3 @@ def _tribas(xp: Namespace, n: Array) -> Array:
     array([0.  , 1.  , 0.75])
     """
     return xp.maximum(1 - xp.abs(n), 0.0)
-
-
-def _tribas_slope(xp: Namespace, n: Array) -> Array:
-    return xp.where((n == 0) | (xp.abs(n) > 1), 0.0, step(xp, n, 1.0, -1.0))
-
-
-tribas = TransferFunction(
-    "tribas", _tribas, _tribas_slope, long_name="Triangle Basis", output=(0, 1), active=(-1, 1)
-)

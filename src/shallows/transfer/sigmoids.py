@@ -3,14 +3,21 @@
 from __future__ import annotations
 
 from shallows.backend import Array, Namespace
-from shallows.transfer.function import TransferFunction
+from shallows.transfer.function import built_in
 from shallows.transfer.piecewise import clip
 
 # Elliott's functions round to 1 before this, and its square is still a float32.
 _SATURATED = 1e18
 
 
-def _logsig(xp: Namespace, n: Array) -> Array:
+def _logsig_slope(xp: Namespace, n: Array) -> Array:
+    # From n, not a * (1 - a): that rounds to zero once a rounds to one.
+    e = xp.exp(-xp.abs(n))
+    return e / (1 + e) ** 2
+
+
+@built_in("Log Sigmoid", _logsig_slope, output=(0, 1), active=(-4, 4))
+def logsig(xp: Namespace, n: Array) -> Array:
     """The logistic function 1 / (1 + exp(-n)), with slope f (1 - f).
 
     Examples
@@ -21,18 +28,12 @@ def _logsig(xp: Namespace, n: Array) -> Array:
     return 1 / (1 + xp.exp(-n))
 
 
-def _logsig_slope(xp: Namespace, n: Array) -> Array:
-    # From n, not a * (1 - a): that rounds to zero once a rounds to one.
-    e = xp.exp(-xp.abs(n))
-    return e / (1 + e) ** 2
+def _tansig_slope(xp: Namespace, n: Array) -> Array:
+    return 4 * _logsig_slope(xp, 2 * n)
 
 
-logsig = TransferFunction(
-    "logsig", _logsig, _logsig_slope, long_name="Log Sigmoid", output=(0, 1), active=(-4, 4)
-)
-
-
-def _tansig(xp: Namespace, n: Array) -> Array:
+@built_in("Symmetric Tan Sigmoid", _tansig_slope, output=(-1, 1), active=(-2, 2))
+def tansig(xp: Namespace, n: Array) -> Array:
     """The bipolar sigmoid 2 / (1 + exp(-2n)) - 1, which is tanh, with slope 1 - f².
 
     Examples
@@ -43,21 +44,12 @@ def _tansig(xp: Namespace, n: Array) -> Array:
     return xp.tanh(n)
 
 
-def _tansig_slope(xp: Namespace, n: Array) -> Array:
-    return 4 * _logsig_slope(xp, 2 * n)
+def _elliotsig_slope(xp: Namespace, n: Array) -> Array:
+    return 1 / (1 + xp.abs(n)) ** 2
 
 
-tansig = TransferFunction(
-    "tansig",
-    _tansig,
-    _tansig_slope,
-    long_name="Symmetric Tan Sigmoid",
-    output=(-1, 1),
-    active=(-2, 2),
-)
-
-
-def _elliotsig(xp: Namespace, n: Array) -> Array:
+@built_in("Elliot Sigmoid", _elliotsig_slope, output=(-1, 1), active=(-2, 2))
+def elliotsig(xp: Namespace, n: Array) -> Array:
     """Elliott's sigmoid n / (1 + abs(n)), or softsign, which needs no exponential.
 
     Examples
@@ -69,21 +61,13 @@ def _elliotsig(xp: Namespace, n: Array) -> Array:
     return n / (1 + xp.abs(n))
 
 
-def _elliotsig_slope(xp: Namespace, n: Array) -> Array:
-    return 1 / (1 + xp.abs(n)) ** 2
+def _elliot2sig_slope(xp: Namespace, n: Array) -> Array:
+    r = 1 / (1 + n * n)  # Squaring the denominator would overflow long before the slope is zero.
+    return xp.where(r == 0, 0.0, 2 * xp.abs(n) * r * r)
 
 
-elliotsig = TransferFunction(
-    "elliotsig",
-    _elliotsig,
-    _elliotsig_slope,
-    long_name="Elliot Sigmoid",
-    output=(-1, 1),
-    active=(-2, 2),
-)
-
-
-def _elliot2sig(xp: Namespace, n: Array) -> Array:
+@built_in("Elliot 2 Sigmoid", _elliot2sig_slope, output=(-1, 1), active=(-2, 2))
+def elliot2sig(xp: Namespace, n: Array) -> Array:
     """The steeper Elliott sigmoid sign(n) n² / (1 + n²), which is flat at 0.
 
     Examples
@@ -93,18 +77,3 @@ def _elliot2sig(xp: Namespace, n: Array) -> Array:
     """
     n = clip(xp, n, -_SATURATED, _SATURATED)
     return n * xp.abs(n) / (1 + n * n)
-
-
-def _elliot2sig_slope(xp: Namespace, n: Array) -> Array:
-    r = 1 / (1 + n * n)  # Squaring the denominator would overflow long before the slope is zero.
-    return xp.where(r == 0, 0.0, 2 * xp.abs(n) * r * r)
-
-
-elliot2sig = TransferFunction(
-    "elliot2sig",
-    _elliot2sig,
-    _elliot2sig_slope,
-    long_name="Elliot 2 Sigmoid",
-    output=(-1, 1),
-    active=(-2, 2),
-)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from math import inf
 
 from shallows.backend import Array, Namespace, widest_float
-from shallows.transfer.function import TransferFunction
+from shallows.transfer.function import built_in
 
 
 def _minus_max(xp: Namespace, n: Array, axis: int) -> Array:
@@ -27,7 +27,12 @@ def _normalised_pullback(xp: Namespace, a: Array, g: Array, axis: int) -> Array:
     return a * (g - _sum(xp, a * g, axis))
 
 
-def _softmax(xp: Namespace, n: Array, axis: int) -> Array:
+def _softmax_pullback(xp: Namespace, n: Array, g: Array, axis: int) -> Array:
+    return _normalised_pullback(xp, softmax.value(xp, n, axis), g, axis)
+
+
+@built_in("Soft Max", _softmax_pullback, output=(0, 1), fullderiv=True)
+def softmax(xp: Namespace, n: Array, axis: int) -> Array:
     """exp(n) / sum(exp(n)), down each column as in MATLAB; ``axis=-1`` takes rows.
 
     Entries of infinity share the whole output.
@@ -40,16 +45,16 @@ def _softmax(xp: Namespace, n: Array, axis: int) -> Array:
     return _normalised_exp(xp, _minus_max(xp, n, axis), axis)
 
 
-def _softmax_pullback(xp: Namespace, n: Array, g: Array, axis: int) -> Array:
-    return _normalised_pullback(xp, softmax.value(xp, n, axis), g, axis)
+def _log_softmax_pullback(xp: Namespace, n: Array, g: Array, axis: int) -> Array:
+    # g - a sum(g). Where a is near 1, its own term needs 1 - a as the sum of the other outputs.
+    a = softmax.value(xp, n, axis)
+    is_large = a > 0.5
+    other_a, other_g = (_sum(xp, xp.where(is_large, 0.0, x), axis) for x in (a, g))
+    return xp.where(is_large, g * other_a - a * other_g, g - a * _sum(xp, g, axis))
 
 
-softmax = TransferFunction(
-    "softmax", _softmax, _softmax_pullback, long_name="Soft Max", output=(0, 1), fullderiv=True
-)
-
-
-def _log_softmax(xp: Namespace, n: Array, axis: int) -> Array:
+@built_in("Log Soft Max", _log_softmax_pullback, output=(-inf, 0), fullderiv=True)
+def log_softmax(xp: Namespace, n: Array, axis: int) -> Array:
     """The logarithm of `softmax`, down each column; ``axis=-1`` takes rows.
 
     Examples
@@ -64,25 +69,15 @@ def _log_softmax(xp: Namespace, n: Array, axis: int) -> Array:
     return logits - xp.log1p(rest)
 
 
-def _log_softmax_pullback(xp: Namespace, n: Array, g: Array, axis: int) -> Array:
-    # g - a sum(g). Where a is near 1, its own term needs 1 - a as the sum of the other outputs.
-    a = softmax.value(xp, n, axis)
-    is_large = a > 0.5
-    other_a, other_g = (_sum(xp, xp.where(is_large, 0.0, x), axis) for x in (a, g))
-    return xp.where(is_large, g * other_a - a * other_g, g - a * _sum(xp, g, axis))
+def _radbasn_pullback(xp: Namespace, n: Array, g: Array, axis: int) -> Array:
+    g = _normalised_pullback(xp, radbasn.value(xp, n, axis), g, axis)
+    return -2 * g * xp.where((g == 0) & xp.isinf(n), 0.0, n)
 
 
-log_softmax = TransferFunction(
-    "log_softmax",
-    _log_softmax,
-    _log_softmax_pullback,
-    long_name="Log Soft Max",
-    output=(-inf, 0),
-    fullderiv=True,
+@built_in(
+    "Normalized Radial Basis", _radbasn_pullback, output=(0, 1), active=(-2, 2), fullderiv=True
 )
-
-
-def _radbasn(xp: Namespace, n: Array, axis: int) -> Array:
+def radbasn(xp: Namespace, n: Array, axis: int) -> Array:
     """exp(-n²) / sum(exp(-n²)), down each column as in MATLAB; ``axis=-1`` takes rows.
 
     Examples
@@ -96,23 +91,13 @@ def _radbasn(xp: Namespace, n: Array, axis: int) -> Array:
     return _normalised_exp(xp, xp.where(size == least, 0.0, (least - size) * (least + size)), axis)
 
 
-def _radbasn_pullback(xp: Namespace, n: Array, g: Array, axis: int) -> Array:
-    g = _normalised_pullback(xp, radbasn.value(xp, n, axis), g, axis)
-    return -2 * g * xp.where((g == 0) & xp.isinf(n), 0.0, n)
+def _compet_pullback(xp: Namespace, n: Array, g: Array, axis: int) -> Array:
+    top = xp.max(n, axis=axis, keepdims=True)
+    return g * xp.where(xp.isnan(top), top, 0.0)
 
 
-radbasn = TransferFunction(
-    "radbasn",
-    _radbasn,
-    _radbasn_pullback,
-    long_name="Normalized Radial Basis",
-    output=(0, 1),
-    active=(-2, 2),
-    fullderiv=True,
-)
-
-
-def _compet(xp: Namespace, n: Array, axis: int) -> Array:
+@built_in("Competitive", _compet_pullback, output=(0, 1), fullderiv=True, differentiable=False)
+def compet(xp: Namespace, n: Array, axis: int) -> Array:
     """1 at the first maximum of each column, else 0; ``axis=-1`` takes rows.
 
     Its derivative is zero.
@@ -126,19 +111,3 @@ def _compet(xp: Namespace, n: Array, axis: int) -> Array:
     position = xp.cumulative_sum(xp.ones_like(n, dtype=widest_float(xp, n)), axis=axis)
     first = xp.min(xp.where(n == top, position, inf), axis=axis, keepdims=True)
     return xp.where(xp.isnan(top), top, xp.astype(position == first, n.dtype))
-
-
-def _compet_pullback(xp: Namespace, n: Array, g: Array, axis: int) -> Array:
-    top = xp.max(n, axis=axis, keepdims=True)
-    return g * xp.where(xp.isnan(top), top, 0.0)
-
-
-compet = TransferFunction(
-    "compet",
-    _compet,
-    _compet_pullback,
-    long_name="Competitive",
-    output=(0, 1),
-    fullderiv=True,
-    differentiable=False,
-)
