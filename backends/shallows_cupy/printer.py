@@ -62,11 +62,7 @@ class _Printer:
         self.inputs = len(layout.moving) - len(graph.outputs)
         self.outputs = dict(enumerate(graph.outputs, start=self.inputs))
         self.reductions = [n for n, node in enumerate(self.nodes) if node.op in REDUCTIONS]
-        self.moving = list(layout.moving[: self.inputs])
-        for node in self.nodes[self.inputs :]:
-            inherits = node.op not in (*REDUCTIONS, "constant")
-            moves = inherits and any(self.moving[each] for each in node.operands)
-            self.moving.append(moves or node.op == "position")
+        self.moving = graph.moving(layout.moving[: self.inputs])
         self.held = {n for n, moving in enumerate(self.moving) if not moving}
 
     def kernel(self) -> list[str]:

@@ -39,12 +39,11 @@ def _plan(compiler: Compiler | None, graph: Graph, arrays: tuple[Array, ...]) ->
         turned = _plan(compiler, graph, (first.T,))
         return turned and (lambda arrays: turned((arrays[0].T,)).T)
 
-    strides = [tuple(step // array.itemsize for step in array.strides) for array in arrays]
-    loops = plan_loops(graph, [array.shape for array in arrays], strides)
+    loops = plan_loops(graph, arrays)
     if compiler and _compiles(graph, arrays):
         return kernel_job(graph, loops, compiler).run
     if math.prod(loops.extents) > plain.LARGEST_WHOLE:
-        return partial(plain.run_in_blocks, graph, loops.output_shapes)
+        return partial(plain.run_in_blocks, graph, loops.outputs)
     return None
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from shallows.backend import Array, Formula
 from shallows.backend.graph import REDUCTIONS, Graph
-from shallows.backend.loops import Shape
+from shallows.backend.loops import Output
 from shallows_numpy.runtime import threads
 
 Block: TypeAlias = tuple[slice, ...]
@@ -60,12 +60,11 @@ def run_whole(formula: Formula, /, *arrays: Array, **settings: Any) -> Any:
     return tuple(outputs) if isinstance(result, tuple) else outputs[0]
 
 
-def run_in_blocks(graph: Graph, shapes: Sequence[Shape], arrays: tuple[Array, ...]) -> Any:
-    """Evaluate the graph a block at a time, into outputs of the given shapes."""
+def run_in_blocks(graph: Graph, forms: Sequence[Output], arrays: tuple[Array, ...]) -> Any:
+    """Evaluate the graph a block at a time, into outputs of the given shapes and dtypes."""
     full = np.broadcast_shapes(*(array.shape for array in arrays))
     inputs = [np.asarray(a)[(None,) * (len(full) - a.ndim) + (...,)] for a in arrays]
-    dtypes = [graph.nodes[node].dtype for node in graph.outputs]
-    outputs = [np.empty(shape, dtype) for shape, dtype in zip(shapes, dtypes, strict=True)]
+    outputs = list(itertools.starmap(np.empty, forms))
 
     # A block holds whole vectors if it can, and after that as much as fits of the last dimensions.
     axis = None if graph.axis is None else len(full) + graph.axis

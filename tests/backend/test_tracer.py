@@ -80,12 +80,12 @@ def test_what_one_kernel_cannot_do_is_refused_with_a_reason(formula, reason):
 
 def test_contiguous_dimensions_merge_into_one_loop():
     graph = trace(lambda xp, x: -x, ["float64"], 3)
-    assert plan_loops(graph, [(2, 3, 4)], [(12, 4, 1)]).extents == (24,)
+    assert plan_loops(graph, [np.empty((2, 3, 4))]).extents == (24,)
 
 
 def test_a_broadcast_input_has_no_stride_and_the_axis_keeps_its_loop():
     graph = trace(lambda xp, z, b: softmax(xp, z + b, -2), ["float64"] * 2, 3)
-    loops = plan_loops(graph, [(2, 3, 4), (2, 3, 1)], [(12, 4, 1), (3, 1, 1)])
+    loops = plan_loops(graph, [np.empty((2, 3, 4)), np.empty((2, 3, 1))])
     assert (loops.extents, loops.axis) == ((2, 3, 4), 1)
     assert loops.strides == ((12, 4, 1), (3, 1, 0), (12, 4, 1))
 
@@ -93,4 +93,4 @@ def test_a_broadcast_input_has_no_stride_and_the_axis_keeps_its_loop():
 def test_an_output_smaller_than_the_loops_is_refused():
     graph = trace(lambda xp, x, y: (x + y, -y), ["float64"] * 2, 2)
     with pytest.raises(UntraceableError, match="smaller"):
-        plan_loops(graph, [(2, 3), (3,)], [(3, 1), (1,)])
+        plan_loops(graph, [np.empty((2, 3)), np.empty(3)])

@@ -53,10 +53,7 @@ def kernel_job(graph: Graph, loops: Loops, compiler: Compiler) -> Job:
     rows = np.tile(row, (len(starts), 1))
     rows[:, split] = np.minimum(length, extents[split] - starts)
     rows[:, last + 1 : -3 : last + 2] = np.outer(starts, [each[split] for each in strides])
-
-    dtypes = [graph.nodes[node].dtype for node in graph.outputs]
-    outputs = list(zip(loops.output_shapes, dtypes, strict=True))
-    return Job(kernel, rows, outputs, work, scratch, returns_tuple=graph.returns_tuple)
+    return Job(kernel, rows, loops.outputs, work, scratch, returns_tuple=graph.returns_tuple)
 
 
 def _arrange(graph: Graph, loops: Loops) -> tuple[Loops, tuple[int, ...]]:

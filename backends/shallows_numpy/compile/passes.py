@@ -37,11 +37,10 @@ def plan_passes(graph: Graph, moving: Sequence[bool], filled: Collection[int]) -
     A costly value that two passes need waits in an output that is not yet written.
     """
     nodes, stages = graph.nodes, graph.stages
-    varies, costly = list(moving), [False] * len(moving)
-    for node in nodes[len(moving) :]:
-        follows = node.op not in (*REDUCTIONS, "constant") and any(varies[i] for i in node.operands)
-        varies.append(follows or node.op == "position")
-        costly.append(follows and (node.op in COSTLY or any(costly[i] for i in node.operands)))
+    varies = graph.moving(moving)
+    costly: list[bool] = []
+    for node, moves in zip(nodes, varies, strict=True):
+        costly.append(moves and (node.op in COSTLY or any(costly[i] for i in node.operands)))
 
     passes: list[AxisPass] = []
     first_computed: dict[int, int] = {}

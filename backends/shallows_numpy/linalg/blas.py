@@ -22,12 +22,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shallows.backend import Array
-from shallows.backend.loops import Shape
+from shallows.backend.loops import Output, Shape
 from shallows.backend.plans import Launch
 from shallows_numpy.compile.compiler import Code, Compiler
 from shallows_numpy.compile.ir import Function, Value
 from shallows_numpy.runtime import blas_threads, threads
-from shallows_numpy.runtime.job import Job, Output
+from shallows_numpy.runtime.job import Job
 
 Call: TypeAlias = tuple[Any, ...]
 """A routine's name without its prefix, or `Code`; then letters, numbers and `Element`s."""

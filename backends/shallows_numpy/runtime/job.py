@@ -7,17 +7,15 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from functools import cache
 from itertools import starmap
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from shallows.backend.loops import Output
 from shallows_numpy.compile.compiler import Code, Compiler
 from shallows_numpy.compile.ir import Function
 from shallows_numpy.runtime import scheduler, threads
-
-Output: TypeAlias = tuple[tuple[int, ...], np.dtype[Any]]
-"""The shape and dtype of an array to allocate."""
 
 MOST_ARRAYS = 64
 _LEAST_SHARED_WORK = 30_000

@@ -13,12 +13,13 @@ import numpy as np
 
 from shallows.backend import Array, Backend
 from shallows.backend.graph import UntraceableError
+from shallows.backend.loops import Output
 from shallows.backend.plans import watching_formulas
 from shallows.backend.trees import flatten, unflatten
 from shallows_numpy.compile.compiler import Code, Compiler
 from shallows_numpy.compile.ir import Function
 from shallows_numpy.runtime import scheduler
-from shallows_numpy.runtime.job import MOST_ARRAYS, Job, Output, recorder
+from shallows_numpy.runtime.job import MOST_ARRAYS, Job, recorder
 from shallows_numpy.runtime.recorded import Recorded
 
 _ARENA, _NOWHERE = -2, -1

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -77,6 +77,15 @@ class Graph:
             ready = max((stages[operand] for operand in node.operands), default=0)
             stages.append(ready + (node.op in REDUCTIONS))
         return tuple(stages)
+
+    def moving(self, inputs: Sequence[bool]) -> list[bool]:
+        """For each node, whether it changes along the axis, given whether each input does."""
+        moving = list(inputs)
+        for node in self.nodes[len(inputs) :]:
+            inherits = node.op not in (*REDUCTIONS, "constant")
+            moves = inherits and any(moving[operand] for operand in node.operands)
+            moving.append(moves or node.op == "position")
+        return moving
 
     def needs(self, index: int, known: Collection[int], leaves: Collection[str] = ()) -> list[int]:
         """List in order what must be computed to get a node, given the `known` ones.

@@ -5,13 +5,16 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
+from shallows.backend.contract import Array
 from shallows.backend.graph import REDUCTIONS, Graph, UntraceableError
 
 Shape: TypeAlias = tuple[int, ...]
+Output: TypeAlias = tuple[Shape, np.dtype[Any]]
+"""The shape and dtype of an array to allocate."""
 
 
 @dataclass(frozen=True)
@@ -27,22 +30,24 @@ class Loops:
     strides : tuple of tuple of int
         For each input and then each output, its step in each loop, in elements. It is zero where
         an input is broadcast, and along the axis for an output that is reduced.
-    output_shapes : tuple of tuple of int
-        The shapes to allocate, in C order.
+    outputs : list of (shape, dtype)
+        The arrays to allocate, in C order.
     """
 
     extents: Shape
     axis: int | None
     strides: tuple[Shape, ...]
-    output_shapes: tuple[Shape, ...]
+    outputs: list[Output]
 
 
-def plan_loops(graph: Graph, shapes: Sequence[Shape], strides: Sequence[Shape]) -> Loops:
-    """Plan the loops for inputs of these shapes and strides (in elements).
+def plan_loops(graph: Graph, arrays: Sequence[Array]) -> Loops:
+    """Plan the loops for inputs that are laid out like these arrays.
 
     Raises `UntraceableError` unless there is work to do and every output fills the loops, but
     for the axis of a reduced one.
     """
+    shapes = [array.shape for array in arrays]
+    strides = [tuple(step // array.itemsize for step in array.strides) for array in arrays]
     full = np.broadcast_shapes(*shapes)
     if 0 in full:
         raise UntraceableError("the arrays are empty")
@@ -67,7 +72,8 @@ def plan_loops(graph: Graph, shapes: Sequence[Shape], strides: Sequence[Shape]) 
                 extent *= loops.pop()[0]
             loops.append((extent, step))
     extents, by_loop = zip(*(loops or [(1, (0,) * len(steps))]), strict=True)
-    return Loops(extents, axis_loop, tuple(zip(*by_loop, strict=True)), outputs)
+    forms = [(shape, graph.nodes[n].dtype) for shape, n in zip(outputs, graph.outputs, strict=True)]
+    return Loops(extents, axis_loop, tuple(zip(*by_loop, strict=True)), forms)
 
 
 def _output_shapes(

@@ -210,8 +210,8 @@ def test_the_real_cupy_without_a_gpu_says_what_to_check():
         ),
         (
             "kernels.py",
-            "    for numbers in plan.launches:",
-            "    arrays[0].get()\n    for numbers in plan.launches:",
+            "        for numbers in launches:",
+            "        arrays[0].get()\n        for numbers in launches:",
             [__file__, "-k", "neither_waits"],
             'assert (many["waits"]',
         ),
