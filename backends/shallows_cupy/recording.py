@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
 from typing import Any, TypeVar
@@ -15,6 +15,7 @@ import numpy as np
 
 from shallows.backend import Array, Backend, Step
 from shallows.backend.graph import UntraceableError
+from shallows.backend.plans import remembered
 from shallows.backend.trees import flatten, unflatten
 from shallows_cupy.capture import Capture
 
@@ -45,12 +46,12 @@ def record(
 ) -> Callable[[Any], Any]:
     """Return the `run` of `Backend.record`: one upload, a few graphs and, as a rule, one wait."""
     fixed, outline = flatten(shared)
-    graphed, works = _GraphedWork(backend, work, outline), _works.get({})
+    make = partial(_GraphedWork, backend, work, outline)
     key = backend, backend.block_bytes, work, outline, *[(a.shape, a.dtype) for a in fixed]
-    with suppress(TypeError):  # Something has no hash.
-        if key not in works and len(works) >= _MOST_FORMS:
-            works.clear()
-        graphed = works.setdefault(key, graphed)
+    try:
+        graphed = remembered(_works.get({}), key, make, _MOST_FORMS)
+    except TypeError:  # Something has no hash.
+        graphed = make()
     return partial(graphed, eager, fixed)
 
 

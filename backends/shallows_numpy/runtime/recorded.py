@@ -63,12 +63,13 @@ class Recorded(np.lib.mixins.NDArrayOperatorsMixin):
 
     def copy(self) -> Recorded:
         """Return the same in new memory, in C order."""
-        return self.tape.backend.fuse(formulas.copies)(self)[0]  # type: ignore[no-any-return]
+        return self._cast(self.dtype)
 
     def astype(self, dtype: Any, *, order: str = "K", copy: bool = True) -> Recorded:
-        if dtype == self.dtype:
-            return self.copy() if order == "C" else self
-        return self.tape.backend.fuse(formulas.cast)(self, dtype=np.dtype(dtype))[0]  # type: ignore[no-any-return]
+        return self if dtype == self.dtype and order != "C" else self._cast(np.dtype(dtype))
+
+    def _cast(self, dtype: np.dtype[Any]) -> Recorded:
+        return self.tape.backend.fuse(formulas.cast)(self, dtype=dtype)[0]  # type: ignore[no-any-return]
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
         if method != "__call__" or options or ufunc is np.matmul:

@@ -5,19 +5,18 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import partial
 from operator import attrgetter
 from typing import Any, TypeVar
 
 import numpy as np
 
 from shallows.backend import Array, Backend, Step
-from shallows.backend.graph import UntraceableError
+from shallows.backend.plans import remembered
 from shallows.backend.trees import flatten, unflatten
 from shallows_numpy.compile.compiler import Compiler
 from shallows_numpy.runtime import threads
 from shallows_numpy.runtime.job import Job, aligned_bytes
-from shallows_numpy.runtime.tape import Place, Program, Tape
+from shallows_numpy.runtime.tape import Place, Program, Tape, require_same_form
 
 T = TypeVar("T")
 
@@ -45,7 +44,7 @@ def record(
     with suppress(TypeError):  # Something has no hash.
         if fixed:  # Otherwise the work holds its arrays itself, and must not be kept.
             key = backend, backend.block_bytes, work, outline, *layouts
-            recordings = _remembered(_works, key, dict)
+            recordings = remembered(_works, key, dict, _MOST_RECORDINGS)
     shortcuts: dict[object, tuple[Job, Callable[[], bool]]] = {}
 
     def run(state: Any) -> Any:
@@ -58,8 +57,9 @@ def record(
         members, team = len(arrays[0]), threads.allowed()
         each = team if members == 1 else 1
         key = each, form, *[(array.shape[1:], array.dtype) for array in arrays]
-        make = partial(_Work, backend, compiler, work, shared, state, each)
-        recording = current(recordings, key, make)
+        recording = current(
+            recordings, key, lambda: _Work(Tape(backend, compiler, each), work, shared, state)
+        )
         if recording is None or not recording.suits(members, team):
             return eager(state)
         if form is ... and (job := recording.as_small_job(members, len(fixed))):
@@ -73,19 +73,9 @@ class _Work:
     """One member's work as a program, whose turn i is for member i."""
 
     def __init__(
-        self,
-        backend: Backend,
-        compiler: Compiler,
-        work: Callable[..., Any],
-        shared: tuple[Any, ...],
-        state: Any,
-        team: int,
+        self, tape: Tape, work: Callable[..., Any], shared: tuple[Any, ...], state: Any
     ) -> None:
-        tape, (arrays, form), (fixed, outline) = (
-            Tape(backend, compiler, team),
-            flatten(state),
-            flatten(shared),
-        )
+        (arrays, form), (fixed, outline) = flatten(state), flatten(shared)
         firsts = [np.empty((1, *array.shape[1:]), array.dtype) for array in arrays]
         own = [tape.given(a, Place(i, advance=a.nbytes)) for i, a in enumerate(firsts)]
         common = [tape.given(a, Place(i)) for i, a in enumerate(fixed, len(own))]
@@ -96,10 +86,10 @@ class _Work:
                 results, self._form = flatten(result)
                 self._outputs = [(array.shape[1:], array.dtype) for array in results]
                 for i, array in enumerate(results, len(own) + len(common)):
-                    tape.own(array).buffer.place = Place(i, advance=array.nbytes)
+                    tape.put(array, Place(i, advance=array.nbytes))
 
-        threads.alone().run(write) if team == 1 else write()
-        self.program = tape.program()
+        threads.alone().run(write) if tape.threads == 1 else write()
+        self.program = Program(tape)
         self._jobs: dict[tuple[int, int], Job] = {}
 
     def suits(self, members: int, team: int) -> bool:
@@ -171,17 +161,12 @@ class _Steps:
             tape.given(np.empty(array.shape, array.dtype), Place(0, start, flip=half))
             for array, start in zip(state, self._starts, strict=True)
         ]
-        items = [
-            tape.given(sequence[0, ...], Place(i, advance=sequence.strides[0]))
-            for i, sequence in enumerate(sequences, 1)
-        ]
         with tape.recording():
-            after = step(tuple(before), tuple(items))
+            after = step(tuple(before), tape.items(sequences, 1))
             for old, new, start in zip(before, after, self._starts, strict=True):
-                if _form(old) != _form(new):
-                    raise UntraceableError("the state changes its shape")
-                tape.own(new).buffer.place = Place(0, half + start, flip=-half)
-        self.program, self._half = tape.program(), half
+                require_same_form(old, new)
+                tape.put(new, Place(0, half + start, flip=-half))
+        self.program, self._half = Program(tape), half
 
     def run(self, state: tuple[Array, ...], sequences: tuple[Array, ...]) -> tuple[Array, ...]:
         memory, steps = aligned_bytes(2 * self._half), len(sequences[0])
@@ -219,14 +204,4 @@ def current(recordings: dict[object, Any], key: object, make: Callable[[], T]) -
     known = recordings.get(key)
     if known and not known.program.is_current():
         recordings.clear()
-    return _remembered(recordings, key, attempt)
-
-
-def _remembered(cache: dict[object, Any], key: object, make: Callable[[], T]) -> T:
-    try:
-        return cache[key]  # type: ignore[no-any-return]
-    except KeyError:
-        if len(cache) >= _MOST_RECORDINGS:
-            cache.clear()
-    value = cache[key] = make()
-    return value
+    return remembered(recordings, key, attempt, _MOST_RECORDINGS)  # type: ignore[no-any-return]

@@ -7,10 +7,9 @@ from typing import TypeAlias
 import numpy as np
 
 from shallows.backend import Array, Backend, Recurrence
-from shallows.backend.graph import UntraceableError
 from shallows_numpy.compile.compiler import Compiler
 from shallows_numpy.runtime.recording import current, run_turns
-from shallows_numpy.runtime.tape import Place, Tape
+from shallows_numpy.runtime.tape import Place, Program, Tape, require_same_form
 
 Arrays: TypeAlias = tuple[Array, ...]
 
@@ -52,13 +51,8 @@ class _Recurrence:
         size = past[0].nbytes
         window = tape.given(past, Place(0, advance=size))
         fixed = tuple(tape.given(array, Place(i)) for i, array in enumerate(constants, 1))
-        items = tuple(
-            tape.given(sequence[0, ...], Place(i, advance=sequence.strides[0]))
-            for i, sequence in enumerate(sequences, 1 + len(constants))
-        )
         with tape.recording():
-            value = step(window, fixed, items)
-            if (value.shape, value.dtype) != (past[:1].shape, past.dtype):
-                raise UntraceableError("the value changes its shape")
-            tape.own(value).buffer.place = Place(0, past.nbytes, advance=size)
-        self.program = tape.program()
+            value = step(window, fixed, tape.items(sequences, 1 + len(constants)))
+            require_same_form(past[:1], value)
+            tape.put(value, Place(0, past.nbytes, advance=size))
+        self.program = Program(tape)

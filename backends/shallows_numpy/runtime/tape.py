@@ -63,8 +63,8 @@ class Tape:
 
     def __init__(self, backend: Backend, compiler: Compiler, threads: int) -> None:
         self.backend, self.compiler, self.threads = backend, compiler, threads
-        self._instructions: list[_Instruction] = []
-        self._constants: list[Array] = []
+        self.instructions: list[_Instruction] = []
+        self.constants: list[Array] = []
 
     @contextmanager
     def recording(self) -> Iterator[None]:
@@ -79,6 +79,13 @@ class Tape:
     def given(self, layout: Array, place: Place | None) -> Recorded:
         """Return an array that is laid out like this one, and will be found at `place`."""
         return Recorded(self, Buffer(layout.ctypes.data, layout.nbytes, place), layout)
+
+    def items(self, sequences: Sequence[Array], first: int) -> tuple[Recorded, ...]:
+        """Return each sequence's item at turn i. They are the program's arrays from `first` on."""
+        return tuple(
+            self.given(sequence[0, ...], Place(array, advance=sequence.strides[0]))
+            for array, sequence in enumerate(sequences, first)
+        )
 
     def new(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Recorded:
         """Return an array for a job to fill."""
@@ -112,23 +119,22 @@ class Tape:
 
     def assign(self, target: Recorded, source: Array) -> None:
         """Copy into an array that is in C order."""
-        if (target.shape, target.dtype) != (source.shape, source.dtype):
-            raise UntraceableError("the state changes its shape")
+        require_same_form(target, source)
         job = self._copying([(0, 0, 0, 1, 0, 0, 1, target.nbytes)], target.nbytes)
         self._write(job, [source if source.flags.c_contiguous else source.copy(), target])
 
-    def own(self, array: Array) -> Recorded:
-        """Return the array, or else a copy, as the whole of a buffer that has no place yet."""
+    def put(self, array: Array, place: Place) -> None:
+        """Have a result end up at `place`: its own buffer if that is free, and else a copy."""
         is_free = isinstance(array, Recorded) and array.buffer.place is None
-        if is_free and array.flags.c_contiguous and array.nbytes == array.buffer.nbytes:
-            return array  # type: ignore[no-any-return]
-        return self._copy(array)
+        if not (is_free and array.flags.c_contiguous and array.nbytes == array.buffer.nbytes):
+            array = self._copy(array)
+        array.buffer.place = place
 
     def repeat(self, step: Callable[..., Any], state: Any, *given: Any) -> Any:
         """Record `Backend.repeat` for one member."""
         arrays, outline = flatten(state)
         carried = [self._copy(array) for array in arrays]
-        first = len(self._instructions)
+        first = len(self.instructions)
         following, again = step(unflatten(outline, carried), *given)
         # What is read from a carried array must be set aside before any of them is overwritten.
         buffers = {array.buffer for array in carried}
@@ -139,33 +145,9 @@ class Tape:
         for target, result in zip(carried, results, strict=True):
             self.assign(target, result)
         self._copy(again)
-        back = len(self._instructions) - first
-        self._instructions[-1] = self._instructions[-1]._replace(back=back)
+        back = len(self.instructions) - first
+        self.instructions[-1] = self.instructions[-1]._replace(back=back)
         return unflatten(outline, carried)
-
-    def program(self) -> Program:
-        """Finish the tape."""
-        arena = self._allot_arena()
-        words, kept = [], [self._constants]
-        for job, operands, back in self._instructions:
-            places = [buffer.place or Place() for buffer, _ in operands]
-            table = np.array(places)
-            table[:, 1] += [offset for _, offset in operands]
-            threads = min(job.widest, self.threads)
-            words.append((job.header.ctypes.data, threads, table.ctypes.data, len(table), back))
-            kept.append([job, table])
-        jobs = [instruction.job for instruction in self._instructions]
-        return Program(
-            _interpreter(self.compiler),
-            np.array(words),
-            arena,
-            work=sum(job.work + _JOB_WORK for job in jobs),
-            widest=max(job.widest for job in jobs),
-            team=min(self.threads, max(job.widest for job in jobs)),
-            blas=any(job.blas for job in jobs),
-            is_current=self.is_current,
-            uses=kept,
-        )
 
     def _copy(self, array: Array) -> Recorded:
         copy = self.new(array.shape, array.dtype)
@@ -181,17 +163,17 @@ class Tape:
         operands = []
         for array in arrays:
             if not isinstance(array, Recorded):
-                self._constants.append(array)
+                self.constants.append(array)
                 array = self.given(array, Place(offset=array.ctypes.data))
             elif array.tape is not self:
                 raise UntraceableError("the work uses an array of another recording")
             operands.append((array.buffer, array.layout.ctypes.data - array.buffer.origin))
-        self._instructions.append(_Instruction(job, operands))
+        self.instructions.append(_Instruction(job, operands))
 
-    def _allot_arena(self) -> int:
+    def allot_arena(self) -> int:
         """Place the other buffers, reusing memory so that it stays in cache. Return the bytes."""
         spans: dict[Buffer, list[int]] = {}
-        for now, (_, operands, back) in enumerate(self._instructions):
+        for now, (_, operands, back) in enumerate(self.instructions):
             for buffer, _ in operands:
                 if buffer.place is None:
                     spans.setdefault(buffer, [now, now])[1] = now
@@ -212,7 +194,12 @@ class Tape:
         return size
 
 
-@dataclass(frozen=True)
+def require_same_form(old: Array, new: Array) -> None:
+    """Refuse to record a step whose next state would not fit where the last one was."""
+    if (old.shape, old.dtype) != (new.shape, new.dtype):
+        raise UntraceableError("the state changes its shape")
+
+
 class Program:
     """A finished tape. It holds no state, so any number of threads may run it at once.
 
@@ -231,15 +218,21 @@ class Program:
         Tells whether the formulas still say what they said.
     """
 
-    interpreter: Code
-    instructions: Array
-    arena: int
-    work: float
-    widest: int
-    team: int
-    blas: bool
-    is_current: Callable[[], bool]
-    uses: object
+    def __init__(self, tape: Tape) -> None:
+        self.interpreter, self.is_current = _interpreter(tape.compiler), tape.is_current
+        self.arena = tape.allot_arena()
+        words, self._uses = [], [tape.constants]
+        for job, operands, back in tape.instructions:
+            table = np.array([buffer.place for buffer, _ in operands])
+            table[:, 1] += [offset for _, offset in operands]
+            threads = min(job.widest, tape.threads)
+            words.append((job.header.ctypes.data, threads, table.ctypes.data, len(table), back))
+            self._uses.append([job, table])
+        self.instructions = np.array(words)
+        jobs = [instruction.job for instruction in tape.instructions]
+        self.work = sum(job.work + _JOB_WORK for job in jobs)
+        self.widest, self.blas = max(job.widest for job in jobs), any(job.blas for job in jobs)
+        self.team = min(tape.threads, self.widest)
 
     def wake(self) -> None:
         """Start the workers that its jobs are shared with."""

@@ -5,13 +5,8 @@ from __future__ import annotations
 from shallows.backend.contract import Array, Namespace
 
 
-def copies(xp: Namespace, *arrays: Array) -> tuple[Array, ...]:
-    """Return the arrays, which a kernel writes to new memory."""
-    return arrays
-
-
 def cast(xp: Namespace, *arrays: Array, dtype: object) -> tuple[Array, ...]:
-    """Return the arrays in another dtype."""
+    """Return the arrays in a dtype. A kernel writes them to new memory, even if they have it."""
     return tuple(xp.astype(array, dtype) for array in arrays)
 
 

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import lru_cache, partial
 from types import CodeType, FunctionType
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from shallows.backend.tracer import trace
 Launch: TypeAlias = Callable[[tuple[Array, ...]], Any]
 """A function from a call's arrays to its result, for arrays of one layout."""
 Planner: TypeAlias = Callable[[Graph, tuple[Array, ...]], Launch | None]
+T = TypeVar("T")
 
 _MOST_PLANS = 512
 _traced: ContextVar[dict[Callable[[], Graph | None], Graph | None]] = ContextVar("traced")
@@ -43,12 +44,21 @@ def planned(
         except (AttributeError, TypeError, ValueError):
             return otherwise(*arrays, **settings)
         if launch is None:
-            if len(launches) >= _MOST_PLANS:
-                launches.clear()
-            launch = launches[key] = plan(*arrays, **settings)
+            launch = remembered(launches, key, partial(plan, *arrays, **settings), _MOST_PLANS)
         return launch(arrays)
 
     return call
+
+
+def remembered(cache: dict[object, T], key: object, make: Callable[[], T], most: int) -> T:
+    """Return ``cache[key]``, which is made if it is missing. A full cache is emptied first."""
+    try:
+        return cache[key]
+    except KeyError:
+        if len(cache) >= most:
+            cache.clear()
+    value = cache[key] = make()
+    return value
 
 
 def fused(
