@@ -14,9 +14,6 @@ from shallows.backend import Array, DerivativeRule, DifferentiableNamespace
 class JaxNamespace(DifferentiableNamespace):
     """``jax.numpy``, which follows the array API standard."""
 
-    def __init__(self) -> None:
-        super().__init__(jnp)
-
     def apply_rule(self, rule: DerivativeRule, n: Array) -> Array:
         value = jax.custom_jvp(rule.value)
 

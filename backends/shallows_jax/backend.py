@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any, Self
 
@@ -26,7 +26,7 @@ class JaxBackend(Backend):
     block_bytes = 32 << 20
 
     def __init__(self) -> None:
-        super().__init__("jax", JaxNamespace(), jax.Array, jax.local_devices()[0])
+        super().__init__("jax", JaxNamespace(jnp), jax.Array, jax.local_devices()[0])
 
     @property
     def widest(self) -> str:
@@ -58,18 +58,8 @@ class JaxBackend(Backend):
         is_placed = not isinstance(array, jax.core.Tracer) and len(array.devices()) == 1
         return super().following(array) if is_placed else self._moved(None)
 
-    @contextmanager
-    def running(self) -> Iterator[None]:
-        try:
-            with super().running():
-                yield
-        except jax.errors.JaxRuntimeError as error:
-            if "RESOURCE_EXHAUSTED" not in str(error):
-                raise
-            raise MemoryError(
-                f"Device {self.device} is out of memory ({error}). Pass fewer rows at a time, or "
-                "use a smaller batch_size, fewer members or units, or dtype='float32'."
-            ) from error
+    def running(self) -> AbstractContextManager[object]:
+        return self._running_with_memory_errors("RESOURCE_EXHAUSTED")
 
     def has_values(self, array: Array) -> bool:
         # Inside `jit`, even what is computed from a concrete array is traced.

@@ -5,7 +5,6 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-import array_api_compat.torch
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
@@ -15,9 +14,6 @@ from shallows.backend import DerivativeRule, DifferentiableNamespace
 
 class TorchNamespace(DifferentiableNamespace):
     """PyTorch as the array API standard has it."""
-
-    def __init__(self) -> None:
-        super().__init__(array_api_compat.torch)
 
     def apply_rule(self, rule: DerivativeRule, n: Tensor) -> Tensor:
         if not _may_be_differentiated(n):

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from itertools import pairwise
 from typing import Any, Self
 
+import array_api_compat.torch
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -22,7 +23,8 @@ class TorchBackend(Backend):
     """PyTorch, by default on the CPU."""
 
     def __init__(self) -> None:
-        super().__init__("torch", TorchNamespace(), torch.Tensor, torch.device("cpu"))
+        xp = TorchNamespace(array_api_compat.torch)
+        super().__init__("torch", xp, torch.Tensor, torch.device("cpu"))
 
     @property
     def is_on_host(self) -> bool:
@@ -48,18 +50,8 @@ class TorchBackend(Backend):
         # Each operation is a call from Python, and on an accelerator a launch, so blocks are long.
         return super().block_rows(numbers) * (4 if self.is_on_host else 64)
 
-    @contextmanager
-    def running(self) -> Iterator[None]:
-        try:
-            with super().running():
-                yield
-        except RuntimeError as error:
-            if not ("out of memory" in str(error) or "can't allocate memory" in str(error)):
-                raise
-            raise MemoryError(
-                f"Device {self.device} is out of memory ({error}). Pass fewer rows at a time, or "
-                "use a smaller batch_size, fewer members or units, or dtype='float32'."
-            ) from error
+    def running(self) -> AbstractContextManager[object]:
+        return self._running_with_memory_errors("out of memory", "can't allocate memory")
 
     def has_values(self, array: Array) -> bool:
         return not (torch.compiler.is_compiling() or array.is_meta or is_transformed(array))

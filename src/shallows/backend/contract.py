@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property, partial
 from typing import Any, Self, TypeAlias, TypeVar
 
@@ -126,6 +126,20 @@ class Backend:
         out of memory raises `MemoryError`.
         """
         return np.errstate(all="ignore")
+
+    @contextmanager
+    def _running_with_memory_errors(self, *signs: str) -> Iterator[None]:
+        """Be `running` for a library that raises a `RuntimeError` with one of these phrases."""
+        try:
+            with np.errstate(all="ignore"):
+                yield
+        except RuntimeError as error:
+            if not any(sign in str(error) for sign in signs):
+                raise
+            raise MemoryError(
+                f"Device {self.device} is out of memory ({error}). Pass fewer rows at a time, or "
+                "use a smaller batch_size, fewer members or units, or dtype='float32'."
+            ) from error
 
     def has_values(self, array: Array) -> bool:
         """Say whether the values of `array` can be read, as they cannot while it is being traced.
