@@ -33,10 +33,8 @@ def load() -> Backend:
         except (OSError, RuntimeError) as error:
             raise BackendError(f"CuPy lacks the CUDA library {library}. {_INSTALL}") from error
 
-    card, oldest = (
-        int(cupy.cuda.Device().compute_capability),
-        min(cupy.cuda.nvrtc.getSupportedArchs()),
-    )
+    card = int(cupy.cuda.Device().compute_capability)
+    oldest = min(cupy.cuda.nvrtc.getSupportedArchs())
     if card < oldest:
         raise BackendError(
             f"This GPU's compute capability is {card / 10}, but CuPy's CUDA compiles only for "

@@ -81,10 +81,8 @@ class CuPyBackend(Backend):
             data = self._host_array(data, dtype)
             if data.nbytes > _MOST_PINNED:
                 order: Any = "F" if data.flags.fnc else "C"
-                host, data = (
-                    np.asarray(data, order=order),
-                    cupy.empty(data.shape, data.dtype, order),
-                )
+                host = np.asarray(data, order=order)
+                data = cupy.empty(host.shape, host.dtype, order)
                 data.set(host)
         elif data.device != self.device:  # Only contiguous memory can cross between cards.
             with data.device:

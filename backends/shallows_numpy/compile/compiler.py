@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import ctypes
-import threading
 import weakref
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -85,20 +84,14 @@ def _uninterrupted(function: Callable[..., T], *arguments: Any) -> T:
 
     An exception just after LLVM has taken over an object would leave two owners to free it.
     """
-    future: Future[T] = Future()
 
-    def run() -> None:
+    def run() -> T:
+        with threads.llvm_lock:
+            return function(*arguments)
+
+    with ThreadPoolExecutor(1, "shallows compiler") as pool:
         try:
-            with threads.llvm_lock:
-                future.set_result(function(*arguments))
-        except Exception as error:
-            future.set_exception(error)
-
-    thread = threading.Thread(target=run, name="shallows compiler")
-    try:
-        thread.start()
-    except RuntimeError:  # No thread can start, as at shutdown.
-        run()
-    else:
-        thread.join()
+            future = pool.submit(run)
+        except RuntimeError:  # No thread can start, as at shutdown.
+            return run()
     return future.result()
