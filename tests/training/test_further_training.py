@@ -168,6 +168,8 @@ def test_a_new_range_is_learnt_and_the_old_one_kept(rng):
         mean, deviation = net.predict(x, return_std=True)
         assert rmse(mean, y) < 0.07
         assert 0.88 < np.mean(abs(mean - y) < 1.96 * deviation) < 0.995
+        low, high = net.interval(x)
+        assert 0.92 < np.mean((low < y) & (y < high)) < 0.995
 
 
 @pytest.mark.once

@@ -82,6 +82,7 @@ class Rehearsal:
         if model.architecture.transfers[-1] == log_softmax:
             mean = np.exp(mean)
         # A pair of targets about each answer shows how far it can be trusted, and does not move it.
+        deviation = deviation * rng.normal(size=mean.shape)
         y, order = np.concat([mean - deviation, mean + deviation]), rng.permutation(2 * len(x))
         return cls(x[order % len(x)], y[order])
 
