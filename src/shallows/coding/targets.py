@@ -87,7 +87,8 @@ class TargetCoding(Scaling):
         if not isinstance(other, TargetCoding):
             return not self.log and super().__eq__(other)
         same = (self.names, self.classes, self.log) == (other.names, other.classes, other.log)
-        return same and super().__eq__(other)
+        shifts = [self.excess, self.ceiling], [other.excess, other.ceiling]
+        return same and super().__eq__(other) and np.array_equal(*shifts)
 
     def __repr__(self) -> str:
         if self.classes:

@@ -245,7 +245,7 @@ class NARX:
         return self.to(self._backend)
 
     def __getstate__(self) -> tuple[SeriesDesign, SeriesModel | None, str]:
-        return self._design, self._model, self._backend.name
+        return self._design, self._model, self._backend.full_name
 
     def __setstate__(self, state: tuple[SeriesDesign, SeriesModel | None, str]) -> None:
         try:
