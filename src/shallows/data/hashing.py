@@ -28,3 +28,9 @@ def row_keys(table: NDArray[Any]) -> Keys:
     bits *= np.uint64(0x9E3779B97F4A7C15)
     bits ^= bits >> np.uint64(29)
     return hashed(bits @ (hashed(np.arange(table.shape[1])) | np.uint64(1)))
+
+
+def equal_rows(table: NDArray[Any]) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """Number the distinct rows as they come. Return each row's number, and where each is first."""
+    _, first, sets = np.unique(row_keys(table), return_index=True, return_inverse=True)
+    return np.argsort(np.argsort(first))[sets], np.sort(first)

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from shallows.backend import Numbers
 from shallows.data.dataset import Dataset
-from shallows.data.hashing import row_keys
+from shallows.data.hashing import equal_rows
 from shallows.data.sample import Sample
 from shallows.data.splits import RowNumbers
 
@@ -41,11 +41,11 @@ class Repeats:
     def of(cls, rows: Sample, apart: NDArray[Any], *, are_labels: bool) -> Repeats:
         """Find the sets, none of which mixes values of `apart`."""
         x = np.column_stack([rows.x, apart])
-        sets, first = _sets_of(x)
+        sets, first = equal_rows(x)
         near, leaders = _near_sets(x[first])
         sets, first = near[sets], first[leaders]
         if len(first) < len(x) > _FEWEST_BATCHES + 1:  # A handful is fitted exactly either way.
-            differ = are_labels or len(_sets_of(np.column_stack([sets, rows.y]))[1]) > len(first)
+            differ = are_labels or len(equal_rows(np.column_stack([sets, rows.y]))[1]) > len(first)
             if differ and len(x) * _coincidences(rows.x[first]).prod() >= 1:
                 sets = first = np.arange(len(x))
         return cls(rows, sets, first)
@@ -73,7 +73,7 @@ class Repeats:
 
     def distinct(self) -> RowNumbers:
         """Return the readings that are not copies of others, set by set."""
-        first = _sets_of(np.column_stack([self.sets, self.readings.y]))[1]
+        first = equal_rows(np.column_stack([self.sets, self.readings.y]))[1]
         return first[np.argsort(self.sets[first], kind="stable")]
 
     def _means(self, values: Numbers) -> Numbers:
@@ -97,7 +97,7 @@ def batches_in(x: Numbers) -> RowNumbers | None:
     levels = 1 + np.count_nonzero(ordered[1:] != ordered[:-1], axis=0)
     x = x[:, recurs := (levels >= _FEWEST_BATCHES) & (2 * levels <= len(x))]
     for column in np.argsort(-levels[recurs], kind="stable")[:_NEIGHBOURS]:
-        sets, first = _sets_of(x[:, [column]])
+        sets, first = equal_rows(x[:, [column]])
         chances = _coincidences(x[first][:, (x == x[first][sets]).all(axis=0)])
         if len(chances) > 1 and _FEWEST_BATCHES * np.sum(np.bincount(sets) ** 2) <= len(x) ** 2:
             is_named = np.isclose(chances * len(first), 1).any()
@@ -113,14 +113,8 @@ def independence(rows: Sample, batches: RowNumbers) -> float:
     return float(np.nan_to_num(np.sum(errors**2) / np.sum(sums**2), nan=1).clip(max=1))
 
 
-def _sets_of(table: Numbers) -> tuple[RowNumbers, RowNumbers]:
-    """Number the distinct rows as they come. Return each row's number, and where each is first."""
-    _, first, sets = np.unique(row_keys(table), return_index=True, return_inverse=True)
-    return np.argsort(np.argsort(first))[sets], np.sort(first)
-
-
 def _near_sets(x: Numbers) -> tuple[RowNumbers, RowNumbers]:
-    """Do as `_sets_of` does for distinct rows that are nearly equal, if most rows are so."""
+    """Do as `equal_rows` does for distinct rows that are nearly equal, if most rows are so."""
     x, leader = np.nan_to_num(x, nan=np.pi), np.arange(len(x))
     x = (x - x[0]) / np.maximum(np.ptp(x, axis=0), np.finfo(float).tiny)
     order = np.argsort(x @ np.random.default_rng(0).uniform(1, 2, x.shape[1]), kind="stable")
@@ -136,7 +130,7 @@ def _near_sets(x: Numbers) -> tuple[RowNumbers, RowNumbers]:
         gaps = steps[leader[1:] != leader[:-1]]
         if not len(gaps) or _NEIGHBOURS * np.abs(x - x[leader]).max() > np.median(gaps):
             leader = np.arange(len(x))
-    return _sets_of(leader[np.argsort(order), None].astype(float))
+    return equal_rows(leader[np.argsort(order), None].astype(float))
 
 
 def _coincidences(x: Numbers) -> Numbers:

@@ -18,7 +18,8 @@ import scipy
 from numpy.typing import NDArray
 
 from shallows.backend import Mask, Numbers
-from shallows.inference.pilot import BLOCK, fitted_kernel
+from shallows.data.hashing import equal_rows
+from shallows.inference.pilot import BLOCK, fitted_kernel, standardised
 
 _GAP = 3.0
 """A slip is so many times the next error. Clean errors seldom leave a gap of even 2."""
@@ -50,10 +51,8 @@ def find_outliers(
     """
     if x is None:
         return np.column_stack([_gross(column) for column in y.T]), np.zeros(y.shape, dtype=bool)
-    keys = np.ascontiguousarray(np.c_[x, y]).view(f"V{8 * (x.shape[1] + y.shape[1])}")[:, 0]
-    _, first, copies = np.unique(keys, return_index=True, return_inverse=True)
-    rows = np.sort(first)  # Copies of a row are one piece of evidence.
-    x, y, copies = x[rows], y[rows], np.searchsorted(rows, first)[copies]
+    copies, rows = equal_rows(np.c_[x, y])  # Copies of a row are one piece of evidence.
+    x, y = x[rows], y[rows]
     set_aside, doubtful = find_outliers(None, y)
     y = np.where(set_aside, np.nan, y)
     if len(outputs := np.flatnonzero([_is_continuous(column) for column in y.T])):
@@ -74,7 +73,7 @@ def _search(
     x: Numbers, y: Numbers, sources: NDArray[np.intp]
 ) -> Iterator[tuple[int, Mask, tuple[Mask, Mask]]]:
     """Take a quick look, and a careful one if need be. Yield outputs, known rows and verdicts."""
-    x = (x - x.mean(axis=0)) / np.where(np.ptp(x, axis=0) > 1e-6, x.std(axis=0), np.inf)
+    x = standardised(x)
     low, middle, high = np.nanquantile(y, [_SHARE, 0.5, 1 - _SHARE], axis=0)
     # Logarithmic beyond a few deviations, where real tails would otherwise be full of gaps.
     unit = _TRIMMED * (high - low) / 1.35

@@ -51,7 +51,7 @@ class Pilot(NamedTuple):
     @classmethod
     def of(cls, x: Numbers, y: Numbers, sources: NDArray[np.intp], seen: Mask) -> Pilot:
         """Look at coded rows, once for each row of `seen`, which says which of them to use."""
-        x, y = _standardised(x), _standardised(y)
+        x, y = standardised(x), standardised(y)
         y = y[:, y.any(axis=0)]
         if not (x.any() and y.size and np.isfinite(x).all()) or x.shape[1] > MOST_INPUTS:
             return cls(np.ones((len(seen), x.shape[1])))
@@ -136,7 +136,9 @@ def fitted_kernel(
     return Matern(np.exp(logs[:-2]), *np.exp(logs[-2:]).tolist())
 
 
-def _standardised(columns: Numbers) -> Numbers:
+def standardised(columns: Numbers) -> Numbers:
+    """Return columns of mean 0 and deviation 1. One that varies only by rounding becomes zeros."""
     columns = np.nan_to_num(columns)  # They are scaled, so an unknown target becomes the mean.
-    deviations = np.where(np.ptp(columns, axis=0) > 1e-6, columns.std(axis=0), np.inf)
-    return np.asarray((columns - columns.mean(axis=0)) / deviations)
+    columns -= columns.mean(axis=0)
+    columns /= np.where(np.ptp(columns, axis=0) > 1e-6, columns.std(axis=0), np.inf)
+    return columns

@@ -83,8 +83,8 @@ def _tamed(x: Numbers) -> Numbers:
     x = np.where(np.isnan(x).all(axis=0), 0, x)
     x = np.nan_to_num(x - np.nanmedian(x, axis=0))
     typical = np.quantile(np.abs(x), 0.75, axis=0)
-    x = np.arcsinh(x / np.where(typical > 0, typical, np.abs(x).max(axis=0) + np.finfo(float).tiny))
-    return np.asarray((x - x.mean(axis=0)) / np.where(x.any(axis=0), x.std(axis=0), 1))
+    unit = np.where(typical > 0, typical, np.abs(x).max(axis=0) + np.finfo(float).tiny)
+    return np.asarray(np.arcsinh(x / unit))
 
 
 def _beyond(data: Dataset, low: Numbers, high: Numbers) -> Sample:
