@@ -57,7 +57,9 @@ class Sample(NamedTuple):
 
     def inputs(self, model: Model) -> Numbers:
         """Return what the model's first layer sees, rows by inputs."""
-        return np.asarray(Encoder(model.input_scaling, HOST)(self.x, "float64"))
+        encode = partial(Encoder(model.input_scaling, HOST), dtype="float64")
+        blocks = np.array_split(self.x, 1 + len(self.x) // HOST.block_rows(self.x.shape[1]))
+        return np.concatenate([*map(encode, blocks)])
 
     def targets(self, model: Model) -> Numbers:
         """Return the targets in the units of the model's last layer."""

@@ -15,7 +15,7 @@ from shallows.data import Summary
 from shallows.inference.error_bars import LeftOut
 from shallows.training.budget import BAYESIAN_EPOCHS
 from shallows.training.candidates import Candidate, candidates_for
-from shallows.training.judge import ROWS_FOR_EVERY_FOLD, Judge
+from shallows.training.judge import ROWS_FOR_EVERY_FOLD, Entry, Judge
 from shallows.training.observations import Observations
 from shallows.training.options import is_auto
 from shallows.training.plan import FEWEST_ROWS
@@ -47,19 +47,23 @@ def winning_problem(rows: Observations, progress: bool | str) -> Problem:
     """Hold the contest, and return the problem of training its winner on all of the `rows`."""
     started, options, judge = time.perf_counter(), rows.options, Judge(rows)
     trials = _trials(rows, judge)
-    scores: dict[Trial, float] = {}
+    entries: dict[Candidate, Entry] = {}
+    scores: dict[Candidate, float] = {}
+    leaders: list[Trial] = []
 
     def play(trial: Trial, epochs: int) -> None:
         trial.advance(min(epochs, given(options.epochs, epochs)))
-        scores[trial] = judge.score(trial, trial.judged)
+        entry = entries[trial.candidate] = judge.entry(trial)
+        score = judge.score(entry, entry.judged)
         # One fold may be easier than the rest, so a trial that has only one is set beside another.
-        if fuller := [each for each in scores if each.judged.sum() > trial.judged.sum()]:
-            leader = min(fuller, key=scores.__getitem__)
-            scores[trial] += scores[leader] - judge.score(leader, trial.judged)
+        if fuller := [each for each in scores if entries[each].judged.sum() > entry.judged.sum()]:
+            best = min(fuller, key=scores.__getitem__)
+            score += scores[best] - judge.score(entries[best], entry.judged)
+        scores[trial.candidate] = score
         bar.count("contest", len(scores), time.perf_counter() - started)
 
-    def ranked() -> list[Trial]:
-        return sorted(scores, key=lambda trial: scores[trial] + math.log(trial.candidate.handicap))
+    def standing(candidate: Candidate) -> float:
+        return scores[candidate] + math.log(candidate.handicap)
 
     def has_time() -> bool:
         return not scores or 2 * (time.perf_counter() - started) < given(options.max_time, math.inf)
@@ -67,18 +71,23 @@ def winning_problem(rows: Observations, progress: bool | str) -> Problem:
     with closing(Progress(progress, math.inf, unit="candidate")) as bar:
         while has_time() and (trial := next(trials, None)):
             play(trial, _ROUND)
-            if [*scores.values()].count(scores[trial]) > 1:  # There was nothing to warp, say.
-                del scores[trial]
-        for trial in [each for each in ranked() if not each.is_finished][:2]:
+            if [*scores.values()].count(scores[trial.candidate]) > 1:  # Nothing was warped, say.
+                del scores[trial.candidate]
+            elif not trial.is_finished:
+                leaders = sorted([*leaders, trial], key=lambda each: standing(each.candidate))[:2]
+            del trial
+        for trial in leaders:
             if has_time():
                 play(trial, 2 * _ROUND)
-        winner, *others = ranked()
+        ranked = sorted(scores, key=standing)
         # Its errors are the ones that users will quote. On many rows, two rounds have settled them.
-        if not winner.is_finished and winner.judged.all() and has_time():
-            play(winner, BAYESIAN_EPOCHS)
+        for trial in leaders:
+            if trial.candidate == ranked[0] and trial.judged.all() and has_time():
+                play(trial, BAYESIAN_EPOCHS)
 
+    winner = entries[ranked[0]]
     every = replace(rows, options=replace(options, groups=None))
-    problem = winner.candidate.problem(every, winner.kept_inputs()).started()
+    problem = winner.candidate.problem(every, winner.kept_inputs).started()
     # A round cannot be cut short, but the winner keeps its half of the time.
     seconds = max(
         problem.plan.max_time - (time.perf_counter() - started), problem.plan.max_time / 2
@@ -87,8 +96,8 @@ def winning_problem(rows: Observations, progress: bool | str) -> Problem:
     return replace(
         problem,
         plan=replace(problem.plan, max_time=seconds, reasons=reasons),
-        cross_validation=judge.account([winner, *others]),
-        left_out=LeftOut(judge.sample, judge.predictions(winner)),
+        cross_validation=judge.account([entries[each] for each in ranked]),
+        left_out=LeftOut(judge.sample, winner.predictions),
         groups=options.groups,
     )
 

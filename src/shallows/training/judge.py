@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 
 from shallows.backend import Mask, Numbers
@@ -10,7 +12,7 @@ from shallows.data.sample import Sample
 from shallows.data.statistics import ColumnStatistics
 from shallows.inference.error_bars import LeftOut
 from shallows.likelihoods.noise import STRONG_EVIDENCE
-from shallows.training.candidates import MEMBERS
+from shallows.training.candidates import MEMBERS, Candidate
 from shallows.training.observations import Observations
 from shallows.training.options import is_auto
 from shallows.training.record import CrossValidation, Score
@@ -20,6 +22,16 @@ _MOST_ROWS = 10_000
 """A contest has a sample of so many rows. The winner is then sized for all, and trained on all."""
 ROWS_FOR_EVERY_FOLD = 2500
 """With more, one fold has enough rows to judge by."""
+
+
+class Entry(NamedTuple):
+    """What remains of a trial, which holds a copy of the rows and is let go once it has lost."""
+
+    candidate: Candidate
+    judged: Mask
+    predictions: Numbers
+    """In the user's units, for each row while it is left out, or else NaN."""
+    kept_inputs: Mask | None
 
 
 class Judge:
@@ -44,25 +56,23 @@ class Judge:
         is_open = is_auto(rows.design.transform) and not self._classifies
         self.is_positive = is_open and bool(ColumnStatistics.of(rows.given, "y").low.min() > 0)
 
-    def predictions(self, trial: Trial) -> Numbers:
-        """Return what a trial predicts for the rows while they are left out, or else NaN."""
+    def entry(self, trial: Trial) -> Entry:
+        """Return what a trial has to show so far."""
         predictions, rows = trial.problem.model.output_scaling.undo(trial.outputs()), self.sample
         if trial.candidate.log:  # It is to predict the mean.
             known = rows.weight[:, None] * np.isfinite(rows.y + predictions)
             predictions *= np.nansum(known * rows.y, 0) / np.nansum(known * predictions, 0)
-        weights = trial.problem.class_weights
-        return weights.multiplied(predictions, 1) if weights else predictions
+        if weights := trial.problem.class_weights:
+            predictions = weights.multiplied(predictions, 1)
+        return Entry(trial.candidate, trial.judged, predictions, trial.kept_inputs())
 
-    def score(self, trial: Trial, judged: Mask) -> float:
+    def score(self, entry: Entry, judged: Mask) -> float:
         """Return the log loss on the `judged` rows, or for values the logarithm of the error.
 
         A few rows would decide the root mean square alone, so the mean absolute error counts as
         much. Positive targets tend to be noisier as they grow, so their square roots are compared.
         """
-        predictions, rows = (
-            self.predictions(trial)[judged],
-            self._in_units(self.sample.take(judged)),
-        )
+        predictions, rows = entry.predictions[judged], self._targets(self.sample).take(judged)
         if self._classifies:
             score = _mean(self._losses(rows, predictions), rows)[0]
         else:
@@ -73,35 +83,32 @@ class Judge:
             errors = np.array([np.sqrt(_mean(sizes**2, rows)), _mean(sizes, rows)])
             score = np.log(errors + np.finfo(np.float32).eps).mean()
         # It takes strong evidence to give up a line, which extrapolates, or to predict below 0.
-        doubts = (trial.candidate.shape != "linear") + self.is_positive * np.sum(predictions < 0)
+        doubts = (entry.candidate.shape != "linear") + self.is_positive * np.sum(predictions < 0)
         cost = 1 if self._classifies else STRONG_EVIDENCE
         return float(np.nan_to_num(score, nan=np.inf) + cost * doubts / len(rows.y))
 
-    def account(self, ranked: list[Trial]) -> CrossValidation:
+    def account(self, ranked: list[Entry]) -> CrossValidation:
         """Report the errors on the rows as they were given, each repeated reading among them."""
         rows, places = self.sample, np.arange(len(self.sample.y))
         if repeats := self._rows.repeats:
             rows = repeats.readings.take(is_sampled := np.isin(repeats.sets, rows.numbers))
             places = np.searchsorted(self.sample.numbers, repeats.sets[is_sampled])
-        left_out, scores = [], []
-        for trial in ranked:
-            judged = trial.judged[places]
-            own, predictions = (
-                self._in_units(rows.take(judged)),
-                self.predictions(trial)[places[judged]],
-            )
-            error = _mean(self._losses(own, predictions), own).mean()
+        rows, left_out, scores = self._targets(rows), [], []
+        for entry in ranked:
+            judged = entry.judged[places]
+            own, predictions = rows.take(judged), entry.predictions[places[judged]]
+            error = float(_mean(self._losses(own, predictions), own).mean())
             left_out.append(LeftOut(own, predictions))
-            scores.append(
-                Score(str(trial.candidate), float(error if self._classifies else error**0.5))
-            )
+            scores.append(Score(str(entry.candidate), error if self._classifies else error**0.5))
         shape = len(self._rows.given), rows.y.shape[1]
         return CrossValidation(
             tuple(scores), left_out[0], shape[: 2 - self._rows.model.flat_output]
         )
 
-    def _in_units(self, rows: Sample) -> Sample:
-        return rows._replace(y=np.exp(rows.y)) if self._rows.model.output_scaling.log else rows
+    def _targets(self, rows: Sample) -> Sample:
+        """Return the rows in the user's units, and without their inputs, which take much memory."""
+        y = np.exp(rows.y) if self._rows.model.output_scaling.log else rows.y
+        return rows._replace(x=np.empty((len(y), 0)), y=y)
 
     def _losses(self, rows: Sample, predictions: Numbers) -> Numbers:
         """Return the squared errors, or a column of log losses."""

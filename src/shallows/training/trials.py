@@ -75,7 +75,7 @@ class HeldOut(Trial):
         model = self._run.model(self._run.latest if self.is_finished else self._run.best)
         outputs = np.full((len(self.judged), model.architecture.sizes[-1]), np.nan)
         x = Sample.of(self.problem.held, len(outputs)).inputs(model)
-        outputs[self.judged] = _outputs(model.architecture, model.weights, x.T)[0].T
+        outputs[self.judged] = _outputs(model.architecture, model.weights, x.T)
         return outputs
 
 
@@ -92,7 +92,7 @@ class Folds(Trial):
         super().__init__(candidate, problem, np.asarray(~seen.all(axis=0)))
         model, plan, backend = problem.model, problem.plan, problem.fitted.backend
         sample, sources = Sample.of(problem.fitted, seen.shape[1]), model.input_scaling.sources
-        self._seen, self._x, y = seen, sample.inputs(model), sample.targets(model)
+        self._seen, x, y = seen, sample.inputs(model), sample.targets(model)
 
         # A column's steps matter as much as its value does. With no hidden layer, all start alike.
         _, first, column = np.unique(sources, return_index=True, return_inverse=True)
@@ -108,16 +108,15 @@ class Folds(Trial):
         )
 
         # Each member's rows come first, and others with no share make up the number.
-        self._rows = np.argsort(~seen, axis=1, kind="stable")[:, : seen.sum(axis=1).max()]
+        own = np.argsort(~seen, axis=1, kind="stable")[:, : seen.sum(axis=1).max()]
+        self._x = x[own[:, None], self._inputs[..., None]]
+        self._unseen = [x[~each][:, k].T for each, k in zip(seen, self._inputs, strict=True)]
         share = (seen[..., None] * sample.weight[:, None] * ~np.isnan(y)).mT
-        share, summands = (
-            np.take_along_axis(share, self._rows[:, None], 2),
-            Summands(layers, plan.loss),
-        )
+        share, summands = np.take_along_axis(share, own[:, None], 2), Summands(layers, plan.loss)
         terms = summands.terms / y.shape[1]
         count = np.count_nonzero(share) / len(seen) * terms * problem.fitted.trials_a_row
         share /= terms * share.sum(axis=(1, 2), keepdims=True)
-        self._targets = np.nan_to_num(y)[self._rows].mT.copy(), share.copy()
+        self._targets = np.nan_to_num(y)[own].mT.copy(), share.copy()
         parts = backend, layers, plan.loss, summands, plan.prior
         self._objective = FoldObjective(*parts, self._kept(), float(count))
         self._trainer = BayesianRegularization().suited_to(layers)
@@ -135,14 +134,16 @@ class Folds(Trial):
             self._state = trainer.step(objective, state)
 
     def outputs(self) -> Numbers:
-        found = _outputs(self._objective.architecture, self._state.point.weights, self._own_x())
-        outputs = found[np.argmin(self._seen, axis=0), :, np.arange(len(self._x))]
-        return np.where(self.judged[:, None], outputs, np.nan)
+        layers, weights = self._objective.architecture, self._state.point.weights
+        outputs = np.full((len(self.judged), layers.sizes[-1]), np.nan)
+        for fold, (x, gains) in enumerate(zip(self._unseen, self._gains, strict=True)):
+            outputs[~self._seen[fold]] = _outputs(layers, weights[[fold]], x * gains)
+        return outputs
 
     def kept_inputs(self) -> Mask | None:
         if not (self.candidate.is_narrowed and self._relevance):
             return None
-        count, gains = self._x.shape[1], self._relevance.gains
+        count, gains = self.problem.plan.architecture.sizes[0], self._relevance.gains
         pooled = np.bincount(self._inputs.ravel(), gains.ravel(), count)
         return np.isin(np.arange(count), self._most_relevant(pooled[None].astype(float)))
 
@@ -154,16 +155,18 @@ class Folds(Trial):
         count = max(KEPT_INPUTS, sum(is_lookup)) if self.candidate.is_narrowed else None
         return np.sort(best[:, :count], axis=1)
 
-    def _own_x(self) -> Numbers:
-        """Return what each member sees of all rows, members by inputs by rows."""
-        gains = self._relevance.gains[..., None] if self._relevance else 1
-        return np.asarray(self._x.T[self._inputs] * gains)
+    @property
+    def _gains(self) -> Numbers:
+        return (
+            self._relevance.gains[..., None] if self._relevance else np.ones((len(self._x), 1, 1))
+        )
 
     def _kept(self) -> KeptRows:
-        x = np.take_along_axis(self._own_x(), self._rows[:, None], axis=2)
-        return KeptRows(self.problem.fitted.backend, Batch(x.copy(), *self._targets), x.shape[-1])
+        batch = Batch(self._x * self._gains, *self._targets)
+        return KeptRows(self.problem.fitted.backend, batch, self._x.shape[-1])
 
 
 def _outputs(architecture: Architecture, weights: Array, x: Numbers) -> Numbers:
+    """Return one member's outputs, rows by outputs, for coded inputs by rows."""
     arrays = architecture.split(np, weights.astype(np.float64))
-    return np.asarray(Pass(HOST, architecture, arrays, x).output())
+    return np.asarray(Pass(HOST, architecture, arrays, x).output()[0].T)
