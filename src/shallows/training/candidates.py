@@ -35,7 +35,8 @@ _WIDE_WEIGHTS = 200
 _STEPS = 6
 """The fewest steps in each of an additive network's curves. A binned one has five curves' worth."""
 _EXACT_GAIN = 2.0
-"""On exact data, all rows and epochs at least halve a network's error, but not a sum of curves'."""
+"""On exact data a deep network goes on improving with all rows and epochs, long after the folds
+have been judged. One with fewer layers has to be so many times better than it."""
 _DECAYS = tuple(300 / 4**power for power in range(9))
 """Those that are tried, times the rows, on a linear network that is too large to find its own."""
 
@@ -205,9 +206,11 @@ def candidates_for(
         [replace(linear, decay=decay) for decay in _DECAYS] if linear.is_first_order else [linear]
     )
     networks = [plain := default_candidate(rows, pilot)]
+    handicap = 1 if pilot.is_noisy else _EXACT_GAIN
     if for_values:
         networks += [replace(Candidate("deep") if pilot.is_noisy else plain, warps=True)]
-        networks += [Candidate("wide")] * (design.hidden is None and total <= _MOST_BAYESIAN_ROWS)
+        if design.hidden is None and total <= _MOST_BAYESIAN_ROWS:
+            networks.append(Candidate("wide", handicap=handicap))
     if may_alter and 1.5 * KEPT_INPUTS < inputs <= MOST_INPUTS:
         networks = [plain, *(replace(each, is_narrowed=True) for each in networks)]
     found += [
@@ -216,7 +219,7 @@ def candidates_for(
     ]
     if may_alter:
         curves = Candidate("linear" if warped(Candidate("additive")).is_first_order else "additive")
-        curves = replace(curves, handicap=1 if pilot.is_noisy else _EXACT_GAIN)
+        curves = replace(curves, handicap=handicap)
         others = [warped(curves), warped(curves, log=False)]
         if for_values and pilot.is_noisy and inputs <= KEPT_INPUTS <= size.rows / 4:
             others += [warped(Candidate("binned"), log=False)]
