@@ -21,9 +21,6 @@ from shallows.likelihoods import noise as noises
 from shallows.network.passes import Pass
 from shallows.network.posterior import Posterior, covered_slopes, without_corrections
 
-_FOLD_REACH = 1.5
-"""The most that folds move the deviation of a network. They have had fewer rows and epochs, which
-on exact data makes their errors hundreds of times too large, and on noisy data changes little."""
 _FURTHEST = 5.0
 """No error counts as more deviations than this in the level. The shape has the tails."""
 _ADAPTATION = 3.0
@@ -115,15 +112,12 @@ def fit_posterior(
     side, level = _Standardised.of(fit, errors, expected), np.ones(len(errors))
     if not (is_linear or is_unchecked or held):  # A linear model is its own linearisation.
         level = side.level
-    if folds:
+    if folds and (is_grouped or is_partial or is_linear):
         in_folds = _Standardised.of(fit, theirs := _errors_in(folds, fit), expected)
         if (is_grouped or is_partial) and np.isfinite(theirs).any(axis=0).all():
             errors, side, level = theirs, in_folds, in_folds.level
-        elif not held:
-            reach = np.inf if is_grouped or is_linear else _FOLD_REACH**2
-            level = level * np.clip(in_folds.level / level, 1, reach) ** max(
-                fit.free / 2, is_linear
-            )
+        elif not held and (is_grouped or is_linear):
+            level = np.maximum(level, in_folds.level)
     sides, scatter = [side.normalised], np.zeros(len(level))
     if held:
         # They correct each member's noise, and then the average's, as far as they are more precise.
