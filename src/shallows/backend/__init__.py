@@ -10,6 +10,7 @@ from shallows.backend.contract import (
     Namespace,
     Numbers,
     Recurrence,
+    Speeds,
     Step,
 )
 from shallows.backend.namespaces import DerivativeRule, DifferentiableNamespace, widest_float
@@ -35,6 +36,7 @@ __all__ = [
     "Namespace",
     "Numbers",
     "Recurrence",
+    "Speeds",
     "Step",
     "available_backends",
     "backend_names",

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import copy
+import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property, partial
-from typing import Any, Self, TypeAlias, TypeVar
+from typing import Any, NamedTuple, Self, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from shallows.backend.thread_limit import ThreadLimit
 from shallows.backend.trees import map_arrays, pick, put
 
 Array: TypeAlias = Any
@@ -25,6 +27,26 @@ T = TypeVar("T")
 
 class BackendError(RuntimeError):
     """A backend that was asked for cannot run. The message gives the cause and the cure."""
+
+
+class Speeds(NamedTuple):
+    """About how fast a backend works, from which ``"auto"`` estimates where work ends soonest.
+
+    A factor of two is near enough. For a device, err on the slow side.
+    """
+
+    float32: float
+    """The operations a second that it sustains in a network's products. A multiply-add is two."""
+    float64: float
+    """The same in float64, which on a workstation's card is 32 or 64 times less."""
+    launch: float = 3e-6
+    """The seconds that one kernel or product takes, however small, when Python asks for it."""
+    relaunch: float = 2e-7
+    """The same inside work that `Backend.record` or `Backend.replay` repeats without Python."""
+    transfer: float = math.inf
+    """The bytes a second that move between the host and the device."""
+    compilation: float = 0.0
+    """The seconds that a kernel takes to compile or load, the first time that a process uses it."""
 
 
 class Backend:
@@ -81,6 +103,16 @@ class Backend:
     def float64_cure(self) -> str:
         """What a user can do to get float64, where the device lacks it."""
         return "choose a device that has it, or the backend 'numpy'"
+
+    @property
+    def speeds(self) -> Speeds:
+        """How fast this device works. By default it is a CPU, with as many cores as BLAS may use.
+
+        It is read for each piece of work that ``"auto"`` places, so it must be quick, and must
+        neither run nor compile anything on the device.
+        """
+        rate = 3e10 * ThreadLimit.get_num_threads()  # About what BLAS gets from an AVX2 core.
+        return Speeds(float32=2 * rate, float64=rate)
 
     def describe(self) -> str:
         """Say in one line which device this is, and whether formulas are compiled."""
