@@ -76,16 +76,6 @@ def test_an_array_leads_to_its_backend_and_device(backend):
     assert backend_of([1.0]) is None
 
 
-def test_auto_is_the_gpu_where_one_works():
-    def no_gpu():
-        raise sh.BackendError("No driver.")
-
-    sh.register_backend("cupy", no_gpu)
-    assert sh.get_backend("auto").name == "numpy"
-    sh.register_backend("cupy", lambda: sh.Backend("cupy", np, np.ndarray))
-    assert sh.get_backend("auto").name == "cupy"
-
-
 def test_a_device_is_named_by_its_number(backend):
     first = sh.get_backend(f"{backend.name}:0")
     assert first.asarray([1.0]).device == first.device

@@ -79,7 +79,7 @@ class Backend:
 
     def __init__(self, name: str, xp: Namespace, array_type: type, device: Any = None) -> None:
         self.name = self.full_name = name
-        """`full_name` includes the device, if one was chosen by name."""
+        """`full_name` is as it was chosen: with its device, or ``"auto"``."""
         self._copies: list[Any] = [self]
         self.xp = xp
         self.array_type = array_type
@@ -111,7 +111,8 @@ class Backend:
         It is read for each piece of work that ``"auto"`` places, so it must be quick, and must
         neither run nor compile anything on the device.
         """
-        rate = 3e10 * ThreadLimit.get_num_threads()  # About what BLAS gets from an AVX2 core.
+        # BLAS gets about this from one recent core. Threads share cores and memory, so gain less.
+        rate = 5e10 * ThreadLimit.get_num_threads() ** 0.75
         return Speeds(float32=2 * rate, float64=rate)
 
     def describe(self) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 import pkgutil
 import threading
@@ -79,9 +80,9 @@ def get_backend(name: str | Backend | None = None) -> Backend:
     ----------
     name : str or Backend, optional
         ``"numpy"``, ``"cupy"``, ``"torch"``, ``"jax"``, a device such as ``"cupy:1"`` or
-        ``"torch:mps"``, a plug-in's name, or ``"auto"`` for CuPy where a GPU works and NumPy
-        elsewhere. By default the backend of the enclosing `use_backend`, else the one in the
-        variable ``SHALLOWS_BACKEND``, else NumPy.
+        ``"torch:mps"``, a plug-in's name, or ``"auto"``, which is NumPy but for work that
+        CuPy should end much sooner. By default the backend of the enclosing `use_backend`, else
+        the one in the variable ``SHALLOWS_BACKEND``, else NumPy.
 
     Examples
     --------
@@ -95,7 +96,7 @@ def get_backend(name: str | Backend | None = None) -> Backend:
     if not isinstance(name, str):
         raise TypeError(f"A backend is a name such as 'numpy', or a Backend; got {name!r}.")
     if name == "auto":
-        return _load("cupy" if _works("cupy") else "numpy")
+        return _automatic(_load("numpy"))
     library, colon, index = name.partition(":")
     backend = _load(library)
     moved = backend.on_device(int(index) if index.isdecimal() else index) if colon else backend
@@ -166,6 +167,14 @@ def _owner(array_type: type) -> str | None:
             if may_ask and issubclass(array_type, _load(name).array_type):
                 return name
     return None
+
+
+@cache
+def _automatic(cpu: Backend) -> Backend:
+    """Return the CPU's backend under the name that lets `automatic` send its work elsewhere."""
+    backend = copy.copy(cpu)
+    backend.full_name = "auto"
+    return backend
 
 
 def _works(name: str) -> bool:

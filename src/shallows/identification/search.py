@@ -9,6 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from shallows.arguments import given
+from shallows.backend.automatic import Work
 from shallows.identification.stages import Fitted, Fold, Stages
 from shallows.identification.structures import (
     UNITS,
@@ -17,8 +18,13 @@ from shallows.identification.structures import (
     coordinates,
     first_weights,
 )
+from shallows.network import Architecture
+from shallows.series import SeriesModel
 from shallows.series.narx import SeriesDesign
 from shallows.series.stretches import Stretches
+from shallows.trainers import LevenbergMarquardt
+from shallows.training.options import is_auto
+from shallows.training.placing import epoch_of, whole_run
 
 MEMBERS = 10
 LONGEST_HORIZON = 4096
@@ -31,6 +37,10 @@ _EARLY_HORIZONS = {Start.ARX: (1, 8, 64, 512), Start.RANDOM: (1, 64, 512)}
 _SEARCHED_ROWS = 3 * LONGEST_HORIZON
 """Candidates are compared on this many rows. Those that are kept then see all of them."""
 _POLISHING_EPOCHS = 10
+_USUAL_EPOCHS = 30
+"""About how many a network has over all of its stages."""
+_STEP_LAUNCHES = 40
+"""Those that an epoch makes for each time step, over its simulations and their derivatives."""
 _HOPELESS = 2.0
 """A candidate is dropped once its squared error has been so many times the best, on average."""
 
@@ -53,6 +63,25 @@ class Search:
         if self.design.horizon:
             return (self.design.horizon,)
         return _DRIVEN_HORIZONS if delays.inputs else _UNDRIVEN_HORIZONS
+
+    def work(self, model: SeriesModel | None) -> Work:
+        """Return the least that the search asks for, or training a `model` further."""
+        data, options, hidden = self._samples[0].fitted, self.stages.options, self.design.hidden
+        inputs, outputs = data.x.shape[1], data.y.shape[1]
+        layers: Architecture
+        if model:
+            layers, members, runs = model.architecture, model.network.members, 1
+            data = self.folds[0].fitted
+        else:
+            width = self.structures[0].delays.width(inputs, outputs)
+            layers = Architecture.of([width, *given(hidden, (UNITS,)), outputs])
+            members, runs = 1, self.design.members or MEMBERS
+        trainer = LevenbergMarquardt() if is_auto(options.trainer) else options.trainer
+        epoch = epoch_of(trainer, layers, members, data.rows, "float64")
+        steps = min(self.horizons[-1], data.longest)  # Each waits for the one before.
+        epoch = epoch._replace(relaunches=epoch.relaunches + _STEP_LAUNCHES * steps)
+        epochs = runs * min(given(options.epochs, _USUAL_EPOCHS), _USUAL_EPOCHS)
+        return whole_run(epoch, epochs, options, 8 * data.rows * layers.sizes[0])
 
     def least_squares(self) -> list[Fitted]:
         """Return each fold's ARX model, of the structure that is best over all of them."""

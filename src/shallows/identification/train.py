@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shallows.backend import with_float64
+from shallows.backend.automatic import is_automatic, quickest
 from shallows.coding import Coding
 from shallows.identification import assessment
 from shallows.identification.problem import FOLDS, SeriesProblem
@@ -26,6 +27,7 @@ from shallows.series import NARX, Delays, SeriesModel
 from shallows.series.objective import Coordinates
 from shallows.trainers import Trainer
 from shallows.training.options import Options
+from shallows.training.placing import with_place
 from shallows.training.record import Progress, TrainingRecord, summarise
 from shallows.training.solving import require_callback, warn_of_outliers
 from shallows.training.train import train_with
@@ -59,11 +61,16 @@ def train_series(
         problem = SeriesProblem.of(narx, x, y, options)
         stages = Stages(backend, options, problem.output_scaling, problem.bounds, bar, callback)
         search = _search(narx, problem, stages)
-        outcome = (_carry_on if narx.is_trained else _choose)(narx, problem, search)
-        record, model = _record(outcome, stages), outcome.model
-        if search.folds[0].held is not search.folds[0].fitted:
-            record.errors = _errors(outcome, problem, search)
-            model = replace(model, variances=assessment.variances(outcome.trials, backend))
+        why = None
+        if is_automatic(backend):
+            stages.backend, why = quickest(search.work(narx.model if narx.is_trained else None))
+        with (backend := stages.backend).running():
+            outcome = (_carry_on if narx.is_trained else _choose)(narx, problem, search)
+            record, model = _record(outcome, stages), outcome.model
+            if search.folds[0].held is not search.folds[0].fitted:
+                record.errors = _errors(outcome, problem, search)
+                model = replace(model, variances=assessment.variances(outcome.trials, backend))
+    record.plan = with_place(record.plan, backend, why)
     record.seconds, record.outliers = stages.seconds, problem.outliers
     narx.model, narx.record = model, record
     if stages.interruption:

@@ -9,11 +9,15 @@ from typing import TypeAlias
 import numpy as np
 
 from shallows.backend import Array, Backend, backend_of, with_float64
+from shallows.backend.automatic import Work, is_automatic, quickest
 from shallows.network.model import Model
 from shallows.network.predictor import Predictor
 from shallows.tables.partitions import is_partitioned, map_rows, worker_backend
 
 Prediction: TypeAlias = Callable[[Predictor, Array], Array]
+
+_FEWEST_ROWS = 1000
+"""On fewer, moving the weights to a GPU would take about as long as the CPU's whole work."""
 
 
 class Predictors:
@@ -30,6 +34,8 @@ class Predictors:
             return map_rows(partial(_on_worker, method, self.model, home.name), x)
         owner = None if isinstance(x, np.ndarray) else backend_of(x)
         backend = owner or with_float64(home)
+        if is_automatic(backend) and x.shape[0] >= _FEWEST_ROWS:
+            backend, _ = quickest(_work(self.model, method, *x.shape))
         with backend.running():
             if owner and not owner.has_values(x):
                 return method(Predictor(self.model, backend), x)
@@ -37,6 +43,18 @@ class Predictors:
             if key not in self._kept:
                 self._kept[key] = Predictor(self.model, backend)
             return method(self._kept[key], x)
+
+
+def _work(model: Model, method: Prediction, rows: int, columns: int) -> Work:
+    """Return what a prediction asks for. The rows and the results cross a block at a time."""
+    sizes, operations = model.architecture.sizes, 2 * model.weights.size
+    results = sizes[-1]
+    if method is Predictor.jacobian:
+        operations, results = operations * (1 + results), results * columns
+    elif method is not Predictor.outputs and model.posterior:
+        operations += results * model.posterior.root.size
+    kernels = 10 * len(sizes)
+    return Work(rows * operations, model.dtype, kernels, 0, 8 * rows * (columns + results), kernels)
 
 
 def _on_worker(method: Prediction, model: Model, name: str, partition: Array) -> Array:

@@ -310,13 +310,13 @@ class Network:
         members = f"members={model.members}, " if self.is_ensemble else ""
         return (
             f"{type(self).__name__}({list(self.sizes)}, {names}, {members}"
-            f"dtype={self.dtype!r}, backend={self._backend.name!r})\n"
+            f"dtype={self.dtype!r}, backend={self._backend.full_name!r})\n"
             f"  input_scaling:  {model.input_scaling}\n"
             f"  output_scaling: {model.output_scaling}"
         )
 
     def _repr_html_(self) -> str:
-        return network_html(self.model, type(self).__name__, self._backend.name)
+        return network_html(self.model, type(self).__name__, self._backend.full_name)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if not (name.startswith("_") or hasattr(type(self), name)):

@@ -231,14 +231,14 @@ class NARX:
 
     def __repr__(self) -> str:
         settings = ", ".join(f"{name}={getattr(self, name)!r}" for name in _SETTINGS)
-        return f"NARX({settings}, backend={self._backend.name!r})"
+        return f"NARX({settings}, backend={self._backend.full_name!r})"
 
     def _repr_html_(self) -> str:
         rows = [(name, getattr(self, name)) for name in _SETTINGS]
         if model := self._model:
             rows.append(("inputs", ", ".join(map(str, model.labels.inputs or [model.inputs]))))
             rows.append(("outputs", ", ".join(map(str, model.labels.outputs or [model.outputs]))))
-        title = f"{'NARX' if model else 'Untrained NARX'}, on {self._backend.name}"
+        title = f"{'NARX' if model else 'Untrained NARX'}, on {self._backend.full_name}"
         return display.panel(title, display.table(["setting", "value"], rows))
 
     def __deepcopy__(self, memo: object) -> Self:

@@ -18,6 +18,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from shallows.backend import Array, Backend, get_backend
+from shallows.backend.automatic import holder, is_automatic
 from shallows.coding.targets import Label
 from shallows.data.statistics import ColumnStatistics
 from shallows.network import Model, Network
@@ -42,6 +43,7 @@ from shallows.training.candidates import default_candidate
 from shallows.training.fit import network_of
 from shallows.training.observations import Observations
 from shallows.training.options import Options, hidden_sizes
+from shallows.training.placing import placed
 from shallows.training.preparing import prepare
 from shallows.training.problem import Problem
 from shallows.training.run import Run
@@ -98,7 +100,7 @@ class MLP(arguments.Arguments, BaseEstimator, ABC):  # type: ignore[misc]
             samples, solver = self._coded(samples, first=first), arguments.solver_of(self)
             model, backend, options, plateau = self._translated(samples, solver, first=first)
             problem = prepare(model, backend, *samples[:3], options, bool(self.verbose))
-            problem = self._adopted(problem, solver, samples)
+            problem = self._adopted(problem, backend, solver, samples)
             is_watched = translation.stops_on_plateau(self, solver, problem)
             record, scores = self._train(samples, problem, plateau if is_watched else None)
             self._note(record.loss[1:] or record.loss, scores, len(samples.y))
@@ -128,8 +130,8 @@ class MLP(arguments.Arguments, BaseEstimator, ABC):  # type: ignore[misc]
             solver = "adam" if self.solver == "auto" else self.solver
             model, backend, options, _ = self._translated(samples, solver, first=first)
             options = replace(options, validation=None, design=options.design if first else None)
-            with backend.running():
-                rows = Observations.of(model, backend, *samples[:3], options)
+            with (home := holder(backend, samples.x)).running():
+                rows = Observations.of(model, home, *samples[:3], options)
                 problem = default_candidate(rows).problem(rows) if first else Problem.of(rows)
             inputs, so_far = rows.model.architecture.sizes[0], self._statistics
             if inputs > model.architecture.sizes[0]:  # New categories have widened it.
@@ -137,7 +139,8 @@ class MLP(arguments.Arguments, BaseEstimator, ABC):  # type: ignore[misc]
                 if so_far and so_far[0]:
                     self._statistics = widened_statistics(so_far[0], inputs), so_far[1]
             warn_of_outliers(rows.outlier_rows)
-            self._advance(self._adopted(problem, solver, samples))
+            problem = placed(problem, epochs=1) if is_automatic(home) else problem
+            self._advance(self._adopted(problem, backend, solver, samples))
         return self
 
     @contextmanager
@@ -165,7 +168,8 @@ class MLP(arguments.Arguments, BaseEstimator, ABC):  # type: ignore[misc]
         if first:
             seed = int(check_random_state(self.random_state).randint(2**31 - 1))
             sizes = [x.shape[1], self.n_outputs_]
-            model = Network(sizes, self.out_activation_, seed=seed, backend=backend).model
+            home = holder(backend, x)
+            model = Network(sizes, self.out_activation_, seed=seed, backend=home).model
             self.loss_curve_, self.best_loss_, self.t_ = [], np.inf, 0
             self._suspended, self._statistics = {}, None
         else:
@@ -177,11 +181,13 @@ class MLP(arguments.Arguments, BaseEstimator, ABC):  # type: ignore[misc]
         coding = replace(coding, names=coding.names or targets, classes=None, log=log)
         return replace(model, output_scaling=coding), backend, options, plateau
 
-    def _adopted(self, problem: Problem, solver: Any, samples: Samples) -> Problem:
+    def _adopted(
+        self, problem: Problem, backend: Backend, solver: Any, samples: Samples
+    ) -> Problem:
         """Make the problem's model `network_`, and translate what depends on its plan."""
         coding = replace(problem.model.output_scaling, classes=self._labels())
         problem = replace(problem, model=replace(problem.model, output_scaling=coding))
-        self.network_ = network_of(problem.model, problem.observations.given.batch_backend)
+        self.network_ = network_of(problem.model, backend)
         self._sampled_rows = sampled_rows(problem.fitted.x)[:, : samples.x.shape[1]]
         self.n_layers_ = len(self.network_.sizes)
         return translation.with_alpha_and_tol(self, solver, self._loss(), problem)
@@ -203,7 +209,7 @@ class MLP(arguments.Arguments, BaseEstimator, ABC):  # type: ignore[misc]
     def _backend_for(self, x: Array) -> Backend:
         device = device_of(x)
         backend = get_backend(self.backend or device)
-        if device and not (device.is_on_host or isinstance(x, backend.array_type)):
+        if device and not (device.is_on_host or isinstance(x, holder(backend, x).array_type)):
             raise TypeError(
                 f"X is an array of the backend {device.name!r}, but backend={self.backend!r}. "
                 "Leave backend out, and the estimator follows X."
@@ -224,7 +230,9 @@ class MLP(arguments.Arguments, BaseEstimator, ABC):  # type: ignore[misc]
                 scores.append(self._score_outputs(held.y, on_host(net(held.x)), held.weight))
             return bool(plateau and plateau(record))
 
-        return solve(net, problem, bool(self.verbose), watch if held or plateau else None), scores
+        with problem.fitted.batch_backend.running():
+            record = solve(net, problem, bool(self.verbose), watch if held or plateau else None)
+        return record, scores
 
     def _held_out(self, samples: Samples, problem: Problem) -> Samples:
         """Return the rows that are validated on, if they are enough to score."""
@@ -239,7 +247,7 @@ class MLP(arguments.Arguments, BaseEstimator, ABC):  # type: ignore[misc]
     def _advance(self, problem: Problem) -> None:
         """Train `network_` for one epoch, going on from the last call of `partial_fit`."""
         net, model, name = self.network_, problem.model, problem.plan.trainer.name
-        with net.backend.running():
+        with problem.fitted.batch_backend.running():
             # A first batch may be one row, or unlike the rest, so all rows so far set the scaling.
             if model.awaits_scaling or self._statistics:
                 x, y = problem.statistics(("input", "output"))

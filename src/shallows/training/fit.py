@@ -15,6 +15,7 @@ from shallows.network import Ensemble, Model, Network
 from shallows.preparation.intake import count_columns
 from shallows.preparation.outputs import choose_outputs
 from shallows.training.options import Design, Options, hidden_sizes, is_auto
+from shallows.training.placing import home_of
 from shallows.training.preparing import prepare
 from shallows.training.record import TrainingRecord
 from shallows.training.solving import solve
@@ -94,23 +95,25 @@ def fit(
     )
     chosen = Options(design=design, **options)
     backend = get_backend(backend or (None if isinstance(x, np.ndarray) else backend_of(x)))
-    outputs, transfer, classes = choose_outputs(y, task, backend)
+    home = home_of(backend, x, y, sample_weight, chosen)
+    outputs, transfer, classes = choose_outputs(y, task, home)
     if target_transform == "log" and transfer != "purelin":
         raise ValueError("target_transform is for values, but y holds classes.")
-    inputs = count_columns(x, backend)
+    inputs = count_columns(x, home)
     if inputs == outputs > _MOST_TRANSPOSED_OUTPUTS >= np.shape(y)[0]:
         raise ValueError(
             f"x and y both have {inputs} columns, and y has shape {np.shape(y)}. Samples are "
             "rows here: pass x.T and y.T. If they are rows already, train a Network of your own."
         )
-    ends = Network([inputs, outputs], [transfer], seed=seed, backend=backend)
+    ends = Network([inputs, outputs], [transfer], seed=seed, backend=home)
     coding = replace(ends.output_scaling, classes=classes, log=target_transform == "log")
     ends.model = replace(ends.model, output_scaling=coding)
     if transfer == "logsig" and is_auto(chosen.loss):
         chosen.loss = "crossentropy"
     problem = prepare(ends.model, backend, x, y, sample_weight, chosen, progress)
     net = network_of(problem.model, backend)
-    solve(net, problem, progress, callback)
+    with problem.fitted.batch_backend.running():
+        solve(net, problem, progress, callback)
     return net
 
 

@@ -51,6 +51,8 @@ class Plan:
     weighs_rows : bool
         Whether each row's do, if the noise turns out to grow with the target.
     reasons : tuple of str
+    backend : str
+        Where the run took place. If ``"auto"`` chose that, the last of the `reasons` says why.
     """
 
     architecture: Architecture
@@ -71,6 +73,7 @@ class Plan:
     weighs_outputs: bool = False
     weighs_rows: bool = False
     reasons: tuple[str, ...] = ()
+    backend: str = "numpy"
 
     @property
     def evens_classes(self) -> bool:

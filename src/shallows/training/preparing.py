@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from shallows.backend import Backend
+from shallows.backend.automatic import is_automatic
 from shallows.inference.screening import SetAside
 from shallows.network import Model
 from shallows.training import further
@@ -16,6 +17,7 @@ from shallows.training.candidates import default_candidate
 from shallows.training.contest import has_contest, winning_problem
 from shallows.training.observations import Observations
 from shallows.training.options import Options, is_auto
+from shallows.training.placing import contest_place, home_of, moved_to, noted, placed
 from shallows.training.problem import Problem
 
 
@@ -31,7 +33,9 @@ def prepare(
     """Check the data, set its outliers aside, choose whatever is open, and scale a new model.
 
     Under a design, an untrained `model` only gives the inputs and outputs of the network to choose.
+    The problem's rows are on the backend that is to run it.
     """
+    asked, backend = backend, home_of(backend, x, y, weight, options)
     observed = partial(Observations.of, backend=backend, x=x, y=y, weight=weight)
     with backend.running():
         design = None if model.trainer else options.design
@@ -43,6 +47,10 @@ def prepare(
         if further.needs_hidden_layers(rows):
             rows = observed(further.with_hidden_layers(model, rows), options=options)
         problem = _chosen(rows, progress) if design else _as_built(rows)
+    if is_automatic(backend):
+        problem = placed(problem)
+    else:
+        problem = noted(problem, backend, None if backend is asked else "the rows were there")
     if "input" not in model.awaits_scaling:
         return problem
     choice = (design.folds, design.transform) if design and design.hidden is None else None
@@ -64,7 +72,12 @@ def _as_built(rows: Observations) -> Problem:
 
 def _chosen(rows: Observations, progress: bool | str) -> Problem:
     if has_contest(rows := rows.examined()):
-        return winning_problem(rows, progress)
+        if not is_automatic(rows.given.backend):
+            return winning_problem(rows, progress)
+        backend, why = contest_place(rows)
+        with backend.running():
+            problem = winning_problem(moved_to(backend, rows), progress)
+        return noted(problem, backend, why, "The contest")
     problem = default_candidate(rows).problem(rows).scaled()
     pilot = problem.first_look()
     if pilot.is_noisy and problem.plan.trainer.name == "br" and problem.plan.architecture.sizes[3:]:

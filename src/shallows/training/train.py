@@ -137,7 +137,8 @@ def _train_network(
     net.require_changeable()
     problem = prepare(net.model, net.backend, x, y, sample_weight, options, progress)
     try:
-        return solve(net, problem, progress, callback)
+        with problem.fitted.batch_backend.running():
+            return solve(net, problem, progress, callback)
     finally:
         if net.model.members > 1 and not net.is_ensemble:  # It has been chosen again.
             net.__class__ = Ensemble
