@@ -1,6 +1,7 @@
 """One suite for every backend: ``SHALLOWS_BACKEND`` names the one under test."""
 
 import os
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,13 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    """Keep the kernels of this run and its child processes out of the user's cache."""
+    folder = tempfile.TemporaryDirectory(prefix="shallows-", ignore_cleanup_errors=True)
+    config.add_cleanup(folder.cleanup)
+    os.environ["SHALLOWS_CACHE"] = folder.name
 
 
 def pytest_report_header():

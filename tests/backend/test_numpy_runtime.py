@@ -490,3 +490,34 @@ def test_a_transfer_function_needs_no_lapack_no_llvmlite_and_no_more_threads_tha
     """
     report = run_python(program, OPENBLAS_NUM_THREADS="1", OMP_NUM_THREADS="1")
     assert report.startswith("False 1 cpu; fused kernels off (llvmlite is not installed")
+
+
+@pytest.mark.parametrize(
+    "later", ["atexit.register(work)", "threading.Thread(target=wait).start()"]
+)
+def test_the_backend_can_first_load_after_the_main_thread_has_ended(later):
+    program = f"""
+        import atexit, threading, numpy as np, shallows as sh
+
+        def work():
+            a = np.ones((400, 400))
+            print(sh.logsig(np.zeros(10**6)).mean(), sh.get_backend("numpy").matmul(a, a).mean())
+
+        def wait():
+            threading.main_thread().join()
+            work()
+
+        {later}
+    """
+    assert run_python(program, OPENBLAS_NUM_THREADS="2", OMP_NUM_THREADS="2") == "0.5 400.0"
+
+
+def test_products_do_not_wait_for_scipy_linalg_which_can_still_be_imported():
+    program = """
+        import sys, numpy as np, shallows as sh
+        a = np.ones((400, 400))
+        print(sh.get_backend("numpy").matmul(a, a).mean(), "scipy.linalg" in sys.modules)
+        import scipy.linalg.cython_blas, scipy.linalg.cython_lapack
+        print("dgemm" in scipy.linalg.cython_blas.__pyx_capi__, scipy.linalg.expm([[0.0]]))
+    """
+    assert run_python(program).split() == ["400.0", "False", "True", "[[1.]]"]

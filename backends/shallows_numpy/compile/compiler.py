@@ -5,15 +5,17 @@ from __future__ import annotations
 import ctypes
 import weakref
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from concurrent import futures
+from contextlib import ExitStack, suppress
 from typing import Any, TypeVar
 
+from shallows_numpy.compile.cache import cached
 from shallows_numpy.compile.ir import Function
 from shallows_numpy.runtime import threads
 
 T = TypeVar("T")
 
+_OPTIONS = {"opt": 1, "jit": True}
 _engines: dict[weakref.ref[Code], Any] = {}
 """What owns each piece of machine code. One that has fallen out of use goes at the next compile."""
 
@@ -34,6 +36,7 @@ class Compiler:
         self.vector_bits = 512 if "+avx512" in enabled else 256 if "+avx" in enabled else 128
 
     def _start(self, for_this_processor: bool) -> None:
+        import llvmlite
         import llvmlite.binding as llvm
 
         llvm.initialize_native_target()
@@ -45,22 +48,32 @@ class Compiler:
                 self._features = llvm.get_host_cpu_features().flatten()
         self._machine = self._new_machine()
         llvm.check_jit_execution()
+        versions = llvmlite.__version__, llvm.llvm_version_info
+        self._target = versions, self._machine.triple, self._processor, self._features, _OPTIONS
 
     def _new_machine(self) -> Any:
         target = self._llvm.Target.from_triple(self._llvm.get_process_triple())
-        return target.create_target_machine(self._processor, self._features, opt=1, jit=True)
+        return target.create_target_machine(self._processor, self._features, **_OPTIONS)
 
-    def _compile(self, source: Function, code: Code) -> int:
-        for unused in [owner for owner in _engines if owner() is None]:
-            del _engines[unused]
+    def _compile(self, text: str) -> bytes:
         llvm = self._llvm
-        with llvm.create_context() as context, llvm.parse_assembly(str(source), context) as module:
+        with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
             module.triple = self._machine.triple
             module.data_layout = str(self._machine.target_data)
-            image = self._machine.emit_object(module)
-        engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), self._new_machine())
+            return bytes(self._machine.emit_object(module))
+
+    def _load(self, source: Function, code: Code) -> int:
+        for unused in [owner for owner in _engines if owner() is None]:
+            del _engines[unused]
+        llvm, text = self._llvm, str(source)
+        image = cached(f"{self._target}\n{text}", lambda: self._compile(text))
+        with llvm.parse_assembly("") as empty:  # An engine needs one, but would compile it.
+            engine = llvm.create_mcjit_compiler(empty, self._new_machine())
+            engine.remove_module(empty)
         engine.add_object_file(llvm.ObjectFileRef.from_data(image))
         engine.finalize_object()
+        for name, address in source.addresses.items():
+            ctypes.c_void_p.from_address(engine.get_global_value_address(name)).value = address
         _engines[weakref.ref(code)] = engine
         return int(engine.get_function_address(source.name))
 
@@ -70,7 +83,7 @@ class Code:
 
     def __init__(self, compiler: Compiler, source: Function) -> None:
         self.compiler, self._callees = compiler, source.callees
-        self.address = _uninterrupted(compiler._compile, source, self)
+        self.address = _uninterrupted(compiler._load, source, self)
 
     def function(self, *parameters: Any) -> Callable[..., None]:
         """Return the code as a function that releases the interpreter lock."""
@@ -86,12 +99,13 @@ def _uninterrupted(function: Callable[..., T], *arguments: Any) -> T:
     """
 
     def run() -> T:
-        with threads.llvm_lock:
+        with threads.loading_lock:
             return function(*arguments)
 
-    with ThreadPoolExecutor(1, "shallows compiler") as pool:
+    with ExitStack() as stack:
         try:
+            pool = stack.enter_context(futures.ThreadPoolExecutor(1, "shallows compiler"))
             future = pool.submit(run)
-        except RuntimeError:  # No thread can start, as at shutdown.
+        except RuntimeError:  # At shutdown no thread can start, nor the pool be imported.
             return run()
     return future.result()

@@ -142,6 +142,8 @@ class Function:
         self.lines: list[str] = []
         self.callees: list[object] = []
         """What must be kept alive for the addresses in this function to stay valid."""
+        self.addresses: dict[str, int] = {}
+        """The variables to set once the code is loaded. Its text is the same in every process."""
         self._declarations: set[str] = set()
         self._numbers = count()
         self._block = "entry"
@@ -166,7 +168,11 @@ class Function:
         return Value(self, kind, len(numbers), f"<{', '.join(f'{kind} {n}' for n in numbers)}>")
 
     def address(self, number: int) -> Value:
-        return self.constant(number).cast("inttoptr", "ptr")
+        """Return a pointer to something in this process."""
+        name = f"address{len(self.addresses)}"
+        self.addresses[name] = number
+        self._declarations.add(f"@{name} = dso_local global ptr null")
+        return Value(self, "ptr", 0, f"@{name}").load("ptr")
 
     def stack(self, words: Value | int) -> Value:
         count = self.constant(words) if isinstance(words, int) else words

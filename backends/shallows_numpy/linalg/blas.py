@@ -14,11 +14,17 @@ from __future__ import annotations
 import ctypes
 import itertools
 import math
+import sys
 from collections.abc import Sequence
 from functools import cache, partial
+from importlib import import_module
+from importlib.machinery import PathFinder
+from importlib.util import module_from_spec
+from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
 
 from shallows.backend import Array
@@ -141,13 +147,24 @@ def _caller(compiler: Compiler) -> Code:
 @cache
 def address(name: str) -> int:
     """Return the address of a routine such as ``"dgemm"``."""
-    from scipy.linalg import cython_blas, cython_lapack
-
-    capsule = cython_blas.__pyx_capi__.get(name) or cython_lapack.__pyx_capi__[name]
+    capsule = _capsules("cython_blas").get(name) or _capsules("cython_lapack")[name]
     get_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)
     get_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
     signature = get_name(("PyCapsule_GetName", ctypes.pythonapi))(capsule)
     return int(get_pointer(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, signature))
+
+
+@cache
+def _capsules(table: str) -> Any:
+    """Load a table without the rest of `scipy.linalg`, which takes as long as half a small fit."""
+    name = f"scipy.linalg.{table}"
+    with threads.loading_lock:
+        if "scipy.linalg" in sys.modules:
+            return import_module(name).__pyx_capi__
+        spec: Any = PathFinder.find_spec(name, [str(Path(scipy.__file__).with_name("linalg"))])
+        spec.loader.exec_module(module := module_from_spec(spec))
+        sys.modules.pop(name, None)  # So that a later import binds it to its package.
+        return module.__pyx_capi__
 
 
 @cache

@@ -6,15 +6,22 @@ import ctypes
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent import futures
+from concurrent.futures import Future
 from contextlib import AbstractContextManager, nullcontext, suppress
 from contextvars import Context, ContextVar, copy_context
 from functools import cache
+from importlib import import_module
 from itertools import chain, islice
 from typing import Any, TypeVar
 
 from shallows.backend.thread_limit import ThreadLimit
 from shallows_numpy.runtime import blas_threads
+
+# This fails once the main thread has ended, and so does each later use of the class. It cannot wait
+# for the first use, as its hook for forks must be registered before those below.
+with suppress(RuntimeError):
+    import_module("concurrent.futures.thread")
 
 # Work is estimated in nanoseconds on a fast core.
 TASK_WORK = 3_000
@@ -129,15 +136,16 @@ def start(function: Callable[..., Any], *arguments: object) -> Future[None]:
 
 
 @cache
-def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(max(1, _cores() - 1), thread_name_prefix="shallows")
+def _pool() -> futures.Executor:
+    return futures.ThreadPoolExecutor(max(1, _cores() - 1), thread_name_prefix="shallows")
 
 
 def _cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-llvm_lock = threading.RLock()
+loading_lock = threading.RLock()
+"""Held while machine code is compiled or loaded."""
 
 # A fork in the middle of a compilation would leave the child a locked LLVM, and one in the middle
 # of a product can hang OpenBLAS. The last hook to be registered runs first: a thread that is
@@ -145,5 +153,5 @@ llvm_lock = threading.RLock()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pool.cache_clear)
     _blas = blas_threads.serial
-    for stop, go in (llvm_lock.acquire, llvm_lock.release), (_blas.close, _blas.reopen):
+    for stop, go in (loading_lock.acquire, loading_lock.release), (_blas.close, _blas.reopen):
         os.register_at_fork(before=stop, after_in_parent=go, after_in_child=go)
