@@ -46,14 +46,13 @@ class Compiler:
             self._processor = llvm.get_host_cpu_name()
             with suppress(RuntimeError):  # Where LLVM has no list, the name implies one.
                 self._features = llvm.get_host_cpu_features().flatten()
-        self._machine = self._new_machine()
+        self._family = llvm.Target.from_triple(llvm.get_process_triple())
+        self._machine = self._family.create_target_machine(
+            self._processor, self._features, **_OPTIONS
+        )
         llvm.check_jit_execution()
         versions = llvmlite.__version__, llvm.llvm_version_info
         self._target = versions, self._machine.triple, self._processor, self._features, _OPTIONS
-
-    def _new_machine(self) -> Any:
-        target = self._llvm.Target.from_triple(self._llvm.get_process_triple())
-        return target.create_target_machine(self._processor, self._features, **_OPTIONS)
 
     def _compile(self, text: str) -> bytes:
         llvm = self._llvm
@@ -67,8 +66,9 @@ class Compiler:
             del _engines[unused]
         llvm, text = self._llvm, str(source)
         image = cached(f"{self._target}\n{text}", lambda: self._compile(text))
-        with llvm.parse_assembly("") as empty:  # An engine needs one, but would compile it.
-            engine = llvm.create_mcjit_compiler(empty, self._new_machine())
+        # An engine must be given a module and a machine, though this one only links.
+        with llvm.parse_assembly("") as empty:
+            engine = llvm.create_mcjit_compiler(empty, self._family.create_target_machine(jit=True))
             engine.remove_module(empty)
         engine.add_object_file(llvm.ObjectFileRef.from_data(image))
         engine.finalize_object()
