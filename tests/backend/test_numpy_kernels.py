@@ -178,10 +178,14 @@ def test_blocks_suit_any_shape_strides_and_axis(formula, call):
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize(("shape", "axis"), [((2, 1001, 19), -1), ((2, 41, 601), -2)])
+@pytest.mark.parametrize(
+    ("shape", "axis"),
+    [((2, 1001, 19), -1), ((2, 6001, 3), -1), ((2, 1025, 16), -1), ((2, 41, 601), -2)],
+)
 def test_vectors_that_are_worked_on_in_tiles_come_back_in_place(compiled, rng, shape, axis, dtype):
     z, bias = rng.normal(size=(2, *shape)).astype(dtype)
     assert_as_numpy(compiled, layer, z, bias, axis)
+    assert_as_numpy(compiled, layer, z.mT.copy().mT, bias, axis)
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

@@ -8,7 +8,7 @@ the lanes are combined at the end of a pass; otherwise each lane reduces a vecto
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cache
@@ -18,7 +18,7 @@ from typing import NamedTuple
 from shallows.backend.graph import Graph
 from shallows_numpy.compile.compiler import Code, Compiler
 from shallows_numpy.compile.ir import BITS, Function, Value
-from shallows_numpy.compile.memory import Lanes, print_copy
+from shallows_numpy.compile.memory import Lanes, print_copy, print_turn
 from shallows_numpy.compile.operations import OPERATIONS, astype, maximum, minimum
 from shallows_numpy.compile.passes import AxisPass, plan_passes
 
@@ -39,11 +39,14 @@ class KernelLayout:
     staged : tuple of int
         The arrays that are worked on in scratch memory, a tile of whole vectors at a time. The row
         then ends with the tile's width and pitch, and the bytes of scratch memory for a thread.
+    ragged : int
+        If an array is transposed as it is staged, the vectors' length modulo 16; otherwise 0.
     """
 
     strides: tuple[tuple[int, ...], ...]
     axis: int
     staged: tuple[int, ...]
+    ragged: int
 
 
 def print_kernel(graph: Graph, layout: KernelLayout, compiler: Compiler) -> Function:
@@ -137,23 +140,25 @@ class _LoopPrinter:
                 self.views[array] = _View(pointer, kind, strides, (ANY,) * self.last + (1,))
             for array in staged:
                 if array < self.inputs:
-                    self._copy(homes[array], self.views[array], length, width)
+                    self._copy(homes[array], self.views[array], length, width, inward=True)
             yield
             for array in staged:
                 if array >= self.inputs:
-                    self._copy(self.views[array], homes[array], length, width)
+                    self._copy(homes[array], self.views[array], length, width, inward=False)
 
-    def _copy(self, source: _View, target: _View, length: Value, width: Value) -> None:
-        by_lanes = [view.known[-1] == 1 for view in (source, target)]
-        copy = _copier(self.compiler, source.kind, transposing=not all(by_lanes))
+    def _copy(self, home: _View, tile: _View, length: Value, width: Value, *, inward: bool) -> None:
+        views, bits = (home, tile), self.compiler.vector_bits
+        if home.known[-1] == 1:
+            copy = _copier(self.compiler, print_copy, home.kind, bits)
+            views = views if inward else (tile, home)
+            steps = [view.strides[self.layout.axis] for view in views]
+        else:
+            ragged = self.layout.ragged % (bits // BITS[home.kind])
+            copy = _copier(self.compiler, print_turn, home.kind, bits, ragged, inward=inward)
+            steps = [home.strides[-1], self.pitch]
         self.code.callees.append(copy)
-        arguments = [
-            word
-            for view, straight in zip((source, target), by_lanes, strict=True)
-            for word in (view.pointer, view.strides[self.layout.axis if straight else -1])
-        ]
-        shape = (length, width) if by_lanes[0] else (width, length)
-        self.code.call(self.code.address(copy.address), *arguments, *shape)
+        arguments = views[0].pointer, steps[0], views[1].pointer, steps[1], length, width
+        self.code.call(self.code.address(copy.address), *arguments)
 
     def _run(self, this: AxisPass) -> None:
         nodes, along_lanes = self.graph.nodes, self.layout.axis == self.last
@@ -250,5 +255,5 @@ class _Total:
 
 
 @cache
-def _copier(compiler: Compiler, kind: str, *, transposing: bool) -> Code:
-    return Code(compiler, print_copy(kind, compiler.vector_bits, transposing=transposing))
+def _copier(compiler: Compiler, write: Callable[..., Function], *form: object, **way: bool) -> Code:
+    return Code(compiler, write(*form, **way))

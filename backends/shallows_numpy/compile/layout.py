@@ -21,8 +21,9 @@ _MOST_TASKS = 256
 _LEAST_STAGED = 1 << 15
 _SHORT, _LONG = 24, 4096
 _WIDE = 512
-# A tile is this many vectors wide, as far as the bounds on its elements allow.
-_TILE_WIDTH, _LEAST_TILE, _MOST_TILE = 128, 1 << 10, 1 << 17
+# A tile is this many vectors wide, as far as the bounds on its elements allow. One of short
+# vectors is half as wide, so that the next can be fetched while it is worked on.
+_TILE_WIDTH, _LEAST_TILE, _MOST_TILE = 128, 1 << 9, 1 << 17
 
 
 def kernel_job(graph: Graph, loops: Loops, compiler: Compiler) -> Job:
@@ -34,9 +35,12 @@ def kernel_job(graph: Graph, loops: Loops, compiler: Compiler) -> Job:
         tuple(s if s == 0 or (s == 1 and loop == last) else ANY for loop, s in enumerate(each))
         for each in strides
     )
-    kernel = _kernel(graph, KernelLayout(known, axis, staged), compiler)
+    is_turned = any(strides[array][last] != 1 for array in staged)
+    ragged = extents[axis] % 16 if is_turned else 0
+    kernel = _kernel(graph, KernelLayout(known, axis, staged, ragged), compiler)
 
-    tile = min(max(_TILE_WIDTH, _LEAST_TILE // extents[axis]), _MOST_TILE // extents[axis])
+    tile = _TILE_WIDTH // 2 if extents[axis] <= _SHORT else _TILE_WIDTH
+    tile = min(max(tile, _LEAST_TILE // extents[axis]), _MOST_TILE // extents[axis])
     tile -= tile % 16
     pitch = tile + 16  # Rows a power of two apart would evict one another.
     scratch = len(staged) * extents[axis] * pitch * max(node.dtype.itemsize for node in graph.nodes)

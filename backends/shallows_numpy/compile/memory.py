@@ -18,9 +18,10 @@ class Lanes:
         self._all = left >= count  # Asking costs less than masking every vector does.
         self._alignment = self.code.constant(1, "i32")
 
-    def load(self, pointer: Value, kind: str) -> Value:
+    def load(self, pointer: Value, kind: str, ahead: Value | None = None) -> Value:
+        """Load, and ask for what lies `ahead`: by default, further along the same row."""
         # The processor does not look far enough ahead on its own when a loop's body is long.
-        prefetch(pointer.at(_BYTES_AHEAD, "i8"))
+        prefetch(ahead or pointer.at(_BYTES_AHEAD, "i8"))
         whole, part = (
             lambda: pointer.load(kind, self.count),
             lambda: self.masked_load(pointer, kind),
@@ -57,30 +58,54 @@ def prefetch(pointer: Value) -> None:
     pointer.code.call("llvm.prefetch.p0", pointer, reading, every_cache, data)
 
 
-def print_copy(kind: str, vector_bits: int, *, transposing: bool) -> Function:
-    """Write ``copy(source, stride, target, stride, rows, columns)``, of the source's shape."""
+def print_copy(kind: str, vector_bits: int) -> Function:
+    """Write ``copy(source, stride, target, stride, rows, columns)``."""
     code = Function("copy", "ptr", "i64", "ptr", "i64", "i64", "i64")
     source, source_stride, target, target_stride, rows, columns = code.parameters
     width = vector_bits // BITS[kind]
-    with code.loop(rows, width if transposing else 1) as row, code.loop(columns, width) as column:
-        across = Lanes(columns - column, width)
+    with code.loop(rows) as row, code.loop(columns, width) as column:
+        read = source.at(row * source_stride + column, kind)
+        written = target.at(row * target_stride + column, kind)
+        prefetch(written.at(target_stride * _ROWS_AHEAD, kind))
+        used = Lanes(columns - column, width)
+        used.store(written, used.load(read, kind, read.at(source_stride * _ROWS_AHEAD, kind)))
+    return code
 
-        def start(matrix: Value, stride: Value, row: Value, column: Value) -> Value:
-            return matrix.at(row * stride + column, kind)
 
-        if not transposing:
-            prefetch(start(source, source_stride, row + _ROWS_AHEAD, column))
-            prefetch(start(target, target_stride, row + _ROWS_AHEAD, column))
-            vector = across.load(start(source, source_stride, row, column), kind)
-            across.store(start(target, target_stride, row, column), vector)
-        else:
+def print_turn(kind: str, vector_bits: int, ragged: int, *, inward: bool) -> Function:
+    """Write ``turn(home, stride, scratch, pitch, length, vectors)``, which copies in or back out.
+
+    Vectors are rows at home, and columns in scratch memory, which has room for whole registers.
+    They go by squares, and then `ragged` elements are left of each.
+    """
+    code = Function("turn", "ptr", "i64", "ptr", "i64", "i64", "i64")
+    home, stride, scratch, pitch, length, vectors = code.parameters
+    width = vector_bits // BITS[kind]
+
+    def turn(start: Value, count: int) -> None:
+        used = Lanes(code.constant(count), width)
+        with code.loop(vectors, width) as first:
             # Rows past the end stand in for the last one, whose true value is stored after them.
-            sources = [(row + i).apply("smin", rows - 1) for i in range(width)]
-            square = [across.load(start(source, source_stride, i, column), kind) for i in sources]
-            down = Lanes(rows - row, width)
-            for i, vector in reversed(list(enumerate(_transposed(square)))):
-                place = (column + i).apply("smin", columns - 1)
-                down.store(start(target, target_stride, place, row), vector)
+            corner, last = home.at(first * stride + start, kind), vectors - first - 1
+            rows = [corner.at(last.apply("smin", i) * stride, kind) for i in range(width)]
+            columns = [scratch.at((start + i) * pitch + first, kind) for i in range(count)]
+            for row in rows:
+                prefetch(row.at(4 * _BYTES_AHEAD, "i8"))  # About a tile.
+            if inward:
+                square = [used.masked_load(row, kind) for row in rows]
+                for column, vector in zip(columns, _transposed(square), strict=False):
+                    column.store(vector)
+            else:
+                square = [column.load(kind, width) for column in columns]
+                square += [Value(code, kind, width, "poison")] * (width - count)
+                for row, vector in zip(rows[::-1], _transposed(square)[::-1], strict=True):
+                    used.masked_store(row, vector)
+
+    whole = length - ragged
+    with code.when(whole > 0), code.loop(whole, width) as start:
+        turn(start, width)
+    if ragged:
+        turn(whole, ragged)
     return code
 
 

@@ -26,11 +26,10 @@ _FORMATS: dict[str, np.finfo[Any]] = {"float": np.finfo(np.float32), "double": n
 def exp(x: Value) -> Value:
     form = _FORMATS[x.kind]
     x = _at_least(_at_most(x, _overflow(x)), (form.minexp - form.nmant - 2) * math.log(2))
-    k, rest = _split_exponential(x)
+    k, power, rest = _split_exponential(x)
     if x.lanes * BITS[x.kind] == 512:  # AVX-512 scales by any power of two in one step.
         name = f"llvm.x86.avx512.mask.scalef.p{'s' if x.kind == 'float' else 'd'}.512"
         every_lane, rounding = x.code.constant(-1, f"i{x.lanes}"), x.code.constant(4, "i32")
-        power = k.cast("sitofp", x.kind)
         return x.code.call(name, rest + 1, power, x, every_lane, rounding, like=x)
     # In two factors, since 2**k may be out of range when the result is not.
     half = k >> 1
@@ -39,13 +38,13 @@ def exp(x: Value) -> Value:
 
 
 def expm1(x: Value) -> Value:
-    k, rest = _split_exponential(_at_least(_at_most(x, _overflow(x)), -40))
+    k, _, rest = _split_exponential(_at_least(_at_most(x, _overflow(x)), -40))
     half = _power_of_two(k - 1, x)
     return _is_tiny(x).select(x, rest.fma(half, half - 0.5) * 2)
 
 
 def tanh(x: Value) -> Value:
-    k, rest = _split_exponential(_at_most(x.apply("fabs"), 20) * 2)
+    k, _, rest = _split_exponential(_at_most(x.apply("fabs"), 20) * 2)
     scale = _power_of_two(k, x)
     growth = rest.fma(scale, scale - 1)
     return (growth / (growth + 2)).apply("copysign", x)
@@ -88,8 +87,8 @@ def astype(x: Value, kind: str) -> Value:
     return x.cast({"i1": "uitofp", "float": "fpext", "double": "fptrunc"}[x.kind], kind)
 
 
-def _split_exponential(x: Value) -> tuple[Value, Value]:
-    """Return the integer k and the small `rest` for which exp(x) = 2**k (1 + rest)."""
+def _split_exponential(x: Value) -> tuple[Value, Value, Value]:
+    """Return k, as an integer and a float, and the small `rest` in exp(x) = 2**k (1 + rest)."""
     # Adding this pushes the fraction off the end, and leaves the integer in the low bits.
     shift = x.like(1.5 * 2.0 ** _FORMATS[x.kind].nmant)
     shifted = x.fma(1 / math.log(2), shift)
@@ -97,7 +96,7 @@ def _split_exponential(x: Value) -> tuple[Value, Value]:
     high, low = _LN2[x.kind]
     r = k.fma(-low, k.fma(-high, x))
     terms = [1 / math.factorial(n) for n in range(2, _EXP_TERMS[x.kind] + 1)]
-    return _bits(shifted) - _bits(shift), (r * r).fma(_polynomial(r, terms), r)
+    return _bits(shifted) - _bits(shift), k, (r * r).fma(_polynomial(r, terms), r)
 
 
 def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
