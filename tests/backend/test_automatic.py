@@ -212,6 +212,15 @@ def test_an_estimator_is_placed_and_stays_automatic(always):
     np.testing.assert_allclose(streamed.predict(x), kept.predict(x))
 
 
+def test_an_estimators_generous_max_iter_is_not_taken_for_its_length(card):
+    estimators, card.refuses = pytest.importorskip("shallows.sklearn"), True
+    settings = {"solver": "adam", "max_iter": 10**6, "tol": 0.1, "backend": "auto"}
+    new = partial(estimators.MLPRegressor, (400, 400), random_state=0, **settings)
+    assert new().fit(*data(200)).record_.plan.backend == "numpy"
+    with pytest.raises(Reached):
+        new(n_iter_no_change=10**5).fit(*data(200))
+
+
 def test_a_narx_stays_on_the_cpu_because_each_step_waits_for_the_last(card):
     record = sh.train(sh.NARX(backend="auto"), *series(4000), callback=lambda record: True)
     assert (record.plan.backend, card.products) == ("numpy", 0)

@@ -99,7 +99,8 @@ class MLP(arguments.Arguments, BaseEstimator, ABC):  # type: ignore[misc]
             samples = checked_samples(self, X, y, sample_weight, reset=first)
             samples, solver = self._coded(samples, first=first), arguments.solver_of(self)
             model, backend, options, plateau = self._translated(samples, solver, first=first)
-            problem = prepare(model, backend, *samples[:3], options, bool(self.verbose))
+            patience = plateau.patience if translation.has_tol(self, solver) else math.inf
+            problem = prepare(model, backend, *samples[:3], options, bool(self.verbose), patience)
             problem = self._adopted(problem, backend, solver, samples)
             is_watched = translation.stops_on_plateau(self, solver, problem)
             record, scores = self._train(samples, problem, plateau if is_watched else None)

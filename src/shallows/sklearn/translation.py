@@ -71,10 +71,14 @@ def options_of(
     return Options(**options)
 
 
+def has_tol(args: Arguments, solver: object) -> bool:
+    """Say whether a run stops by `tol`, whether that was given or is scikit-learn's default."""
+    return solver in SCIKIT_SOLVERS or args.tol is not None
+
+
 def stops_on_plateau(args: Arguments, solver: object, problem: Problem) -> bool:
     """Say whether `tol` is a fall in the loss, rather than the norm of the gradient."""
-    is_asked = solver in SCIKIT_SOLVERS or args.tol is not None
-    return is_asked and isinstance(problem.plan.trainer, FirstOrder)
+    return has_tol(args, solver) and isinstance(problem.plan.trainer, FirstOrder)
 
 
 def with_alpha_and_tol(

@@ -66,14 +66,17 @@ def contest_place(rows: Observations) -> tuple[Backend, str]:
     return quickest(whole_run(epoch, epochs, options, _bytes(rows)))
 
 
-def placed(problem: Problem, epochs: int | None = None) -> Problem:
-    """Return a problem on host data where its run, or so many `epochs`, should end soonest."""
+def placed(problem: Problem, patience: float = math.inf, epochs: float = math.inf) -> Problem:
+    """Return a problem on host data where its run should end soonest.
+
+    `patience` and `epochs` are the caller's own rules for stopping, beside the plan's.
+    """
     plan, rows, data = problem.plan, problem.observations, problem.fitted
     if data.is_partitioned:
         return noted(problem, data.backend, "Dask's workers hold the rows")
     epoch = epoch_of(plan.trainer, plan.architecture, plan.members, data.rows, plan.dtype)
-    epochs_run = given(epochs, likely_epochs(plan, rows.options))
-    work = whole_run(epoch, epochs_run, rows.options, _bytes(rows))
+    epochs = min(epochs, _likely_epochs(plan, rows.options, min(patience, plan.patience)))
+    work = whole_run(epoch, epochs, rows.options, _bytes(rows))
     if data.backend.name != get_backend("numpy").name:  # The contest has paid for these.
         work = work._replace(kernels=0, bytes_moved=0)
     backend, why = quickest(work)
@@ -113,9 +116,9 @@ def moved_to(backend: Backend, whole: T, done: dict[int, Any] | None = None) -> 
     return replace(whole, **changes)
 
 
-def likely_epochs(plan: Plan, options: Options) -> float:
+def _likely_epochs(plan: Plan, options: Options, patience: float) -> float:
     """Return how many epochs a run can be counted on to last. Too many would flatter a GPU."""
-    limits = [plan.epochs, plan.patience + 10, max(plan.settles_after, 10)]
+    limits = [plan.epochs, patience + 10, max(plan.settles_after, 10)]
     if options.epochs is None and plan.trainer.batch_size is None:
         limits.append(budget.BAYESIAN_EPOCHS)  # Its own limit is only there to end a stray run.
     is_direct = _is_gauss_newton(plan.trainer) and not plan.architecture.has_hidden_layers

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -29,11 +30,13 @@ def prepare(
     weight: Any,
     options: Options,
     progress: bool | str = False,
+    patience: float = math.inf,
 ) -> Problem:
     """Check the data, set its outliers aside, choose whatever is open, and scale a new model.
 
     Under a design, an untrained `model` only gives the inputs and outputs of the network to choose.
-    The problem's rows are on the backend that is to run it.
+    The problem's rows are on the backend that is to run it. `patience` is that of a rule by which
+    the caller may stop the run, and serves only to estimate its length.
     """
     asked, backend = backend, home_of(backend, x, y, weight, options)
     observed = partial(Observations.of, backend=backend, x=x, y=y, weight=weight)
@@ -48,7 +51,7 @@ def prepare(
             rows = observed(further.with_hidden_layers(model, rows), options=options)
         problem = _chosen(rows, progress) if design else _as_built(rows)
     if is_automatic(backend):
-        problem = placed(problem)
+        problem = placed(problem, patience)
     else:
         problem = noted(problem, backend, None if backend is asked else "the rows were there")
     if "input" not in model.awaits_scaling:
