@@ -5,7 +5,9 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.autograd import forward_ad
 
@@ -20,6 +22,10 @@ class TorchNamespace(DifferentiableNamespace):
             return rule.value(n)
         return _ByRule.apply(n, *rule)
 
+    def asarray(self, data: Any, /, **options: Any) -> Tensor:
+        data = shareable(data) if isinstance(data, np.ndarray) else data
+        return self.module.asarray(data, **options)
+
     def abs(self, x: Tensor) -> Tensor:
         # Formulas take their right-hand branch at 0, where PyTorch gives abs a slope of 0, not 1.
         # Adding zero removes the sign of -0.0.
@@ -30,6 +36,12 @@ class TorchNamespace(DifferentiableNamespace):
 
     def minimum(self, x: Any, y: Any) -> Tensor:
         return _bounded(torch.minimum, torch.clamp_max, x, y)
+
+
+def shareable(host: NDArray[Any]) -> NDArray[Any]:
+    """Return `host`, or a copy of it if a tensor cannot share its memory."""
+    has_odd_strides = any(step < 0 or step % host.itemsize for step in host.strides)
+    return host.copy() if has_odd_strides or not host.flags.writeable else host
 
 
 def is_transformed(x: Tensor) -> bool:

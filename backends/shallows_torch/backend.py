@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from itertools import pairwise
 from typing import Any, Self
 
@@ -13,7 +13,8 @@ import torch
 from numpy.typing import NDArray
 
 from shallows.backend import Array, Backend, BackendError
-from shallows_torch.autograd import TorchNamespace, is_transformed
+from shallows_torch.autograd import TorchNamespace, is_transformed, shareable
+from shallows_torch.precision import full_precision
 
 _GRAM_BAND = 128
 """The rows in a band of a Gram matrix. Narrower bands save arithmetic, but multiply slowly."""
@@ -50,8 +51,11 @@ class TorchBackend(Backend):
         # Each operation is a call from Python, and on an accelerator a launch, so blocks are long.
         return super().block_rows(numbers) * (4 if self.is_on_host else 64)
 
-    def running(self) -> AbstractContextManager[object]:
-        return self._running_with_memory_errors("out of memory", "can't allocate memory")
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        signs = "out of memory", "can't allocate memory"
+        with self._running_with_memory_errors(*signs), full_precision(self.device):
+            yield
 
     def has_values(self, array: Array) -> bool:
         return not (torch.compiler.is_compiling() or array.is_meta or is_transformed(array))
@@ -66,12 +70,9 @@ class TorchBackend(Backend):
     def asarray(self, data: Any, dtype: str | None = None) -> Array:
         if isinstance(data, torch.Tensor):
             return data.detach().to(self.device, dtype and getattr(torch, dtype))
-        host = self._host_array(data, dtype)
+        host = shareable(self._host_array(data, dtype))
         if host.dtype.kind == "u" and host.itemsize > 1:  # PyTorch can do next to nothing with it.
             host = host.astype(self.widest)
-        has_odd_strides = any(step < 0 or step % host.itemsize for step in host.strides)
-        if has_odd_strides or not host.flags.writeable:
-            host = host.copy()
         if torch.compiler.is_compiling():
             return torch.tensor(host, device=self.device)
         with torch.inference_mode(False):  # A network keeps its arrays, and autograd may come next.

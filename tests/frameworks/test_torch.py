@@ -1,10 +1,14 @@
 """What is particular to PyTorch: autograd's own interface, its compiler, and its devices."""
 
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
 import array_api_compat.torch
 import numpy as np
 import pytest
 import torch
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import shallows as sh
 
@@ -52,6 +56,90 @@ def test_training_ignores_the_datas_gradients():
     net = sh.fit(x, torch.sin(3 * x), hidden=4, members=1, seed=0)
     assert (net.backend.name, x.grad) == ("torch", None)
     assert_allclose(net(X), np.sin(3 * X), atol=0.02)
+
+
+def test_a_read_only_or_reversed_array_is_copied(backend):
+    fixed = np.broadcast_to(X, X.shape)
+    for asarray in backend.asarray, backend.xp.asarray:
+        assert not np.shares_memory(asarray(fixed).numpy(), fixed)
+        assert_array_equal(asarray(X[::-1]), X[::-1])
+
+
+def test_autocast_changes_no_result(float32_results):
+    expected = float32_results()
+    with torch.autocast("cpu"):
+        results = float32_results()
+        assert (torch.eye(2) @ torch.eye(2)).dtype == torch.bfloat16
+    for result, right in zip(results, expected, strict=True):
+        assert_array_equal(result, right, strict=True)
+
+
+def precisions():
+    return [each.matmul.fp32_precision for each in (torch.backends.cuda, torch.backends.mkldnn)]
+
+
+@pytest.fixture
+def usual_precision_afterwards():
+    yield
+    torch.set_float32_matmul_precision("highest")
+    for each in torch.backends, torch.backends.cuda.matmul, torch.backends.mkldnn.matmul:
+        each.fp32_precision = "none"
+
+
+@pytest.mark.usefixtures("usual_precision_afterwards")
+@pytest.mark.parametrize(
+    "lower",
+    [
+        lambda: torch.set_float32_matmul_precision("medium"),
+        lambda: setattr(torch.backends.cuda.matmul, "allow_tf32", True),
+        lambda: setattr(torch.backends, "fp32_precision", "tf32"),
+    ],
+    ids=["set_float32_matmul_precision", "allow_tf32", "fp32_precision"],
+)
+def test_no_product_may_use_tf32(float32_results, lower):
+    # Most CPUs ignore the setting, so this looks at what each product is allowed.
+    allowed = set()
+
+    class Watching(TorchDispatchMode):
+        def __torch_dispatch__(self, operation, types, arguments=(), options=None):
+            if any(name in str(operation) for name in ("mm.", "linalg")):
+                allowed.add((*precisions(), torch.backends.cuda.matmul.allow_tf32))
+            return operation(*arguments, **options or {})
+
+    lower()
+    chosen = precisions()
+    with Watching():
+        float32_results()
+    assert allowed == {("ieee", "ieee", False)}
+    assert precisions() == chosen
+
+
+@pytest.mark.usefixtures("usual_precision_afterwards")
+def test_an_inherited_precision_is_still_inherited_after_a_call():
+    torch.backends.fp32_precision = "tf32"
+    sh.tansig(torch.ones(1))
+    torch.backends.fp32_precision = "none"
+    assert precisions() == ["none", "none"]
+
+
+@pytest.mark.usefixtures("usual_precision_afterwards")
+def test_tf32_comes_back_when_the_last_thread_has_finished(backend):
+    has_started, may_finish = threading.Event(), threading.Event()
+
+    def outlast():
+        with backend.running():
+            has_started.set()
+            may_finish.wait()
+            return precisions()
+
+    torch.set_float32_matmul_precision("high")
+    with ThreadPoolExecutor() as pool:
+        with backend.running():
+            later = pool.submit(outlast)
+            has_started.wait(60)
+        may_finish.set()
+    assert later.result() == ["ieee", "ieee"]
+    assert torch.get_float32_matmul_precision() == "high"
 
 
 def test_devices_have_pytorchs_names():
