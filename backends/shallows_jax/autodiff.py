@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from shallows.backend import Array, DerivativeRule, DifferentiableNamespace
+from shallows_jax.settings import standard_arithmetic
 
 
 class JaxNamespace(DifferentiableNamespace):
@@ -18,6 +19,7 @@ class JaxNamespace(DifferentiableNamespace):
         value = jax.custom_jvp(rule.value)
 
         @value.defjvp
+        @standard_arithmetic()  # JAX may call this after the call that made it has returned.
         def push_forward(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Any, Any]:
             (n,), (tangent,) = primals, tangents
             pullback, ones = partial(rule.pullback, n), jnp.ones_like(n)

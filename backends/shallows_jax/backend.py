@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, Self
 
@@ -14,10 +14,12 @@ from jax.scipy.linalg import cho_solve, solve_triangular
 from numpy.typing import NDArray
 
 from shallows.backend import Array, Backend, BackendError, Formula, Recurrence, Step
+from shallows.backend.plans import fused
 from shallows.backend.trees import flatten
 from shallows_jax import loops
 from shallows_jax.autodiff import JaxNamespace
-from shallows_jax.compiling import shared_jit
+from shallows_jax.compiling import following_jit, shared_jit
+from shallows_jax.settings import standard_arithmetic
 
 
 class JaxBackend(Backend):
@@ -58,8 +60,10 @@ class JaxBackend(Backend):
         is_placed = not isinstance(array, jax.core.Tracer) and len(array.devices()) == 1
         return super().following(array) if is_placed else self._moved(None)
 
-    def running(self) -> AbstractContextManager[object]:
-        return self._running_with_memory_errors("RESOURCE_EXHAUSTED")
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        with self._running_with_memory_errors("RESOURCE_EXHAUSTED"), standard_arithmetic():
+            yield
 
     def has_values(self, array: Array) -> bool:
         # Inside `jit`, even what is computed from a concrete array is traced.
@@ -79,10 +83,14 @@ class JaxBackend(Backend):
         return _take_rows(array, rows)
 
     def fuse(self, formula: Formula) -> Callable[..., Any]:
-        def run(*arrays: Array, **settings: Any) -> Any:
-            return self.compiled(partial(formula, self.xp, **settings))(*arrays)
+        return partial(self._run_formula, formula)
 
-        return run
+    def _run_formula(self, formula: Formula, /, *arrays: Array, **settings: Any) -> Any:
+        if program := shared_jit(partial(formula, self.xp, **settings)):
+            return program(*arrays)
+        # This plans no kernel. It notes the formula, so that `following_jit` sees it change.
+        noted = fused(formula, lambda *_: None, jax.typeof, partial(formula, self.xp))
+        return noted(*arrays, **settings)
 
     def compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
         return shared_jit(function) or function
@@ -107,12 +115,10 @@ class JaxBackend(Backend):
         return loops.repeat(step, state, given)
 
     def replay(self, step: Step) -> Step:
-        scan = partial(loops.replay, step)
-        return shared_jit(scan) or jax.jit(scan)
+        return following_jit(partial(loops.replay, step), super().replay(step))
 
     def recur(self, step: Recurrence) -> Recurrence:
-        scan = partial(loops.recur, step)
-        return shared_jit(scan) or jax.jit(scan)
+        return following_jit(partial(loops.recur, step), super().recur(step))
 
 
 @jax.jit

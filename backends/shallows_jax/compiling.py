@@ -11,7 +11,7 @@ from typing import Any
 import jax
 
 from shallows.backend import Backend, DifferentiableNamespace
-from shallows.backend.plans import is_constant
+from shallows.backend.plans import is_constant, watching_formulas
 
 _TRUSTED = "builtins", "shallows"
 
@@ -25,6 +25,35 @@ def shared_jit(function: Callable[..., Any]) -> Callable[..., Any] | None:
         return _jit(_Keyed(_parts(function), function))
     except TypeError:
         return None
+
+
+def following_jit(function: Callable[..., Any], eager: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile `function`, and do so again whenever a variable that its formulas read has changed.
+
+    If it reads an array's values, which no compiled program can, `eager` takes its place.
+    """
+    checks: list[Callable[[], bool]] = []
+
+    def watched(*arguments: Any) -> Any:
+        with watching_formulas() as is_unchanged:
+            checks.append(is_unchanged)
+            return function(*arguments)
+
+    program = shared_jit(function) or jax.jit(watched)
+
+    def run(*arguments: Any) -> Any:
+        nonlocal program
+        if not all(is_unchanged() for is_unchanged in checks):
+            checks.clear()
+            program = jax.jit(partial(watched))  # JAX would recognise the same function.
+        try:
+            return program(*arguments)
+        except (jax.errors.ConcretizationTypeError, jax.errors.TracerArrayConversionError):
+            checks.clear()
+            program = eager
+            return eager(*arguments)
+
+    return run
 
 
 @dataclass(frozen=True)
@@ -49,7 +78,7 @@ def _parts(value: Any) -> Any:
     if isinstance(value, type):  # A user's own class could do anything, so it stays as it is.
         return repr(value) if value.__module__.partition(".")[0] in _TRUSTED else value
     if isinstance(value, FunctionType) and value.__module__.startswith(__package__):
-        return repr(value)
+        return value if "<locals>" in value.__qualname__ else repr(value)
     if is_dataclass(value):
         return _parts((type(value), *(getattr(value, each.name) for each in fields(value))))
     if isinstance(value, Backend):

@@ -13,14 +13,14 @@ import numpy as np
 
 from shallows.backend import Array, Recurrence, Step
 from shallows.backend.trees import flatten, unflatten
-from shallows_jax.compiling import shared_jit
+from shallows_jax.compiling import following_jit
 
 
 def record(work: Callable[..., Any], shared: tuple[Any, ...], device: Any) -> Callable[[Any], Any]:
     """Compile `work` for one member, so that it need not be compiled again as members stop."""
     fixed, outline = flatten(shared)
     function = partial(_work, work, outline)
-    program = shared_jit(function) or jax.jit(function)
+    program = following_jit(function, function)
 
     def run(state: Any) -> Any:
         arrays, form = flatten(state)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from array_api_compat import is_writeable_array
 
 
 def descend(xp, w, gradient, velocity, rate):
@@ -57,6 +58,8 @@ def branching_on_data(backend, a, b, x, rate):
 
 def writing_in_place(backend, a, b, x, rate):
     total = backend.fuse(add)(a, rate)
+    if not is_writeable_array(total):
+        pytest.skip("The standard lets a library's arrays be immutable, and these are.")
     total[0, :] = 0.0
     return total, b
 
