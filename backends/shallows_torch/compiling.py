@@ -1,7 +1,7 @@
 """Calling the core from inside ``torch.compile``.
 
 The compiler reads a program's Python, and the core's checks and caches would break its graph. So a
-call enters the graph as one node, which is later run on stand-ins to record its operations.
+call enters the graph as one node, which is later run on fake tensors to record its operations.
 Importing this module loads the compiler, which takes a second or two.
 """
 

@@ -8,6 +8,8 @@ import pytest
 
 from shallows.backend.trees import flatten, map_arrays
 
+pytestmark = pytest.mark.tour
+
 
 @dataclass(frozen=True)
 class Numbers:

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 from array_api_compat import is_writeable_array
 
+pytestmark = pytest.mark.tour
+
 
 def descend(xp, w, gradient, velocity, rate):
     velocity = 0.5 * velocity + xp.tanh(gradient)
