@@ -1,4 +1,4 @@
-"""The project's checks. Plain `nox` runs those listed first, which need no GPU and no emulator."""
+"""The project's checks. Plain `nox` runs the quick tests; `.ci/run` lists what else CI runs."""
 
 import os
 import shutil
@@ -8,18 +8,7 @@ from pathlib import Path
 
 import nox
 
-nox.options.sessions = [
-    "lint",
-    "types",
-    "package",
-    "docs",
-    "tests(numpy)",
-    "tests(array_api_strict)",
-    "tests(torch)",
-    "tests(jax)",
-    "cuda_offline",
-]
-
+nox.options.sessions = ["quick"]
 nox.options.default_venv_backend = "uv|virtualenv"
 
 ROOT = Path(__file__).parent.resolve()
@@ -42,7 +31,14 @@ def run_pytest(session, *arguments, **variables):
     session.run("pytest", "-n2", "--dist=worksteal", *arguments, env=variables)
 
 
-@nox.session(reuse_venv=False)  # The first run on NumPy must find no extra installed.
+@nox.session
+def quick(session):
+    """Run the suite on NumPy with no extra installed, less the slow tests."""
+    session.install("-e", ".", *group("test"))
+    run_pytest(session, "-m", "not slow", *session.posargs, SHALLOWS_BACKEND="numpy", **ONE_THREAD)
+
+
+@nox.session
 @nox.parametrize("backend", [nox.param(name, id=name) for name in BACKENDS])
 def tests(session, backend):
     """Run the one suite on a backend. If the backend cannot load, the session fails."""
@@ -51,11 +47,9 @@ def tests(session, backend):
         run_pytest(session, "-m", marks, *session.posargs, SHALLOWS_BACKEND=on, **threads)
 
     def install(*extras):
-        session.install("-e", f".[{','.join(extras)}]" if extras else ".", *group("test"))
+        session.install("-e", f".[{','.join(extras)}]", *group("test"))
 
     if backend == "numpy":
-        install()
-        pytest("not slow")
         install("all")
         session.install(*group("formats"))
         pytest(threads={})

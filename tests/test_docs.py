@@ -7,6 +7,7 @@ import re
 import runpy
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -53,6 +54,24 @@ def test_a_pages_examples_run_and_its_links_lead_somewhere(page):
     prose = re.sub(r"```.*?```|`[^`]*`", "", text, flags=re.DOTALL)
     links = re.findall(r"\]\((?!https?:|#)([^)#]+)", prose)
     assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def test_the_recipe_for_ci_passes_on_a_cpu_and_fails_where_the_backend_is_missing(monkeypatch):
+    page = (ROOT / "docs/ci.md").read_text(encoding="utf-8")
+    Path("test_model.py").write_text(BLOCKS["EXAMPLE"].search(page)["code"], encoding="utf-8")
+    for name, outcome in ("", "1 passed"), ("missing", "BackendError"):
+        monkeypatch.setenv("SHALLOWS_BACKEND", name)
+        run = subprocess.run([sys.executable, "-m", "pytest"], capture_output=True, text=True)
+        assert outcome in run.stdout
+
+
+def test_ci_runs_the_readmes_test_command():
+    readme, script = (
+        (ROOT / each).read_text(encoding="utf-8") for each in ("README.md", ".ci/run")
+    )
+    install, test = re.search(r"```sh\n(.*?)```", readme, flags=re.DOTALL)[1].splitlines()
+    assert install.endswith("examples/quickstart.py")
+    assert test in script.splitlines()
 
 
 def test_docstring_examples_print_what_they_say():

@@ -40,4 +40,4 @@ jobs:
         with:
           python-version: "3.13"
       - run: python -m pip install nox
-      - run: python -m nox -s package "tests(numpy)"
+      - run: python -m nox -s quick package "tests(numpy)"
