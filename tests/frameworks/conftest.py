@@ -43,7 +43,7 @@ def float32_results(backend, host):
     def results():
         found, options = [], {"epochs": 3, "seed": 0}
         for trainer in "lm", "adam":
-            net = sh.Network([2, 3, 1], seed=0, dtype="float32")
+            net = sh.Network([2, 7, 1], seed=0, dtype="float32")
             found.append(sh.train(net, x, y, trainer=trainer, **options).loss)
         net = sh.fit(gaps, y, hidden=3, members=2, **options).to(backend, "float32")
         rows = backend.asarray(gaps, "float32")
