@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import lru_cache, partial, wraps
+from functools import cache, lru_cache, partial, wraps
 from types import ModuleType
 from typing import Any, TypeVar, cast
 
@@ -14,9 +14,9 @@ import cupy
 import numpy as np
 from numpy.typing import NDArray
 
-from shallows.backend import Array, Backend, Formula, Namespace, Step, formulas
+from shallows.backend import Array, Backend, Formula, Namespace, Recurrence, Speeds, Step, formulas
 from shallows.backend.graph import UntraceableError
-from shallows_cupy import capture, cholesky, kernels, products, recording
+from shallows_cupy import calls, capture, cholesky, copying, kernels, products, recording, steps
 from shallows_cupy.libraries import PLAIN, TRANSPOSED
 
 _NO_ROOM = "ALLOC_FAILED|CUDA_ERROR_OUT_OF_MEMORY|cudaErrorMemoryAllocation"
@@ -25,8 +25,6 @@ _LEAST_SYRK = 1024
 """A smaller Gram matrix has too few tiles to fill a card, so it goes to one batched product."""
 _MOST_PINNED = 1 << 20
 """CuPy uploads through pinned memory. That spares a wait, but the memory is never given back."""
-_MOST_JOINED = 8
-"""To join more arrays than this, CuPy uploads a table of them, which a capture refuses."""
 
 T = TypeVar("T")
 _Member = TypeVar("_Member", bound=Callable[..., Any])
@@ -49,12 +47,16 @@ class CuPyBackend(Backend):
     """CuPy on one device. All work goes to that device's current stream."""
 
     graphs: bool = True
-    """Whether `record` and `replay` capture work as CUDA graphs."""
+    """Whether `record`, `replay` and `recur` capture work as CUDA graphs."""
 
     def __init__(self) -> None:
         super().__init__("cupy", _xp, cupy.ndarray, cupy.cuda.Device())
         memory = cupy.cuda.runtime.getDeviceProperties(self.device.id)["totalGlobalMem"]
         self.block_bytes = min(memory // 16, 4 << 30)
+
+    @property
+    def speeds(self) -> Speeds:
+        return _speeds(self.device.id)
 
     def describe(self) -> str:
         card = cupy.cuda.runtime.getDeviceProperties(self.device.id)["name"].decode()
@@ -63,7 +65,7 @@ class CuPyBackend(Backend):
     @contextmanager
     def running(self) -> Iterator[None]:
         try:
-            with cupy.cuda.Device(self.device.id), super().running(), recording.sharing_graphs():
+            with cupy.cuda.Device(self.device.id), super().running(), calls.public_call():
                 yield
         except (cupy.cuda.memory.OutOfMemoryError, RuntimeError) as error:
             if isinstance(error, RuntimeError) and not re.search(_NO_ROOM, str(error)):
@@ -79,6 +81,8 @@ class CuPyBackend(Backend):
     def asarray(self, data: Any, dtype: str | None = None) -> Array:
         if not isinstance(data, cupy.ndarray):
             data = self._host_array(data, dtype)
+            if data.ndim and capture.active.get():
+                raise UntraceableError("the work uploads an array")
             if data.nbytes > _MOST_PINNED:
                 order: Any = "F" if data.flags.fnc else "C"
                 host = np.asarray(data, order=order)
@@ -126,7 +130,7 @@ class CuPyBackend(Backend):
     @_on_device
     def inverse_root(self, a: Array) -> tuple[Array, Array]:
         factors, solved = self._factorise(a)
-        rows = cupy.broadcast_to(cupy.eye(a.shape[1], dtype=a.dtype), a.shape).copy(order="C")
+        rows = copying.copies(cupy.broadcast_to(cupy.eye(a.shape[1], dtype=a.dtype), a.shape))[0]
         cholesky.substitute(factors, rows, PLAIN)
         return self._apply(formulas.or_zero, rows, solved).mT, solved[:, 0, 0]
 
@@ -140,8 +144,13 @@ class CuPyBackend(Backend):
 
     def replay(self, step: Step) -> Step:
         eager = super().replay(step)
-        is_graphed = self.graphs and not capture.active.get()
-        return recording.GraphedSteps(self, eager) if is_graphed else eager
+        return steps.Replay(self, eager) if self.graphs else eager
+
+    def recur(self, step: Recurrence) -> Recurrence:
+        eager = super().recur(step)
+        key = (step.func, step.args, *step.keywords.items()) if isinstance(step, partial) else step
+        make = partial(steps.Recur, self, eager, step)
+        return calls.shared((self, key), make) if self.graphs else eager
 
     def _factorise(self, a: Array) -> tuple[Array, Array]:
         """Return the Cholesky factors, and whether each exists, members by 1 by 1."""
@@ -151,20 +160,25 @@ class CuPyBackend(Backend):
 
     @_on_device
     def _substitute(self, factors: Array, solved: Array, b: Array) -> Array:
-        rows = b.mT.copy(order="C")
+        rows = copying.copies(b.mT)[0]
         cholesky.substitute(factors, rows, PLAIN)
         cholesky.substitute(factors, rows, TRANSPOSED)
         return self._apply(formulas.or_zero, rows.mT, solved)
 
 
-def _concat(arrays: Sequence[Array], /, *, axis: int | None = 0) -> Array:
-    while len(arrays) > _MOST_JOINED and capture.active.get():
-        arrays = [cupy.concatenate(arrays[:_MOST_JOINED], axis), *arrays[_MOST_JOINED:]]
-    return cupy.concatenate(arrays, axis)
-
-
 _xp: Any = ModuleType(array_api_compat.cupy.__name__)
-vars(_xp).update(vars(array_api_compat.cupy), concat=_concat)
+vars(_xp).update(vars(array_api_compat.cupy), concat=copying.concat)
+
+
+@cache
+def _speeds(device: int) -> Speeds:
+    """Estimate them from the card's attributes. None of the constants is a measurement."""
+    card = cupy.cuda.Device(device).attributes
+    # A multiprocessor has at least 64 lanes, which each multiply and add. Its clock is in kHz.
+    peak = card["MultiProcessorCount"] * 64 * 2 * card["ClockRate"] * 1e3
+    single = peak / 4  # A network's products are narrow.
+    double = min(single, peak / 2 / card["SingleToDoublePrecisionPerfRatio"])
+    return Speeds(single, double, launch=2e-5, relaunch=4e-6, transfer=6e9, compilation=0.05)
 
 
 @lru_cache(maxsize=512)

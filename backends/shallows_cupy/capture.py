@@ -2,23 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+import warnings
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from functools import partial
 from typing import Any, TypeVar
 
 import cupy
+import numpy as np
 
 from shallows.backend import Array
 from shallows.backend.graph import UntraceableError
 from shallows.backend.plans import watching_formulas
 from shallows.backend.trees import flatten, unflatten
-from shallows_cupy import libraries
+from shallows_cupy import copying, libraries
+from shallows_cupy.memory import GraphMemory
 
 T = TypeVar("T")
-
-_WORKSPACE_BYTES = 32 << 20
-"""What NVIDIA recommends for cuBLAS on Hopper; earlier cards want less."""
 
 active: ContextVar[Capture | None] = ContextVar("capture", default=None)
 """The capture that is being rehearsed or made."""
@@ -27,8 +28,7 @@ active: ContextVar[Capture | None] = ContextVar("capture", default=None)
 class Capture:
     """A function's work as one graph; or as three, if it has a loop: before, a turn, and after.
 
-    A graph does not keep its memory alive. So each has a pool of its own, which nothing else
-    allocates from, and which lasts as long as this object.
+    Their memory lasts as long as this object.
 
     Attributes
     ----------
@@ -42,9 +42,7 @@ class Capture:
     def __init__(self) -> None:
         self.graphs: list[Any] = []
         self.going: Array | None = None
-        self.is_rehearsed = False
-        self._workspace: Array = None
-        self._pools: list[Any] = []
+        self._workspace, self._memory = libraries.shared_workspace(), GraphMemory()
         self._stream: Any = None
 
     def rehearse(self, function: Callable[[], T]) -> T:
@@ -52,19 +50,16 @@ class Capture:
 
         This also loads every kernel, which cannot be done in a capture.
         """
-        self._workspace = cupy.ndarray((_WORKSPACE_BYTES,), "uint8")
         with self._entered():
-            result = function()
-        self.is_rehearsed = True
-        return result
+            return function()
 
     def make(self, function: Callable[[], T]) -> T:
         """Capture the function. The arrays that it returns get their values from each launch."""
         self._stream = stream = cupy.cuda.Stream(non_blocking=True)
-        allocator = cupy.cuda.using_allocator(lambda size: self._pools[-1].malloc(size))
-        with self._entered(), stream, allocator, watching_formulas() as self.is_current:
+        allocator = cupy.cuda.using_allocator(self._memory)
+        with self._entered(), stream, allocator:
             try:
-                self._begin()
+                stream.begin_capture()
                 result = function()
                 self.graphs.append(stream.end_capture())
             except BaseException:
@@ -78,18 +73,21 @@ class Capture:
         if self.going is not None:
             raise UntraceableError("the work has more than one loop")
         arrays, outline = flatten(state)
-        carried = [array.copy() for array in arrays]
+        carried = copying.copies(*arrays)
         going = self.going = cupy.ones(len(carried[0]), bool)
 
         def turn() -> None:
             following, again = step(unflatten(outline, carried), *given)
-            updates = [
-                (old, cupy.where(going[(..., *[None] * (old.ndim - 1))], new, old))
-                for old, new in zip(carried, flatten(following)[0], strict=True)
-                if new is not old
-            ]
-            for target, values in [*updates, (going, going & again)]:
-                cupy.copyto(target, values)
+            pairs = zip([*carried, going], [*flatten(following)[0], again], strict=True)
+            targets, values = zip(
+                *[(old, new) for old, new in pairs if new is not old], strict=True
+            )
+            if any(
+                0 <= new.data.ptr - old.data.ptr < old.nbytes for new in values for old in carried
+            ):
+                values = tuple(copying.copies(*values))
+            copying.assign(targets[:-1], values[:-1], going)
+            copying.assign([going], values[-1:], going)
 
         if self._stream is None:
             while going.any():
@@ -104,15 +102,40 @@ class Capture:
     def _entered(self) -> Iterator[None]:
         self.going, token = None, active.set(self)
         try:
-            with libraries.workspace(self._workspace):
+            with libraries.workspace(self._workspace), watching_formulas() as self.is_current:
                 yield
         finally:
             active.reset(token)
 
-    def _begin(self) -> None:
-        self._pools.append(cupy.cuda.MemoryPool())
-        self._stream.begin_capture()
-
     def _cut(self) -> None:
         self.graphs.append(self._stream.end_capture())
-        self._begin()
+        self._memory.pin()  # Another turn may follow the last graph, and read what it has let go.
+        self._stream.begin_capture()
+
+
+def constant(make: Callable[[], Array]) -> Array:
+    """Return an array that depends on no other's values, so that no graph need make it again."""
+    capture = active.get()
+    return capture._memory.constant(make) if capture and capture._stream else make()
+
+
+def require_equal(found: Sequence[Array], expected: Sequence[Array]) -> None:
+    """The same launches on the same numbers give the same bits, so any difference is a fault."""
+    if not all(map(partial(np.array_equal, equal_nan=True), found, expected)):
+        raise RuntimeError("its results differ from the eager ones")
+
+
+def attempt(make: Callable[[], T], *, warn: bool = False) -> T | None:
+    """Return what a rehearsal or a capture makes, or None if the work must run eagerly.
+
+    A rehearsal needs no warning, since its fault shows again when the work does.
+    """
+    try:
+        return make()
+    except UntraceableError:
+        return None
+    except Exception as error:
+        if warn:
+            message = f"Some work runs eagerly, and more slowly, as its CUDA graph failed: {error}"
+            warnings.warn(message, RuntimeWarning, stacklevel=1)
+        return None

@@ -7,21 +7,25 @@ triangle, and their columns of right-hand sides are our rows.
 from __future__ import annotations
 
 import ctypes
+from functools import partial
 
 import cupy
 import numpy as np
 
 from shallows.backend import Array
+from shallows_cupy import capture, copying
 from shallows_cupy.libraries import LEFT, LOWER, NON_UNIT, blas, number, solver
 
 _ORDERS_A_MEMBER = 64
 """A stack goes to the batched routines if it has a matrix for every so many unknowns."""
+_FEW_MEMBERS, _LARGE_ORDER = 8, 64
+"""For so few matrices of this order or more, PyTorch too loops over the triangular solves."""
 
 
 def factorise(a: Array) -> tuple[Array, Array]:
     """Return the factors of a stack, and cuSOLVER's status for each."""
     count, order, _ = a.shape
-    factors, status = a.copy(order="C"), cupy.ndarray((count,), np.int32)
+    (factors,), status = copying.copies(a), cupy.ndarray((count,), np.int32)
     handle = solver()
     if _is_batched(factors):
         addresses = _addresses(factors)
@@ -47,7 +51,7 @@ def substitute(factors: Array, rows: Array, operation: int) -> None:
     count, height, order = rows.shape
     handle = blas()
     system = LEFT, LOWER, operation, NON_UNIT, order, height, number(1, rows.dtype)
-    if _is_batched(factors):
+    if _is_batched(factors) and (count > _FEW_MEMBERS or order < _LARGE_ORDER):
         left, right = _addresses(factors), _addresses(rows)
         arguments = left.data.ptr, order, right.data.ptr, order
         handle.call("cublas?trsmBatched_64", *system, *arguments, count, dtype=rows.dtype)
@@ -64,4 +68,5 @@ def _is_batched(factors: Array) -> bool:
 
 def _addresses(stack: Array) -> Array:
     start = stack.data.ptr
-    return cupy.arange(start, start + stack.nbytes, stack.strides[0], dtype=np.int64)
+    span = start, start + stack.nbytes, stack.strides[0]
+    return capture.constant(partial(cupy.arange, *span, dtype=np.int64))

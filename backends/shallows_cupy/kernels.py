@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import logging
 import math
+import time
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -18,6 +20,10 @@ from shallows_cupy import printer
 from shallows_cupy.layout import PACK_BYTES, arrange
 
 _NULL = np.int64(0)
+_QUIET_SECONDS = 2.0
+_LEAST_COMPILATION = 0.02
+"""The seconds below which a kernel has come from CuPy's cache."""
+_seconds_compiling = 0.0
 
 
 def fuse(formula: Formula, unfused: Callable[..., Any]) -> Callable[..., Any]:
@@ -42,18 +48,30 @@ def _plan(graph: Graph, arrays: tuple[Array, ...]) -> Launch | None:
     numbers = grid.parts, *grid.extents, *(step for each in grid.strides for step in each)
     launches = [tuple(map(np.int64, (launch, *numbers))) for launch in range(rounds + 1)]
     doubles = reductions * layout.width * math.prod(grid.extents[:-1]) * grid.parts
-    kernel = _kernel(printer.print_kernel(graph, layout))
+    run = kernel(printer.print_kernel(graph, layout), printer.NAME)
 
     def launch(arrays: tuple[Array, ...]) -> Any:
         outputs = tuple([cupy.ndarray(shape, dtype) for shape, dtype in loops.outputs])
         partials = cupy.ndarray((doubles,), np.float64) if doubles else _NULL
         for numbers in launches:
-            kernel((grid.blocks,), grid.block, (*arrays, *outputs, partials, *numbers))
+            run((grid.blocks,), grid.block, (*arrays, *outputs, partials, *numbers))
         return outputs if graph.returns_tuple else outputs[0]
 
     return launch
 
 
 @cache
-def _kernel(source: str) -> Any:
-    return cupy.RawKernel(printer.PRELUDE + source, printer.NAME, printer.OPTIONS)
+def kernel(source: str, name: str) -> Any:
+    """Compile a kernel. Once compiling has taken long, log that: `warnings.warn` might raise."""
+    global _seconds_compiling
+    compiled = cupy.RawKernel(printer.PRELUDE + source, name, printer.OPTIONS)
+    start, before = time.perf_counter(), _seconds_compiling
+    compiled.compile()
+    if (seconds := time.perf_counter() - start) >= _LEAST_COMPILATION:
+        _seconds_compiling += seconds
+        if before < _QUIET_SECONDS <= _seconds_compiling:
+            logging.getLogger("shallows").warning(
+                "shallows is compiling kernels for the GPU. CuPy keeps them on disk, so later "
+                "programs start sooner."
+            )
+    return compiled

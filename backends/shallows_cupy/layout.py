@@ -22,6 +22,7 @@ _THREADS, _MOST_THREADS = 256, 512
 _ITEMS, _MOST_ITEMS = 4, 8
 _SHORT = 16  # The longest vector that a thread takes whole, in elements.
 _LARGE = 1 << 19  # Fewer elements than this cannot fill a card.
+_SMALL = 1 << 17  # Fewer take about as long as their launch, however they are laid out.
 _BLOCKS = 1024  # Enough to fill any card. Being fixed, it adds sums up alike on all of them.
 
 
@@ -83,6 +84,9 @@ class Grid:
 
 def arrange(graph: Graph, loops: Loops, addresses: Sequence[int]) -> tuple[Layout, Grid]:
     """Lay out the threads for `loops`, given where the inputs start."""
+    small = math.prod(loops.extents) < _SMALL
+    if small:  # All such calls of a formula have one layout if they can, which saves compiling.
+        loops = _padded(loops)
     inner = len(loops.extents) - 1
     axis = inner if loops.axis is None else loops.axis
     across, reduces = axis != inner, any(graph.stages)
@@ -91,7 +95,7 @@ def arrange(graph: Graph, loops: Loops, addresses: Sequence[int]) -> tuple[Layou
 
     sizes = [graph.nodes[node].dtype.itemsize for node in (*range(len(addresses)), *graph.outputs)]
     pack_bytes = PACK_BYTES // 2 if short and across else PACK_BYTES  # Registers are few.
-    width = math.gcd(loops.extents[inner], pack_bytes // max(4, *sizes))
+    width = 1 if small else math.gcd(loops.extents[inner], pack_bytes // max(4, *sizes))
     starts = [*addresses, *[0] * len(graph.outputs)]
     packed = tuple(
         width == 1
@@ -102,7 +106,7 @@ def arrange(graph: Graph, loops: Loops, addresses: Sequence[int]) -> tuple[Layou
     order = [*(loop for loop in range(inner + 1) if loop != axis), axis]
     extents = tuple(loops.extents[loop] // (width if loop == inner else 1) for loop in order)
     strides = tuple(tuple(steps[loop] for loop in order) for steps in loops.strides)
-    moving = tuple(steps[-1] != 0 for steps in strides)
+    moving = tuple(steps[-1] != 0 or (small and graph.axis is None) for steps in strides)
     vectors, length = math.prod(extents[:-1]), extents[-1]
     if short:
         items, team, teams = _power_of_two(length), 1, TILE_VECTORS
@@ -119,6 +123,14 @@ def arrange(graph: Graph, loops: Loops, addresses: Sequence[int]) -> tuple[Layou
         Layout(inner, across, width, items, resident, tiled, moving, packed),
         Grid(groups * parts, (teams, team) if across else (team, teams), parts, extents, strides),
     )
+
+
+def _padded(loops: Loops) -> Loops:
+    """Put loops of one turn around these, to make three."""
+    added = max(0, 3 - len(loops.extents))
+    strides = tuple((0,) * added + steps for steps in loops.strides)
+    axis = None if loops.axis is None else loops.axis + added
+    return Loops((1,) * added + loops.extents, axis, strides, loops.outputs)
 
 
 def _share(

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
+from weakref import WeakValueDictionary
 
 import cupy
 from cuda import pathfinder
@@ -41,6 +42,8 @@ SIGNATURES = {
     "cusolverDn?potrfBatched": "iipipi",
 }
 _ALLOC_FAILED = {"cublas": 3, "cusolver": 2}
+_WORKSPACE_BYTES = 32 << 20
+"""What NVIDIA recommends for cuBLAS on Hopper; earlier cards want less."""
 
 
 class Handle:
@@ -69,6 +72,7 @@ class Handle:
 class _Handles(threading.local):
     def __init__(self) -> None:
         self.workspace: Any = None
+        self.workspaces: WeakValueDictionary[object, Any] = WeakValueDictionary()
         self.blas = cache(lambda device: Handle("cublas", "cublasCreate_v2", "cublasDestroy_v2"))
         self.solver = cache(
             lambda device: Handle("cusolver", "cusolverDnCreate", "cusolverDnDestroy")
@@ -92,6 +96,14 @@ def solver() -> Handle:
     handle = _handles.solver(cupy.cuda.runtime.getDevice())
     handle.call("cusolverDnSetStream", cupy.cuda.get_current_stream().ptr)
     return handle
+
+
+def shared_workspace() -> Any:
+    """Return the memory for `workspace` that a thread's graphs share in the current stream."""
+    key = cupy.cuda.runtime.getDevice(), cupy.cuda.get_current_stream().ptr
+    if (memory := _handles.workspaces.get(key)) is None:
+        memory = _handles.workspaces[key] = cupy.ndarray((_WORKSPACE_BYTES,), "uint8")
+    return memory
 
 
 @contextmanager

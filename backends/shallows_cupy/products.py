@@ -8,6 +8,7 @@ from typing import NamedTuple
 import cupy
 
 from shallows.backend import Array
+from shallows_cupy import copying
 from shallows_cupy.libraries import PLAIN, TRANSPOSED, UPPER, blas, number
 
 _TILE, _TILES_A_CARD = 64, 256
@@ -51,7 +52,7 @@ def partial_products(a: Array, b: Array) -> Array:
     Mostly there is one. But a small product over very many rows, such as a narrow network's
     ``J Jᵀ``, has too few tiles to fill a card, so chunks of its rows are multiplied as a batch.
     """
-    a, b = (each if operand(each) else each.copy(order="C") for each in (a, b))
+    a, b = (each if operand(each) else copying.copies(each)[0] for each in (a, b))
     stack, (rows, inner), columns = max(a.shape[:-2], b.shape[:-2]), a.shape[-2:], b.shape[-1]
     tiles = math.prod(stack) * math.ceil(rows / _TILE) * math.ceil(columns / _TILE)
     chunks = min(_TILES_A_CARD // tiles, inner // _LEAST_CHUNK)

@@ -1,44 +1,23 @@
-"""`Backend.record` and `Backend.replay` as CUDA graphs, each checked against the eager work."""
+"""`Backend.record` as CUDA graphs, which are checked against the eager work."""
 
 from __future__ import annotations
 
 import threading
-import warnings
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, TypeVar
+from itertools import chain, repeat
+from typing import Any
 
 import cupy
 import numpy as np
 
-from shallows.backend import Array, Backend, Step
-from shallows.backend.graph import UntraceableError
-from shallows.backend.plans import remembered
+from shallows.backend import Array, Backend
 from shallows.backend.trees import flatten, unflatten
-from shallows_cupy.capture import Capture
+from shallows_cupy import calls
+from shallows_cupy.capture import Capture, attempt, require_equal
+from shallows_cupy.copying import assign
 
-T = TypeVar("T")
-
-_MOST_STEPS = 32
-"""Steps in one graph share the cost of copying its items in."""
-_MOST_FORMS = 4
 _ALIGNMENT = 256
-_works: ContextVar[dict[object, _GraphedWork]] = ContextVar("works")
-
-
-@contextmanager
-def sharing_graphs() -> Iterator[None]:
-    """Let equal works on arrays of one form share their graphs, until the outermost such ends.
-
-    A graph holds on to its working memory, so it is not kept from one public call to the next.
-    """
-    token = _works.set(_works.get({}))
-    try:
-        yield
-    finally:
-        _works.reset(token)
 
 
 def record(
@@ -48,37 +27,52 @@ def record(
     fixed, outline = flatten(shared)
     make = partial(_GraphedWork, backend, work, outline)
     key = backend, backend.block_bytes, work, outline, *[(a.shape, a.dtype) for a in fixed]
-    try:
-        graphed = remembered(_works.get({}), key, make, _MOST_FORMS)
-    except TypeError:  # Something has no hash.
-        graphed = make()
-    return partial(graphed, eager, fixed)
+    return partial(calls.shared(key, make), eager, fixed)
 
 
 class _GraphedWork:
-    """A work, and its graphs for the latest form of state."""
+    """A work, and its graphs for the latest form of state.
+
+    A state that is one bare array gains nothing from packing, so its first run in a public call is
+    eager. That is the only run that a network's work on one row has.
+    """
 
     def __init__(self, backend: Backend, work: Callable[..., Any], outline: Any) -> None:
         self._backend = backend
         self._work = lambda fixed, state: work(*unflatten(outline, fixed), state)
         self._form: object = None
         self._graphs: _WorkGraphs | None = None
-        self._lock = threading.Lock()
+        self._has_run = False
+        self._lock = threading.RLock()
 
     def __call__(self, eager: Callable[[Any], Any], fixed: list[Array], state: Any) -> Any:
+        calls.release_at_end(self)
+        if isinstance(state, np.ndarray) and not self._has_run:
+            self._has_run = True
+            return eager(state)
         arrays, outline = flatten(state)
         form = outline, *[(array.shape[1:], array.dtype) for array in arrays]
         with self._lock, self._backend.running():
-            known = self._graphs
-            if form != self._form or (known and not known.serves(len(arrays[0]))):
-                known = self._graphs = self._form = None  # The old ones' memory goes first.
-                self._graphs = _attempt(partial(_WorkGraphs, self._work, fixed, arrays, outline))
+            if form != self._form or (self._graphs and not self._graphs.serves(len(arrays[0]))):
+                self._graphs = self._form = None  # The old ones' memory goes first.
+                self._graphs = attempt(partial(_WorkGraphs, self._work, fixed, arrays, outline))
                 self._form = form
+                if self._graphs:
+                    return self._graphs.rehearsed()
+            elif self._graphs and not self._graphs.is_captured:
+                self._graphs = attempt(self._graphs.captured, warn=True)
             return self._graphs.run(fixed, arrays) if self._graphs else eager(state)
+
+    def release(self) -> None:
+        with self._lock:
+            self._graphs, self._form, self._has_run = None, None, False
 
 
 class _WorkGraphs:
-    """The graphs for some number of members. Fewer are made up to that number with copies."""
+    """The graphs for some number of members. Fewer are made up to that number with copies.
+
+    The first run is the rehearsal, so a work that runs once is never captured.
+    """
 
     def __init__(
         self,
@@ -86,55 +80,62 @@ class _WorkGraphs:
         fixed: list[Array],
         arrays: list[Array],
         outline: Any,
-        capture: Capture,
     ) -> None:
-        self._members, self._capture, self._inputs = len(arrays[0]), capture, _Packed(arrays)
-        self._fixed, self._copied_from = [array.copy(order="K") for array in fixed], fixed
-
-        def packed_work() -> _Packed:
-            state = unflatten(outline, self._inputs.arrays)
-            results, self._outline = flatten(work(self._fixed, state))
-            results += [] if capture.going is None else [capture.going]
-            packed = _Packed(results)
-            _assign(packed.arrays, results)
-            return packed
-
+        self._members, self._capture, self._inputs = len(arrays[0]), Capture(), _Packed(arrays)
+        self._work, self._state = work, unflatten(outline, self._inputs.arrays)
+        self._fixed, self._copied_from = [cupy.empty_like(array) for array in fixed], fixed
+        assign(self._fixed, fixed)
         self._inputs.upload(arrays)
-        expected = capture.rehearse(packed_work).download()
-        self._outputs = capture.make(packed_work)
-        self._first_results = self._launch()
-        _require_equal(self._first_results, expected)
+        self._expected = self._capture.rehearse(self._packed_work).download()
+
+    @property
+    def is_captured(self) -> bool:
+        return bool(self._capture.graphs)
+
+    def rehearsed(self) -> Any:
+        return unflatten(self._outline, (array.copy() for array in self._expected))
+
+    def captured(self) -> _WorkGraphs:
+        """Make the graphs, and check them on the rehearsal's arrays."""
+        self._outputs = self._capture.make(self._packed_work)
+        require_equal(self._launch(), self._expected)
+        return self
 
     def serves(self, members: int) -> bool:
         return members <= self._members < 2 * members and self._capture.is_current()
 
     def run(self, fixed: list[Array], arrays: list[Array]) -> Any:
-        if results := self._first_results:  # The check has run on these very arrays.
-            self._first_results = []
-            return unflatten(self._outline, results)
         if fixed is not self._copied_from:
-            _assign(self._fixed, fixed)
+            assign(self._fixed, fixed)
             self._copied_from = fixed
         members = len(arrays[0])
         self._inputs.upload([np.resize(a, (self._members, *a.shape[1:])) for a in arrays])
         return unflatten(self._outline, (array[:members] for array in self._launch()))
+
+    def _packed_work(self) -> _Packed:
+        results, self._outline = flatten(self._work(self._fixed, self._state))
+        results += [] if self._capture.going is None else [self._capture.going]
+        packed = _Packed(results)
+        assign(packed.arrays, results)
+        return packed
 
     def _launch(self) -> list[Array]:
         first, *loop = self._capture.graphs
         first.launch()
         if not loop:
             return self._outputs.download()
-        # A needless turn costs less than a wait. Of several members, one nearly always needs more.
+        # Turns go out before it is known that they are needed, to save waits. In default fits, two
+        # are enough for four members in three epochs out of four.
         turn, last = loop
-        turns = min(self._members, 3)
-        while True:
+        ahead = [1] if self._members == 1 else [2, 1] if self._members < 8 else [3]
+        for turns in chain(ahead, [2], repeat(4)):
             for _ in range(turns):
                 turn.launch()
             last.launch()
             results = self._outputs.download()
             if not results[-1].any():
-                return results
-            turns = min(2 * turns, 4)
+                break
+        return results
 
 
 class _Packed:
@@ -161,93 +162,3 @@ class _Packed:
 
     def _views(self, memory: Array) -> list[Array]:
         return [memory[part].view(dtype).reshape(shape) for part, dtype, shape in self._parts]
-
-
-class GraphedSteps:
-    """The `run` of `Backend.replay`: graphs of many steps each, which keep the state in place."""
-
-    def __init__(self, backend: Backend, eager: Step) -> None:
-        self._backend, self._eager = backend, eager
-        self._forms: dict[object, tuple[list[Array], dict[int, _StepGraph | None]]] = {}
-        self._lock = threading.Lock()
-
-    def __call__(self, state: tuple[Array, ...], sequences: tuple[Array, ...]) -> tuple[Array, ...]:
-        with self._lock, self._backend.running():
-            form = (
-                cupy.cuda.get_current_stream().ptr,
-                *[(array.shape, array.dtype) for array in state],
-                *[(array.shape[1:], array.dtype) for array in sequences],
-            )
-            if form not in self._forms:
-                if len(self._forms) >= _MOST_FORMS:
-                    self._forms.clear()
-                self._forms[form] = [cupy.ndarray(a.shape, a.dtype) for a in state], {}
-            held, graphs = self._forms[form]
-            _assign(held, state)
-            while steps := min(len(sequences[0]), _MOST_STEPS):
-                items = [sequence[:steps] for sequence in sequences]
-                known = graphs.get(steps)
-                if steps not in graphs or (known and not known.capture.is_current()):
-                    graphs[steps] = _attempt(partial(_StepGraph, self._eager, held, items))
-                if (graph := graphs[steps]) is None:
-                    break
-                graph.run(items)
-                sequences = tuple(sequence[steps:] for sequence in sequences)
-            return self._eager(tuple(array.copy() for array in held), sequences)
-
-
-class _StepGraph:
-    """A graph of so many steps, which starts from the state in `held` and leaves it there."""
-
-    def __init__(self, eager: Step, held: list[Array], items: list[Array], capture: Capture):
-        self.capture, self._items = capture, tuple(cupy.empty_like(each) for each in items)
-        start = [array.copy() for array in held]
-
-        def steps() -> None:
-            results = [array.copy() for array in eager(tuple(held), self._items)]
-            if [(a.shape, a.dtype) for a in results] != [(a.shape, a.dtype) for a in held]:
-                raise UntraceableError("the state changes its shape")
-            _assign(held, results)
-
-        def outcome(take_steps: Callable[[], object]) -> list[Array]:
-            try:
-                take_steps()
-                return [cupy.asnumpy(array) for array in held]
-            finally:
-                _assign(held, start)
-
-        _assign(self._items, items)
-        expected = outcome(partial(capture.rehearse, steps))
-        capture.make(steps)
-        if len(capture.graphs) > 1:
-            raise UntraceableError("the step has a loop")
-        _require_equal(outcome(capture.graphs[0].launch), expected)
-
-    def run(self, items: list[Array]) -> None:
-        _assign(self._items, items)
-        self.capture.graphs[0].launch()
-
-
-def _assign(targets: Sequence[Array], arrays: Sequence[Array]) -> None:
-    for target, array in zip(targets, arrays, strict=True):
-        cupy.copyto(target, array)
-
-
-def _require_equal(found: Sequence[Array], expected: Sequence[Array]) -> None:
-    """The same launches on the same numbers give the same bits, so any difference is a fault."""
-    if not all(map(partial(np.array_equal, equal_nan=True), found, expected)):
-        raise RuntimeError("its results differ from the eager ones")
-
-
-def _attempt(make: Callable[[Capture], T]) -> T | None:
-    """Return the graphs, or None. Warn if the work ran eagerly but would not as a graph."""
-    capture = Capture()
-    try:
-        return make(capture)
-    except UntraceableError:
-        return None
-    except Exception as error:  # A fault in the rehearsal shows again when the work runs eagerly.
-        if capture.is_rehearsed:
-            message = f"Some work runs eagerly, and more slowly, as its CUDA graph failed: {error}"
-            warnings.warn(message, RuntimeWarning, stacklevel=1)
-        return None

@@ -37,10 +37,9 @@ def test_the_arrays_of_a_loop_may_change_places(backend):
         return (pair[1], pair[0] + pair[1]), pair[1] < 50
 
     run = backend.record(lambda pair: backend.repeat(fibonacci, pair))
-    assert np.array(run((np.array([0.0, 34]), np.array([1.0, 55])))).tolist() == [
-        [55] * 2,
-        [89] * 2,
-    ]
+    for _ in range(2):
+        pair = run((np.array([0.0, 34]), np.array([1.0, 55])))
+        assert np.array(pair).tolist() == [[55, 55], [89, 89]]
 
 
 def arithmetic(backend, shared, a):
@@ -83,7 +82,7 @@ def test_a_run_gives_what_the_work_does_and_leaves_earlier_results_alone(backend
     for members, gain in (3, 1), (3, 2), (2, 2), (1, 1):
         shared = backend.asarray(gain * np.eye(4))
         run = backend.record(work, backend, shared)
-        for a in rng.normal(size=(2, members, 4, 4)).mT:
+        for a in rng.normal(size=(3, members, 4, 4)).mT:
             results += run(a)
             expected += map(host, work(backend, shared, backend.asarray(a.copy())))
     for result, right in zip(results, expected, strict=True):
@@ -94,7 +93,7 @@ def test_a_run_gives_what_the_work_does_and_leaves_earlier_results_alone(backend
 
 def test_a_recording_follows_a_variable_that_its_formula_reads(backend):
     run = backend.record(backend.fuse(lambda xp, x: gain * x))
-    for gain in 1, 2, 2, 5:
+    for gain in 1, 1, 1, 2, 2, 5:
         assert run(np.ones(1)).tolist() == [gain]
 
 

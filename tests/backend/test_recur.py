@@ -10,7 +10,7 @@ def _filtered(xp, window, coefficients, forcing):
 
 
 @pytest.mark.float64
-@pytest.mark.parametrize("steps", [0, 1, 2, 37])
+@pytest.mark.parametrize("steps", [0, 1, 2, 37, 100])
 @pytest.mark.parametrize("is_recordable", [True, False])
 def test_a_recurrence_continues_its_past(backend, host, rng, steps, is_recordable):
     def step(window, constants, items):

@@ -97,7 +97,7 @@ def one_by_one(backend, body, state, sequences):
 )
 def test_one_run_serves_sequences_of_any_length_and_shape(backend, host, rng, body):
     run = backend.replay(lambda state, items: body(backend, *state, *items))
-    for steps, batch in [(7, 6), (4, 6), (1, 6), (0, 6), (3, 5), (6, 6)]:
+    for steps, batch in [(7, 6), (4, 6), (1, 6), (0, 6), (3, 5), (7, 6), (1, 6)]:
         state, sequences = problem(backend, rng, steps, batch)
         expected = one_by_one(backend, body, state, sequences)
         for result, right in zip(run(state, sequences), expected, strict=True):

@@ -1,6 +1,7 @@
 """Work that runs as CUDA graphs, against the same work run eagerly."""
 
 import copy
+from functools import partial
 
 import cupy
 import numpy as np
@@ -8,14 +9,14 @@ import pytest
 
 import shallows as sh
 from shallows.trainers import Adam
-from shallows_cupy import capture, recording
+from shallows_cupy import capture, recording, steps
 
 
 @pytest.fixture
 def launches(monkeypatch):
     """A list that grows by one for each run of a recording."""
     runs = []
-    for kind in recording._StepGraph, recording._WorkGraphs:
+    for kind in steps._StepGraph, recording._WorkGraphs:
         monkeypatch.setattr(kind, "run", lambda *a, run=kind.run: runs.append(1) or run(*a))
     return runs
 
@@ -44,7 +45,7 @@ def predictions(backend, trainer, sizes, members, rows, dtype="float64", output=
     if members > 1:
         net = sh.Ensemble(sizes, transfer, members=members, **options)
     options = {"validation": None, "sample_weight": rng.random(rows), "callback": disturb_memory}
-    record = sh.train(net, x, y, trainer=trainer, epochs=3, **options)
+    record = sh.train(net, x, y, trainer=trainer, epochs=4, **options)
     return record.loss, net(x[:50])
 
 
@@ -77,15 +78,23 @@ def add(xp, a, b):
 
 def replayed(backend, function):
     run = backend.replay(lambda state, items: (function(*state, *items),))
+    run((cupy.ones(()),), (cupy.arange(2.0, 6.0),))
     return float(run((cupy.zeros(()),), (cupy.arange(1.0, 5.0),))[0])
+
+
+def recurred(backend, function):
+    run = backend.recur(lambda window, constants, items: function(window, *items))
+    run(cupy.ones(1), (), (cupy.arange(2.0, 6.0),))
+    return float(run(cupy.zeros(1), (), (cupy.arange(1.0, 5.0),))[-1])
 
 
 def recorded(backend, function):
     run = backend.record(lambda pair: function(*pair))
+    run((np.array([1.0]), np.array([2.0])))
     return run((np.array([4.0]), np.array([6.0])))[0]
 
 
-either = pytest.mark.parametrize("ten", [replayed, recorded])
+either = pytest.mark.parametrize("ten", [replayed, recurred, recorded])
 
 
 @either
@@ -111,7 +120,7 @@ def test_a_capture_that_is_refused_says_why_and_the_work_runs_eagerly(backend, l
 def test_a_graph_that_gives_other_results_is_not_used(backend, launches, ten):
     def wrong_in_a_graph(a, b):
         active = capture.active.get()
-        return a + b + (1e-9 if active and active.is_rehearsed else 0)
+        return a + b + (1e-9 if active and active._stream else 0)
 
     with pytest.warns(RuntimeWarning, match="runs eagerly.*results differ"):
         assert ten(backend, wrong_in_a_graph) == 10
@@ -121,24 +130,75 @@ def test_a_graph_that_gives_other_results_is_not_used(backend, launches, ten):
 def test_within_one_call_a_graph_serves_other_arrays_of_the_same_form(backend):
     calls = []
 
-    def work(shared, x):
+    def work(shared, state):
         calls.append(1)
-        return backend.fuse(add)(shared, x)
+        return backend.fuse(add)(shared, *state)
 
     def runs():
         return [backend.record(work, cupy.full(2, value)) for value in (1.0, 2.0)]
 
     with backend.running():
         one, two = runs()
-    assert [run(np.ones((1, 2)))[0, 0] for run in (one, two, one)] == [2, 3, 2]
+        assert [run((np.ones((1, 2)),))[0, 0] for run in (one, two, one)] == [2, 3, 2]
     assert len(calls) == 2  # It is rehearsed, and then captured.
-    runs()[0](np.ones((1, 2)))
-    assert len(calls) == 4
+    with backend.running():
+        assert [run((np.ones((1, 2)),))[0, 0] for run in (one, two)] == [2, 3]
+    assert len(calls) == 4  # The first graph went with its call.
+
+
+def test_a_work_that_runs_once_is_not_captured(backend):
+    calls = []
+    assert backend.record(lambda pair: calls.append(1) or pair[0] + pair[1])((np.ones(1),) * 2) == [
+        2
+    ]
+    assert len(calls) == 1
+
+
+def test_a_work_that_uploads_an_array_runs_eagerly_without_a_warning(backend, launches):
+    assert recorded(backend, lambda a, b: a + b * backend.asarray(np.ones(1))) == 10
+    assert not launches
+
+
+def test_a_long_recurrence_calls_its_step_no_more_than_a_short_one(backend):
+    def calls(length):
+        seen = []
+
+        def step(window, constants, items):
+            seen.append(1)
+            return backend.fuse(add)(window[:1], items[0])
+
+        series = backend.recur(step)(cupy.zeros(2), (), (cupy.ones(length),))
+        assert series.tolist() == [time // 2 for time in range(length + 2)]
+        return len(seen)
+
+    assert calls(32 * 30 + 5) == calls(32 * 2 + 5)
+
+
+def test_within_one_call_equal_recurrences_share_their_graphs(backend, launches):
+    def step(gain, window, constants, items):
+        return window + gain * items[0]
+
+    with backend.running():
+        runs = [backend.recur(partial(step, gain)) for gain in (1, 2, 1)]
+        assert [float(run(cupy.zeros(1), (), (cupy.ones(3),))[-1]) for run in runs] == [3, 6, 3]
+    assert len(launches) == 1
+
+
+def test_a_later_turn_finds_what_the_end_of_the_work_has_let_go(backend, launches):
+    def work(state):
+        gain = plus(state, state)
+        count = backend.repeat(lambda n, by: (plus(n, by), plus(n, by) < 20), state, gain)
+        del gain
+        return [plus(count, count) for _ in range(9)][-1]
+
+    plus, run = backend.fuse(add), backend.record(work)
+    assert [run(np.ones(1))[0] for _ in range(3)] == [42] * 3
+    assert launches
 
 
 def test_members_that_leave_need_no_new_graph_until_half_have(backend):
     sizes = []
     run = backend.record(lambda x: sizes.append(len(x)) or backend.fuse(add)(x, x))
-    for members in 8, 7, 5, 4, 3:
+    for members in 9, 8, 7, 5, 4, 3:
         assert run(np.arange(members, dtype=float)).tolist() == list(range(0, 2 * members, 2))
-    assert sizes == [8, 8, 4, 4]  # Each is rehearsed, and then captured.
+    assert sizes == [9, 8, 8, 4, 4]  # After an eager run, each is rehearsed, and then captured.

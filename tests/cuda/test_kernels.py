@@ -1,12 +1,15 @@
 """Kernels against NumPy, on shapes that reach every way of laying out the threads."""
 
+import itertools
+from types import SimpleNamespace
+
 import cupy
 import numpy as np
 import pytest
 
 import shallows as sh
 from shallows.backend import graph
-from shallows_cupy import kernels
+from shallows_cupy import copying, kernels, layout
 
 DTYPES = ["float32", "float64"]
 
@@ -30,9 +33,13 @@ def not_a_kernel(*arrays, **settings):
     pytest.fail("the formula did not become a kernel")
 
 
-@pytest.fixture
-def check():
-    """Compare a formula's kernel, on `view` of each array, with NumPy in long doubles."""
+@pytest.fixture(params=[0, 1 << 17], ids=["fitted", "small"])
+def check(request, monkeypatch):
+    """Compare a formula's kernel, on `view` of each array, with NumPy in long doubles.
+
+    Small arrays mostly share one layout, so they are also laid out as larger ones would be.
+    """
+    monkeypatch.setattr(layout, "_SMALL", request.param)
 
     def check(formula, *hosts, view=lambda array: array, **settings):
         arrays = [view(cupy.asarray(host)) for host in hosts]
@@ -122,6 +129,54 @@ def test_a_count_down_long_columns_needs_no_reduction(check, rng):
 def test_a_long_float32_sum_does_not_drift(check):
     ones, tenths = np.ones((1, 1), "float32"), np.full((1, 300_000), 0.1, "float32")
     check(product_and_totals, tenths, ones, axis=-1)
+
+
+def test_small_arrays_of_any_layout_share_a_kernel(rng):
+    before, run = kernels.kernel.cache_info().currsize, kernels.fuse(affine, not_a_kernel)
+    a = cupy.asarray(rng.normal(size=(3, 5, 8)))
+    for z, gain in (a, a), (a[:, :, 1:], a[:, :, :1]), (a[0].T, a[0, :, 0]), (a[0, 0], a[0, 1]):
+        np.testing.assert_allclose(run(z, gain, z).get(), z.get() * (gain.get() + 1))
+    assert kernels.kernel.cache_info().currsize <= before + 1
+
+
+@pytest.mark.parametrize("dtype", [bool, "float16", "float32", "float64"])
+@pytest.mark.parametrize("shape", [(7,), (9, 70), (3, 2, 4, 2, 3), (2,) * 6, (2, 1 << 18)])
+def test_copies_of_any_layout_reach_the_chosen_members_alone(rng, shape, dtype):
+    count = 2 if np.prod(shape) > 1000 else 20
+    new, old = rng.integers(2, size=(2, count, *shape)).astype(dtype)
+    chosen, targets = np.arange(shape[0]) % 3 > 0, cupy.asarray(old)
+    arrays = cupy.asarray(np.asfortranarray(new))[:, ::-1]
+    copying.assign(list(targets), list(arrays), cupy.asarray(chosen))
+    old[:, chosen] = new[:, ::-1][:, chosen]
+    np.testing.assert_array_equal(targets.get(), old)
+
+
+@pytest.mark.parametrize("axis", [0, 1, -1, None])
+def test_joining_matches_numpy(backend, rng, axis):
+    a = rng.normal(size=(4, 4, 4))
+    parts = [a, a.astype("float32"), a.T, np.take(a, [], axis or 0)] * 6
+    joined = backend.xp.concat([cupy.asarray(part) for part in parts], axis=axis)
+    np.testing.assert_array_equal(joined.get(), np.concatenate(parts, axis), strict=True)
+
+
+def test_arrays_that_only_broadcast_are_not_joined(backend):
+    with pytest.raises(ValueError, match="shapes"):
+        backend.xp.concat([cupy.ones((2, 3)), cupy.ones((2, 1))])
+
+
+def test_a_long_compilation_is_logged_once(monkeypatch, caplog):
+    def compile_in(seconds, count):
+        monkeypatch.setattr(
+            kernels, "time", SimpleNamespace(perf_counter=itertools.count(0, seconds).__next__)
+        )
+        for _ in range(count):
+            kernels.kernel.__wrapped__(copying.SOURCE, copying.NAME)
+        return caplog.text.count("compiling kernels")
+
+    monkeypatch.setattr(kernels, "_seconds_compiling", 0.0)
+    assert compile_in(0.01, 210) == 0  # As quick as that, they come from the cache.
+    assert compile_in(0.5, 3) == 0
+    assert compile_in(0.5, 10) == 1
 
 
 def test_work_goes_to_the_current_stream(rng):

@@ -4,6 +4,8 @@ import cupy
 import numpy as np
 import pytest
 
+from shallows_cupy import libraries
+
 DTYPES = ["float32", "float64"]
 VIEWS = {
     "plain": lambda a: a,
@@ -14,7 +16,7 @@ VIEWS = {
     "backwards": lambda a: a[..., ::-1, ::-1],
     "shared": lambda a: a[0],
 }
-STACKS = [(1, 3), (1, 150), (2, 150), (9, 40)]
+STACKS = [(1, 3), (1, 150), (2, 150), (3, 70), (9, 40)]
 
 
 def assert_close(result, expected, dtype):
@@ -61,6 +63,20 @@ def test_solves_and_roots_match_numpy(backend, rng, count, order, dtype):
     assert solved.tolist() == rooted.tolist() == [True] * count
     assert_close(x, np.linalg.solve(a.astype(float), b), dtype)
     assert_close(root, np.linalg.inv(np.linalg.cholesky(a.astype(float))), dtype)
+
+
+@pytest.mark.parametrize(
+    ("count", "order", "is_batched"), [(8, 64, False), (9, 64, True), (8, 63, True)]
+)
+def test_a_few_large_systems_are_solved_in_turn(
+    backend, rng, monkeypatch, count, order, is_batched
+):
+    names, call = [], libraries.Handle.call
+    monkeypatch.setattr(
+        libraries.Handle, "call", lambda *a, **k: names.append(a[1]) or call(*a, **k)
+    )
+    backend.inverse_root(cupy.asarray(positive_definite(rng, count, order, "float64")))
+    assert ("cublas?trsmBatched_64" in names) == is_batched
 
 
 @pytest.mark.parametrize("entry", [-1.0, np.nan, np.inf])

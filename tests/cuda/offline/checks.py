@@ -3,6 +3,7 @@
 ``nox -s cuda_offline`` runs this last, on the kernels that the suite left in ``--kernels``.
 """
 
+import gc
 import inspect
 import os
 import re
@@ -18,12 +19,14 @@ import double
 import numpy as np
 import pytest
 from double_arrays import real
+from double_cuda import Card
 
 import shallows as sh
 import shallows_cupy
 from shallows.data import Dataset
 from shallows.data.statistics import ColumnStatistics
-from shallows_cupy import libraries, printer
+from shallows_cupy import backend as cupy_backend
+from shallows_cupy import copying, libraries, printer
 
 ROOT = Path(__file__).parents[3]
 SHARES = 4
@@ -35,9 +38,13 @@ def test_every_kernel_compiles(pytestconfig, monkeypatch, target, share):
     monkeypatch.setitem(sys.modules, "cupy", real)
     paths = sorted(pytestconfig.option.kernels.glob("*.cu"))[share::SHARES]
     assert len(paths) > 100
-    source = printer.PRELUDE + "".join(
-        f"#define {printer.NAME} kernel_{path.stem}\n{path.read_text()}#undef {printer.NAME}\n"
-        for path in paths
+    source = (
+        printer.PRELUDE
+        + copying.SOURCE
+        + "".join(
+            f"#define {printer.NAME} kernel_{path.stem}\n{path.read_text()}#undef {printer.NAME}\n"
+            for path in paths
+        )
     )
     nvrtc = real.cuda.nvrtc
     program = nvrtc.createProgram(source, "kernels.cu", [], [])
@@ -94,7 +101,7 @@ def test_the_double_refuses_host_arrays():
         np.asarray(cupy.ones(2))
 
 
-def per_epoch(counts, net, rows, warm_up=1, **options):
+def per_epoch(counts, net, rows, warm_up=2, **options):
     """Count what an epoch asks of the device, once the run is under way."""
     x, tallies = np.random.default_rng(0).normal(size=(rows, 8)), []
     options = {"epochs": 10, "patience": 10, "loss": "mse", **options}
@@ -118,7 +125,7 @@ def test_an_epoch_of_levenberg_marquardt_is_a_few_calls(counts, trainer, members
 @pytest.mark.parametrize("members", [1, 8])
 def test_revising_the_gains_captures_no_graph_again(counts, members):
     net = sh.Ensemble([8, 10, 1], members=members, seed=0)
-    used = per_epoch(counts, net, 400, trainer="br", warm_up=5, epochs=18, patience=18)
+    used = per_epoch(counts, net, 400, trainer="br", warm_up=9, epochs=22, patience=22)
     assert net.record.plan.relevance
     assert used["calls"] <= 20
     assert used["waits"] <= 2.5
@@ -133,14 +140,14 @@ def test_br_waits_little_even_while_it_captures_and_looks_for_outliers(counts):
 
 def test_a_hundred_steps_of_adam_are_a_few_graphs(counts):
     net, adam = sh.Network([8, 32, 32, 1], dtype="float32", seed=0), sh.trainers.Adam(batch_size=32)
-    used = per_epoch(counts, net, 3200, trainer=adam, validation=None, epochs=4)
+    used = per_epoch(counts, net, 3200, trainer=adam, validation=None, epochs=5)
     assert used["calls"] <= 150
     assert (used["waits"], used["graphs"]) == (2, 4)
 
 
 def test_an_eager_mini_batch_step_neither_waits_nor_uploads(backend, counts, monkeypatch):
     monkeypatch.setattr(backend, "graphs", False)
-    options = {"trainer": "adam", "validation": None, "epochs": 3}
+    options = {"trainer": "adam", "validation": None, "epochs": 4}
     few, many = (per_epoch(counts, sh.Network([8, 4, 1]), 64 * n, **options) for n in (2, 32))
     assert (many["waits"], many["uploads"]) == (few["waits"], few["uploads"])
     assert many["kernels"] > few["kernels"]
@@ -148,7 +155,7 @@ def test_an_eager_mini_batch_step_neither_waits_nor_uploads(backend, counts, mon
 
 def test_passes_over_many_blocks_upload_no_row_numbers(backend, counts, monkeypatch):
     monkeypatch.setattr(backend, "block_bytes", 1 << 18)  # A block is 630 rows.
-    options = {"trainer": "gd", "validation": 0.2, "epochs": 3}
+    options = {"trainer": "gd", "validation": 0.2, "epochs": 4}
     few, many = (per_epoch(counts, sh.Network([8, 2, 1]), rows, **options) for rows in (700, 4000))
     assert many["kernels"] > 2 * few["kernels"]
     assert many["uploads"] == few["uploads"]
@@ -161,7 +168,37 @@ def test_the_statistics_of_long_columns_fill_the_card(backend, monkeypatch):
     x = np.random.default_rng(0).normal(size=(1_000_000, 2))
     found = ColumnStatistics.of(Dataset(backend, cupy.asarray(x), cupy.asarray(x[:, :1])), "x")
     np.testing.assert_allclose(found.deviation, x.std(axis=0))
-    assert min(grids) >= (100,)
+    assert min(grids[:-1]) >= (100,)  # The last joins the results.
+
+
+def test_a_fit_leaves_the_card_as_it_found_it():
+    x = np.random.default_rng(0).normal(size=(60, 2))
+    gc.collect()
+    before = Card.taken
+    sh.fit(x, np.sin(x[:, 0]), seed=0, epochs=5)
+    assert Card.taken == before
+
+
+def test_a_full_card_takes_nothing_from_under_a_graph(backend, monkeypatch):
+    def corner(a, b):
+        return copying.copies(backend.matmul(a.mT, b)[:, :1, 0])[0]
+
+    def work(x):
+        return corner(x[:, :, 1:], x) + corner(x, x)
+
+    x, run = np.ones((1, 1, 500)), backend.record(work)
+    run(x), run(x)
+    monkeypatch.setattr(Card, "capacity", Card.taken + 3_000_000)  # Each product takes 2 MB.
+    with pytest.warns(RuntimeWarning, match="Out of memory"):
+        assert run(x).tolist() == [[2]]
+
+
+@pytest.mark.parametrize(("ratio", "least", "most"), [(2, 1, 2), (64, 16, 64)])
+def test_the_speeds_allow_for_the_cards_float64(backend, monkeypatch, ratio, least, most):
+    monkeypatch.setitem(cupy.cuda.Device.attributes, "SingleToDoublePrecisionPerfRatio", ratio)
+    monkeypatch.setattr(cupy_backend, "_speeds", cupy_backend._speeds.__wrapped__)
+    assert least <= backend.speeds.float32 / backend.speeds.float64 <= most
+    assert 1e12 < backend.speeds.float32 < 67e12  # The double is an H100, and that is its peak.
 
 
 def test_a_large_upload_pins_no_memory(backend, counts):
@@ -224,9 +261,30 @@ def test_the_real_cupy_without_a_gpu_says_what_to_check():
         ),
         (
             "capture.py",
-            "self._pools.append(cupy.cuda.MemoryPool())",
-            "self._pools = [cupy.cuda.MemoryPool()]",
+            "using_allocator(self._memory)",
+            "using_allocator(cupy.cuda.get_allocator())",
             ["tests/cuda/test_graphs.py", "-k", "equal_the_eager and br"],
+            "memory has been freed",
+        ),
+        (
+            "memory.py",
+            "self._spare = list(self._spare)",
+            "pass",
+            ["tests/cuda/test_graphs.py", "-k", "a_later_turn"],
+            "results differ",
+        ),
+        (
+            "memory.py",
+            "cupy.cuda.get_allocator()",
+            "cupy.cuda.MemoryPool().malloc",
+            [__file__, "-k", "leaves_the_card"],
+            "assert Card.taken",
+        ),
+        (
+            "capture.py",
+            "using_allocator(self._memory)",
+            "using_allocator(cupy.cuda.MemoryPool().malloc)",
+            [__file__, "-k", "a_full_card"],
             "memory has been freed",
         ),
         (
@@ -237,7 +295,16 @@ def test_the_real_cupy_without_a_gpu_says_what_to_check():
             "Illegal instruction",
         ),
     ],
-    ids=["missing barrier", "host wait", "unnoticed failed Cholesky", "freed graph", "misaligned"],
+    ids=[
+        "missing barrier",
+        "host wait",
+        "unnoticed failed Cholesky",
+        "freed graph",
+        "reused too soon",
+        "leaking pool",
+        "pool on a full card",
+        "misaligned",
+    ],
 )
 def test_a_planted_fault_is_caught(tmp_path, file, right, wrong, arguments, complaint):
     package = shutil.copytree(Path(shallows_cupy.__file__).parent, tmp_path / "shallows_cupy")
@@ -252,4 +319,4 @@ def test_a_planted_fault_is_caught(tmp_path, file, right, wrong, arguments, comp
         text=True,
     )
     assert result.returncode
-    assert complaint in result.stdout + result.stderr
+    assert complaint in result.stdout + result.stderr, result.stdout

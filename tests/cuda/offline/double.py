@@ -29,11 +29,16 @@ class RawKernel:
 
     def __init__(self, code, name, options=()):
         self._source = code.removeprefix(printer.PRELUDE)
-        self._graph, self._layout = _printed[self._source]
-        self._bind = lru_cache(256)(partial(interpreter.bind, self._graph, self._layout))
         assert f" {name}(" in self._source
+        self._graph, self._layout = _printed[self._source] if name == printer.NAME else (None, None)
+        self._bind = lru_cache(256)(partial(interpreter.bind, self._graph, self._layout))
+
+    def compile(self, log_stream=None):
+        pass
 
     def __call__(self, grid, block, args, stream=None):
+        if self._graph is None:
+            return self._copy(grid, block, *args)
         count = len(self._layout.moving)
         *buffers, partials = arrays.unwrap(args[: count + 1])
         numbers = args[count + 1 :]
@@ -54,8 +59,21 @@ class RawKernel:
         else:
             work = self._bind(addresses, numbers)
         double_cuda.counts["kernels"] += 1
-        owners = [array if array.base is None else array.base for array in buffers]
-        (stream or double_cuda.get_current_stream())._queue(work, owners)
+        return (stream or double_cuda.get_current_stream())._queue(work, _pointers(buffers))
+
+    def _copy(self, grid, block, table):
+        assert table.size == 1  # CuPy passes no other NumPy array by value.
+        rows = table["copies"][0].copy()
+        work = partial(shim.copy, grid, block, rows) if self._shimmed else interpreter.copy(rows)
+        double_cuda.get_current_stream()._queue(work)
+
+
+def _pointers(hosts):
+    for host in hosts:
+        while isinstance(host, np.ndarray):
+            host = host.base
+        if host is not None:
+            yield host.pointer
 
 
 _NO_PARTIALS = np.empty(0)
@@ -65,7 +83,7 @@ OWN = {
     "asarray": arrays.asarray,
     "asnumpy": lambda a: a.get().copy(order="C"),
     "cuda": double_cuda.cuda,
-    "get_default_memory_pool": lambda: arrays.pool,
+    "get_default_memory_pool": lambda: double_cuda.pool,
     "ndarray": arrays.ndarray,
     "take": arrays.take,
 }

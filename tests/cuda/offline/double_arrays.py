@@ -1,7 +1,6 @@
 """A stand-in for CuPy's arrays and functions: NumPy's, made as unforgiving as CuPy's."""
 
 import inspect
-import math
 import operator
 from contextlib import suppress
 from functools import cache, cached_property, partial
@@ -11,15 +10,12 @@ import cupy as real
 import numpy as np
 from double_cuda import (
     Device,
-    MemoryPool,
     allocated,
     counts,
     get_current_stream,
     host_traffic,
     runtime,
 )
-
-pool = MemoryPool()
 
 _HOST = np.empty(0).__dlpack_device__()
 _ARITHMETIC = "add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or"
@@ -34,10 +30,8 @@ class ndarray:
     __array_ufunc__ = __hash__ = None
 
     def __init__(self, shape, dtype=float):
-        pool._admit(math.prod(shape) * np.dtype(dtype).itemsize)
-        self._host, self.device = np.empty(shape, dtype), Device()
+        self._host, self.device = allocated(np.empty(shape, dtype)), Device()
         _spoil(self._host)
-        allocated(self._host)
 
     dtype, shape, strides, ndim, size, itemsize, nbytes = (
         property(operator.attrgetter(f"_host.{name}"))
@@ -114,12 +108,13 @@ def _computed(compute, operands, device=None):
         result = np.asarray(result)
         arrays = [each for each in operands if isinstance(each, np.ndarray)]
         if not any(np.may_share_memory(result, each) for each in arrays):
-            allocated(result if result.base is None else result.base)
+            values, result = result, allocated(result)
             if get_current_stream()._graph:
                 _spoil(result)
                 _queue(lambda: np.copyto(result, compute()))
             else:
                 counts["calls"] += 1
+                result[...] = values
     return _wrap(result, device)
 
 
@@ -153,8 +148,6 @@ def _wrap(value, device=None):
         return value
     array = object.__new__(ndarray)
     array._host, array.device = np.asarray(value), device or Device()
-    if array._host.base is None:
-        pool._admit(array.nbytes)
     return array
 
 
@@ -212,8 +205,9 @@ def array(obj, dtype=None, copy=True):
     if isinstance(obj, np.ndarray) or host.ndim:
         host_traffic("uploads")
         counts["pinned bytes"] += host.nbytes
-    allocated(host)
-    return _wrap(host)
+    result = allocated(host)
+    result[...] = host
+    return _wrap(result)
 
 
 def take(a, indices, axis=None):

@@ -5,6 +5,7 @@ import weakref
 from collections import Counter
 from contextlib import contextmanager
 from types import SimpleNamespace
+from typing import ClassVar
 
 import numpy as np
 
@@ -31,6 +32,11 @@ class OutOfMemoryError(MemoryError):
 
 class Device:
     compute_capability = "90"
+    attributes: ClassVar = {
+        "ClockRate": 1_980_000,
+        "MultiProcessorCount": 132,
+        "SingleToDoublePrecisionPerfRatio": 2,
+    }
 
     def __init__(self, device=None):
         self.id = _current.devices[-1] if device is None else getattr(device, "id", device)
@@ -49,29 +55,89 @@ class Device:
         _current.devices.pop()
 
 
-class MemoryPool:
-    """Keeps no account of what is in use, so its limit applies to each allocation alone."""
+class Card:
+    """The devices' memory: blocks by their addresses, each for as long as something holds it."""
 
-    _limit = 0
+    capacity = 1 << 40
+    blocks: ClassVar = weakref.WeakValueDictionary()
+    spare: ClassVar = []
+    """Every pool's list of spare blocks."""
+    taken = 0
+
+    @classmethod
+    def take(cls, size):
+        block = np.empty(max(size, 1), np.uint8)
+        cls.blocks[block.ctypes.data] = block
+        cls.count(block.size)
+        weakref.finalize(block, cls.count, -block.size)
+        return block
+
+    @classmethod
+    def count(cls, size):
+        cls.taken += size
+
+
+class UnownedMemory:
+    def __init__(self, ptr, size, owner, device_id=-1):
+        self.ptr, self.device_id, self._owner = ptr, device_id, owner
+
+
+class MemoryPointer:
+    def __init__(self, mem, offset):
+        self.mem, self.ptr, self.device_id = mem, mem.ptr + offset, mem.device_id
+
+
+class _PooledMemory:
+    def __init__(self, pool, block):
+        self.ptr, self.device_id = block.ctypes.data, Device().id
+        self._pool, self._block, self._stream = pool, block, get_current_stream()
+        pool._used += block.size
+
+    def __del__(self):
+        self._pool._used -= self._block.size
+        if self._pool is not pool or not self._stream._null:
+            self._pool._spare.append((self._stream, self._block))
+
+
+class MemoryPool:
+    """Like CuPy's, it frees spare blocks on request or when the card is full, but not if dropped.
+
+    It reuses a block only in the stream that it was first for. The default pool keeps none for the
+    default stream, so that a use after freeing shows. A limit applies to each allocation alone.
+    """
+
+    _limit = _used = 0
 
     def __init__(self):
-        self._memory = []
+        self._spare = []
+        Card.spare.append(self._spare)
 
     def malloc(self, size):
-        return self._memory
+        for place, (stream, block) in enumerate(self._spare):
+            if stream is get_current_stream() and block.size == size:
+                return MemoryPointer(_PooledMemory(self, self._spare.pop(place)[1]), 0)
+        block = None
+        if Card.taken + size > Card.capacity:
+            self.free_all_blocks()
+        if 0 < self._limit < size or Card.taken + size > Card.capacity:
+            raise OutOfMemoryError(f"Out of memory allocating {size:,} bytes")
+        return MemoryPointer(_PooledMemory(self, Card.take(size)), 0)
 
     def set_limit(self, size=None):
         self._limit = size
+
+    def used_bytes(self):
+        return self._used
 
     def total_bytes(self):
         return 0
 
     def free_all_blocks(self):
-        pass
+        self._spare.clear()
 
-    def _admit(self, size):
-        if 0 < self._limit < size:
-            raise OutOfMemoryError(f"Out of memory allocating {size:,} bytes")
+
+def get_allocator():
+    return _current.allocators[-1] if _current.allocators else pool.malloc
 
 
 @contextmanager
@@ -83,10 +149,13 @@ def using_allocator(allocator):
         _current.allocators.pop()
 
 
-def allocated(host):
-    """Let a pool other than the default keep its memory for as long as it lasts."""
-    if _current.allocators:
-        _current.allocators[-1](host.nbytes).append(host)
+def allocated(like):
+    """Return an array with the layout of a dense one, in memory from the current allocator."""
+    pointer = get_allocator()(like.nbytes)
+    if graph := get_current_stream()._graph:
+        graph._memory.append(weakref.ref(Card.blocks[pointer.ptr]))
+    interface = like.__array_interface__ | {"data": (pointer.ptr, False)}
+    return np.asarray(SimpleNamespace(__array_interface__=interface, pointer=pointer))
 
 
 class Graph:
@@ -131,10 +200,10 @@ class Stream:
             raise CUDARuntimeError("this stream is not capturing")
         return graph
 
-    def _queue(self, work, memory=()):
+    def _queue(self, work, pointers=()):
         if self._graph:
             self._graph._work.append(work)
-            self._graph._memory += map(weakref.ref, memory)
+            self._graph._memory += [weakref.ref(Card.blocks[each.ptr]) for each in pointers]
         else:
             counts["calls"] += 1
             _do(work)
@@ -146,6 +215,7 @@ def _do(work):
 
 
 _null_stream = Stream(null=True)
+pool = MemoryPool()
 
 
 def get_current_stream():
@@ -164,13 +234,17 @@ runtime = SimpleNamespace(
     getDevice=lambda: _current.devices[-1],
     getDeviceCount=lambda: 2,
     getDeviceProperties=lambda device: {"name": b"a test double", "totalGlobalMem": 1 << 27},
+    memGetInfo=lambda: (Card.capacity - Card.taken, Card.capacity),
 )
 memory = SimpleNamespace(OutOfMemoryError=OutOfMemoryError)
 cuda = SimpleNamespace(
     Device=Device,
     Graph=Graph,
+    MemoryPointer=MemoryPointer,
     MemoryPool=MemoryPool,
     Stream=Stream,
+    UnownedMemory=UnownedMemory,
+    get_allocator=get_allocator,
     get_current_stream=get_current_stream,
     memory=memory,
     nvrtc=SimpleNamespace(getSupportedArchs=lambda: (75, 80, 90)),

@@ -1,6 +1,7 @@
 """Doing a kernel's work with NumPy, from its launch arguments. It needs no compiling."""
 
 from functools import lru_cache
+from itertools import permutations
 from types import SimpleNamespace
 
 import numpy as np
@@ -45,6 +46,31 @@ def bind(graph, layout, addresses, numbers):
             values.append(_flushed(_evaluate(node, [values[n] for n in node.operands], shape)))
         for array, n in zip(arrays[inputs:], graph.outputs, strict=True):
             array[...] = values[n]
+
+    return run
+
+
+def copy(rows):
+    """Return a function that does what the kernel of ``copying.cuh`` does with this table.
+
+    It refuses copies that would race on a device.
+    """
+    copies = []
+    for _, size, itemsize, target, source, chosen, *rest in rows.tolist():
+        shape, *strides = map(tuple, np.reshape(rest, (3, -1)).tolist())
+        if size:
+            to, of = (
+                view(address, f"u{itemsize}", shape, tuple(step // itemsize for step in steps))
+                for address, steps in zip((target, source), strides, strict=True)
+            )
+            mask = view(chosen, bool, shape, (1, *[0] * (len(shape) - 1))) if chosen else True
+            copies.append((to, of, mask))
+    for (to, _, _), (_, *reads) in permutations(copies, 2):
+        assert not any(np.shares_memory(to, each) for each in reads), "two copies race"
+
+    def run():
+        for to, of, mask in copies:
+            np.copyto(to, of, where=mask)
 
     return run
 

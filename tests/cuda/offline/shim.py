@@ -3,6 +3,7 @@
 import ctypes
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -39,6 +40,22 @@ def _build_file(sources):
     library.launch.restype = ctypes.c_bool
     for index, source in enumerate(sources):
         _built[source] = library.launch, library[f"run{index}"]
+
+
+@cache
+def _copier():
+    from shallows_cupy import copying
+
+    entry = "{ copy_arrays(*reinterpret_cast<const Copies*>(table)); }"
+    source = f'{copying.SOURCE}extern "C" __global__ void {printer.NAME}(Index table) {entry}\n'
+    build([source])
+    return _built[source]
+
+
+def copy(grid, block, table):
+    """Launch the kernel of ``copying.cuh``."""
+    launch, kernel = _copier()
+    launch(kernel, ctypes.byref(ctypes.c_int64(table.ctypes.data)), *grid, *block, False, True)
 
 
 def run(source, grid, block, reads, writes, numbers):
