@@ -37,7 +37,9 @@ class Part(NamedTuple):
 
 PARTS = {
     "backend": Part("Kernels, graphs, and agreement with NumPy", [*PYTEST, *FIRST_TESTS], 15),
-    "fit": Part("`fit`, beside the CPU", [TRAINING, "fit"], 12),
+    "leaks": Part("Memory that calls keep", ["benchmarks/gpu_leaks.py"], 7),
+    "fit": Part("`fit`, beside the CPU", [TRAINING, "fit"], 14),
+    "crossover": Part("Where the GPU overtakes the CPU", ["benchmarks/gpu_crossover.py"], 12),
     "members": Part("An epoch of one network and of 64", [TRAINING, "members"], 10),
     "lm": Part("A Levenberg-Marquardt epoch", [TRAINING, "lm"], 12),
     "transfer": Part("Transfer functions", ["benchmarks/gpu_transfer.py"], 6),

@@ -183,7 +183,7 @@ def our_ways(*problem, **options):
 
 def fit(small):
     """Whole calls with every default. The loss is the mean squared error on other rows."""
-    for rows in (20,) if small else (300, 2000, 10_000, 200_000):
+    for rows in (20,) if small else (300, 2000, 20_000, 200_000):
         x, y = friedman(rows + 2000)
         noisy = y + np.random.default_rng(0).normal(0, 0.1, len(y))
         options = {"seed": 0, "progress": False} | ({"epochs": 5, "members": 2} if small else {})
