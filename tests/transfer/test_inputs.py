@@ -19,6 +19,21 @@ def test_softmax_works_down_each_column(run):
     assert_array_equal(a.T.round(2), [[0.17, 0.46, 0.10, 0.28], [0.25] * 4])
 
 
+@pytest.mark.once
+def test_a_call_is_not_mistaken_for_an_earlier_one():
+    square = MATRIX[:, :3].copy()
+    for n in 2 * [square, square.T, square[::-1], square.astype("float32"), square.astype(int)]:
+        assert_allclose(sh.tansig(n), np.tanh(n), rtol=1e-6)
+        assert_allclose(sh.tansig.derivative(n), np.cosh(n) ** -2.0, rtol=1e-6)
+        for axis in 0, 1:
+            expected = np.exp(n) / np.exp(n).sum(axis, keepdims=True)
+            assert_allclose(sh.softmax(n, axis), expected, rtol=1e-6)
+    for slope in range(9):  # Each function is dropped at once, so the next may get its address.
+        assert sh.leaky_relu.with_params(slope=slope)(square)[0, 2] == -2 * slope
+    with pytest.raises(TypeError, match="axis must be one integer"):
+        sh.softmax(square, 1.0)
+
+
 @pytest.mark.parametrize("function", VECTOR_FUNCTIONS, ids=repr)
 @pytest.mark.parametrize("axis", [0, 1, -1])
 def test_any_axis_holds_the_vectors(run, rng, function, axis):

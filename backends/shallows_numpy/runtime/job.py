@@ -21,6 +21,8 @@ MOST_ARRAYS = 64
 _LEAST_SHARED_WORK = 30_000
 """Less than this does not repay the Python that wakes the thread pool for one call."""
 
+_empty = np.empty  # Looking it up in NumPy's module is a tenth of a small call.
+
 recorder: ContextVar[Any] = ContextVar("recorder", default=None)
 """While work is being recorded, the tape that takes its jobs in place of running them."""
 
@@ -64,34 +66,35 @@ class Job:
         self.header = np.array([task.address, rows.ctypes.data, rows.shape[1], len(rows)])
         self._task, self._rows, self._returns_tuple = task, rows, returns_tuple
         self._uses = uses  # Whatever the rows hold addresses in must last as long as they do.
-        self._address = ctypes.c_void_p(self.header.ctypes.data)
-        self._launch = _launcher(task.compiler, together=False)
+        self._launch = _launcher(task.compiler, together=False, is_brief=work < threads.TASK_WORK)
         is_shared = self.widest > 1 and work >= _LEAST_SHARED_WORK
         self._is_small = not (scratch or blas or is_shared)
+        self._only_output = outputs[0] if self._is_small and outputs and not returns_tuple else None
 
     def run(self, inputs: tuple[NDArray[Any], ...]) -> Any:
         """Allocate the outputs, and fill them."""
-        outputs = (tape := recorder.get()) and tape.add(self, inputs)
-        if not outputs:
-            if self._is_small and not self._returns_tuple:  # The commonest call, so the shortest.
-                output = np.empty(*self.outputs[0])
-                self._launch(self._address, (*inputs, output))
-                return output
+        tape = recorder.get()
+        if self._only_output and tape is None:  # The commonest call, so the shortest.
+            shape, dtype = self._only_output
+            output = _empty(shape, dtype)
+            self._launch(inputs + (output, self.header))  # noqa: RUF005
+            return output
+        if not (outputs := tape and tape.add(self, inputs)):
             outputs = tuple(starmap(np.empty, self.outputs))
             if self._is_small:
-                self._launch(self._address, inputs + outputs)
+                self._launch((*inputs, *outputs, self.header))
             else:
                 self._run_together(inputs + outputs)
         return outputs if self._returns_tuple else outputs[0]
 
     def _run_together(self, arrays: tuple[NDArray[Any], ...]) -> None:
         compiler, team = self._task.compiler, min(self.widest, threads.allowed())
-        launch = _launcher(compiler, together=True)
+        launch = _launcher(compiler, together=True, is_brief=False)
         if self.scratch:
             arrays += (aligned_bytes(team * self.scratch),)
         scheduler.wake(compiler, team, self.work)
         with threads.serial_blas(self.blas):
-            launch(self._address, arrays, team)
+            launch((*arrays, self.header), team)
 
 
 def aligned_bytes(size: int) -> NDArray[np.uint8]:
@@ -102,22 +105,30 @@ def aligned_bytes(size: int) -> NDArray[np.uint8]:
 
 
 @cache
-def _launcher(compiler: Compiler, *, together: bool) -> Callable[..., None]:
-    """Compile the function that runs a job on a tuple of arrays, alone or with a team.
+def _launcher(compiler: Compiler, *, together: bool, is_brief: bool) -> Callable[..., None]:
+    """Return what runs a job, alone or with a team. A brief job keeps the interpreter lock."""
+    prototype = ctypes.PYFUNCTYPE if is_brief else ctypes.CFUNCTYPE
+    address = _launch_code(compiler, together).address
+    return prototype(None, ctypes.py_object, *[ctypes.c_int64] * together)(address)
+
+
+@cache
+def _launch_code(compiler: Compiler, together: bool) -> Code:
+    """Compile the running of a job on a tuple of arrays, the last of which is its header.
 
     Asking Python for an array's address takes longer than a small kernel does, so this reads it
     from the object: it is the first field of NumPy's public ``PyArrayObject``.
     """
-    code = Function("launch", "ptr", "ptr", *["i64"] * together)
-    header, arrays, *team = code.parameters
+    code = Function("launch", "ptr", *["i64"] * together)
+    arrays, *team = code.parameters
     count = arrays.at(object.__basicsize__, "i8").load()
     addresses = code.stack(count)
     with code.loop(count) as index:
         array = arrays.at(tuple.__basicsize__, "i8").at(index).load("ptr")
         addresses.at(index).store(array.at(object.__basicsize__, "i8").load())
+    header = addresses.at(count - 1).load("ptr")
     if together:
         scheduler.run_together(header, addresses, *team)
     else:
         scheduler.run_alone(header, addresses)
-    parameters = (ctypes.c_void_p, ctypes.py_object, *[ctypes.c_int64] * together)
-    return Code(compiler, code).function(*parameters)
+    return Code(compiler, code)

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
 from shallows.backend.contract import Array, Backend, Namespace
-from shallows.backend.registry import backend_of
+from shallows.backend.registry import _loaded, backend_of
+
+loaded_numpy = partial(_loaded.get, "numpy")
+"""Give the backend of NumPy's arrays, or None before its first use, with no Python in between."""
 
 
 def real_array(data: object, name: str) -> tuple[Array, Backend | None]:

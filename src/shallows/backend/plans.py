@@ -31,22 +31,24 @@ def planned(
     """Return a function of arrays and settings that calls `plan` once for each kind of call.
 
     A call that has no key, because of a Python number or a setting with no hash, goes to
-    `otherwise`.
+    `otherwise`. The function's attribute `launch_for` looks a call up without making it.
     """
     launches: dict[object, Launch] = {}
 
-    def call(*arrays: Array, **settings: Any) -> Any:
+    def launch_for(arrays: tuple[Array, ...], settings: dict[str, Any]) -> Launch:
         try:
             key = tuple(map(layout, arrays))
             if settings:  # Zeros are equal, but their signs make different formulas.
                 key += (*settings, *[value or repr(value) for value in settings.values()])
             launch = launches.get(key)
         except (AttributeError, TypeError, ValueError):
-            return otherwise(*arrays, **settings)
-        if launch is None:
-            launch = remembered(launches, key, partial(plan, *arrays, **settings), _MOST_PLANS)
-        return launch(arrays)
+            return lambda arrays: otherwise(*arrays, **settings)
+        return launch or remembered(launches, key, partial(plan, *arrays, **settings), _MOST_PLANS)
 
+    def call(*arrays: Array, **settings: Any) -> Any:
+        return launch_for(arrays, settings)(arrays)
+
+    call.launch_for = launch_for  # type: ignore[attr-defined]
     return call
 
 

@@ -7,9 +7,26 @@ from typing import TYPE_CHECKING, Any
 
 from shallows.backend import Array, Backend, Formula, Namespace, get_backend
 from shallows.backend.intake import float_name, real_array
+from shallows.backend.plans import Launch, remembered
 
 if TYPE_CHECKING:
     from shallows.transfer.function import TransferFunction
+
+_MOST_SHORTCUTS = 512
+shortcuts: dict[object, tuple[Launch, TransferFunction]] = {}
+"""What `on_host` has found. Each holds its function, so that no other gets the `id` in its key."""
+
+
+def on_host(key: object, evaluate: Formula, f: TransferFunction, axis: Any, n: Array) -> Array:
+    """Return `values` or `derivatives` of a NumPy array, and keep its launch in `shortcuts`."""
+    result = evaluate(f, axis, None, n)
+    if n.ndim and n.size and (evaluate is values or not f.fullderiv):
+        fused = get_backend("numpy").fuse(_value if evaluate is values else _slope)
+        if hasattr(fused, "launch_for"):
+            settings = {"f": f, "axis": _vector_axis(f, n, n, axis), "dtype": result.dtype.name}
+            entry = fused.launch_for((n,), settings), f
+            remembered(shortcuts, key, lambda: entry, _MOST_SHORTCUTS)
+    return result
 
 
 def values(f: TransferFunction, axis: int | None, requested: Any, data: object) -> Array:

@@ -22,9 +22,12 @@ from shallows.backend import (
     Namespace,
     call_on,
 )
+from shallows.backend.intake import loaded_numpy
 from shallows.transfer import evaluation
+from shallows.transfer.evaluation import shortcuts
 
 Range: TypeAlias = tuple[float, float]
+_NDARRAY = np.ndarray
 
 
 class TransferFunction:
@@ -130,6 +133,12 @@ class TransferFunction:
         backend : str or Backend, optional
             Where a list, a number or a data frame goes. An array stays where it is.
         """
+        if type(n) is _NDARRAY and backend is None and (axis is None or type(axis) is int):
+            # For a few elements, the checks would take ten times as long as the kernel.
+            key = id(self), axis, n.shape, n.strides, n.dtype, loaded_numpy()
+            if known := shortcuts.get(key):
+                return known[0]((n,))
+            return evaluation.on_host(key, evaluation.values, self, axis, n)
         if isinstance(n, str):
             return self.info(n)
         return self._call(evaluation.values, n, axis, backend)
@@ -149,6 +158,11 @@ class TransferFunction:
         array([[ 0.25, -0.25],
                [-0.25,  0.25]])
         """
+        if type(n) is _NDARRAY and backend is None and axis is None:
+            key = id(self), "slopes", n.shape, n.strides, n.dtype, loaded_numpy()
+            if known := shortcuts.get(key):
+                return known[0]((n,))
+            return evaluation.on_host(key, evaluation.derivatives, self, axis, n)
         return self._call(evaluation.derivatives, n, axis, backend)
 
     def _call(self, evaluate: Formula, n: Any, *options: Any) -> Array:
