@@ -58,6 +58,13 @@ def net():
     return net
 
 
+@pytest.fixture(params=["by cells", "by columns"])
+def reading(request, monkeypatch):
+    """Each way of reading a table: that for a few rows, and that for many."""
+    if request.param == "by columns":
+        monkeypatch.setattr("shallows.coding.inputs.few_rows", lambda *_: None)
+
+
 def categorical(rows):
     return pa.Table.from_pandas(pd.DataFrame(rows).astype({"pump": "category"}))
 
@@ -74,10 +81,13 @@ def categorical(rows):
         lambda rows: pd.DataFrame(rows).convert_dtypes(),
         lambda rows: pa.table(rows).to_pandas(types_mapper=pd.ArrowDtype),
         lambda rows: pa.table({"extra": [1, 2, 3]} | dict(reversed(rows.items()))),
+        lambda rows: pd.DataFrame({"extra": [1, 2, 3]} | dict(reversed(rows.items()))),
+        lambda rows: pl.DataFrame({"extra": [1, 2, 3]} | dict(reversed(rows.items()))),
+        lambda rows: pd.DataFrame(rows).assign(collect=0, column_names=1),
         lambda rows: list(zip(*rows.values(), strict=True)),
     ],
 )
-def test_every_kind_of_table_gives_the_first_layer_the_same_inputs(table, net):
+def test_every_kind_of_table_gives_the_first_layer_the_same_inputs(table, net, reading):
     np.testing.assert_allclose(net.input_scaling.apply(table(ROWS)), INPUTS, atol=1e-9)
     outputs = []
     for member in net.members:
@@ -91,10 +101,21 @@ def test_sizes_count_the_users_columns(net):
     assert (net.columns, net.targets, net.classes) == (tuple(ROWS), ("head", "power"), None)
 
 
-def test_one_row_may_be_a_series_or_a_list(net):
+def test_one_row_may_be_a_series_or_a_list(net, reading):
     frame = pd.DataFrame(ROWS)
     for row in frame.iloc[0], frame.iloc[0][::-1], [3, "male", DAY.isoformat(), None]:
         np.testing.assert_allclose(net(row), net(frame)[:1])
+
+
+@pytest.mark.float64
+def test_a_row_alone_has_its_categories_looked_up(net):
+    second = Feature(1, "lookup", (2, -4, 1))
+    net.input_scaling = replace(CODING, features=(second, *CODING.features[1:]))
+    frame = pd.DataFrame(ROWS)
+    for call in net, net.jacobian:
+        np.testing.assert_allclose(
+            np.concat([call(frame[i : i + 1]) for i in range(3)]), call(frame)
+        )
 
 
 def test_a_long_table_is_read_in_blocks(net, monkeypatch):
@@ -109,7 +130,7 @@ def test_a_long_table_is_read_in_blocks(net, monkeypatch):
     ("given", "meant"),
     [("male ", "male"), ("Male", "male"), ("\xa0BIG", "Big"), ("unseen", None), (" ", None)],
 )
-def test_spaces_and_case_are_forgiven_and_an_unseen_category_is_a_gap(given, meant, net):
+def test_spaces_and_case_are_forgiven_and_an_unseen_category_is_a_gap(given, meant, net, reading):
     np.testing.assert_array_equal(net([3, given, DAY, "a"]), net([3, meant, DAY, "a"]))
 
 
@@ -120,7 +141,7 @@ def test_categories_that_differ_only_in_case_stay_apart():
     np.testing.assert_array_equal(found[:, 0], [3, 2, 1, 4, np.nan])
 
 
-def test_a_time_zone_is_converted_to_utc(net):
+def test_a_time_zone_is_converted_to_utc(net, reading):
     frame = pd.DataFrame(ROWS)
     local = frame.assign(day=frame["day"].dt.tz_localize("UTC").dt.tz_convert("Asia/Tokyo"))
     for table in local, local.astype(object), pl.from_pandas(local):
@@ -142,6 +163,20 @@ def test_a_time_zone_is_converted_to_utc(net):
 def test_a_cell_that_does_not_belong_is_named(change, match, net):
     with pytest.raises(ValueError, match=match):
         net(pd.DataFrame(ROWS | change))
+
+
+def test_a_name_that_comes_twice_is_refused(net):
+    frame = pd.DataFrame(ROWS)
+    with pytest.raises(ValueError, match="has some of them twice"):
+        net(pd.concat([frame, frame["flow"]], axis=1))
+
+
+@pytest.mark.parametrize("table", [pd.DataFrame, pl.DataFrame])
+def test_a_short_table_of_float32_gives_float32(table):
+    net = sh.Network([2, 1], dtype="float32")
+    single, double = np.float32([0.5]), np.float64([0.5])
+    assert net(table({"a": single, "b": single})).dtype == np.float32
+    assert net(table({"a": single, "b": double})).dtype == np.float64
 
 
 def test_a_missing_column_is_named(net):

@@ -62,34 +62,33 @@ class FeatureGroup:
     """Features of one kind, on a backend's device, so that they are computed together."""
 
     def __init__(self, features: Sequence[Feature], backend: Backend) -> None:
-        self._xp, self.kind = backend.xp, features[0].kind
+        self._backend, self.kind, self.count = backend, features[0].kind, len(features)
         self._columns = backend.asarray([feature.column for feature in features], "int64")
         if self.kind == "lookup":
             lengths = np.array([len(feature.values) for feature in features])
             self._starts = backend.asarray(np.cumsum(lengths) - lengths, "int64")
-            table = np.concatenate([feature.values for feature in features])
+            table = np.concatenate([feature.values for feature in features])[None]
         else:
             table = np.array([feature.values for feature in features]).T
-        self._table = backend.asarray(table, backend.widest)
+        self._values = [backend.asarray(row.copy(), backend.widest) for row in table]
 
     def values(self, x: Array) -> Array:
         """Return the features of floating numbers, whose last axis is the user's columns."""
-        xp, v = self._xp, self._xp.take(x, self._columns, axis=-1)
-        if self.kind != "lookup":
-            return feature_value(xp, v, *xp.unstack(self._table), kind=self.kind)
-        places = xp.astype(xp.where(xp.isnan(v), 0.0, v), self._starts.dtype) + self._starts
-        found = xp.reshape(xp.take(self._table, xp.reshape(places, (-1,))), v.shape)
-        return feature_value(xp, v, found, kind="lookup")
+        xp, values = self._backend.xp, self._values
+        v = xp.take(x, self._columns, axis=-1)
+        if self.kind == "value":
+            return v
+        if self.kind == "lookup":
+            places = xp.astype(xp.where(xp.isnan(v), 0.0, v), self._starts.dtype) + self._starts
+            values = [xp.reshape(xp.take(values[0], xp.reshape(places, (-1,))), v.shape)]
+        return self._backend.fuse(feature_value)(v, *values, kind=self.kind)
 
     def slopes(self, x: Array) -> Array:
         """Return the derivatives of `values`, each by its own column. A category has none."""
-        xp, v = self._xp, self._xp.take(x, self._columns, axis=-1)
-        if self.kind == "wave":
-            period, phase = xp.unstack(self._table)
-            return xp.cos(_angle(v, period, phase)) * (2 * math.pi / period)
-        if self.kind == "step":
-            return (1 - self.values(x) ** 2) / self._table[1, :]
-        return xp.full_like(v, float(self.kind == "value"))
+        v = self._backend.xp.take(x, self._columns, axis=-1)
+        if self.kind in ("wave", "step"):
+            return self._backend.fuse(_feature_slope)(v, *self._values, kind=self.kind)
+        return self._backend.xp.full_like(v, float(self.kind == "value"))
 
 
 def feature_value(xp: Namespace, v: Array, *values: Array, kind: FeatureKind) -> Array:
@@ -106,6 +105,12 @@ def feature_value(xp: Namespace, v: Array, *values: Array, kind: FeatureKind) ->
         case "step":
             return xp.tanh((v - values[0]) / values[1])
     return v
+
+
+def _feature_slope(xp: Namespace, v: Array, *values: Array, kind: FeatureKind) -> Array:
+    if kind == "wave":
+        return xp.cos(_angle(v, *values)) * (2 * math.pi / values[0])
+    return (1 - feature_value(xp, v, *values, kind="step") ** 2) / values[1]
 
 
 def index_or_gap(xp: Namespace, v: Array, count: Array) -> Array:

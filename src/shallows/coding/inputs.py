@@ -14,6 +14,7 @@ from shallows.backend import Array, Backend, Namespace
 from shallows.coding.features import Feature, FeatureGroup, FeatureKind
 from shallows.coding.scaling import Scaling, scale
 from shallows.tables.columns import Column, Name
+from shallows.tables.few_rows import few_rows
 from shallows.tables.samples import column_names, input_numbers, input_samples, table_or_array
 from shallows.tables.table import Table
 
@@ -70,7 +71,7 @@ class Coding(Scaling):
         ):
             raise ValueError(f"The coding needs {width} features, each of which suits its column.")
 
-    @property
+    @cached_property
     def names(self) -> tuple[Name, ...] | None:
         """The columns' names, if they have any."""
         return column_names(self.columns)
@@ -98,6 +99,10 @@ class Coding(Scaling):
         )
 
     @cached_property
+    def _takes_numbers(self) -> bool:
+        return all(column.kind == "number" for column in self.columns)
+
+    @cached_property
     def is_plain(self) -> bool:
         """Whether ``(x - offset) * gain`` is all that happens to a row without gaps."""
         return self.is_columnwise and not self.squashes.any()
@@ -113,9 +118,14 @@ class Coding(Scaling):
 
         An array of numbers stays where it is, which must suit any `backend` that is given.
         """
-        is_floats = x.__class__ is np.ndarray and x.dtype.kind == "f"
-        if is_floats and x.shape[1:] == (len(self.columns),) and self.is_columnwise:
-            return x  # The commonest case, and for one row the checks would be much of the time.
+        # For one row, the checks of a table would be most of the time.
+        if x.__class__ is np.ndarray and x.dtype.kind == "f" and self._takes_numbers:
+            if x.shape[1:] == (len(self.columns),):
+                return x
+            if x.shape == (len(self.columns),):
+                return x[None]
+        elif (numbers := few_rows(x, self.columns, self.names)) is not None:
+            return numbers
         samples = input_samples(x, self.columns, backend, name, count_rows=count_rows)
         return input_numbers(samples, self.columns, name)
 
@@ -188,10 +198,15 @@ class Encoder:
         runs = () if coding.is_columnwise else groupby(coding.features, lambda each: each.kind)
         self._groups = [FeatureGroup(list(run), backend) for _, run in runs]
         self._squashes = bool(coding.squashes.any())
+        self._lookups = [feature for feature in coding.features if feature.kind == "lookup"]
 
     def __call__(self, x: Array, dtype: str) -> Array:
         """Return the first layer's inputs. The last axis of `x` is the user's columns."""
-        fuse, fills, features = self._backend.fuse, self._coding.fills, self.features(x)
+        return self.conditioned(self.features(x), dtype)
+
+    def conditioned(self, features: Array, dtype: str) -> Array:
+        """Return the first layer's inputs, given the `features`."""
+        fuse, fills = self._backend.fuse, self._coding.fills
         if self._squashes:
             return fuse(condition)(features, *self._arrays, fills=fills, dtype=dtype)
         return fuse(scale_and_fill if fills else scale)(features, *self._arrays[:2], dtype=dtype)
@@ -199,39 +214,40 @@ class Encoder:
     def features(self, x: Array) -> Array:
         """Return the first layer's inputs before they are scaled, with NaN for a gap.
 
-        Training rows may bring values of their own for the lookups, after the user's columns.
+        Rows may bring values of their own for the lookups, after the user's columns.
         """
         if not self._groups:
             return x
         xp = self._backend.xp
         x = xp.astype(x, self._arrays[0].dtype, copy=False)
         columns = len(self._coding.columns)
-        brings_lookups = x.shape[-1] > columns
-        parts = [
-            x[..., columns:] if brings_lookups and group.kind == "lookup" else group.values(x)
-            for group in self._groups
-        ]
+        brings_lookups, parts = x.shape[-1] > columns, []
+        for group in self._groups:
+            if brings_lookups and group.kind == "lookup":
+                parts.append(x[..., columns : columns + group.count])
+                columns += group.count
+            else:
+                parts.append(group.values(x))
         return xp.concat(parts, axis=-1)
 
-    def pull_back(self, x: Array, slopes: Array) -> Array:
-        """Turn derivatives by the first layer's inputs into derivatives by the user's columns.
+    def with_lookups(self, row: NDArray[Any]) -> NDArray[Any]:
+        """Return one row on the host, followed by its lookups, since a recording can make none."""
+        if not self._lookups:
+            return row
+        cells = row.tolist()[0]
+        pairs = ((feature.values, cells[feature.column]) for feature in self._lookups)
+        return np.array([cells + [values[int(v)] if v == v else v for values, v in pairs]])
 
-        Both are samples by outputs by inputs. A gap that is filled has a derivative of 0.
+    def slopes(self, x: Array, features: Array) -> Array:
+        """Return the derivative of each of the first layer's inputs by its own column.
+
+        A gap that is filled has a derivative of 0.
         """
         xp = self._backend.xp
         x = xp.astype(x, self._arrays[0].dtype, copy=False)
-        offset, gain, low, high, softness = self._arrays
-        u = (self.features(x) - offset) * gain
-        own = gain / (1 + xp.abs(u - xp.minimum(xp.maximum(u, low), high)) / softness)
-        if self._groups:
-            own = own * xp.concat([group.slopes(x) for group in self._groups], axis=-1)
-        if self._coding.fills:
-            own = xp.where(xp.isnan(u), 0.0, own)
-        slopes = slopes * own[:, None, :]
-        if not self._groups:
-            return slopes
-        belongs = self._coding.sources[:, None] == np.arange(len(self._coding.columns))
-        return xp.matmul(slopes, self._backend.asarray(belongs, self._backend.widest))
+        inner = [xp.concat([g.slopes(x) for g in self._groups], axis=-1)] if self._groups else []
+        slope = self._backend.fuse(_condition_slope)
+        return slope(features, *self._arrays, *inner, fills=self._coding.fills)
 
 
 def squash(xp: Namespace, u: Array, low: Array, high: Array, softness: Array) -> Array:
@@ -261,6 +277,15 @@ def condition(
     is_gap = xp.isnan(u)  # A gap is set aside first, or its gradient would be NaN.
     a = squash(xp, xp.where(is_gap, 0.0, u), low, high, softness)
     return xp.astype(xp.where(is_gap, 0.0, a), getattr(xp, dtype))
+
+
+def _condition_slope(xp: Namespace, features: Array, *arrays: Array, fills: bool) -> Array:
+    """The derivative of `condition`. That of the features may follow its arrays."""
+    offset, gain, low, high, softness, *inner = arrays
+    u = (xp.astype(features, offset.dtype) - offset) * gain
+    slope = gain / (1 + xp.abs(u - xp.minimum(xp.maximum(u, low), high)) / softness)
+    slope = slope * inner[0] if inner else slope
+    return xp.where(xp.isnan(u), 0.0, slope) if fills else slope
 
 
 def scale_and_fill(

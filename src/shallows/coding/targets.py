@@ -100,8 +100,27 @@ def decode(
     xp: Namespace, a: Array, offset: Array, gain: Array, *ceiling: Array, log: bool, dtype: str
 ) -> Array:
     """The formula of `TargetCoding.undo`, in the dtype of `offset`, then rounded to `dtype`."""
+    return xp.astype(unscale(xp, a, offset, gain, *ceiling, log=log), getattr(xp, dtype))
+
+
+def unscale(
+    xp: Namespace, a: Array, offset: Array, gain: Array, *ceiling: Array, log: bool
+) -> Array:
+    """`decode` before it is rounded."""
     values = xp.astype(a, offset.dtype) / gain + offset
     values = xp.exp(values) if log else values
     for high in ceiling:
         values = squash(xp, values, 0 * high, high, SOFTNESS * high)
-    return xp.astype(values, getattr(xp, dtype))
+    return values
+
+
+def decode_slope(
+    xp: Namespace, a: Array, offset: Array, gain: Array, *ceiling: Array, log: bool
+) -> Array:
+    """The derivative of `decode` by `a`."""
+    if not log:
+        return 1 / gain
+    slope = unscale(xp, a, offset, gain, log=True)
+    for high in ceiling:
+        slope = slope / (1 + xp.maximum(slope / high - 1, 0.0) / SOFTNESS)
+    return slope / gain

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from statistics import NormalDist
@@ -10,12 +11,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shallows.backend import Array, Backend, Namespace, Numbers
+from shallows.backend import Array, Backend, Mask, Namespace, Numbers
+from shallows.network.averaging import MEMBERS
 from shallows.network.passes import Pass
 
 SCORES = np.linspace(-3, 3, 25)
 _BAND = 96
-"""A matrix product of fewer rows than this runs well below the processor's rate."""
+"""A matrix product of fewer rows than this runs well below the processor's rate, unless it has
+few columns too."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,10 +76,10 @@ class Posterior:
     levels: Numbers
     skew: Numbers
 
-    def scores(self, chance: float) -> Numbers:
-        """Return for each output the number of standard deviations that is this quantile."""
-        score = NormalDist().inv_cdf(chance)
-        return np.array([score + np.interp(score, SCORES, each) for each in self.skew])
+    def scores(self, chances: Sequence[float]) -> Numbers:
+        """Return the numbers of standard deviations that are these quantiles, for each output."""
+        scores = np.array([*map(NormalDist().inv_cdf, chances)])
+        return np.array([scores + np.interp(scores, SCORES, each) for each in self.skew])
 
     def member(self, index: int) -> Posterior:
         """Return one member's."""
@@ -99,76 +102,98 @@ def without_corrections(inputs: int, outputs: int) -> dict[str, NDArray[Any]]:
 
 
 class Uncertainty:
-    """A posterior's arrays on a backend's device."""
+    """A posterior's arrays on a backend's device.
+
+    `unflagged` marks the inputs whose gaps are filled although training met none, and `bends` says
+    whether the network is other than linear.
+    """
 
     def __init__(
-        self, posterior: Posterior, backend: Backend, weight_count: int, *, bends: bool
+        self,
+        posterior: Posterior,
+        backend: Backend,
+        weight_count: int,
+        unflagged: Mask,
+        *,
+        bends: bool,
     ) -> None:
-        self.backend, self._posterior, self._bends = backend, posterior, bends
-        self._root = backend.asarray(posterior.root)
-        self._is_triangular = not np.triu(posterior.root, 1).any()
-        # Each of the others gains a last axis, for the rows.
-        self._arrays = {
-            name: backend.asarray(array[..., None])
-            for name, array in vars(posterior).items()
-            if name not in ("root", "sources")
-        }
-        # The predictions come after the inputs, so each output's own is that much further on.
-        sources, inputs = posterior.sources, len(posterior.low)
-        own = np.arange(len(sources))[:, None] * (sources == inputs)
-        self._sources = backend.asarray(np.ravel(sources + own), "int64")
-        members, outputs = posterior.noise.shape
-        order = posterior.root.shape[-1]
-        slopes = members * order * (outputs if order == weight_count else 1)
-        self.numbers_per_row = 3 * (slopes + posterior.knots.size)
+        def on_device(*arrays: Numbers) -> list[Array]:  # Each gains a last axis, for the rows.
+            return [backend.asarray(np.ascontiguousarray(array)[..., None]) for array in arrays]
 
-    def variance(self, forward: Pass, unknown: Array | None, *, noise: bool) -> Array:
+        p, self.backend, self._bends = posterior, backend, bends
+        self._root = backend.asarray(p.root)
+        self._is_triangular = not np.triu(p.root, 1).any()
+        self._noise = on_device(
+            p.noise, p.inflation, p.uncovered, p.retained, p.scatter, p.target_variance
+        )
+        (members, outputs), order = p.noise.shape, p.root.shape[-1]
+        slopes = members * order * (outputs if order == weight_count else 1)
+        self.numbers_per_row = 3 * (slopes + p.knots.size)
+
+        half_range = p.high / 2 - p.low / 2
+        varies = half_range > 1e-4  # One that varies less is a constant with rounding errors.
+        shares = varies * p.relevance / max(np.sum(varies * p.relevance), 1)
+        half_range = np.where(varies, half_range, 1.0)
+        self._ranges = on_device(unflagged * shares, p.low, p.high, half_range, p.relevance)
+
+        # The predictions come after the inputs, so each output's own is that much further on.
+        sources = p.sources + np.arange(outputs)[:, None] * (p.sources == len(p.low))
+        self._sources = backend.asarray(np.repeat(sources, p.knots.shape[-1] - 1), "int64")
+        ramp = p.levels[..., 0].sum(axis=1), np.diff(p.levels), p.knots[..., :-1], p.knots[..., 1:]
+        self._ramps = on_device(*(each.reshape(outputs, -1) for each in ramp))
+        (self._one,) = on_device(np.ones(1))
+        self._noise_varies = bool(p.levels.any())
+
+    def variance(self, forward: Pass, features: Array, *, noise: bool) -> Array:
         """Return the variance about the members' mean, outputs by rows, of new targets.
 
-        Without `noise`, it is that of the function itself. `unknown` marks, inputs by rows, the
-        gaps of a kind that training never met.
+        Without `noise`, it is that of the function itself. The `features` are inputs by rows.
         """
-        xp, p = self.backend.xp, self._arrays
+        fuse, x = self.backend.fuse, forward.inputs[0]
         leverage = leverages(forward, self._root, is_triangular=self._is_triangular)
-        x, outputs, leverage = (
-            xp.astype(each, p["noise"].dtype, copy=False)
-            for each in (forward.inputs[0], forward.output(), leverage)
-        )
-        profile = self._profile(x, xp.mean(outputs, axis=0))
-        own = p["noise"] * (p["inflation"] * leverage + p["uncovered"] + float(noise))
-        spread = (outputs - xp.mean(outputs, axis=0)) ** 2
-        variance = p["retained"] * xp.mean(profile * own + spread, axis=0)
-        if noise:
-            variance = variance + profile * p["scatter"]
-        half_range = p["high"] / 2 - p["low"] / 2
-        # A scaled input that varies so little is a constant with rounding errors.
-        half_range = xp.where(half_range > 1e-4, half_range, 0.0)
-        if unknown is not None:  # Each adds its input's share of the targets' variance.
-            shares = xp.where(half_range > 0, p["relevance"], 0.0)
-            lost = xp.sum(xp.where(unknown, shares, 0.0), axis=0) / xp.maximum(xp.sum(shares), 1.0)
-            variance = variance + p["target_variance"] * lost
-        if not self._bends:
-            return variance
-        # Saturated units have no slope, so the leverage levels off away from the data.
-        # There the function is given an unknown slope: the targets' spread for each half range.
-        beyond = xp.maximum(xp.maximum(x - p["high"], p["low"] - x), 0.0)
-        beyond = beyond / xp.where(half_range > 0, half_range, 1.0)
-        return variance + p["target_variance"] * xp.sum(p["relevance"] * beyond**2, axis=0)
+        novelty = fuse(_novelty)(x, features, *self._ranges, bends=self._bends)
+        rows = forward.output(), leverage, self.profile(forward), novelty
+        return fuse(_variance)(*rows, *self._noise, noise=noise)[0, ...]
 
     def profile(self, forward: Pass) -> Array:
         """Return the factor on the noise, outputs by rows, if the noise is known to vary."""
-        xp, dtype = self.backend.xp, self._arrays["noise"].dtype
-        x, outputs = (xp.astype(each, dtype) for each in (forward.inputs[0], forward.output()))
-        return self._profile(x, xp.mean(outputs, axis=0))
-
-    def _profile(self, x: Array, predictions: Array) -> Array:
-        if not self._posterior.levels.any():
-            return 1.0
-        xp, knots, levels = self.backend.xp, self._arrays["knots"], self._arrays["levels"]
+        if not self._noise_varies:
+            return self._one
+        xp, fuse = self.backend.xp, self.backend.fuse
+        x, predictions = forward.inputs[0], fuse(_mean)(forward.output())[0, ...]
         values = xp.take(xp.concat([x, predictions]), self._sources, axis=0)
-        values = xp.reshape(values, (*knots.shape[:2], 1, x.shape[-1]))
-        rises = (levels[..., 1:, :] - levels[..., :-1, :]) * ramps(xp, values, knots)
-        return xp.exp(xp.sum(levels[..., 0, :] + xp.sum(rises, axis=2), axis=1))
+        values = xp.reshape(values, (*self._ramps[-1].shape[:2], x.shape[-1]))
+        return fuse(_profile)(values, *self._ramps)[:, 0, :]
+
+
+def _variance(xp: Namespace, *arrays: Array, noise: bool) -> Array:
+    outputs, leverage, profile, novelty, own, inflation, uncovered, retained, scatter, far = arrays
+    outputs, leverage = xp.astype(outputs, own.dtype), xp.astype(leverage, own.dtype)
+    own = own * (inflation * leverage + uncovered + float(noise))
+    variance = retained * _mean(xp, profile * own + (outputs - _mean(xp, outputs)) ** 2)
+    return (variance + profile * scatter if noise else variance) + far * novelty
+
+
+def _novelty(xp: Namespace, x: Array, features: Array, *arrays: Array, bends: bool) -> Array:
+    """Return the share of the targets' variance that is added for inputs unlike any in training."""
+    shares, low, high, half_range, relevance = arrays
+    novelty = xp.where(xp.isnan(features), shares, 0.0)
+    if bends:
+        # Saturated units have no slope, so the leverage levels off away from the data.
+        # There the function is given an unknown slope: the targets' spread for each half range.
+        x = xp.astype(x, low.dtype)
+        beyond = xp.maximum(xp.maximum(x - high, low - x), 0.0) / half_range
+        novelty = novelty + relevance * beyond**2
+    return xp.sum(novelty, axis=-2, keepdims=True)
+
+
+def _mean(xp: Namespace, a: Array) -> Array:
+    return xp.mean(a, axis=MEMBERS, keepdims=True)
+
+
+def _profile(xp: Namespace, values: Array, first: Array, rises: Array, *knots: Array) -> Array:
+    risen = rises * _ramp(xp, xp.astype(values, first.dtype), *knots)
+    return xp.exp(first + xp.sum(risen, axis=-2, keepdims=True))
 
 
 def ramps(xp: Namespace, values: Array, knots: Array) -> Array:
@@ -176,7 +201,10 @@ def ramps(xp: Namespace, values: Array, knots: Array) -> Array:
 
     The knots are along the second last axis. Between equal knots there is a step.
     """
-    start, stop = knots[..., :-1, :], knots[..., 1:, :]
+    return _ramp(xp, values, knots[..., :-1, :], knots[..., 1:, :])
+
+
+def _ramp(xp: Namespace, values: Array, start: Array, stop: Array) -> Array:
     risen = xp.maximum(xp.minimum(values, stop) - start, 0.0)
     width = xp.where(stop > start, stop - start, 1.0)
     return xp.maximum(risen / width, xp.astype(values > stop, risen.dtype))
@@ -202,8 +230,9 @@ def leverages(forward: Pass, root: Array, *, is_triangular: bool) -> Array:
     backend, xp, order = forward.backend, forward.backend.xp, root.shape[-1]
     members, _, outputs, rows = (slopes := covered_slopes(forward, order)).shape
     slopes = xp.reshape(slopes, (members, order, outputs * rows))
-    bands, total = max(1, order // _BAND) if is_triangular else 1, 0.0
-    for start, stop in pairwise(order * band // bands for band in range(bands + 1)):
+    band = _BAND if outputs * rows > _BAND else _BAND // 2
+    bands, total = max(1, order // band) if is_triangular else 1, 0.0
+    for start, stop in pairwise(order * i // bands for i in range(bands + 1)):
         whitened = backend.matmul(root[:, start:stop, :stop], slopes[:, :stop, :])
         total = total + backend.fuse(_squared_columns)(whitened)
     return xp.reshape(total, (members, outputs, rows))

@@ -64,7 +64,7 @@ class Column:
         numbers = np.empty(len(series), index_type if self.categories else np.float64)
         for start in range(0, len(series), ROWS_AT_ONCE):
             cells = Cells.of(series[start : start + ROWS_AT_ONCE])
-            each = [self._number(value) for value in cells.values]
+            each = [self.number(value) for value in cells.values]
             if None in each:
                 place = each.index(None)
                 raise ValueError(
@@ -74,7 +74,7 @@ class Column:
             numbers[start : start + ROWS_AT_ONCE] = np.array(each)[cells.rows]
         return numbers
 
-    def _number(self, value: Any) -> float | None:
+    def number(self, value: Any) -> float | None:
         """Return a cell's number, or None if it does not belong in this column."""
         content, number = interpreted(value)
         if content in ("gap", self.kind):

@@ -35,13 +35,14 @@ class Table:
         """Return a data frame as a `Table`, and a series as one of one column; else None."""
         if isinstance(data, np.ndarray | list):
             return None
-        if nw.dependencies.is_into_series(data):
+        if not nw.dependencies.is_into_dataframe(data):
+            if not nw.dependencies.is_into_series(data):
+                return None
             name = getattr(data, "name", None)
             frame = nw.from_native(data, series_only=True).alias("values").to_frame()
             return cls(frame, None if name is None or name == "" else (_plain(name),))
-        if not nw.dependencies.is_into_dataframe(data):
-            return None
-        names = tuple(map(_plain, getattr(data, "column_names", None) or data.columns))
+        given = data.column_names if hasattr(type(data), "column_names") else data.columns
+        names = tuple(map(_plain, given))
         if len(set(names)) < len(names) and hasattr(data, "set_axis"):  # Only pandas allows it.
             data = data.set_axis(range(len(names)), axis=1)
         return cls(nw.from_native(data, eager_only=True), names)
