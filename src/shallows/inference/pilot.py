@@ -25,6 +25,8 @@ _PRIOR_PRECISION = 0.5
 """Of the logarithms of the length scales about their mean."""
 _POWER, _LEAST_START = 0.6, 0.25
 """A first gain is the relevance to this power. The network could find no effect from lower down."""
+_TRUST, _NOISE_FOR_TRUST = 200.0, 0.05
+"""How many effective parameters a pilot is worth, if it leaves this share of the variance."""
 _EXACT = 0.004
 """A pilot leaves up to this share of a smooth simulator's variance."""
 
@@ -37,11 +39,14 @@ class Pilot(NamedTuple):
     relevance : ndarray
         Each input's inverse length scale over the largest, with a row for each set of rows seen.
     noise : float
-        The share of the targets' variance that it leaves unexplained, or 1 if it has not looked.
+        The share of the targets' variance that it leaves unexplained.
+    trust : float
+        See `ByEvidence`. In noise, the pilot is the better judge.
     """
 
     relevance: Numbers
     noise: float = 1.0
+    trust: float = 0.0
 
     @classmethod
     def of(cls, x: Numbers, y: Numbers, sources: NDArray[np.intp], seen: Mask) -> Pilot:
@@ -54,7 +59,8 @@ class Pilot(NamedTuple):
         kernels = [fitted_kernel(x[rows], y[rows], sources, rng, len(seen)) for rows in seen]
         scales = np.array([kernel.scales for kernel in kernels]) * x.any(axis=0)
         noise = min(float(np.median([kernel.noise for kernel in kernels])), 1.0)
-        return cls(scales / scales.max(axis=1, keepdims=True), noise)
+        trust = _TRUST * min(1, BLOCK / len(x)) ** 2 * min(1, noise / _NOISE_FOR_TRUST)
+        return cls(scales / scales.max(axis=1, keepdims=True), noise, trust)
 
     @property
     def is_noisy(self) -> bool:

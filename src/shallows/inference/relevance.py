@@ -50,12 +50,16 @@ class ByEvidence:
     ----------
     groups : ndarray
         The group that each input is in.
-    gains : ndarray
-        Each input's gain.
+    gains, start : ndarray
+        Each input's gain, and the one that a pilot proposed.
+    trust : float
+        How many effective parameters' worth of belief in the `start`, if all is noise.
     """
 
     groups: NDArray[np.intp] = field(default_factory=lambda: np.zeros((1, 1), np.intp))
     gains: Numbers = field(default_factory=lambda: np.ones((1, 1)))
+    start: Numbers = field(default_factory=lambda: np.ones((1, 1)))
+    trust: float = 0.0
 
     keeps_predictions: ClassVar[bool] = True
     """Whether the first layer's weights make up for a change of gain."""
@@ -83,15 +87,20 @@ class ByEvidence:
 
         # In noisy rows, some inputs look useless by chance and others useful.
         noise = min(np.median(state.point.loss), 1) if objective.has_noise else 0.5
-        doubt = _DOUBT * noise + 1e-12
-        alike = _total(counts * gains**2) / _total(counts) / gains**2
-        wanted = np.sqrt((squares / variance + doubt * alike) / (counts + doubt))
+        doubt, trust = _DOUBT * noise + 1e-12, self.trust * noise
+        alike, as_started = (
+            shape * _total(counts * gains**2) / _total(counts * shape)
+            for shape in (np.ones(1), self.start**2)
+        )
+        believed = (doubt * alike + trust * as_started) / gains**2
+        wanted = np.sqrt((squares / variance + believed) / (counts + doubt + trust))
         is_linear = not objective.architecture.has_hidden_layers  # The evidence is then exact.
         relative = gains * (wanted if is_linear else _within(wanted, _RELATIVE_STEP))
-        largest = _largest(gains)
+        largest, most = _largest(gains), _largest(counts)
         # Among classes, the evidence always favours a larger gain and so a surer answer.
         if state.epochs[0] > _STEADY_EPOCHS + EVERY and objective.has_noise and not is_linear:
-            largest = largest * _within(np.sqrt(variance / other_variance), _COMMON_STEP)
+            common = (variance / other_variance) ** (most / (most + trust) / 2)
+            largest = largest * _within(common, _COMMON_STEP)
         relative = largest * np.maximum(
             relative / _largest(relative), _LEAST_GAIN ** (0.5 if is_linear else 1)
         )

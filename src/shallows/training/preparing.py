@@ -83,6 +83,6 @@ def _chosen(rows: Observations, progress: bool | str) -> Problem:
         return noted(problem, backend, why, "The contest")
     problem = default_candidate(rows).problem(rows).scaled()
     pilot = problem.first_look()
-    if pilot.is_noisy and problem.plan.trainer.name == "br" and problem.plan.architecture.sizes[3:]:
+    if pilot.is_noisy and pilot.trust and problem.plan.architecture.sizes[3:]:
         problem = default_candidate(rows, pilot).problem(rows).scaled()
     return problem.guided(pilot)

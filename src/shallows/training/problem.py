@@ -191,7 +191,7 @@ class Problem:
             return None
         coding, start = self.model.input_scaling, pilot.gains * self._first_gain
         groups = 2 * coding.sources + coding.of_kind("step")
-        return type(self.plan.relevance)(groups[inputs], start)
+        return type(self.plan.relevance)(groups[inputs], start, start, pilot.trust)
 
     def guided(self, pilot: Pilot) -> Problem:
         """Return the problem with the inputs' gains as a pilot proposes them."""
