@@ -134,7 +134,7 @@ class Predictor:
         tiled = (
             count // _TILE * _TILE if name and fits_cache and count > _LEAST_BLOCKS * size else 0
         )
-        at_once = _TILE * math.ceil(_LEAST_BLOCKS * size / _TILE)
+        at_once = _TILE * math.ceil(size / _TILE)
         for start, stop in pairwise([*range(0, tiled, at_once), *range(tiled, count, size), count]):
             result = (tiles if start < tiled else block)(x[start:stop, :])
             if not start:
