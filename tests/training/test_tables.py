@@ -138,10 +138,11 @@ def test_numbers_that_were_read_as_text_are_refused(spell, match, levels, table)
         sh.fit(x, spoilt.rename("head"))
 
 
-def test_a_few_numbers_beside_a_word_are_categories(table):
+@pytest.mark.parametrize("levels", [("2", "4", "more"), ("25-29", "30-35", "<25", ">35")])
+def test_a_few_numbers_beside_a_word_or_a_band_are_categories(table, levels):
     x, y = table
-    net = sh.fit(x.assign(size=["2", "4", "more"] * 20), y, **QUICK)
-    assert net.input_scaling.columns[2].categories == ("2", "4", "more")
+    net = sh.fit(x.assign(size=np.resize(levels, 60)), y, **QUICK)
+    assert net.input_scaling.columns[2].categories == levels
 
 
 @pytest.mark.parametrize(

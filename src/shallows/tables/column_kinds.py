@@ -105,7 +105,7 @@ class ValueCounts:
             return
         text = [value for value in self.counts if isinstance(value, str | bytes)]
         odd = others + [value for value in text if not _is_float(value)]
-        if numbers <= _FEW_LEVELS and all(map(self._is_level, odd)):
+        if numbers <= _FEW_LEVELS and all(map(self._is_level, others or odd)):
             return
         cell = (odd or text)[0]
         cure = "Convert it with pandas.to_numeric"
