@@ -106,6 +106,12 @@ def test_copies_of_a_slip_do_not_support_it(rng):
     assert found(x[order], y[order]) == (np.flatnonzero(order == 4).tolist(), [])
 
 
+@pytest.mark.parametrize("seed", [4, 14, 44, 55])
+def test_the_steep_and_lonely_end_of_a_few_exact_runs_is_kept(seed):
+    x = np.random.default_rng(seed).uniform(size=(20, 1))
+    assert found(x, np.exp(-4 * x) * np.cos(15 * x))[0] == []
+
+
 def test_each_output_is_judged_on_its_known_cells(rng):
     x, y = measured(rng)
     y = np.c_[y, 2 - surface(x) + rng.normal(0, NOISE, 300), np.full(300, np.nan), np.ones(300)]

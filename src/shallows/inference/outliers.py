@@ -251,10 +251,11 @@ def _judge(
     is_kept |= [not (labels[~suspect] == labels[row]).any(axis=0).all() for row in rows]
     # Many that agree, but not to the digit, may follow something that is not among the inputs.
     agreeing = np.sum(alike & (y != y[rows, None]), axis=1)
-    is_unclear = (agreeing >= max(3, len(y) / 100)) & (not is_heavy)
+    is_unclear = agreeing >= max(3, len(y) / 100)
+    # At an edge or in a void, being hard to predict may explain more of an error than is left.
+    is_unclear = (is_unclear | (abs(errors) * _limit(sizes) > sizes**2)[rows]) & (not is_heavy)
     if _limit(sizes, least=0) < _LEAST_ERROR / 2:  # Exact data may have steps, or corners.
         nearby = t[~suspect][_nearest(x[rows] * scales, x[~suspect] * scales)]
         is_kept |= np.any((t[rows] - nearby.T) / errors[rows] < _SHARE, axis=0)
-        is_unclear |= _ranks(np.vecdot(x, x))[rows] > 1 - _SHARE
     set_aside[rows], doubtful[rows] = ~is_kept & ~is_unclear, ~is_kept & is_unclear
     return set_aside, doubtful
