@@ -198,3 +198,10 @@ def test_intervals_cover_with_far_more_inputs_than_rows(inputs, rng):
 def test_intervals_from_thirty_rows_are_neither_too_narrow_nor_too_wide(fitted, rng):
     shares = [coverage(fitted(*measured(rng, 30)), *measured(rng, 300)) for _ in range(12)]
     assert 0.9 < np.mean(shares) < 0.99
+
+
+@pytest.mark.parametrize("fitted", [by_fit, by_estimator])
+def test_the_low_decades_of_an_input_are_not_taken_for_one_setting(fitted, rng):
+    x, new = (10 ** (6 * rng.uniform(size=(count, 1))) for count in (60, 500))
+    net = fitted(x, np.log10(x[:, 0]) + rng.normal(0, 0.05, 60))
+    assert rmse(net(new), np.log10(new[:, 0])) < 0.15
