@@ -130,6 +130,8 @@ class CuPyBackend(Backend):
     @_on_device
     def inverse_root(self, a: Array) -> tuple[Array, Array]:
         factors, solved = self._factorise(a)
+        if cholesky.is_small(factors, a.shape[1]):
+            return cholesky.solve_small(factors, solved, None), solved[:, 0, 0]
         rows = copying.copies(cupy.broadcast_to(cupy.eye(a.shape[1], dtype=a.dtype), a.shape))[0]
         cholesky.substitute(factors, rows, PLAIN)
         return self._apply(formulas.or_zero, rows, solved).mT, solved[:, 0, 0]
@@ -160,6 +162,8 @@ class CuPyBackend(Backend):
 
     @_on_device
     def _substitute(self, factors: Array, solved: Array, b: Array) -> Array:
+        if cholesky.is_small(factors, b.shape[2]):
+            return cholesky.solve_small(factors, solved, b)
         rows = copying.copies(b.mT)[0]
         cholesky.substitute(factors, rows, PLAIN)
         cholesky.substitute(factors, rows, TRANSPOSED)

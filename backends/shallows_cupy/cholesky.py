@@ -8,13 +8,21 @@ from __future__ import annotations
 
 import ctypes
 from functools import partial
+from importlib.resources import files
 
 import cupy
 import numpy as np
 
 from shallows.backend import Array
-from shallows_cupy import capture, copying
+from shallows_cupy import capture, copying, kernels
 from shallows_cupy.libraries import LEFT, LOWER, NON_UNIT, blas, number, solver
+
+_MOST_UNKNOWNS, _MOST_SIDES = 256, 1024
+"""The limits of our own kernel, within which a large card works on all right-hand sides at once."""
+NAME = "substitute"
+SOURCE = f"constexpr int MOST_UNKNOWNS = {_MOST_UNKNOWNS};\n"
+SOURCE += files(__package__).joinpath("cholesky.cuh").read_text()
+_TABLE = np.dtype([("systems", np.int64, 10)])
 
 _ORDERS_A_MEMBER = 64
 """A stack goes to the batched routines if it has a matrix for every so many unknowns."""
@@ -44,6 +52,26 @@ def factorise(a: Array) -> tuple[Array, Array]:
                 dtype=a.dtype,
             )
     return factors, status
+
+
+def is_small(factors: Array, height: int) -> bool:
+    """Whether `solve_small` takes these factors, with so many right-hand sides for each."""
+    count, order, _ = factors.shape
+    return bool(0 < order <= _MOST_UNKNOWNS and 0 < count * height <= _MOST_SIDES)
+
+
+def solve_small(factors: Array, solved: Array, b: Array | None) -> Array:
+    """Return ``(L Lᵀ)⁻¹ b``, or with no `b` the inverse of L; and zero where not `solved`.
+
+    It takes one launch, where cuBLAS may take two for each member.
+    """
+    count, order, _ = factors.shape
+    height, source = (order, [0] * 4) if b is None else (b.shape[2], [b.data.ptr, *b.strides])
+    rows, table = cupy.ndarray((count, height, order), factors.dtype), np.zeros(1, _TABLE)
+    head = order, height, factors.itemsize, factors.data.ptr, solved.data.ptr
+    table["systems"] = *head, *source, rows.data.ptr
+    kernels.kernel(SOURCE, NAME)((count * height,), (order + -order % 32, 1), (table,))
+    return rows.mT
 
 
 def substitute(factors: Array, rows: Array, operation: int) -> None:

@@ -164,6 +164,22 @@ def test_arrays_that_only_broadcast_are_not_joined(backend):
         backend.xp.concat([cupy.ones((2, 3)), cupy.ones((2, 1))])
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("order", [1, 2, 8, 33, 256])
+def test_small_systems_are_solved_for_sides_of_any_layout(backend, rng, order, dtype):
+    j, b = rng.normal(size=(3, order, 4 * order)), rng.normal(size=(3, 2, order + 1))
+    a = j @ j.mT / order + np.eye(order)
+    on_a, on_b = (cupy.asarray(each.astype(dtype)) for each in (a * [[[1]], [[-1]], [[1]]], b))
+    kept, tolerance = np.array([1, 0, 1])[:, None, None], 100 * np.finfo(dtype).eps
+    x = backend.solve_spd(on_a, on_b[:, ::-1, 1:].mT)[0].get()
+    np.testing.assert_allclose(x, kept * np.linalg.solve(a, b[:, ::-1, 1:].mT), atol=tolerance)
+    if order < 256:
+        root = backend.inverse_root(on_a)[0].get()
+        np.testing.assert_allclose(
+            root, kept * np.linalg.inv(np.linalg.cholesky(a)), atol=tolerance
+        )
+
+
 def test_a_long_compilation_is_logged_once(monkeypatch, caplog):
     def compile_in(seconds, count):
         monkeypatch.setattr(

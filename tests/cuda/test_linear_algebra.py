@@ -16,7 +16,7 @@ VIEWS = {
     "backwards": lambda a: a[..., ::-1, ::-1],
     "shared": lambda a: a[0],
 }
-STACKS = [(1, 3), (1, 150), (2, 150), (3, 70), (9, 40)]
+STACKS = [(1, 3), (1, 150), (2, 150), (3, 70), (9, 40), (2, 260), (5, 257)]
 
 
 def assert_close(result, expected, dtype):
@@ -75,7 +75,8 @@ def test_a_few_large_systems_are_solved_in_turn(
     monkeypatch.setattr(
         libraries.Handle, "call", lambda *a, **k: names.append(a[1]) or call(*a, **k)
     )
-    backend.inverse_root(cupy.asarray(positive_definite(rng, count, order, "float64")))
+    a = cupy.asarray(positive_definite(rng, count, order, "float64"))
+    backend.solve_spd(a, cupy.ones((count, order, 200)))
     assert ("cublas?trsmBatched_64" in names) == is_batched
 
 

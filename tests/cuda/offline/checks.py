@@ -26,7 +26,7 @@ import shallows_cupy
 from shallows.data import Dataset
 from shallows.data.statistics import ColumnStatistics
 from shallows_cupy import backend as cupy_backend
-from shallows_cupy import copying, libraries, printer
+from shallows_cupy import cholesky, copying, libraries, printer
 
 ROOT = Path(__file__).parents[3]
 SHARES = 4
@@ -41,6 +41,7 @@ def test_every_kernel_compiles(pytestconfig, monkeypatch, target, share):
     source = (
         printer.PRELUDE
         + copying.SOURCE
+        + cholesky.SOURCE
         + "".join(
             f"#define {printer.NAME} kernel_{path.stem}\n{path.read_text()}#undef {printer.NAME}\n"
             for path in paths
@@ -246,6 +247,13 @@ def test_the_real_cupy_without_a_gpu_says_what_to_check():
             "depends on the order of threads",
         ),
         (
+            "cholesky.cuh",
+            "__syncthreads();",
+            "",
+            ["--shim", "tests/cuda/test_kernels.py", "-k", "small_systems"],
+            "Not equal to tolerance",
+        ),
+        (
             "kernels.py",
             "        for numbers in launches:",
             "        arrays[0].get()\n        for numbers in launches:",
@@ -297,6 +305,7 @@ def test_the_real_cupy_without_a_gpu_says_what_to_check():
     ],
     ids=[
         "missing barrier",
+        "unknown read too soon",
         "host wait",
         "unnoticed failed Cholesky",
         "freed graph",

@@ -28,7 +28,7 @@ class RawKernel:
     _shimmed = False
 
     def __init__(self, code, name, options=()):
-        self._source = code.removeprefix(printer.PRELUDE)
+        self._source, self._name = code.removeprefix(printer.PRELUDE), name
         assert f" {name}(" in self._source
         self._graph, self._layout = _printed[self._source] if name == printer.NAME else (None, None)
         self._bind = lru_cache(256)(partial(interpreter.bind, self._graph, self._layout))
@@ -38,7 +38,7 @@ class RawKernel:
 
     def __call__(self, grid, block, args, stream=None):
         if self._graph is None:
-            return self._copy(grid, block, *args)
+            return self._by_table(grid, block, *args)
         count = len(self._layout.moving)
         *buffers, partials = arrays.unwrap(args[: count + 1])
         numbers = args[count + 1 :]
@@ -61,10 +61,13 @@ class RawKernel:
         double_cuda.counts["kernels"] += 1
         return (stream or double_cuda.get_current_stream())._queue(work, _pointers(buffers))
 
-    def _copy(self, grid, block, table):
+    def _by_table(self, grid, block, table):
         assert table.size == 1  # CuPy passes no other NumPy array by value.
-        rows = table["copies"][0].copy()
-        work = partial(shim.copy, grid, block, rows) if self._shimmed else interpreter.copy(rows)
+        numbers = table[0][0].copy()
+        if self._shimmed:
+            work = partial(shim.run_by_table, self._source, self._name, grid, block, numbers)
+        else:
+            work = getattr(interpreter, self._name)(grid[0], numbers)
         double_cuda.get_current_stream()._queue(work)
 
 

@@ -1,10 +1,11 @@
 """Doing a kernel's work with NumPy, from its launch arguments. It needs no compiling."""
 
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import permutations
 from types import SimpleNamespace
 
 import numpy as np
+from scipy import linalg
 
 from shallows.backend.graph import REDUCTIONS
 
@@ -50,7 +51,7 @@ def bind(graph, layout, addresses, numbers):
     return run
 
 
-def copy(rows):
+def copy_arrays(blocks, rows):
     """Return a function that does what the kernel of ``copying.cuh`` does with this table.
 
     It refuses copies that would race on a device.
@@ -71,6 +72,24 @@ def copy(rows):
     def run():
         for to, of, mask in copies:
             np.copyto(to, of, where=mask)
+
+    return run
+
+
+def substitute(blocks, numbers):
+    """Return a function that does what the kernel of ``cholesky.cuh`` does with this table."""
+    order, height, size, factors, solved, source, *strides, target = numbers.tolist()
+    count, dtype = blocks // height, f"f{size}"
+    factors = view(factors, dtype, (count, order, order), (order * order, 1, order))
+    x = view(target, dtype, (count, order, height), (height * order, 1, order))
+    b = source and view(source, dtype, x.shape, tuple(step // size for step in strides))
+    trsm = linalg.get_blas_funcs("trsm", dtype=dtype)
+
+    def run():
+        x[...] = 0
+        for member in np.flatnonzero(view(solved, bool, (count,), (1,))):
+            divided = partial(trsm, 1, factors[member], lower=True)
+            x[member] = divided(divided(b[member]), trans_a=1) if source else divided(np.eye(order))
 
     return run
 

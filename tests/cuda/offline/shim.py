@@ -1,9 +1,10 @@
 """Running the kernels' own source on the CPU, through g++ and ``shim.h``."""
 
 import ctypes
+import re
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from itertools import cycle
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -15,6 +16,7 @@ _COMPILER = ("g++", "-std=c++17", "-O0", "-w", "-shared", "-fPIC", "-fno-strict-
 # A GPU faults on a misaligned pack, which a CPU would load without a word.
 _COMPILER += ("-fsanitize=alignment", "-fsanitize-undefined-trap-on-error")
 _MARGIN = 256
+_ORDERS = cycle([False, True])
 _built = {}
 
 
@@ -42,20 +44,15 @@ def _build_file(sources):
         _built[source] = library.launch, library[f"run{index}"]
 
 
-@cache
-def _copier():
-    from shallows_cupy import copying
-
-    entry = "{ copy_arrays(*reinterpret_cast<const Copies*>(table)); }"
-    source = f'{copying.SOURCE}extern "C" __global__ void {printer.NAME}(Index table) {entry}\n'
+def run_by_table(source, name, grid, block, table):
+    """Launch a kernel whose one argument is a table, with its threads in each order by turns."""
+    kind = re.search(rf" {name}\(const (\w+)", source)[1]
+    source += f'extern "C" void {printer.NAME}(Index at) {{ {name}(*({kind}*)at); }}\n'
     build([source])
-    return _built[source]
-
-
-def copy(grid, block, table):
-    """Launch the kernel of ``copying.cuh``."""
-    launch, kernel = _copier()
-    launch(kernel, ctypes.byref(ctypes.c_int64(table.ctypes.data)), *grid, *block, False, True)
+    launch, kernel = _built[source]
+    words = ctypes.byref(ctypes.c_int64(table.ctypes.data))
+    met = launch(kernel, words, *grid, *block, "__shared__" in source, next(_ORDERS))
+    assert met, "some threads left others waiting"
 
 
 def run(source, grid, block, reads, writes, numbers):
