@@ -94,6 +94,9 @@ class CuPyBackend(Backend):
         return super().asarray(data, dtype)
 
     def to_numpy(self, array: Array) -> NDArray[Any]:
+        if isinstance(array, cupy.ndarray) and not array.flags.c_contiguous:
+            with array.device:  # CuPy would compile a kernel for each number of axes.
+                (array,) = copying.copies(array)
         return cupy.asnumpy(array)  # type: ignore[no-any-return]
 
     def fuse(self, formula: Formula) -> Callable[..., Any]:
@@ -178,10 +181,13 @@ vars(_xp).update(vars(array_api_compat.cupy), concat=copying.concat)
 def _speeds(device: int) -> Speeds:
     """Estimate them from the card's attributes. None of the constants is a measurement."""
     card = cupy.cuda.Device(device).attributes
-    # A multiprocessor has at least 64 lanes, which each multiply and add. Its clock is in kHz.
-    peak = card["MultiProcessorCount"] * 64 * 2 * card["ClockRate"] * 1e3
+    # A card that does not report these is taken to be a slow one.
+    kilohertz = card.get("ClockRate") or 1e6
+    ratio = card.get("SingleToDoublePrecisionPerfRatio") or 64
+    # A multiprocessor has at least 64 lanes, which each multiply and add.
+    peak = card["MultiProcessorCount"] * 64 * 2 * kilohertz * 1e3
     single = peak / 4  # A network's products are narrow.
-    double = min(single, peak / 2 / card["SingleToDoublePrecisionPerfRatio"])
+    double = min(single, peak / 2 / ratio)
     return Speeds(single, double, launch=2e-5, relaunch=4e-6, transfer=6e9, compilation=0.05)
 
 

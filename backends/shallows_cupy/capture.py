@@ -90,7 +90,8 @@ class Capture:
             copying.assign([going], values[-1:], going)
 
         if self._stream is None:
-            while going.any():
+            turn()
+            while cupy.asnumpy(going).any():
                 turn()
         else:
             self._cut()

@@ -20,7 +20,8 @@ from shallows_cupy import printer
 from shallows_cupy.layout import PACK_BYTES, arrange
 
 _NULL = np.int64(0)
-_QUIET_SECONDS = 2.0
+_QUIET_SECONDS = 1.0
+"""Only our kernels are timed. In a first fit, CuPy's own take about as long again."""
 _LEAST_COMPILATION = 0.02
 """The seconds below which a kernel has come from CuPy's cache."""
 _seconds_compiling = 0.0

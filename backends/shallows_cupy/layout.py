@@ -126,8 +126,8 @@ def arrange(graph: Graph, loops: Loops, addresses: Sequence[int]) -> tuple[Layou
 
 
 def _padded(loops: Loops) -> Loops:
-    """Put loops of one turn around these, to make three."""
-    added = max(0, 3 - len(loops.extents))
+    """Put loops of one turn around these, to make four."""
+    added = max(0, 4 - len(loops.extents))
     strides = tuple((0,) * added + steps for steps in loops.strides)
     axis = None if loops.axis is None else loops.axis + added
     return Loops((1,) * added + loops.extents, axis, strides, loops.outputs)

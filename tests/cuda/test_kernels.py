@@ -191,7 +191,7 @@ def test_a_long_compilation_is_logged_once(monkeypatch, caplog):
 
     monkeypatch.setattr(kernels, "_seconds_compiling", 0.0)
     assert compile_in(0.01, 210) == 0  # As quick as that, they come from the cache.
-    assert compile_in(0.5, 3) == 0
+    assert compile_in(0.25, 3) == 0
     assert compile_in(0.5, 10) == 1
 
 

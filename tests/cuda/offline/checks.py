@@ -194,7 +194,7 @@ def test_a_full_card_takes_nothing_from_under_a_graph(backend, monkeypatch):
         assert run(x).tolist() == [[2]]
 
 
-@pytest.mark.parametrize(("ratio", "least", "most"), [(2, 1, 2), (64, 16, 64)])
+@pytest.mark.parametrize(("ratio", "least", "most"), [(2, 1, 2), (64, 16, 64), (0, 16, 64)])
 def test_the_speeds_allow_for_the_cards_float64(backend, monkeypatch, ratio, least, most):
     monkeypatch.setitem(cupy.cuda.Device.attributes, "SingleToDoublePrecisionPerfRatio", ratio)
     monkeypatch.setattr(cupy_backend, "_speeds", cupy_backend._speeds.__wrapped__)

@@ -33,9 +33,9 @@ class ndarray:
         self._host, self.device = allocated(np.empty(shape, dtype)), Device()
         _spoil(self._host)
 
-    dtype, shape, strides, ndim, size, itemsize, nbytes = (
+    dtype, shape, strides, ndim, size, itemsize, nbytes, flags = (
         property(operator.attrgetter(f"_host.{name}"))
-        for name in ("dtype", "shape", "strides", "ndim", "size", "itemsize", "nbytes")
+        for name in ("dtype", "shape", "strides", "ndim", "size", "itemsize", "nbytes", "flags")
     )
     T = property(lambda self: _wrap(self._host.T, self.device))
     mT = property(lambda self: _wrap(self._host.mT, self.device))
