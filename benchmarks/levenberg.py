@@ -1,4 +1,7 @@
-"""Levenberg-Marquardt in float64: the time of an epoch, and the time to a given accuracy."""
+"""Levenberg-Marquardt in float64: the time of a whole call, and the time to a given accuracy.
+
+All rivals start from the same weights. The peers are given data that is scaled already.
+"""
 
 import statistics
 import sys
@@ -6,86 +9,119 @@ import time
 import warnings
 from functools import partial
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import torch
 import torch_levenberg_marquardt as tlm
-from scipy.linalg.blas import dsyrk
+from jax.flatten_util import ravel_pytree
+from jax.scipy.linalg import cho_factor, cho_solve
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.neural_network import MLPRegressor
 from threadpoolctl import threadpool_limits
-from timing import race, race_fits, ratio_table
-from workloads import (
-    LEVENBERG,
-    friedman,
-    label,
-    scaled,
-    scaled_mse,
-    smooth_data,
-    ticking,
-    torch_twin,
-)
+from timing import race, ratio_table, seconds
+from workloads import friedman, label, scaled, scaled_mse, smooth_data, torch_twin
 
 import shallows as sh
 
-EPOCHS = 10
+CALLS = [
+    ([8, 10, 1], 1000, 10),
+    ([8, 10, 1], 1000, 100),
+    ([8, 12, 8, 1], 300, 100),
+    ([8, 24, 24, 1], 10_000, 10),
+    ([8, 20, 20, 6], 4000, 10),
+]
+"""Sizes, rows and epochs."""
+TRAINERS = {
+    "shallows": sh.trainers.LevenbergMarquardt(geodesic=False),  # An epoch does the peers' work.
+    "lm": "lm",
+    "trainlm": "trainlm",
+}
+TORCH_THREADS = torch.get_num_threads()
 
 
-def ours(start, x, y, **rule):
-    def fit(epochs, tick):
+def ours(trainer, start, x, y, epochs):
+    def fit():
+        net = start.to(start.backend)
         options = {"validation": None, "min_gradient": 0, "progress": False}
-        net, trainer = start.to(start.backend), sh.trainers.LevenbergMarquardt(**rule)
-        with ticking(type(trainer), tick):
-            sh.train(net, x, y, trainer=trainer, epochs=epochs, **options)
+        assert sh.train(net, x, y, trainer=trainer, epochs=epochs, **options).epochs == epochs
         return lambda: scaled_mse(net, x, y)
 
     return fit
 
 
-def torch_lm(start, x, y):
+def torch_lm(start, x, y, epochs):
+    """Return its fit on one thread or on all, whichever is quicker in a trial."""
     x, y = torch.from_numpy(x), torch.from_numpy(y)
 
-    def fit(epochs, tick):
+    def fit(threads, epochs=epochs):
+        torch.set_num_threads(threads)
         model = torch_twin(start)
         module = tlm.training.LevenbergMarquardtModule(
             model, tlm.loss.MSELoss(), learning_rate=1.0, solve_method="cholesky"
         )
         for _ in range(epochs):
             module.training_step(x, y)
-            tick()
         return lambda: torch.nn.functional.mse_loss(model(x), y).item()
 
-    return fit
+    fit(1, epochs=1)
+    return partial(fit, min((1, TORCH_THREADS), key=lambda n: seconds(partial(fit, n, epochs=3))))
 
 
-def syrk_alone(start, y):
-    shape = (start.model.architecture.weight_count, y.size)
-    jacobian = np.random.default_rng(0).random(shape).T
+def jax_lm(start, x, y, epochs):
+    """Return a fit that is one compiled program, in which the damping moves tenfold."""
+    first, layers_of = ravel_pytree([(each.weights, each.bias) for each in start.layers])
 
-    def fit(epochs, tick):
-        for _ in range(epochs):
-            tick(dsyrk(1.0, jacobian, trans=1))
-        return lambda: np.nan
+    def forward(weights, a):
+        *hidden, (matrix, bias) = layers_of(weights)
+        for layer in hidden:
+            a = jnp.tanh(a @ layer[0] + layer[1])
+        return a @ matrix + bias
 
-    return fit
+    @jax.jit
+    def run(weights, x, y):
+        def loss(weights):
+            return jnp.mean((forward(weights, x) - y) ** 2)
+
+        def epoch(state, _):
+            weights, mu = state
+            errors = (forward(weights, x) - y).ravel()
+            j = jax.vmap(jax.jacrev(forward), (None, 0))(weights, x).reshape(y.size, -1)
+            matrix, gradient = j.T @ j / y.size, j.T @ errors / y.size
+
+            def attempt(mu):
+                factor = cho_factor(matrix + mu * jnp.eye(len(matrix)))
+                trial = weights - cho_solve(factor, gradient)
+                return trial, mu, loss(trial)
+
+            trial, mu, _ = jax.lax.while_loop(
+                lambda tried: ~(tried[2] < jnp.mean(errors**2)) & (tried[1] < 1e10),
+                lambda tried: attempt(10 * tried[1]),
+                attempt(mu),
+            )
+            return (trial, mu / 10), None
+
+        return loss(jax.lax.scan(epoch, (weights, 1e-3), length=epochs)[0][0])
+
+    arrays = first, jnp.asarray(x), jnp.asarray(y)
+    return lambda: run(*arrays).block_until_ready().item
 
 
-def time_epochs(rounds):
-    """Time epochs from the same weights, refused steps and all."""
-    steady, whole = {}, {}
-    for sizes, rows in LEVENBERG:
+def time_calls(rounds):
+    """Time whole calls, refused steps and all."""
+    races = {}
+    for sizes, rows, epochs in CALLS:
         x, y = smooth_data(sizes, rows)
         start = sh.Network(sizes, seed=0, backend="numpy")
-        fits = {
-            "shallows": ours(start, x, y),
-            "shallows, MATLAB's rule": ours(start, x, y, mu_dec=0.1, mu_inc=10),
-            "torch-levenberg-marquardt": torch_lm(start, *scaled(start, x, y)),
-            "syrk alone": syrk_alone(start, y),
-        }
-        name = label(sizes, rows)
-        steady[name], whole[name], notes = race_fits(fits, EPOCHS, rounds)
-        print(name, notes, sep="\n")
-    tables = "\nAn epoch", ratio_table(steady), "Whole calls, an epoch", ratio_table(whole)
-    print(*tables, sep="\n\n", end="\n\n")
+        fits = {name: ours(trainer, start, x, y, epochs) for name, trainer in TRAINERS.items()}
+        for name, peer in ("JAX", jax_lm), ("torch-levenberg-marquardt", torch_lm):
+            fits[name] = peer(start, *scaled(start, x, y), epochs)
+        races[name := f"{label(sizes, rows)}, {epochs}"] = timings = race(fits, rounds, 0.05)
+        print(name)
+        for name, fit in fits.items():
+            extra = timings[name].first - timings[name].median
+            print(f"  {name}: mse {fit()():.2g}, first call {extra:+.2f} s")
+    print("\nWhole calls", ratio_table(races), sep="\n\n", end="\n\n")
 
 
 def time_to_accuracy():
@@ -130,5 +166,6 @@ def time_to_accuracy():
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", ConvergenceWarning)
-    time_epochs(int(sys.argv[1]) if sys.argv[1:] else 7)
+    jax.config.update("jax_enable_x64", True)
+    time_calls(int(sys.argv[1]) if sys.argv[1:] else 7)
     time_to_accuracy()

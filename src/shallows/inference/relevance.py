@@ -148,8 +148,8 @@ def _squares_and_counts(objective: Objective, state: BayesianState) -> Numbers:
 
     A member's squares are in units of its own prior variance, so that all members count alike.
     """
-    damping = 2 * (state.penalty + objective.prior.weight_decay)
-    counts = np.maximum(objective.effective_parameters(state.point.weights, damping), 0)
+    counts = objective.effective_parameters(state.point.weights, state.penalty, state.trace)
+    counts = np.maximum(counts, 0)
     squares = state.point.weights.astype(np.float64) ** 2
     return np.asarray(np.nan_to_num([squares * _total(counts) / _total(squares), counts]))
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeAlias
 
 from shallows.backend import Array, Backend, Namespace
@@ -20,7 +21,14 @@ class WeightSpace:
     def solver(self, damping: Array) -> tuple[Callable[[Array], Array], Array]:
         """Return ``b -> (H + damping I)⁻¹ b``, and where that exists. Elsewhere it gives zero."""
         solve, solved = self.backend.spd_solver(self.damped(damping))
-        return lambda b: solve(b[:, :, None])[:, :, 0], solved
+        cast = partial(self.backend.xp.astype, copy=False)
+        return lambda b: cast(solve(cast(b, self.matrix.dtype)[:, :, None])[:, :, 0], b.dtype), solved
+
+    def trace(self) -> Array:
+        """Return each matrix's trace, which bounds its eigenvalues."""
+        members, order, _ = self.matrix.shape
+        entries = self.backend.xp.reshape(self.matrix, (members, -1))
+        return by_member(self.backend, _total, entries[:, :: order + 1])[0]
 
     def effective_parameters(self, damping: Array) -> Array:
         """Return the trace of ``H (H + damping I)⁻¹``, or NaN where it cannot be had."""
@@ -71,8 +79,11 @@ class ResidualSpace:
 
         return solve, solved
 
+    def trace(self) -> Array:
+        return self.dual.trace()  # Their nonzero eigenvalues are the same.
+
     def effective_parameters(self, damping: Array) -> Array:
-        return self.dual.effective_parameters(damping)  # Their nonzero eigenvalues are the same.
+        return self.dual.effective_parameters(damping)
 
     def effective_by_weight(self, damping: Array) -> Array:
         backend = self.dual.backend
@@ -85,6 +96,10 @@ Curvature: TypeAlias = WeightSpace | ResidualSpace
 
 def _add_diagonal(xp: Namespace, matrix: Array, amount: Array, row: Array, column: Array) -> Array:
     return xp.where(row == column, matrix + xp.astype(amount, matrix.dtype), matrix)
+
+
+def _total(xp: Namespace, vectors: Array) -> tuple[Array]:
+    return (xp.sum(vectors, axis=-1, keepdims=True),)
 
 
 def _squared_rows(backend: Backend, matrices: Array, solved: Array) -> Array:

@@ -18,7 +18,7 @@ from shallows.likelihoods import CappedHuber, Huber, Likelihood
 from shallows.network import Architecture, Model
 from shallows.network.architecture import join
 from shallows.objective.curvature import Curvature, ResidualSpace, WeightSpace
-from shallows.objective.gauss_newton import gauss_newton, jacobian
+from shallows.objective.gauss_newton import gauss_newton, gauss_newton_cost, jacobian
 from shallows.objective.members import by_member
 from shallows.objective.mini_batches import MiniBatchEpoch
 from shallows.objective.prior import Prior, penalised
@@ -28,6 +28,9 @@ S = TypeVar("S")
 
 LARGEST_SYSTEM = 12_000
 """The most unknowns that a Gauss-Newton system may have: its matrix then takes 1.15 GB."""
+_LEAST_MIXED_COST = 1e7
+"""An epoch of fewer operations takes under 0.3 ms, and would not repay compiling for float32."""
+_EPSILON = float(np.finfo(np.float32).eps)
 
 
 @dataclass(frozen=True)
@@ -122,8 +125,20 @@ class Objective:
             self.validation._latest = result.point.weights, losses
         return result  # type: ignore[no-any-return]
 
-    def effective_parameters(self, weights: Numbers, damping: Numbers) -> Numbers:
+    def bears_float32(self, decay: Numbers, trace: Numbers) -> bool:
+        """Say whether float32 is worth it, and harmless, for a `curvature` of this `trace`.
+
+        Rounding moves its eigenvalues by far less than epsilon times the trace, so twice each
+        member's `decay`, on top of the prior's, has to be at least that.
+        """
+        is_large = gauss_newton_cost(self.architecture, self.data.rows) > _LEAST_MIXED_COST
+        is_damped = 2 * (decay + self.prior.weight_decay) > _EPSILON * trace
+        return is_large and not self._is_dual and bool(is_damped.all())
+
+    def effective_parameters(self, weights: Numbers, decay: Numbers, trace: Numbers) -> Numbers:
         """Return each weight's part of the effective number of parameters, on the host."""
+        weights = weights.astype(np.float32) if self.bears_float32(decay, trace) else weights
+        damping = 2 * (decay + self.prior.weight_decay)
         return np.asarray(self._recorded(_by_weight)((weights, damping)), np.float64)
 
     def repeat(self, step: Callable[..., tuple[S, Array]], state: S, *given: Any) -> S:
@@ -177,7 +192,7 @@ class Objective:
             )
 
     def curvature(self, weights: Array) -> Curvature:
-        """Return the Gauss-Newton matrices of the loss."""
+        """Return the Gauss-Newton matrices of the loss, in the dtype of the `weights`."""
         backend, arrays = self.backend, self._split(weights)
         if not self._is_dual:
             return WeightSpace(backend, gauss_newton(self.summands, self.data, arrays))

@@ -64,7 +64,11 @@ class Summands:
     def sensitivities(
         self, backend: Backend, batch: Batch, arrays: Sequence[Array]
     ) -> tuple[Pass, list[Array]]:
-        """Return a pass and its sensitivities, whose Jacobian J makes the Gauss-Newton ``J Jᵀ``."""
+        """Return a pass and its sensitivities, whose Jacobian J makes the Gauss-Newton ``J Jᵀ``.
+
+        They have the dtype of the `arrays`.
+        """
+        batch = Batch(*(backend.xp.astype(each, arrays[0].dtype, copy=False) for each in batch))
         forward = Pass(backend, self.architecture, arrays, batch.x)
         seeds = backend.fuse(_root)(
             forward.products[-1][:, :, None, :],

@@ -126,6 +126,9 @@ class ClosedLoop(Objective):
             total = total + self._linearised(weights, block, here).pull_back(difference)
         return 2 / (self.observations * PROBE**2) * self._scale * total
 
+    def bears_float32(self, decay: Numbers, trace: Numbers) -> bool:
+        return False  # A recurrence would amplify the rounding of its sensitivities.
+
     def curvature(self, weights: Array) -> WeightSpace:
         linearised = (self._linearised(weights, *each) for each in self._simulations(weights))
         (total,) = add_up((self.backend.gram(j),) for each in linearised for j in each.jacobians())

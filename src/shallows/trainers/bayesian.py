@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from shallows.backend import Array, Backend, Namespace, Numbers
 from shallows.network import Architecture
 from shallows.objective import Objective
+from shallows.objective.curvature import Curvature
 from shallows.objective.members import by_member
 from shallows.trainers.levenberg_marquardt import DampedState, LevenbergMarquardt
 
@@ -90,9 +91,11 @@ class BayesianRegularization(LevenbergMarquardt):
         on_device = Backend.record(objective.backend, _with_prior, objective)
         return on_device(replace(first, alpha=alpha, beta=beta))
 
-    def epoch(self, objective: Objective, state: DampedState) -> DampedState:
-        backend, curvature = objective.backend, objective.curvature(state.point.weights)
-        state = self.descend(objective, state, curvature)
+    def least_damping(self, state: DampedState) -> Numbers:
+        return state.penalty  # The effective parameters are counted without mu.
+
+    def epoch(self, objective: Objective, state: DampedState, curvature: Curvature) -> DampedState:
+        backend, state = objective.backend, super().epoch(objective, state, curvature)
         assert isinstance(state, BayesianState)
 
         gamma, alpha, beta = by_member(

@@ -31,6 +31,8 @@ class DampedState(State):
     mu: Numbers
     penalty: Numbers
     """Each member's own weight decay, on top of the objective's; its point includes it."""
+    trace: Numbers
+    """That of the latest Gauss-Newton matrix."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,9 @@ class LevenbergMarquardt(Trainer[DampedState]):
     By default mu follows how well the step's gain was predicted (Nielsen, 1999), and the step
     curves along with the valley that it is in (Transtrum and Sethna, 2012). Given `mu_dec` or
     `mu_inc`, or named ``"trainlm"``, it follows MATLAB's rule instead.
+
+    The matrix is built and factorised in float32 while the damping dwarfs its rounding, except
+    under MATLAB's rule. The loss, the gradient and the weights keep their precision.
 
     The system is as large as the weights or the errors, whichever are fewer. One of more than
     12,000 unknowns, or 12,000 / sqrt(members) for an ensemble, is refused.
@@ -103,10 +108,16 @@ class LevenbergMarquardt(Trainer[DampedState]):
             stalled=np.zeros(members, dtype=bool),
             mu=np.full(members, float(self.mu)),
             penalty=np.zeros(members),
+            trace=np.zeros(members),
         )
 
     def step(self, objective: Objective, state: DampedState) -> DampedState:
-        return objective.advance(type(self).epoch, self, state)
+        damping = self.least_damping(state)
+        if not self.follows_matlab and objective.bears_float32(damping, state.trace):
+            after = objective.advance(type(self)._in_float32, self, state)
+            if objective.bears_float32(damping, after.trace):  # The matrix may have grown.
+                return after
+        return objective.advance(type(self)._in_own_dtype, self, state)
 
     def moved(self, objective: Objective, state: DampedState, weights: NDArray[Any]) -> DampedState:
         stale = replace(state, point=replace(state.point, weights=weights))
@@ -115,16 +126,26 @@ class LevenbergMarquardt(Trainer[DampedState]):
     def report(self, state: DampedState) -> dict[str, NDArray[Any]]:
         return {"mu": state.mu}
 
-    def epoch(self, objective: Objective, state: DampedState) -> DampedState:
-        """Do the work of `step`, as arithmetic on the device that a backend can record."""
-        return self.descend(objective, state, objective.curvature(state.point.weights))
+    def least_damping(self, state: DampedState) -> Numbers:
+        """Return the least that the next epoch adds to half the matrix, beside the weight decay."""
+        return state.mu + state.penalty
 
-    def descend(
-        self, objective: Objective, state: DampedState, curvature: Curvature
-    ) -> DampedState:
-        """Raise each member's damping until a step lowers its objective, or it stalls."""
-        growth = objective.backend.xp.full_like(state.mu, 3.0)
-        return objective.repeat(self._try, (state, growth), curvature)[0]
+    def epoch(self, objective: Objective, state: DampedState, curvature: Curvature) -> DampedState:
+        """Raise each member's damping until a step lowers its objective, or it stalls.
+
+        This is the work of `step`, as arithmetic on the device that a backend can record.
+        """
+        xp = objective.backend.xp
+        state = replace(state, trace=xp.astype(curvature.trace(), state.mu.dtype))
+        return objective.repeat(self._try, (state, xp.full_like(state.mu, 3.0)), curvature)[0]
+
+    def _in_own_dtype(self, objective: Objective, state: DampedState) -> DampedState:
+        return self.epoch(objective, state, objective.curvature(state.point.weights))
+
+    def _in_float32(self, objective: Objective, state: DampedState) -> DampedState:
+        xp = objective.backend.xp
+        curvature = objective.curvature(xp.astype(state.point.weights, xp.float32))
+        return self.epoch(objective, state, curvature)
 
     def _evaluated(self, objective: Objective, state: DampedState) -> DampedState:
         return replace(state, point=objective.point(state.point.weights, state.penalty))
