@@ -132,7 +132,7 @@ def test_few_residuals_give_the_same_step_from_the_smaller_system(backend, host,
     assert curvature.dual.matrix.shape == (1, 16, 16)
     assert host(solved).all()
     np.testing.assert_allclose(host(step)[0], inverse @ b[0], atol=1e-5)
-    assert host(curvature.effective_parameters(backend.asarray([0.01]))) == pytest.approx(
+    assert host(curvature.effective_by_weight(backend.asarray([0.01]))).sum() == pytest.approx(
         np.trace(matrix @ inverse)
     )
 

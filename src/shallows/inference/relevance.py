@@ -25,7 +25,7 @@ from shallows.trainers.base import State
 from shallows.trainers.bayesian import BayesianState
 
 EVERY = 4
-"""The epochs between revisions by the evidence, each of which costs about as much as one."""
+"""The epochs between revisions by the evidence, in which the weights catch up with the gains."""
 _STEADY_EPOCHS = 16
 """Any sooner, and an input whose effect is slight and has no trend fades before it is found."""
 _LEAST_GAIN = 1e-4
@@ -78,7 +78,7 @@ class ByEvidence:
         """Return the rule with the next gains."""
         assert isinstance(state, BayesianState)
         (inputs, units), gains = objective.architecture.sizes[:2], self.gains
-        sums = _squares_and_counts(objective, state)
+        sums = _squares_and_counts(state)
         sums = sums if len(gains) > 1 else sums.mean(axis=1, keepdims=True)
         first, rest = np.split(sums, [inputs * units], axis=2)
         by_input = first.reshape(2, len(gains), inputs, units).sum(axis=3)
@@ -143,13 +143,12 @@ def compensated(architecture: Architecture, weights: Any, factors: Numbers) -> N
     return np.asarray(weights)
 
 
-def _squares_and_counts(objective: Objective, state: BayesianState) -> Numbers:
+def _squares_and_counts(state: BayesianState) -> Numbers:
     """Return each weight's square, and how far the rows determine it.
 
     A member's squares are in units of its own prior variance, so that all members count alike.
     """
-    counts = objective.effective_parameters(state.point.weights, state.penalty, state.trace)
-    counts = np.maximum(counts, 0)
+    counts = np.maximum(state.gamma_by_weight, 0)
     squares = state.point.weights.astype(np.float64) ** 2
     return np.asarray(np.nan_to_num([squares * _total(counts) / _total(squares), counts]))
 

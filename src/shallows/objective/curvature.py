@@ -22,7 +22,9 @@ class WeightSpace:
         """Return ``b -> (H + damping I)⁻¹ b``, and where that exists. Elsewhere it gives zero."""
         solve, solved = self.backend.spd_solver(self.damped(damping))
         cast = partial(self.backend.xp.astype, copy=False)
-        return lambda b: cast(solve(cast(b, self.matrix.dtype)[:, :, None])[:, :, 0], b.dtype), solved
+        return lambda b: cast(
+            solve(cast(b, self.matrix.dtype)[:, :, None])[:, :, 0], b.dtype
+        ), solved
 
     def trace(self) -> Array:
         """Return each matrix's trace, which bounds its eigenvalues."""
@@ -30,15 +32,8 @@ class WeightSpace:
         entries = self.backend.xp.reshape(self.matrix, (members, -1))
         return by_member(self.backend, _total, entries[:, :: order + 1])[0]
 
-    def effective_parameters(self, damping: Array) -> Array:
-        """Return the trace of ``H (H + damping I)⁻¹``, or NaN where it cannot be had."""
-        backend, (members, order, _) = self.backend, self.matrix.shape
-        root, solved = backend.inverse_root(self.damped(damping))
-        entries = backend.xp.reshape(root.mT, (members, -1))  # LAPACK's order, so not a copy.
-        return order - by_member(backend, _damped_trace, entries, damping, solved)[0]
-
     def effective_by_weight(self, damping: Array) -> Array:
-        """Return each weight's part of `effective_parameters`, members by weights."""
+        """Return the diagonal of ``H (H + damping I)⁻¹``, or NaN where it cannot be had."""
         backend = self.backend
         root, solved = backend.inverse_root(self.damped(damping))
         return 1 - backend.asarray(damping)[:, None] * _squared_rows(backend, root.mT, solved)
@@ -82,9 +77,6 @@ class ResidualSpace:
     def trace(self) -> Array:
         return self.dual.trace()  # Their nonzero eigenvalues are the same.
 
-    def effective_parameters(self, damping: Array) -> Array:
-        return self.dual.effective_parameters(damping)
-
     def effective_by_weight(self, damping: Array) -> Array:
         backend = self.dual.backend
         root, solved = backend.inverse_root(self.dual.damped(damping))
@@ -109,11 +101,6 @@ def _squared_rows(backend: Backend, matrices: Array, solved: Array) -> Array:
 
 def _squared_length(xp: Namespace, rows: Array, solved: Array) -> Array:
     return xp.where(solved, xp.sum(rows * rows, axis=-1, keepdims=True), xp.nan)
-
-
-def _damped_trace(xp: Namespace, root: Array, damping: Array, solved: Array) -> tuple[Array]:
-    trace = xp.sum(xp.astype(root, damping.dtype) ** 2, axis=-1, keepdims=True)
-    return (xp.where(solved, damping * trace, xp.nan),)
 
 
 def _remainder(

@@ -135,12 +135,6 @@ class Objective:
         is_damped = 2 * (decay + self.prior.weight_decay) > _EPSILON * trace
         return is_large and not self._is_dual and bool(is_damped.all())
 
-    def effective_parameters(self, weights: Numbers, decay: Numbers, trace: Numbers) -> Numbers:
-        """Return each weight's part of the effective number of parameters, on the host."""
-        weights = weights.astype(np.float32) if self.bears_float32(decay, trace) else weights
-        damping = 2 * (decay + self.prior.weight_decay)
-        return np.asarray(self._recorded(_by_weight)((weights, damping)), np.float64)
-
     def repeat(self, step: Callable[..., tuple[S, Array]], state: S, *given: Any) -> S:
         """Do `Backend.repeat` for a `step` that takes the objective first."""
         return self.backend.repeat(partial(step, self), state, *given)
@@ -304,11 +298,6 @@ def _advance(
 ) -> Any:
     state = work(settings, objective, state)
     return state, held and held.loss_terms(state.point.weights)
-
-
-def _by_weight(objective: Objective, state: tuple[Array, Array]) -> Array:
-    weights, damping = state
-    return objective.curvature(weights).effective_by_weight(damping)
 
 
 def _side_by_side(xp: Namespace, table: Array, *columns: Array) -> Array:

@@ -28,6 +28,8 @@ class BayesianState(DampedState):
 
     gamma: Numbers
     """The effective number of parameters."""
+    gamma_by_weight: Numbers
+    """Each weight's part of the latest count of them, or NaN if that failed."""
     alpha: Numbers
     beta: Numbers
     epochs: Numbers
@@ -78,7 +80,12 @@ class BayesianRegularization(LevenbergMarquardt):
         ones, point = np.ones_like(state.mu), state.point
         gamma = ones * min(objective.architecture.weight_count, objective.observations)
         first = BayesianState(
-            **vars(state), gamma=gamma, alpha=0 * ones, beta=ones, epochs=0 * ones
+            **vars(state),
+            gamma=gamma,
+            gamma_by_weight=np.zeros(point.weights.shape),
+            alpha=0 * ones,
+            beta=ones,
+            epochs=0 * ones,
         )
         if self.follows_matlab:
             return first
@@ -98,10 +105,14 @@ class BayesianRegularization(LevenbergMarquardt):
         backend, state = objective.backend, super().epoch(objective, state, curvature)
         assert isinstance(state, BayesianState)
 
+        by_weight = curvature.effective_by_weight(
+            2 * (state.penalty + objective.prior.weight_decay)
+        )
+        state = replace(state, gamma_by_weight=backend.xp.astype(by_weight, state.gamma.dtype))
         gamma, alpha, beta = by_member(
             backend,
             _reestimate,
-            curvature.effective_parameters(2 * (state.penalty + objective.prior.weight_decay)),
+            state.gamma_by_weight,
             state.point.squared_norm,
             objective.residual_variance(state.point),
             backend.xp.full_like(state.gamma, objective.observations),
@@ -121,7 +132,7 @@ class BayesianRegularization(LevenbergMarquardt):
 
 def _reestimate(
     xp: Namespace,
-    gamma: Array,
+    by_weight: Array,
     squared_norm: Array,
     variance: Array,
     observations: Array,
@@ -140,7 +151,7 @@ def _reestimate(
         """Let the last estimate stand where rounding, or a perfect fit, leaves no new one."""
         return xp.where((estimate > 0) & xp.isfinite(estimate), estimate, last)
 
-    gamma = usable(gamma, last_gamma)
+    gamma = usable(xp.sum(by_weight, axis=-1, keepdims=True), last_gamma)
     alpha, beta = gamma / (2 * squared_norm), last_beta
     if has_noise:
         beta = usable((1 - gamma / observations) / (2 * variance), last_beta)
