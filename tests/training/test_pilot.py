@@ -2,6 +2,8 @@
 
 import numpy as np
 import pytest
+from scipy.spatial.distance import cdist
+from scipy.stats import multivariate_normal
 
 from shallows.inference.pilot import Matern
 
@@ -11,11 +13,10 @@ pytestmark = pytest.mark.once
 def test_the_gradient_is_that_of_the_evidence(rng):
     x, y, logs = rng.normal(size=(20, 3)), rng.normal(size=(20, 2)), rng.normal(0, 0.5, 5)
 
-    def kernel(logs):
-        return Matern(np.exp(logs[:3]), *np.exp(logs[3:]))
+    def evidence(logs):
+        r = np.sqrt(5) * cdist(x * np.exp(logs[:3]), x * np.exp(logs[:3]))
+        covariance = np.exp(logs[3] - r) * (1 + r + r**2 / 3) + np.exp(logs[4]) * np.eye(20)
+        return multivariate_normal(cov=covariance).logpdf(y.T).sum()
 
-    expected = [
-        (kernel(logs + step).evidence(x, y) - kernel(logs - step).evidence(x, y)) / 2e-5
-        for step in 1e-5 * np.eye(5)
-    ]
-    np.testing.assert_allclose(kernel(logs).gradient(x, y), expected, rtol=1e-4)
+    expected = [(evidence(logs + step) - evidence(logs - step)) / 2e-5 for step in 1e-5 * np.eye(5)]
+    np.testing.assert_allclose(Matern.of(logs[None]).gradient(x, y[None])[0], expected, rtol=1e-4)

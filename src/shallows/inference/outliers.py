@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 
 from shallows.backend import Mask, Numbers
 from shallows.data.hashing import equal_rows
-from shallows.inference.pilot import BLOCK, fitted_kernel, standardised
+from shallows.inference.pilot import BLOCK, fitted_kernels, standardised
 
 _GAP = 3.0
 """A slip is so many times the next error. Clean errors seldom leave a gap of even 2."""
@@ -129,17 +129,16 @@ def _left_out(
     x: Numbers, t: Numbers, winsorised: Numbers, sources: NDArray[np.intp], rows: int
 ) -> tuple[Numbers, Numbers, Numbers]:
     """Return left-out errors, their sizes, and the scales of a kernel fitted to so many `rows`."""
-    rng = np.random.default_rng(0)
-    order = rng.permutation(np.flatnonzero(~np.isnan(t).all(axis=1)))
-    kernel = fitted_kernel(x[order[:rows]], np.nan_to_num(winsorised[order[:rows]]), sources, rng)
-    kernel = replace(kernel, noise=max(kernel.noise, 1e-4))  # Exact rows must invert stably too.
+    order = np.random.default_rng(0).permutation(np.flatnonzero(~np.isnan(t).all(axis=1)))
+    seen = np.isin(np.arange(len(x)), order[:rows])
+    kernel = fitted_kernels(x, np.nan_to_num(winsorised), sources, seen[None])
+    kernel = replace(kernel, noise=kernel.noise.clip(1e-4))  # Exact rows must invert stably too.
     errors, sizes = np.full((2, *t.shape), np.nan)
     for block in np.array_split(order, max(len(order) // BLOCK, 1)):
-        root = kernel.inverse_root(kernel.between(x[block], x[block])[0])
-        precision = root.T @ root
+        precision = kernel.precision(x[block])[0][0]
         for k in np.flatnonzero(~np.isnan(t[block]).all(axis=0)):
             errors[block, k], sizes[block, k] = _without_worst(precision, t[block, k])
-    return errors, sizes, kernel.scales
+    return errors, sizes, kernel.scales[0, 0]
 
 
 def _without_worst(precision: Numbers, t: Numbers) -> tuple[Numbers, Numbers]:

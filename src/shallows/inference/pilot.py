@@ -13,10 +13,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from shallows.backend import Mask, Numbers, get_backend
+from shallows.backend import Array, Mask, Namespace, Numbers, get_backend
 
 BLOCK = 200
-"""The rows in one step, which then takes about two milliseconds."""
+"""The rows in one step, which then takes about a millisecond."""
 MOST_INPUTS = 2000
 _STEPS = 40
 """So many if one block holds all the rows, and twice as many if not."""
@@ -55,10 +55,11 @@ class Pilot(NamedTuple):
         y = y[:, y.any(axis=0)]
         if not (x.any() and y.size and np.isfinite(x).all()) or x.shape[1] > MOST_INPUTS:
             return cls(np.ones((len(seen), x.shape[1])))
-        rng = np.random.default_rng(0)
-        kernels = [fitted_kernel(x[rows], y[rows], sources, rng, len(seen)) for rows in seen]
-        scales = np.array([kernel.scales for kernel in kernels]) * x.any(axis=0)
-        noise = min(float(np.median([kernel.noise for kernel in kernels])), 1.0)
+        kernels = fitted_kernels(x, y, sources, seen)
+        scales, noise = (
+            kernels.scales[:, 0] * x.any(axis=0),
+            min(float(np.median(kernels.noise)), 1),
+        )
         trust = _TRUST * min(1, BLOCK / len(x)) ** 2 * min(1, noise / _NOISE_FOR_TRUST)
         return cls(scales / scales.max(axis=1, keepdims=True), noise, trust)
 
@@ -75,65 +76,76 @@ class Pilot(NamedTuple):
 
 @dataclass(frozen=True)
 class Matern:
-    """The Matérn 5/2 kernel. Its `scales` are the inverse length scales."""
+    """Matérn 5/2 kernels, along the first of three axes. `scales` are inverse length scales."""
 
     scales: Numbers
-    amplitude: float
-    noise: float
+    amplitude: Numbers
+    noise: Numbers
 
-    def between(self, a: Numbers, b: Numbers) -> tuple[Numbers, Numbers]:
-        """Return the covariances of two sets of rows, and their slopes in -distance² / 2."""
-        a, b = a * self.scales, b * self.scales
-        squares = np.vecdot(a, a)[:, None] + np.vecdot(b, b) - 2 * _product(a, b.T)
-        r = np.sqrt(5 * np.maximum(squares, 0))
-        decay = self.amplitude * np.exp(-r)
-        near = (1 + r) * decay
-        return near + r * r / 3 * decay, 5 / 3 * near
+    @classmethod
+    def of(cls, logs: Numbers) -> Matern:
+        """Make a kernel from each row of logarithms of the three fields."""
+        return cls(*np.split(np.exp(logs[:, None, :]), [-2, -1], axis=2))
 
-    def inverse_root(self, covariance: Numbers) -> Numbers:
-        """Return the inverse of the Cholesky factor of a covariance, with the noise added."""
-        noisy = covariance + (self.noise + 1e-8 * self.amplitude) * np.eye(len(covariance))
-        return np.asarray(get_backend("numpy").inverse_root(noisy[None])[0][0])
-
-    def evidence(self, x: Numbers, y: Numbers) -> float:
-        """Return the log marginal likelihood, but for a constant."""
-        root = self.inverse_root(self.between(x, x)[0])
-        whitened = _product(root, y)
-        return float(-np.sum(whitened**2) / 2 + y.shape[1] * np.log(root.diagonal()).sum())
+    def precision(self, x: Numbers) -> tuple[Numbers, Numbers, Numbers]:
+        """Return the inverse of the rows' noisy covariance, and then what `_covariance` does."""
+        # On matrices this small, NumPy's own BLAS threads would only hinder.
+        cpu, z, index = get_backend("numpy"), x * self.scales, np.arange(float(x.shape[-2]))
+        norms, fields = np.vecdot(z, z)[..., None], (self.amplitude, self.noise)
+        arrays = norms, norms.mT, cpu.matmul(z, z.mT), index[:, None], index, *fields
+        noisy, covariance, slopes = cpu.fuse(_covariance)(*arrays)
+        return cpu.gram(cpu.inverse_root(noisy)[0].mT), covariance, slopes
 
     def gradient(self, x: Numbers, y: Numbers) -> Numbers:
-        """Return the slopes of `evidence` in the logarithms of the three fields."""
-        covariance, slopes = self.between(x, x)
-        inverse = get_backend("numpy").gram(self.inverse_root(covariance).T)
-        coefficients = _product(inverse, y)
-        pull = _product(coefficients, coefficients.T) - y.shape[1] * inverse
-        z, weighted = x * self.scales, pull * slopes
-        scales = np.sum(z * _product(weighted, z), axis=0) - weighted.sum(axis=1) @ z**2
-        return np.append(scales, [np.sum(pull * covariance) / 2, self.noise * np.trace(pull) / 2])
+        """Return the slopes of the log marginal likelihood, in the form that `of` takes."""
+        cpu, z = get_backend("numpy"), x * self.scales
+        inverse, *kernel = self.precision(x)
+        coefficients = cpu.matmul(inverse, y)
+        square, outputs = cpu.matmul(coefficients, coefficients.mT), np.array([float(y.shape[2])])
+        weighted, sums, by_amplitude = cpu.fuse(_pulls)(square, outputs, inverse, *kernel)
+        by_noise = np.trace(square, axis1=1, axis2=2) - outputs * np.trace(inverse, 0, 1, 2)
+        by_scales = np.sum(z * (cpu.matmul(weighted, z) - sums * z), axis=1)
+        return np.c_[by_scales, by_amplitude.sum(axis=1) / 2, self.noise[:, 0, 0] * by_noise / 2]
 
 
-def _product(a: Numbers, b: Numbers) -> Numbers:
-    """Multiply on the CPU backend. On matrices this small, BLAS's own threads only hinder."""
-    return np.asarray(get_backend("numpy").matmul(a, b))
+def _covariance(xp: Namespace, *arrays: Array) -> tuple[Array, ...]:
+    """Return the covariances with noise and without, and their slopes in -distance² / 2."""
+    left, right, products, row, column, amplitude, noise = arrays
+    r = xp.sqrt(5 * xp.maximum(left + right - 2 * products, 0.0))
+    decay = amplitude * xp.exp(-r)
+    covariance = (near := (1 + r) * decay) + r * r / 3 * decay
+    noisy = xp.where(row == column, covariance + (noise + 1e-8 * amplitude), covariance)
+    return noisy, covariance, 5 / 3 * near
 
 
-def fitted_kernel(
-    x: Numbers, y: Numbers, sources: NDArray[np.intp], rng: np.random.Generator, fits: int = 1
-) -> Matern:
-    """Climb the evidence by Adam, with a new block each step. A column's inputs share a scale."""
-    (rows, inputs), size = x.shape, round(BLOCK / fits**0.25)
-    steps = _STEPS * (1 + (rows > size and (fits == 1 or inputs > 20)))
-    logs = np.log([*[inputs**-0.5] * inputs, 1, 0.2])
-    mean, square = np.zeros((2, len(logs)))
+def _pulls(xp: Namespace, *arrays: Array) -> tuple[Array, ...]:
+    """Return the terms of the gradient (Rasmussen and Williams, 5.9), and their sums by row."""
+    square, outputs, inverse, covariance, slopes = arrays
+    pull = square - outputs * inverse
+    sums = (xp.sum(pull * each, axis=-1, keepdims=True) for each in (slopes, covariance))
+    return pull * slopes, *sums
+
+
+def fitted_kernels(x: Numbers, y: Numbers, sources: NDArray[np.intp], seen: Mask) -> Matern:
+    """Fit a kernel to the rows that each row of `seen` marks. A column's inputs share a scale.
+
+    They climb the evidence in lockstep by Adam, with a new block of rows each step.
+    """
+    rng, own, inputs = np.random.default_rng(0), [*map(np.flatnonzero, seen)], x.shape[1]
+    rows, size = min(map(len, own)), round(BLOCK / len(seen) ** 0.25)
+    steps = _STEPS * (1 + (rows > size and (len(seen) == 1 or inputs > 20)))
+    logs = np.tile(np.log([*[inputs**-0.5] * inputs, 1, 0.2]), (len(seen), 1))
+    mean, square = np.zeros((2, *logs.shape))
     for step in range(1, steps + 1):
-        block = rng.choice(rows, size, replace=False) if rows > size else slice(None)
-        slopes = Matern(np.exp(logs[:-2]), *np.exp(logs[-2:])).gradient(x[block], y[block])
-        prior = _PRIOR_PRECISION * min(1, size / rows) * (logs[:-2] - logs[:-2].mean())
-        slopes[:-2] = np.bincount(sources, slopes[:-2])[sources] - prior
+        blocks = np.array([rng.choice(each, min(size, rows), replace=False) for each in own])
+        slopes = Matern.of(logs).gradient(x[blocks], y[blocks])
+        offsets = logs[:, :-2] - logs[:, :-2].mean(axis=1, keepdims=True)
+        pooled = [np.bincount(sources, each)[sources] for each in slopes[:, :-2]]
+        slopes[:, :-2] = pooled - _PRIOR_PRECISION * min(1, size / rows) * offsets
         mean, square = 0.7 * mean + 0.3 * slopes, 0.95 * square + 0.05 * slopes**2
         direction = mean / (1 - 0.7**step) / (np.sqrt(square / (1 - 0.95**step)) + 1e-3)
         logs += _RATE * min(1, 2 - 2 * step / (steps + 1)) * direction
-    return Matern(np.exp(logs[:-2]), *np.exp(logs[-2:]).tolist())
+    return Matern.of(logs)
 
 
 def standardised(columns: Numbers) -> Numbers:
