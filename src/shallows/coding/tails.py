@@ -37,6 +37,8 @@ _TOWARD_END = 0.5 ** np.arange(5, math.log2(SAMPLE_ROWS) + 1)
 _LEVELS = np.unique([*np.linspace(0, 1, 17), *_TOWARD_END, *(1 - _TOWARD_END)])
 """A column is judged by these quantiles, which close in on its ends down to a single row."""
 _MASSES = np.convolve(np.diff(_LEVELS), [0.5, 0.5])
+_AT_ONCE = 8
+"""The trials of so many columns stay in the cache."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,11 +92,12 @@ def _fitted_coding(sample: Numbers, low: Numbers, high: Numbers, least_gain: flo
 
     needed = _entropy(points, shares) + (math.log(least_gain) + _CHANCE / counts[columns]) / total
     # No distribution has more entropy than the normal one with the same deviation.
-    may_gain = needed < math.log(2 * math.pi * math.e / 3) / 2
+    may_gain = np.flatnonzero(needed < math.log(2 * math.pi * math.e / 3) / 2)
     coding = np.full((5, len(low)), np.nan)
-    if may_gain.any():
-        found, entropy = _best_squashing(points[may_gain], shares[may_gain])
-        coding[:, columns[may_gain]] = np.where(entropy > needed[may_gain], found, np.nan)
+    for start in range(0, len(may_gain), _AT_ONCE):
+        some = may_gain[start : start + _AT_ONCE]
+        found, entropy = _best_squashing(points[some], shares[some])
+        coding[:, columns[some]] = np.where(entropy > needed[some], found, np.nan)
     return coding
 
 
@@ -109,7 +112,7 @@ def _best_squashing(points: Numbers, shares: Numbers) -> tuple[Numbers, Numbers]
     finest = np.min(np.diff(points), axis=1, where=shares > 0, initial=np.inf)
     width = np.exp(_entropy(points, shares)) * _moments(points)[1]
     softnesses = np.geomspace(width, finest / 4, 24)[..., None]
-    entropies = np.array([_entropy(squash(np, points, lows, highs, s), shares) for s in softnesses])
+    entropies = _entropy(squash(np, points, lows, highs, softnesses[:, None]), shares)
 
     best, columns = entropies.max(axis=(0, 1)), np.arange(len(points))
     pair = entropies.max(axis=0).argmax(axis=0)

@@ -117,7 +117,8 @@ def _near_sets(x: Numbers) -> tuple[RowNumbers, RowNumbers]:
     """Do as `equal_rows` does for distinct rows that are nearly equal, if most rows are so."""
     x, leader = np.nan_to_num(x, nan=np.pi), np.arange(len(x))
     # Logarithmic above the lower quartile, or all but the top decades would pass for one setting.
-    x = np.arcsinh(x / np.array([np.quantile(a[a > 0], 0.25) if a.any() else 1 for a in abs(x.T)]))
+    sizes = np.sort(np.where(x.T != 0, abs(x.T), np.inf))
+    x = np.arcsinh(x / sizes[np.arange(len(sizes)), np.count_nonzero(x, axis=0) // 4])
     x = (x - x[0]) / np.maximum(np.ptp(x, axis=0), np.finfo(float).tiny)
     order = np.argsort(x @ np.random.default_rng(0).uniform(1, 2, x.shape[1]), kind="stable")
     x = x[order]
