@@ -125,6 +125,10 @@ class Objective:
             self.validation._latest = result.point.weights, losses
         return result  # type: ignore[no-any-return]
 
+    def point_on_host(self, weights: Numbers, penalty: Numbers) -> Point:
+        """Return `point` on the terms of `Backend.record`, with all of its arrays on the host."""
+        return self._recorded(_point_at)((weights, penalty))  # type: ignore[no-any-return]
+
     def bears_float32(self, decay: Numbers, trace: Numbers) -> bool:
         """Say whether float32 is worth it, and harmless, for a `curvature` of this `trace`.
 
@@ -298,6 +302,10 @@ def _advance(
 ) -> Any:
     state = work(settings, objective, state)
     return state, held and held.loss_terms(state.point.weights)
+
+
+def _point_at(objective: Objective, state: tuple[Array, Array]) -> Point:
+    return objective.point(*state)
 
 
 def _side_by_side(xp: Namespace, table: Array, *columns: Array) -> Array:

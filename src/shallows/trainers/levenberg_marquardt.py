@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 
 from shallows.arguments import number_within
 from shallows.backend import Array, Namespace, Numbers
-from shallows.backend.trees import map_arrays
 from shallows.objective import Objective
 from shallows.objective.curvature import Curvature
 from shallows.objective.members import by_member, where
@@ -101,15 +100,10 @@ class LevenbergMarquardt(Trainer[DampedState]):
         return not self.follows_matlab if self.geodesic is None else self.geodesic
 
     def init(self, objective: Objective, weights: Array) -> DampedState:
-        members = weights.shape[0]
-        objective.require_solvable(members)
-        return DampedState(
-            map_arrays(objective.backend.to_numpy, objective.point(weights)),
-            stalled=np.zeros(members, dtype=bool),
-            mu=np.full(members, float(self.mu)),
-            penalty=np.zeros(members),
-            trace=np.zeros(members),
-        )
+        objective.require_solvable(members := weights.shape[0])
+        zeros = np.zeros(members)
+        point = objective.point_on_host(objective.backend.to_numpy(weights), zeros)
+        return DampedState(point, zeros > 0, mu=zeros + self.mu, penalty=zeros, trace=zeros)
 
     def step(self, objective: Objective, state: DampedState) -> DampedState:
         damping = self.least_damping(state)
@@ -120,8 +114,7 @@ class LevenbergMarquardt(Trainer[DampedState]):
         return objective.advance(type(self)._in_own_dtype, self, state)
 
     def moved(self, objective: Objective, state: DampedState, weights: NDArray[Any]) -> DampedState:
-        stale = replace(state, point=replace(state.point, weights=weights))
-        return objective.advance(type(self)._evaluated, self, stale)
+        return replace(state, point=objective.point_on_host(weights, state.penalty))
 
     def report(self, state: DampedState) -> dict[str, NDArray[Any]]:
         return {"mu": state.mu}
@@ -146,9 +139,6 @@ class LevenbergMarquardt(Trainer[DampedState]):
         xp = objective.backend.xp
         curvature = objective.curvature(xp.astype(state.point.weights, xp.float32))
         return self.epoch(objective, state, curvature)
-
-    def _evaluated(self, objective: Objective, state: DampedState) -> DampedState:
-        return replace(state, point=objective.point(state.point.weights, state.penalty))
 
     def _try(
         self, objective: Objective, search: tuple[DampedState, Array], curvature: Curvature

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from shallows.backend import Array, Mask, Numbers
-from shallows.backend.trees import map_arrays
 from shallows.coding.inputs import HOST
 from shallows.data import Batch, Summary
 from shallows.data.batches import KeptRows
@@ -120,8 +119,7 @@ class Folds(Trial):
         parts = backend, layers, plan.loss, summands, plan.prior
         self._objective = FoldObjective(*parts, self._kept(), float(count))
         self._trainer = BayesianRegularization().suited_to(layers)
-        on_device = self._objective.holding(map_arrays(backend.asarray, self._objective.data.block))
-        self._state: Any = self._trainer.init(on_device, backend.asarray(weights))
+        self._state: Any = self._trainer.init(self._objective, backend.asarray(weights))
 
     def advance(self, epochs: int) -> None:
         objective, trainer = self._objective, self._trainer
