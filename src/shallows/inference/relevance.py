@@ -148,8 +148,7 @@ def _squares_and_counts(state: BayesianState) -> Numbers:
 
     A member's squares are in units of its own prior variance, so that all members count alike.
     """
-    counts = np.maximum(state.gamma_by_weight, 0)
-    squares = state.point.weights.astype(np.float64) ** 2
+    squares, counts = state.point.weights.astype(np.float64) ** 2, state.gamma_by_weight
     return np.asarray(np.nan_to_num([squares * _total(counts) / _total(squares), counts]))
 
 

@@ -29,7 +29,7 @@ class BayesianState(DampedState):
     gamma: Numbers
     """The effective number of parameters."""
     gamma_by_weight: Numbers
-    """Each weight's part of the latest count of them, or NaN if that failed."""
+    """Each weight's part of that under the present penalty, or NaN if the count failed."""
     alpha: Numbers
     beta: Numbers
     epochs: Numbers
@@ -105,14 +105,12 @@ class BayesianRegularization(LevenbergMarquardt):
         backend, state = objective.backend, super().epoch(objective, state, curvature)
         assert isinstance(state, BayesianState)
 
-        by_weight = curvature.effective_by_weight(
-            2 * (state.penalty + objective.prior.weight_decay)
-        )
-        state = replace(state, gamma_by_weight=backend.xp.astype(by_weight, state.gamma.dtype))
+        decay = state.penalty + objective.prior.weight_decay
+        by_weight = backend.xp.astype(curvature.effective_by_weight(2 * decay), decay.dtype)
         gamma, alpha, beta = by_member(
             backend,
             _reestimate,
-            state.gamma_by_weight,
+            by_weight,
             state.point.squared_norm,
             objective.residual_variance(state.point),
             backend.xp.full_like(state.gamma, objective.observations),
@@ -122,7 +120,9 @@ class BayesianRegularization(LevenbergMarquardt):
             follows_matlab=self.follows_matlab,
         )
         state = replace(state, gamma=gamma, alpha=alpha, beta=beta, epochs=state.epochs + 1)
-        return _with_prior(objective, state)
+        state = _with_prior(objective, state)
+        decays = decay, state.penalty + objective.prior.weight_decay
+        return replace(state, gamma_by_weight=by_member(backend, _recounted, by_weight, *decays)[0])
 
     def report(self, state: DampedState) -> dict[str, NDArray[Any]]:
         assert isinstance(state, BayesianState)
@@ -165,6 +165,12 @@ def _reestimate(
     least, most = (change ** (1 if has_hidden_layers else 3) for change in _PENALTY_CHANGE)
     change = xp.minimum(xp.maximum(usable(alpha, last_alpha) / steady, least), most)
     return gamma, steady * change, beta
+
+
+def _recounted(xp: Namespace, parts: Array, decay: Array, new_decay: Array) -> tuple[Array]:
+    """Carry each weight's part of γ over to another decay, as if the weights were independent."""
+    parts = xp.minimum(xp.maximum(parts, 0.0), 1.0)
+    return (parts * decay / (parts * decay + (1 - parts) * new_decay),)
 
 
 def _for_hidden_layers(
