@@ -115,12 +115,12 @@ def independence(rows: Sample, batches: RowNumbers) -> float:
 
 def _near_sets(x: Numbers) -> tuple[RowNumbers, RowNumbers]:
     """Do as `equal_rows` does for distinct rows that are nearly equal, if most rows are so."""
-    x, leader = np.nan_to_num(x, nan=np.pi), np.arange(len(x))
+    x, leader = np.asfortranarray(np.where(np.isnan(x), np.pi, x)), np.arange(len(x))
     # Logarithmic above the lower quartile, or all but the top decades would pass for one setting.
     sizes = np.sort(np.where(x.T != 0, abs(x.T), np.inf))
     x = np.arcsinh(x / sizes[np.arange(len(sizes)), np.count_nonzero(x, axis=0) // 4])
     x = (x - x[0]) / np.maximum(np.ptp(x, axis=0), np.finfo(float).tiny)
-    order = np.argsort(x @ np.random.default_rng(0).uniform(1, 2, x.shape[1]), kind="stable")
+    order = np.argsort(x @ np.random.default_rng(0).uniform(1, 2, x.shape[1]))
     x = x[order]
     steps = np.abs(np.diff(x, axis=0)).max(axis=1, initial=0)
     if 2 * np.count_nonzero(steps < _NEAR) >= len(x) - 2 > 0:

@@ -13,6 +13,7 @@ import numpy as np
 
 from shallows.backend import Array, Mask, Numbers
 from shallows.data import Dataset
+from shallows.data.splits import RowNumbers
 from shallows.inference.precisions import LEAST_NOISE, OutputCounts, first_precisions
 from shallows.inference.relevance import EVERY, ByEvidence, compensated
 from shallows.network import Model
@@ -206,7 +207,7 @@ class Run:
 
     def _judge(self) -> None:
         """Record the epoch, keep what is best, and retire the members that have finished."""
-        point, members = self.state.point, np.flatnonzero(self.running)
+        point, members = self.state.point, self.running.nonzero()[0]
         losses = point.losses / self._precisions
         shown = self._unweighted.losses(point.weights) if self._unweighted else losses
         figures = {"loss": shown @ self._units + self.objective.merged_loss}
@@ -220,7 +221,7 @@ class Run:
         if self._test is not None:
             figures["test_loss"] = self._test.losses(point.weights) @ self._units
         stable = point.value <= _BLOWN_UP * self._reference[members]
-        self._keep_best(score, stable)
+        self._keep_best(members, score, stable)
 
         seconds = time.perf_counter() - self._started
         details = self.trainer.report(self.state)
@@ -231,7 +232,7 @@ class Run:
             for name, values in details.items():
                 record.details.setdefault(name, []).append(float(values[index]))
             record.seconds = seconds
-        rules = self._rules(stable, figures["loss"], seconds)
+        rules = self._rules(members, stable, figures["loss"], seconds)
         for index, member in enumerate(members):
             record = self.records[member]
             record.stop_reason = next((why for why, met in rules.items() if met[index]), None)
@@ -242,16 +243,16 @@ class Run:
         if self.running.any():
             self.state = pick(self.backend, self.state, self.running[members])
 
-    def _keep_best(self, score: Numbers, stable: Mask) -> None:
+    def _keep_best(self, members: RowNumbers, score: Numbers, stable: Mask) -> None:
         """Take in the running members' weights, given their scores and which have not blown up."""
-        backend, members = self.backend, np.flatnonzero(self.running)
+        backend, before = self.backend, self._best_score[members]
         keeps_last = self.trainer.regularises and self.validation is None
-        is_better = stable & (keeps_last | (score < self._best_score[members]))
+        is_better = stable & (keeps_last | (score < before))
         better = members[is_better]
-        self._worse_epochs[members] += ~(score <= self._best_score[members])
+        self._worse_epochs[members] += ~(score <= before)
         self._worse_epochs[better], self._best_score[better] = 0, score[is_better]
 
-        improved = np.zeros_like(self.running)
+        improved = np.zeros(len(self.running), dtype=bool)
         improved[better] = True
         weights = self.state.point.weights
         weights = weights if isinstance(weights, np.ndarray) else backend.to_numpy(weights)
@@ -260,29 +261,26 @@ class Run:
         for member in better:
             self.records[member].best_epoch = self.epoch
 
-    def _rules(self, stable: Mask, loss: Numbers, seconds: float) -> dict[StopReason, Mask]:
+    def _rules(
+        self, members: RowNumbers, stable: Mask, loss: Numbers, seconds: float
+    ) -> dict[StopReason, Mask]:
         """Say which running members meet each rule for stopping, the most telling rule first."""
         plan, gradient = self.plan, self.state.point.gradient
-        everyone = np.ones_like(stable)
+        everyone = np.ones(len(members), dtype=bool)
         flat = ~everyone
         if gradient is not None:
             flat = np.sqrt(dot(self.backend, gradient, gradient)) < plan.min_gradient
         out_of_patience = StopReason.VALIDATION if self.validation else StopReason.NO_IMPROVEMENT
         # Units so small that their square underflows must not pass for a perfect fit.
         at_goal = loss <= plan.goal if plan.goal else (loss == 0) & (self.state.point.loss == 0)
+        has_settled = self._recent[-1][members] > 0.99 * self._recent[0][members]
         return {
             StopReason.DIVERGED: ~stable,
             StopReason.GOAL: at_goal,
-            out_of_patience: self._worse_epochs[self.running] >= plan.patience,
-            StopReason.SETTLED: np.array(
-                [self._has_settled(m) for m in np.flatnonzero(self.running)]
-            ),
+            out_of_patience: self._worse_epochs[members] >= plan.patience,
+            StopReason.SETTLED: has_settled & (self.epoch >= max(plan.settles_after, 10)),
             StopReason.MIN_GRADIENT: flat,
             StopReason.STALLED: self.state.stalled,
             StopReason.EPOCHS: everyone & (self.epoch >= plan.epochs),
             StopReason.MAX_TIME: everyone & (seconds >= plan.max_time),
         }
-
-    def _has_settled(self, member: int | np.intp) -> bool:
-        earlier, latest = self._recent[0][member], self._recent[-1][member]
-        return self.epoch >= max(self.plan.settles_after, 10) and latest > 0.99 * earlier
