@@ -25,6 +25,7 @@ _NEAR = 0.01
 """Inputs that differ by less than this share of their range may be one setting, read twice."""
 _NEIGHBOURS = 4
 """How many rows back, in a sorted order, a row's twin is looked for."""
+_QUARTILE_ROWS = 500
 _FEWEST_BATCHES = 8
 """Fewer, of equal size, would leave a fold with under two to judge by."""
 
@@ -115,13 +116,13 @@ def independence(rows: Sample, batches: RowNumbers) -> float:
 
 def _near_sets(x: Numbers) -> tuple[RowNumbers, RowNumbers]:
     """Do as `equal_rows` does for distinct rows that are nearly equal, if most rows are so."""
-    x, leader = np.asfortranarray(np.where(np.isnan(x), np.pi, x)), np.arange(len(x))
+    x, leader = np.where(np.isnan(x), np.pi, x), np.arange(len(x))
     # Logarithmic above the lower quartile, or all but the top decades would pass for one setting.
-    sizes = np.sort(np.where(x.T != 0, abs(x.T), np.inf))
-    x = np.arcsinh(x / sizes[np.arange(len(sizes)), np.count_nonzero(x, axis=0) // 4])
+    some = abs(x[:: 1 + len(x) // _QUARTILE_ROWS])
+    sizes = np.sort(np.where(some > 0, some, 1 + abs(x).max(axis=0)), axis=0)
+    x = np.arcsinh(x / sizes[np.count_nonzero(some, axis=0) // 4, np.arange(x.shape[1])])
     x = (x - x[0]) / np.maximum(np.ptp(x, axis=0), np.finfo(float).tiny)
-    order = np.argsort(x @ np.random.default_rng(0).uniform(1, 2, x.shape[1]))
-    x = x[order]
+    x = x.take(order := np.argsort(x @ np.random.default_rng(0).uniform(1, 2, x.shape[1])), axis=0)
     steps = np.abs(np.diff(x, axis=0)).max(axis=1, initial=0)
     if 2 * np.count_nonzero(steps < _NEAR) >= len(x) - 2 > 0:
         for back in range(1, _NEIGHBOURS + 1):
