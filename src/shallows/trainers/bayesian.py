@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shallows.backend import Array, Backend, Namespace, Numbers
+from shallows.backend import Array, Namespace, Numbers
 from shallows.network import Architecture
 from shallows.objective import Objective
 from shallows.objective.curvature import Curvature
@@ -95,8 +95,9 @@ class BayesianRegularization(LevenbergMarquardt):
         alpha = np.clip(gamma / (2 * point.squared_norm), 0.005, most)
         # A random start's errors are no measure of noise beyond the scaled targets' own variance.
         beta = 0.5 / np.clip(point.loss, 1e-30, 1) if objective.has_noise else ones
-        on_device = Backend.record(objective.backend, _with_prior, objective)
-        return on_device(replace(first, alpha=alpha, beta=beta))
+        penalty = alpha / (beta * objective.observations)
+        first = replace(first, alpha=alpha, beta=beta, penalty=penalty)
+        return self.moved(objective, first, point.weights)  # type: ignore[return-value]
 
     def least_damping(self, state: DampedState) -> Numbers:
         return state.penalty  # The effective parameters are counted without mu.
@@ -107,22 +108,24 @@ class BayesianRegularization(LevenbergMarquardt):
 
         decay = state.penalty + objective.prior.weight_decay
         by_weight = backend.xp.astype(curvature.effective_by_weight(2 * decay), decay.dtype)
+        observations = backend.xp.full_like(state.gamma, objective.observations)
         gamma, alpha, beta = by_member(
             backend,
             _reestimate,
             by_weight,
             state.point.squared_norm,
             objective.residual_variance(state.point),
-            backend.xp.full_like(state.gamma, objective.observations),
+            observations,
             *(state.gamma, state.alpha, state.beta, state.epochs),
             has_noise=objective.has_noise,
             has_hidden_layers=objective.architecture.has_hidden_layers,
             follows_matlab=self.follows_matlab,
         )
-        state = replace(state, gamma=gamma, alpha=alpha, beta=beta, epochs=state.epochs + 1)
-        state = _with_prior(objective, state)
-        decays = decay, state.penalty + objective.prior.weight_decay
-        return replace(state, gamma_by_weight=by_member(backend, _recounted, by_weight, *decays)[0])
+        arrays = by_weight, state.penalty, decay, alpha, beta, observations, state.epochs
+        by_weight, penalty, change, epochs = by_member(backend, _with_next_penalty, *arrays)
+        point = objective.penalised(state.point, change)
+        state = replace(state, point=point, penalty=penalty, alpha=alpha, beta=beta)
+        return replace(state, gamma=gamma, gamma_by_weight=by_weight, epochs=epochs)
 
     def report(self, state: DampedState) -> dict[str, NDArray[Any]]:
         assert isinstance(state, BayesianState)
@@ -167,10 +170,13 @@ def _reestimate(
     return gamma, steady * change, beta
 
 
-def _recounted(xp: Namespace, parts: Array, decay: Array, new_decay: Array) -> tuple[Array]:
-    """Carry each weight's part of γ over to another decay, as if the weights were independent."""
+def _with_next_penalty(xp: Namespace, *arrays: Array) -> tuple[Array, ...]:
+    """Return each weight's part of γ under the next penalty, that, its change, and the epochs."""
+    parts, last, decay, alpha, beta, observations, epochs = arrays
+    change = (penalty := alpha / (beta * observations)) - last
     parts = xp.minimum(xp.maximum(parts, 0.0), 1.0)
-    return (parts * decay / (parts * decay + (1 - parts) * new_decay),)
+    # This takes the weights for independent.
+    return parts * decay / (decay + (1 - parts) * change), penalty, change, epochs + 1
 
 
 def _for_hidden_layers(
@@ -198,10 +204,3 @@ def _for_hidden_layers(
         unused = xp.maximum(1 - gamma / observations, 0.35)
         factor, handful = 1.5 * (1 + 3 * caution * noise) / unused**0.8, 12
     return xp.minimum(factor * alpha, (observations / handful) ** 4)
-
-
-def _with_prior(objective: Objective, state: BayesianState) -> BayesianState:
-    """Return the state with its penalty, and its point's, changed to suit its alpha and beta."""
-    penalty = state.alpha / (state.beta * objective.observations)
-    point = objective.penalised(state.point, penalty - state.penalty)
-    return replace(state, point=point, penalty=penalty)

@@ -148,42 +148,36 @@ class LevenbergMarquardt(Trainer[DampedState]):
         assert point.gradient is not None
         # The gradient and the curvature of a mean square both carry a factor of two.
         solve, solved = curvature.solver(2 * (mu + state.penalty + objective.prior.weight_decay))
-        velocity = solve(-point.gradient)
-        acceleration = backend.xp.zeros_like(velocity)
+        # These are minus the velocity and minus the acceleration.
+        uphill, bend = solve(point.gradient), []
         if self._is_geodesic:
-            acceleration = solve(-objective.second_derivative(point.weights, velocity))
+            bend.append(solve(objective.second_derivative(point.weights, uphill)))
         weights, is_usable, predicted = by_member(
-            backend, _step, point.weights, point.gradient, velocity, acceleration, mu, solved
+            backend, _step, point.weights, point.gradient, mu, solved, uphill, *bend
         )
         trial = objective.point(weights, state.penalty)
 
         factors = (self.mu_dec or 0.1, self.mu_inc or 10.0) if self.follows_matlab else None
         outcome = point.value, trial.value, predicted, is_usable
-        lowered, mu, stalled, again = by_member(
+        lowered, mu, growth, stalled, again = by_member(
             backend, _verdict, *outcome, mu, growth, factors=factors, mu_max=self.mu_max
         )
         point = where(backend, lowered, trial, point)
-        return (replace(state, point=point, mu=mu, stalled=stalled), 2 * growth), again
+        return (replace(state, point=point, mu=mu, stalled=stalled), growth), again
 
 
 def _step(
-    xp: Namespace,
-    weights: Array,
-    gradient: Array,
-    velocity: Array,
-    acceleration: Array,
-    mu: Array,
-    solved: Array,
+    xp: Namespace, weights: Array, gradient: Array, mu: Array, solved: Array, *terms: Array
 ) -> tuple[Array, ...]:
     """Return the weights to try, whether they may be used, and the gain that the model predicts."""
 
     def dot(a: Array, b: Array) -> Array:
         return xp.sum(xp.astype(a, mu.dtype) * b, axis=-1, keepdims=True)
 
-    speed = dot(velocity, velocity)
-    is_usable = solved & (4 * dot(acceleration, acceleration) <= _GREATEST_ACCELERATION**2 * speed)
-    predicted = mu * speed - dot(gradient, velocity) / 2
-    return weights + (velocity + acceleration / 2), is_usable, predicted
+    uphill, bend = (*terms, 0 * terms[0])[:2]
+    speed = dot(uphill, uphill)
+    is_usable = solved & (4 * dot(bend, bend) <= _GREATEST_ACCELERATION**2 * speed)
+    return weights - (uphill + bend / 2), is_usable, mu * speed + dot(gradient, uphill) / 2
 
 
 def _verdict(
@@ -198,7 +192,7 @@ def _verdict(
     factors: tuple[float, float] | None,
     mu_max: float,
 ) -> tuple[Array, ...]:
-    """Return whether the step is taken, the next mu, and whether to give up or to try again."""
+    """Return whether the step is taken, the next mu and growth, and whether to stop or retry."""
     lowered = is_usable & (after < before)
     if factors:
         decrease, increase = factors
@@ -208,4 +202,4 @@ def _verdict(
         increase = growth
     mu = xp.maximum(xp.where(lowered, mu * decrease, mu * increase), _LEAST_MU)
     stalled = mu > mu_max
-    return lowered, mu, stalled, ~lowered & ~stalled
+    return lowered, mu, 2 * growth, stalled, ~lowered & ~stalled

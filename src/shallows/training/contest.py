@@ -11,6 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from shallows.arguments import given
+from shallows.backend import get_backend
 from shallows.data import Summary
 from shallows.inference.error_bars import LeftOut
 from shallows.training.budget import BAYESIAN_EPOCHS
@@ -108,7 +109,9 @@ def _trials(rows: Observations, judge: Judge) -> Iterator[Trial]:
     sampled = judge.sample.like(data).in_float64()
     options = replace(rows.options, groups=None)
     rows = Observations(rows.model, options, rows.loss, sampled, sampled)
-    bayesian = replace(rows, options=replace(options, trainer="br"))  # So none are held out.
+    # Folds are prepared on the host. Naming their trainer keeps any rows from being held out.
+    host = judge.sample.like(replace(sampled, backend=get_backend("numpy")))
+    bayesian = Observations(rows.model, replace(options, trainer="br"), rows.loss, host, host)
     look = Candidate("linear", warps=True, log=judge.is_positive).problem(bayesian).scaled()
     pilot, size = look.pilot(judge.seen), Summary(min(count, ROWS_FOR_EVERY_FOLD), False)
     for candidate in candidates_for(
@@ -117,4 +120,4 @@ def _trials(rows: Observations, judge: Judge) -> Iterator[Trial]:
         if candidate.is_first_order or not (is_auto(trainer) or trainer.name == "br"):
             yield HeldOut(candidate, rows, ~judge.seen[0])
         else:
-            yield Folds(candidate, bayesian, judge.seen, pilot, size)
+            yield Folds(candidate, bayesian, judge.seen, pilot, size, sampled.backend)

@@ -28,9 +28,9 @@ from shallows.training.problem import Problem
 
 T = TypeVar("T", Observations, Problem)
 
-_KERNELS = 100
+_KERNELS = 60
 _FIRST_LAUNCHES = 900
-_EPOCH_LAUNCHES, _EPOCH_RELAUNCHES = 20, 400
+_EPOCH_LAUNCHES, _EPOCH_RELAUNCHES = 20, 200
 _PASS_LAUNCHES = 12
 """Those of each layer, in a pass forward and back."""
 _CONTEST_ROWS, _CONTEST_EPOCHS = 10_000, 60

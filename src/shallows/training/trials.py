@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from shallows.backend import Array, Mask, Numbers
+from shallows.backend import Array, Backend, Mask, Numbers
 from shallows.coding.inputs import HOST
 from shallows.data import Batch, Summary
 from shallows.data.batches import KeptRows
@@ -85,11 +85,17 @@ class Folds(Trial):
     """
 
     def __init__(
-        self, candidate: Candidate, rows: Observations, seen: Mask, pilot: Pilot, size: Summary
+        self,
+        candidate: Candidate,
+        rows: Observations,
+        seen: Mask,
+        pilot: Pilot,
+        size: Summary,
+        backend: Backend,
     ) -> None:
         problem = candidate.problem(rows, sized_for=size, members=len(seen)).scaled()
         super().__init__(candidate, problem, np.asarray(~seen.all(axis=0)))
-        model, plan, backend = problem.model, problem.plan, problem.fitted.backend
+        model, plan, self._backend = problem.model, problem.plan, backend
         sample, sources = Sample.of(problem.fitted, seen.shape[1]), model.input_scaling.sources
         self._seen, x, y = seen, sample.inputs(model), sample.targets(model)
 
@@ -161,7 +167,7 @@ class Folds(Trial):
 
     def _kept(self) -> KeptRows:
         batch = Batch(self._x * self._gains, *self._targets)
-        return KeptRows(self.problem.fitted.backend, batch, self._x.shape[-1])
+        return KeptRows(self._backend, batch, self._x.shape[-1])
 
 
 def _outputs(architecture: Architecture, weights: Array, x: Numbers) -> Numbers:
