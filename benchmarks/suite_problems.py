@@ -36,7 +36,7 @@ class Problem(NamedTuple):
     source: str
     target: str
     dropped: str
-    """A table's columns that name a row or give its target away, with spaces between."""
+    """A table's columns that name a row, give its target away or are refused, between spaces."""
     runs: str
     """How many runs of a simulator there are to train on."""
     inputs: str
