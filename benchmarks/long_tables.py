@@ -16,7 +16,7 @@ OPTIONS = {"hidden": 16, "members": 1, "epochs": 3, "seed": 0, "progress": False
 
 
 def pumps(rows):
-    """Return seven columns of numbers with gaps and a wild cell, one of text, and a target."""
+    """Return seven columns of numbers with gaps and a faulty cell, one of text, and a target."""
     rng = np.random.default_rng(0)
     numbers, kinds = rng.uniform(-1, 1, (rows, 7)), rng.integers(5, size=rows)
     y = np.sin(2 * numbers[:, 0]) + numbers[:, 1] * kinds + rng.normal(0, 0.1, rows)

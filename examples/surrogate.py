@@ -29,10 +29,12 @@ net = sh.fit(x, y, seed=0)
 # Run the simulator where the surrogate is least sure of itself.
 for step in range(1, 7):
     candidates = design(1000, seed=step)
-    _, doubt = net.predict(candidates, return_std=True, noise=False)
-    chosen = candidates[[doubt.argmax()]]
+    _, deviation = net.predict(candidates, return_std=True, noise=False)
+    chosen = candidates[[deviation.argmax()]]
     x, y = np.vstack([x, chosen]), np.append(y, simulator(chosen))
-    print(f"run {len(x)} at {chosen[0].round()}, where the yield was unsure by {doubt.max():.4f}")
+    print(
+        f"run {len(x)} at {chosen[0].round()}, where the yield was unsure by {deviation.max():.4f}"
+    )
     net = sh.fit(x, y, seed=0)
 
 for name, share in zip(NAMES, net.importance(candidates), strict=True):

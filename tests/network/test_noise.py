@@ -100,8 +100,8 @@ def test_weights_say_what_matters_and_not_what_is_noisy(fitted, rng):
 
 def test_rows_of_no_weight_leave_no_trace():
     x, y = rows(base, 3, 200, 0.05)
-    wild = np.r_[x, 3 + x[:50]], np.r_[y, 100 * y[:50]]
-    net = by_train(*wild, sample_weight=np.arange(250) < 200, trainer="br", epochs=30)
+    padded = np.r_[x, 3 + x[:50]], np.r_[y, 100 * y[:50]]
+    net = by_train(*padded, sample_weight=np.arange(250) < 200, trainer="br", epochs=30)
     deviations = net.predict([[0.5, 0.5, 0.5], [3.5, 3.5, 3.5]], return_std=True)[1]
     assert deviations[0] < 0.07 < 1 < deviations[1]
 

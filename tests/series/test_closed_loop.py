@@ -19,7 +19,7 @@ CASES = {
 
 
 @pytest.fixture(params=CASES.values(), ids=CASES)
-def posed(request, backend, rng):
+def closed_loop(request, backend, rng):
     """An objective on experiments of unequal lengths, and two members' weights."""
     if backend.widest != "float64":
         pytest.skip("finite differences need float64")
@@ -55,8 +55,8 @@ def jacobian(objective, weights):
     return (ahead - behind).reshape(*weights.shape, -1) / 2e-6
 
 
-def test_derivatives_match_finite_differences(posed, backend, host, rng):
-    objective, weights = posed
+def test_derivatives_match_finite_differences(closed_loop, backend, host, rng):
+    objective, weights = closed_loop
     j, e, count = jacobian(objective, weights), errors(objective, weights), objective.observations
     on_device = backend.asarray(weights)
     losses, gradient = map(host, objective.loss_and_gradient(on_device))
@@ -72,8 +72,8 @@ def test_derivatives_match_finite_differences(posed, backend, host, rng):
     np.testing.assert_allclose(found, wanted, atol=1e-3 * np.abs(wanted).max())
 
 
-def test_the_sensitivities_carry_over_from_block_to_block(posed, backend, host, monkeypatch):
-    objective, weights = posed
+def test_the_sensitivities_carry_over_from_block_to_block(closed_loop, backend, host, monkeypatch):
+    objective, weights = closed_loop
     whole = host(objective.curvature(backend.asarray(weights)).matrix)
     monkeypatch.setattr(backend, "block_bytes", 8)
     np.testing.assert_allclose(host(objective.curvature(backend.asarray(weights)).matrix), whole)

@@ -42,11 +42,11 @@ def assert_as_clean(net, x, y):
 
 
 @pytest.mark.parametrize(
-    ("make", "wild"), [(trained, -999), (trained, 1e12), (trained, 9.97e36), (fitted, -9999)]
+    ("make", "faulty"), [(trained, -999), (trained, 1e12), (trained, 9.97e36), (fitted, -9999)]
 )
-def test_one_wild_cell_does_no_harm(make, wild, data):
+def test_one_faulty_cell_does_no_harm(make, faulty, data):
     x, y, *test = data
-    x[7, 0] = wild
+    x[7, 0] = faulty
     net = make(x, y)
     assert_as_clean(net, *test)
 
@@ -78,15 +78,15 @@ def test_ordinary_columns_are_not_squashed(draw, rows, rng):
     assert net.input_scaling.is_plain
 
 
-def test_a_wild_cell_is_found_in_rows_that_are_not_sampled(rng):
+def test_a_faulty_cell_is_found_in_rows_that_are_not_sampled(rng):
     x = rng.uniform(size=(30 * tails.SAMPLE_ROWS, 2))
     x[:, 1] = x[:, 1] > 0.5
     x[12_345] = -999
     net = sh.Network([2, 2, 1], seed=0)
     sh.train(net, x, x[:, 0] > 0.5, epochs=0, validation=None)
-    low, high, wild = net.input_scaling.apply([[0, 0], [1, 1], [-999, -999]])
+    low, high, faulty = net.input_scaling.apply([[0, 0], [1, 1], [-999, -999]])
     assert (high - low > 1).all()
-    assert (wild >= -tails.FARTHEST_INPUT - 1e-9).all()
+    assert (faulty >= -tails.FARTHEST_INPUT - 1e-9).all()
 
 
 def test_a_linear_network_is_never_squashed_and_extrapolates(rng):

@@ -1,4 +1,4 @@
-"""Targets that are wild or unknown."""
+"""Targets that are faulty or unknown."""
 
 import numpy as np
 import pytest
@@ -67,7 +67,7 @@ def test_a_signal_with_heavy_tails_on_both_sides_is_kept(seed):
     assert by_train(x, x.prod(axis=1) * x[:, 1]).record.outliers.size == 0
 
 
-def test_a_narrow_peak_is_fitted_even_beside_a_wild_cell(rng):
+def test_a_narrow_peak_is_fitted_even_beside_a_faulty_cell(rng):
     def peaked(x):
         return surface(x) + 10 * np.exp(-(((x[:, 0] - 0.5) / 0.02) ** 2))
 
@@ -97,7 +97,7 @@ def test_long_tails_that_are_real_are_not_set_aside(rng, draw):
 
 
 @pytest.mark.once
-def test_held_out_rows_are_not_wild_for_having_larger_errors_than_a_close_fit(rng):
+def test_held_out_rows_are_not_faulty_for_having_larger_errors_than_a_close_fit(rng):
     x = rng.uniform(size=(300, 3))
     y = np.sin(6 * x[:, 0]) * x[:, 1] * x[:, 2]
     record = sh.train(sh.Network([3, 100, 100, 1], seed=0), x, y, trainer="rp", epochs=100)
@@ -130,7 +130,7 @@ def test_a_named_loss_stays_what_was_asked_for(rng, options):
 
 
 @pytest.mark.once
-def test_a_wild_cell_is_set_aside_under_adam_and_among_validation_rows(rng):
+def test_a_faulty_cell_is_set_aside_under_adam_and_among_validation_rows(rng):
     x, y = measured(rng, 400)
     y[[17, 350]] = -999
     with pytest.warns(UserWarning, match="outliers"):

@@ -121,8 +121,8 @@ def fit_posterior(
     sides, scatter = [side.normalised], np.zeros(len(level))
     if held:
         # They correct each member's noise, and then the average's, as far as they are more precise.
-        doubt, leverage = 3 / fit.cells + (2 * (1 - fit.free)) ** 2, held.leverages(fit.root)
-        trust = 1 if is_grouped else doubt / (doubt + 3 / held.cells)
+        imprecision, leverage = 3 / fit.cells + (2 * (1 - fit.free)) ** 2, held.leverages(fit.root)
+        trust = 1 if is_grouped else imprecision / (imprecision + 3 / held.cells)
         found = held.mean(held.errors**2 / (1 + fit.uncovered + weight[:, None] * leverage))
         least = noise if is_grouped else held.least_square  # A few groups may have been lucky.
         noise *= (np.maximum(found, least) * _student(held.cells / 2) / noise) ** trust

@@ -34,7 +34,7 @@ _RELATIVE_STEP = 1.7
 """The most that a gain moves in one revision. Any faster loses inputs that only act together."""
 _COMMON_STEP = 1.2
 """The same for the largest gain. Any faster, and useless inputs drag all units to be linear."""
-_DOUBT = 3.0
+_POOLING = 3.0
 """How many effective parameters' worth of belief that inputs are alike, if all is noise."""
 
 
@@ -87,13 +87,13 @@ class ByEvidence:
 
         # In noisy rows, some inputs look useless by chance and others useful.
         noise = min(np.median(state.point.loss), 1) if objective.has_noise else 0.5
-        doubt, trust = _DOUBT * noise + 1e-12, self.trust * noise
+        pooling, trust = _POOLING * noise + 1e-12, self.trust * noise
         alike, as_started = (
             shape * _total(counts * gains**2) / _total(counts * shape)
             for shape in (np.ones(1), self.start**2)
         )
-        believed = (doubt * alike + trust * as_started) / gains**2
-        wanted = np.sqrt((squares / variance + believed) / (counts + doubt + trust))
+        believed = (pooling * alike + trust * as_started) / gains**2
+        wanted = np.sqrt((squares / variance + believed) / (counts + pooling + trust))
         is_linear = not objective.architecture.has_hidden_layers  # The evidence is then exact.
         relative = gains * (wanted if is_linear else _within(wanted, _RELATIVE_STEP))
         largest, most = _largest(gains), _largest(counts)

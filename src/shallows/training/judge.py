@@ -83,9 +83,9 @@ class Judge:
             errors = np.array([np.sqrt(_mean(sizes**2, rows)), _mean(sizes, rows)])
             score = np.log(errors + np.finfo(np.float32).eps).mean()
         # It takes strong evidence to give up a line, which extrapolates, or to predict below 0.
-        doubts = (entry.candidate.shape != "linear") + self.is_positive * np.sum(predictions < 0)
+        faults = (entry.candidate.shape != "linear") + self.is_positive * np.sum(predictions < 0)
         cost = 1 if self._classifies else STRONG_EVIDENCE
-        return float(np.nan_to_num(score, nan=np.inf) + cost * doubts / len(rows.y))
+        return float(np.nan_to_num(score, nan=np.inf) + cost * faults / len(rows.y))
 
     def account(self, ranked: list[Entry]) -> CrossValidation:
         """Report the errors on the rows as they were given, each repeated reading among them."""
