@@ -27,16 +27,19 @@ class WeightSpace:
         ), solved
 
     def trace(self) -> Array:
-        """Return each matrix's trace, which bounds its eigenvalues."""
+        """Return each matrix's trace, which bounds its eigenvalues, in the widest dtype."""
         members, order, _ = self.matrix.shape
         entries = self.backend.xp.reshape(self.matrix, (members, -1))
-        return by_member(self.backend, _total, entries[:, :: order + 1])[0]
+        return by_member(self.backend, _total, entries[:, :: order + 1], dtype=self.backend.widest)[
+            0
+        ]
 
     def effective_by_weight(self, damping: Array) -> Array:
         """Return the diagonal of ``H (H + damping I)⁻¹``, or NaN where it cannot be had."""
         backend = self.backend
         root, solved = backend.inverse_root(self.damped(damping))
-        return 1 - backend.asarray(damping)[:, None] * _squared_rows(backend, root.mT, solved)
+        by_matrix = (each[:, None, None] for each in (solved, backend.asarray(damping)))
+        return backend.fuse(_undamped_share)(root.mT, *by_matrix)[:, :, 0]
 
     def damped(self, damping: Array) -> Array:
         """Return the matrices with each member's `damping` added to the diagonal."""
@@ -80,7 +83,8 @@ class ResidualSpace:
     def effective_by_weight(self, damping: Array) -> Array:
         backend = self.dual.backend
         root, solved = backend.inverse_root(self.dual.damped(damping))
-        return _squared_rows(backend, backend.matmul(self.jacobian, root.mT), solved)
+        whitened = backend.matmul(self.jacobian, root.mT)
+        return backend.fuse(_squared_length)(whitened, solved[:, None, None])[:, :, 0]
 
 
 Curvature: TypeAlias = WeightSpace | ResidualSpace
@@ -90,17 +94,16 @@ def _add_diagonal(xp: Namespace, matrix: Array, amount: Array, row: Array, colum
     return xp.where(row == column, matrix + xp.astype(amount, matrix.dtype), matrix)
 
 
-def _total(xp: Namespace, vectors: Array) -> tuple[Array]:
-    return (xp.sum(vectors, axis=-1, keepdims=True),)
-
-
-def _squared_rows(backend: Backend, matrices: Array, solved: Array) -> Array:
-    """Return each row's squared length, or NaN for a member that was not `solved`."""
-    return backend.fuse(_squared_length)(matrices, solved[:, None, None])[:, :, 0]
+def _total(xp: Namespace, vectors: Array, *, dtype: str) -> tuple[Array]:
+    return (xp.sum(xp.astype(vectors, getattr(xp, dtype)), axis=-1, keepdims=True),)
 
 
 def _squared_length(xp: Namespace, rows: Array, solved: Array) -> Array:
     return xp.where(solved, xp.sum(rows * rows, axis=-1, keepdims=True), xp.nan)
+
+
+def _undamped_share(xp: Namespace, root: Array, solved: Array, damping: Array) -> Array:
+    return 1 - damping * _squared_length(xp, xp.astype(root, damping.dtype), solved)
 
 
 def _remainder(

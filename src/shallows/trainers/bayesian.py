@@ -107,25 +107,22 @@ class BayesianRegularization(LevenbergMarquardt):
         assert isinstance(state, BayesianState)
 
         decay = state.penalty + objective.prior.weight_decay
-        by_weight = backend.xp.astype(curvature.effective_by_weight(2 * decay), decay.dtype)
-        observations = backend.xp.full_like(state.gamma, objective.observations)
-        gamma, alpha, beta = by_member(
+        change, *fields = by_member(
             backend,
-            _reestimate,
-            by_weight,
+            _next_prior,
+            curvature.effective_by_weight(2 * decay),
+            decay,
+            state.penalty,
+            backend.xp.full_like(state.gamma, objective.observations),
             state.point.squared_norm,
             objective.residual_variance(state.point),
-            observations,
             *(state.gamma, state.alpha, state.beta, state.epochs),
             has_noise=objective.has_noise,
             has_hidden_layers=objective.architecture.has_hidden_layers,
             follows_matlab=self.follows_matlab,
         )
-        arrays = by_weight, state.penalty, decay, alpha, beta, observations, state.epochs
-        by_weight, penalty, change, epochs = by_member(backend, _with_next_penalty, *arrays)
         point = objective.penalised(state.point, change)
-        state = replace(state, point=point, penalty=penalty, alpha=alpha, beta=beta)
-        return replace(state, gamma=gamma, gamma_by_weight=by_weight, epochs=epochs)
+        return BayesianState(point, state.stalled, state.mu, fields[0], state.trace, *fields[1:])
 
     def report(self, state: DampedState) -> dict[str, NDArray[Any]]:
         assert isinstance(state, BayesianState)
@@ -133,12 +130,24 @@ class BayesianRegularization(LevenbergMarquardt):
         return super().report(state) | estimates | {"effective_parameters": state.gamma}
 
 
+def _next_prior(xp: Namespace, *arrays: Array, **settings: bool) -> tuple[Array, ...]:
+    """Return the penalty's change, the penalty, and the fields that `BayesianState` adds."""
+    parts, decay, last_penalty, observations, *_, epochs = arrays
+    count = xp.sum(parts, axis=-1, keepdims=True)
+    gamma, alpha, beta = _reestimate(xp, count, observations, *arrays[4:], **settings)
+    change = (penalty := alpha / (beta * observations)) - last_penalty
+    # The parts are carried over to the new penalty as if the weights were independent.
+    parts = xp.minimum(xp.maximum(parts, 0.0), 1.0)
+    parts = parts * decay / (decay + (1 - parts) * change)
+    return change, penalty, gamma, parts, alpha, beta, epochs + 1
+
+
 def _reestimate(
     xp: Namespace,
-    by_weight: Array,
+    gamma: Array,
+    observations: Array,
     squared_norm: Array,
     variance: Array,
-    observations: Array,
     last_gamma: Array,
     last_alpha: Array,
     last_beta: Array,
@@ -154,7 +163,7 @@ def _reestimate(
         """Let the last estimate stand where rounding, or a perfect fit, leaves no new one."""
         return xp.where((estimate > 0) & xp.isfinite(estimate), estimate, last)
 
-    gamma = usable(xp.sum(by_weight, axis=-1, keepdims=True), last_gamma)
+    gamma = usable(gamma, last_gamma)
     alpha, beta = gamma / (2 * squared_norm), last_beta
     if has_noise:
         beta = usable((1 - gamma / observations) / (2 * variance), last_beta)
@@ -168,15 +177,6 @@ def _reestimate(
     least, most = (change ** (1 if has_hidden_layers else 3) for change in _PENALTY_CHANGE)
     change = xp.minimum(xp.maximum(usable(alpha, last_alpha) / steady, least), most)
     return gamma, steady * change, beta
-
-
-def _with_next_penalty(xp: Namespace, *arrays: Array) -> tuple[Array, ...]:
-    """Return each weight's part of γ under the next penalty, that, its change, and the epochs."""
-    parts, last, decay, alpha, beta, observations, epochs = arrays
-    change = (penalty := alpha / (beta * observations)) - last
-    parts = xp.minimum(xp.maximum(parts, 0.0), 1.0)
-    # This takes the weights for independent.
-    return parts * decay / (decay + (1 - parts) * change), penalty, change, epochs + 1
 
 
 def _for_hidden_layers(

@@ -128,9 +128,11 @@ class LevenbergMarquardt(Trainer[DampedState]):
 
         This is the work of `step`, as arithmetic on the device that a backend can record.
         """
-        xp = objective.backend.xp
-        state = replace(state, trace=xp.astype(curvature.trace(), state.mu.dtype))
-        return objective.repeat(self._try, (state, xp.full_like(state.mu, 3.0)), curvature)[0]
+        search = (
+            replace(state, trace=curvature.trace()),
+            objective.backend.xp.full_like(state.mu, 3.0),
+        )
+        return objective.repeat(self._try, search, curvature)[0]
 
     def _in_own_dtype(self, objective: Objective, state: DampedState) -> DampedState:
         return self.epoch(objective, state, objective.curvature(state.point.weights))

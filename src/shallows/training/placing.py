@@ -28,7 +28,7 @@ from shallows.training.problem import Problem
 
 T = TypeVar("T", Observations, Problem)
 
-_KERNELS = 60
+_KERNELS = 80
 _FIRST_LAUNCHES = 900
 _EPOCH_LAUNCHES, _EPOCH_RELAUNCHES = 20, 200
 _PASS_LAUNCHES = 12
