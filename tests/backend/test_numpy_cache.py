@@ -145,3 +145,12 @@ def test_the_cache_is_among_the_users_unless_it_is_off(tmp_path, monkeypatch):
     monkeypatch.delenv("SHALLOWS_CACHE")
     compiles()
     assert len(list(tmp_path.glob("shallows/kernels/*"))) == 1
+
+
+def test_a_write_that_fails_leaves_nothing_behind(folder, monkeypatch):
+    def refuse(*_):
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr(cache.Path, "replace", refuse)
+    assert compiles()
+    assert not list(folder.iterdir())

@@ -71,9 +71,11 @@ def _write(folder: Path, name: str, entry: bytes) -> None:
         for path in paths[: -_MOST_ENTRIES // 2]:
             path.unlink(missing_ok=True)
     # With the suffix, a draft that a killed process leaves behind goes in its turn.
-    with tempfile.NamedTemporaryFile(suffix=_SUFFIX, dir=folder, delete=False) as draft:
-        draft.write(entry)
-    Path(draft.name).replace(folder / name)
+    with ExitStack() as stack:
+        with tempfile.NamedTemporaryFile(suffix=_SUFFIX, dir=folder, delete=False) as draft:
+            stack.callback(Path(draft.name).unlink, missing_ok=True)
+            draft.write(entry)
+        Path(draft.name).replace(folder / name)
 
 
 def _require_private(place: Path | int) -> os.stat_result:
