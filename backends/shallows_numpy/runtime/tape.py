@@ -136,13 +136,18 @@ class Tape:
         carried = [self._copy(array) for array in arrays]
         first = len(self.instructions)
         following, again = step(unflatten(outline, carried), *given)
+        changes = [
+            (old, new)
+            for old, new in zip(carried, flatten(following)[0], strict=True)
+            if new is not old
+        ]
         # What is read from a carried array must be set aside before any of them is overwritten.
         buffers = {array.buffer for array in carried}
         *results, again = (
             self._copy(array) if getattr(array, "buffer", None) in buffers else array
-            for array in (*flatten(following)[0], again)
+            for array in (*(new for _, new in changes), again)
         )
-        for target, result in zip(carried, results, strict=True):
+        for (target, _), result in zip(changes, results, strict=True):
             self.assign(target, result)
         self._copy(again)
         back = len(self.instructions) - first
