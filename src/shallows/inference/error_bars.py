@@ -10,7 +10,6 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy
 
 from shallows.backend import Array, Numbers
 from shallows.data.repeats import Repeats
@@ -18,6 +17,7 @@ from shallows.data.sample import Sample
 from shallows.data.splits import RowNumbers
 from shallows.inference.linearisation import Errors, Linearisation
 from shallows.likelihoods import noise as noises
+from shallows.likelihoods.normal import student_factor
 from shallows.network.passes import Pass
 from shallows.network.posterior import Posterior, covered_slopes, without_corrections
 
@@ -125,7 +125,7 @@ def fit_posterior(
         trust = 1 if is_grouped else imprecision / (imprecision + 3 / held.cells)
         found = held.mean(held.errors**2 / (1 + fit.uncovered + weight[:, None] * leverage))
         least = noise if is_grouped else held.least_square  # A few groups may have been lucky.
-        noise *= (np.maximum(found, least) * _student(held.cells / 2) / noise) ** trust
+        noise *= (np.maximum(found, least) * student_factor(held.cells / 2) / noise) ** trust
         side = _Standardised.of(held, held.errors.mean(axis=0), variances(held, leverage))
         retained = np.clip(retained * side.level**trust, together, 1)
         sides.append(side.normalised)
@@ -141,7 +141,7 @@ def fit_posterior(
     freedom = np.inf if is_linear else fit.cells * max(fit.free, 0.5)
     if groups is not None:  # So few draws say little of the level, and nothing of the shape.
         freedom = len(np.unique(groups[(held or fit).sample.numbers])) * np.ones(len(level))
-    level = level * _student(freedom)
+    level = level * student_factor(freedom)
     on_noise, on_leverage = _correlation(fit)
     if is_unchecked and not is_linear:
         on_leverage *= 1 + _ADAPTATION * (1 - fit.free) / max(fit.free, 1 / _FURTHEST)
@@ -249,9 +249,3 @@ def _correlation(fit: Linearisation) -> Numbers:
         found = [noises.correlation_factors(each, whitened) for each in errors[ordered]]
         factors[:, ordered] = np.transpose(found)
     return factors
-
-
-def _student(freedom: Numbers | float) -> Numbers:
-    """Return the factor on a variance from few errors that makes its 95% interval Student's."""
-    quantile = scipy.special.stdtrit(np.maximum(freedom, 1), 0.975)
-    return np.asarray((quantile / scipy.special.ndtri(0.975)) ** 2)

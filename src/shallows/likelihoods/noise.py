@@ -6,10 +6,10 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-import scipy
 from numpy.typing import NDArray
 
 from shallows.backend import Mask, Numbers
+from shallows.likelihoods import normal
 from shallows.network.posterior import SCORES, ramps
 
 KNOTS = 7
@@ -128,12 +128,12 @@ def skew_of(errors: Numbers) -> Numbers:
     if count < 2 * KNOTS or not ordered.std() > 0:
         return np.zeros(len(SCORES))
     chances, z = (np.arange(count) + 0.5) / count, (ordered - ordered.mean()) / ordered.std()
-    tails = scipy.special.log_ndtr(z) + scipy.special.log_ndtr(-z[::-1])
+    tails = np.log(normal.chances_below(np.r_[z, -z[::-1]].clip(-37)).reshape(2, -1)).sum(axis=0)
     share = max(1 - _CHANCE_MISFIT / (-count - 2 * chances @ tails), 0)
     # The few furthest errors say little of a quantile, so the tails go on from before them.
-    reach = -scipy.special.ndtri(2 / count)
+    reach = -normal.quantile(2 / count)
     scores = np.clip(SCORES, -reach, reach)
-    return np.asarray(share * (np.interp(scipy.special.ndtr(scores), chances, ordered) - scores))
+    return np.asarray(share * (np.interp(normal.chances_below(scores), chances, ordered) - scores))
 
 
 def correlation_factors(errors: Numbers, slopes: Numbers) -> tuple[float, float]:
@@ -163,12 +163,10 @@ def correlation_factors(errors: Numbers, slopes: Numbers) -> tuple[float, float]
     spectra = np.vstack([np.ones(rows), *(white + (1 - white) * autoregressive)])
     variances = (restored / spectra).sum(axis=1) / counts.sum()
     likelihoods = -(np.log(spectra) @ counts + counts.sum() * np.log(variances)) / 2
-    if (
-        scipy.special.logsumexp(likelihoods[1:], b=1 / len(spectra))
-        < likelihoods[0] + STRONG_EVIDENCE
-    ):
+    evidence = np.logaddexp.reduce(likelihoods[1:]) - math.log(len(spectra)) - likelihoods[0]
+    if evidence < STRONG_EVIDENCE:
         return 1.0, 1.0
-    chances = scipy.special.softmax(likelihoods)
+    chances = np.exp(likelihoods - np.logaddexp.reduce(likelihoods))
     noise = chances @ variances
     leverage = (chances * variances) @ spectra @ absorbed / (noise * absorbed.sum())
     return max(1.0, float(noise * free.sum() / power.sum())), max(1.0, float(leverage))

@@ -1,0 +1,33 @@
+"""The little that every fit needs of the normal distribution and of Student's.
+
+Importing `scipy.special` for it would take half as long as a small fit does.
+"""
+
+from __future__ import annotations
+
+import math
+from statistics import NormalDist
+
+import numpy as np
+
+from shallows.backend import Numbers
+
+quantile = NormalDist().inv_cdf
+_SERIES = (1, 1), (5, 16, 3), (3, 19, 17, -15), (79, 776, 1482, -1920, -945)
+_DIVISORS = 4, 96, 384, 92160
+
+
+def chances_below(scores: Numbers) -> Numbers:
+    """Return the standard normal distribution function of a vector, in the far tails too."""
+    return np.array([*map(math.erfc, (scores / -math.sqrt(2)).tolist())]) / 2
+
+
+def student_factor(freedom: Numbers | float) -> Numbers:
+    """Return the factor on a variance from few errors that makes its 95% interval Student's.
+
+    The series is Abramowitz and Stegun's 26.7.5. Its interval covers 94.4% at one degree of
+    freedom, and 94.9% at two.
+    """
+    square, freedom = quantile(0.975) ** 2, np.maximum(freedom, 1.0)
+    terms = [np.polyval(each, square) / d for each, d in zip(_SERIES, _DIVISORS, strict=True)]
+    return np.asarray(np.polyval([*terms[::-1], 1], 1 / freedom) ** 2)
