@@ -31,6 +31,7 @@ from shallows.sklearn.data import (
     checked_inputs,
     checked_samples,
     device_of,
+    is_as_fitted,
     is_single_precision,
     on_host,
 )
@@ -278,7 +279,8 @@ class MLP(arguments.Arguments, BaseEstimator, ABC):  # type: ignore[misc]
 
     def _outputs(self, X: Any, return_std: bool = False, *, noise: bool = True) -> Array:
         check_is_fitted(self)
-        return self.network_.predict(checked_inputs(self, X), return_std, noise=noise)
+        x = X if is_as_fitted(self, X) else checked_inputs(self, X)
+        return self.network_.predict(x, return_std, noise=noise)
 
     @property
     def feature_importances_(self) -> NDArray[Any]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import partial
 from typing import Any, NamedTuple
 
+import narwhals.stable.v2 as nw
 import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import issparse
@@ -80,6 +81,13 @@ def checked_inputs(estimator: Any, x: Any, *, reset: bool = False) -> Array:
             "rows in batches, to partial_fit or predict."
         )
     return x.toarray()
+
+
+def is_as_fitted(estimator: Any, x: Any) -> bool:
+    """Say whether `x` has rows, and just the columns that were fitted, so needs no more checks."""
+    is_frame = nw.dependencies.is_pandas_dataframe(x) or nw.dependencies.is_polars_dataframe(x)
+    names = [*getattr(estimator, "feature_names_in_", ())]
+    return bool(is_frame and len(x) and names and names == [*x.columns])
 
 
 def checked_samples(estimator: Any, x: Any, y: Any, weight: Any, *, reset: bool) -> Samples:
