@@ -20,6 +20,14 @@ def test_a_linear_network_s_shares_are_those_of_the_variance(rng, backend):
     np.testing.assert_array_equal(net.importance(backend.asarray(x)), net.importance(x))
 
 
+def test_each_output_can_have_shares_of_its_own():
+    net, x = sh.Network([2, 3]), [[0, 0], [1, 1]]
+    net.layers[0].weights = [[1, 20, 0], [3, 0, 0]]
+    np.testing.assert_allclose(net.importance(x, by_output=True), [[0.1, 0.9], [1, 0], [0.5, 0.5]])
+    np.testing.assert_allclose(net.importance(x), np.array([401, 9]) / 410)
+    assert linear(1, 3).importance(x, by_output=True).shape == (1, 2)
+
+
 def test_a_function_without_slopes_and_an_interaction_count():
     xor = sh.Network([3, 2, 1], ["hardlim", "hardlim"])
     xor.parameters = [1, 1, 1, 1, 0, 0, -0.5, -1.5, 1, -2, -0.5]

@@ -28,8 +28,8 @@ def sampled_rows(x: Array) -> Numbers:
         return backend.to_numpy(backend.take_rows(x, rows)).astype(np.float64)
 
 
-def importance(model: Model, backend: Backend, x: Numbers) -> Numbers:
-    """Return each column's total effect over the rows `x`, as a share of the sum.
+def importance(model: Model, backend: Backend, x: Numbers, *, by_output: bool = False) -> Numbers:
+    """Return each column's total effect over the rows `x`, as a share of the sum or of an output's.
 
     The effect is the mean squared change in the outputs when a row takes that one cell from
     another row, which is Jansen's (1999) estimate of Sobol's total index.
@@ -37,7 +37,9 @@ def importance(model: Model, backend: Backend, x: Numbers) -> Numbers:
     backend = with_float64(backend)
     with backend.running():
         effects = _total_effects(Predictor(model, backend), x)
-    return effects / effects.sum() if effects.any() else np.full(len(effects), 1 / len(effects))
+    effects = effects if by_output else effects.sum(axis=0)
+    effects = np.where(effects.any(axis=-1, keepdims=True), effects, 1.0)
+    return np.asarray(effects / effects.sum(axis=-1, keepdims=True))
 
 
 def _total_effects(predictor: Predictor, x: Numbers) -> Numbers:
@@ -49,11 +51,11 @@ def _total_effects(predictor: Predictor, x: Numbers) -> Numbers:
         )
     pairs = np.arange(_pair_count(x.shape[1]))
     others = (pairs + np.random.default_rng(0).integers(1, len(x), len(pairs))) % len(x)
-    rows, effects = x[pairs % len(x)], np.zeros(x.shape[1])
-    before = predictor.layer_outputs(rows)
+    before = predictor.layer_outputs(rows := x[pairs % len(x)])
+    effects = np.zeros((before.shape[1], x.shape[1]))
     for column in np.unique(predictor.model.input_scaling.sources):
         own, rows[:, column] = rows[:, column].copy(), x[others, column]
-        effects[column] = np.mean((predictor.layer_outputs(rows) - before) ** 2)
+        effects[:, column] = np.mean((predictor.layer_outputs(rows) - before) ** 2, axis=0)
         rows[:, column] = own
     return effects
 

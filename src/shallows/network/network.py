@@ -248,12 +248,12 @@ class Network:
         found = self._compute(partial(Predictor.quantiles, chances=chances), x)
         return found[:, 0, :] if self.model.flat_output else found
 
-    def importance(self, x: Any) -> NDArray[Any]:
+    def importance(self, x: Any, *, by_output: bool = False) -> NDArray[Any]:
         """Return each column's share in how the predictions vary over the rows of `x`.
 
         The shares sum to 1. Each is in proportion to the mean squared change in the outputs when
         that column alone is shuffled. Outputs count as the layers give them: scaled, and before
-        a log transform is undone.
+        a log transform is undone. With `by_output`, each output has a row of shares of its own.
 
         Examples
         --------
@@ -262,7 +262,8 @@ class Network:
         >>> net.importance([[0, 0], [1, 1]]).round(2)
         array([0.1, 0.9])
         """
-        return importance(self.model, self._backend, sampled_rows(self.input_scaling.numbers(x)))
+        rows = sampled_rows(self.input_scaling.numbers(x))
+        return importance(self.model, self._backend, rows, by_output=by_output)
 
     def classify(self, x: Any) -> Array:
         """Return each row's most probable label, or its class index if there are no `classes`.
