@@ -108,8 +108,10 @@ def aligned_bytes(size: int) -> NDArray[np.uint8]:
 def _launcher(compiler: Compiler, *, together: bool, is_brief: bool) -> Callable[..., None]:
     """Return what runs a job, alone or with a team. A brief job keeps the interpreter lock."""
     prototype = ctypes.PYFUNCTYPE if is_brief else ctypes.CFUNCTYPE
-    address = _launch_code(compiler, together).address
-    return prototype(None, ctypes.py_object, *[ctypes.c_int64] * together)(address)
+    code = _launch_code(compiler, together)
+    launch = prototype(None, ctypes.py_object, *[ctypes.c_int64] * together)(code.address)
+    vars(launch)["code"] = code  # Of two threads that compile it at once, the cache keeps one's.
+    return launch
 
 
 @cache
