@@ -105,7 +105,8 @@ class Matern:
         weighted, sums, by_amplitude = cpu.fuse(_pulls)(square, outputs, inverse, *kernel)
         by_noise = np.trace(square, axis1=1, axis2=2) - outputs * np.trace(inverse, 0, 1, 2)
         by_scales = np.sum(z * (cpu.matmul(weighted, z) - sums * z), axis=1)
-        return np.c_[by_scales, by_amplitude.sum(axis=1) / 2, self.noise[:, 0, 0] * by_noise / 2]
+        by_noise = self.noise[:, 0, 0] * by_noise
+        return np.column_stack([by_scales, by_amplitude.sum(axis=1) / 2, by_noise / 2])
 
 
 def _covariance(xp: Namespace, *arrays: Array) -> tuple[Array, ...]:
