@@ -124,7 +124,8 @@ def test_an_epoch_of_levenberg_marquardt_is_a_few_calls(counts, trainer, members
 
 
 @pytest.mark.parametrize("members", [1, 8])
-def test_revising_the_gains_captures_no_graph_again(counts, members):
+def test_revising_the_gains_captures_no_graph_again(counts, members, monkeypatch):
+    monkeypatch.setattr("shallows.objective.Objective.bears_float32", lambda *_: False)
     net = sh.Ensemble([8, 10, 1], members=members, seed=0)
     used = per_epoch(counts, net, 400, trainer="br", warm_up=9, epochs=22, patience=22)
     assert net.record.plan.relevance
