@@ -8,6 +8,7 @@ So the network's own answers over the old range stand in for the rows that it wa
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 
@@ -28,6 +29,8 @@ _POINTS = 100, 2000
 """Two points are made up for each weight, or one for two of the first rows, within these limits."""
 _GAPS = 0.3
 """The gaps in a point on average, among the columns that had any. Most points are left whole."""
+_SHAKE = 0.3
+"""About how far `loosened` moves a unit's net input. Half or twice that does about as well."""
 
 
 def extent_of(data: Dataset, earlier: Numbers | None) -> Numbers:
@@ -50,6 +53,19 @@ def leaves_range(model: Model, data: Dataset) -> bool:
     # An input that was constant is scaled by its own size, which then stands in for a width.
     distances = np.max(beyond / np.where(high - low > 1e-4, high - low, 1.0), axis=1)
     return bool(distances.sum() > _BEYOND * len(distances))
+
+
+def loosened(model: Model, seed: int) -> Model:
+    """Return the model with its free weights moved a little at random.
+
+    A weight decay makes spare units into copies of each other. They get the same steps, and so are
+    slow to part when a new range has work for them.
+    """
+    layers = pairwise(model.architecture.sizes)
+    sizes = np.concat([np.full((inputs + 1) * units, inputs**-0.5) for inputs, units in layers])
+    shake = np.random.default_rng(seed).normal(0, _SHAKE * sizes, model.weights.shape)
+    weights = model.weights + shake * model.architecture.is_free
+    return replace(model, weights=weights.astype(model.dtype))
 
 
 @dataclass(frozen=True, eq=False)

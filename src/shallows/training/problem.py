@@ -28,7 +28,7 @@ from shallows.preparation.ranges import (
     with_scaling,
     without_constants,
 )
-from shallows.preparation.rehearsal import Rehearsal
+from shallows.preparation.rehearsal import Rehearsal, loosened
 from shallows.trainers import LevenbergMarquardt
 from shallows.trainers.update import BayesianUpdate
 from shallows.training.observations import Observations
@@ -218,6 +218,7 @@ class Problem:
         seed = self.observations.seed
         if plan.rehearses:
             fitted = fitted.edited(Rehearsal.of(model, seed).beside(fitted))
+            model = loosened(model, seed) if plan.epochs else model
         if model.dtype == "float32" and self._needs_float64:
             if isinstance(plan.trainer, LevenbergMarquardt):  # Refuse before copying the weights.
                 Objective(model, plan.loss, plan.prior, fitted).require_solvable(model.members)
