@@ -13,7 +13,7 @@ import numpy as np
 from shallows.backend import Numbers
 
 quantile = NormalDist().inv_cdf
-_SERIES = (1, 1), (5, 16, 3), (3, 19, 17, -15), (79, 776, 1482, -1920, -945)
+_SERIES = [[1, 1], [5, 16, 3], [3, 19, 17, -15], [79, 776, 1482, -1920, -945]]
 _DIVISORS = 4, 96, 384, 92160
 
 
@@ -28,6 +28,8 @@ def student_factor(freedom: Numbers | float) -> Numbers:
     The series is Abramowitz and Stegun's 26.7.5. Its interval covers 94.4% at one degree of
     freedom, and 94.9% at two.
     """
-    square, freedom = quantile(0.975) ** 2, np.maximum(freedom, 1.0)
-    terms = [np.polyval(each, square) / d for each, d in zip(_SERIES, _DIVISORS, strict=True)]
-    return np.asarray(np.polyval([*terms[::-1], 1], 1 / freedom) ** 2)
+    square, inverse = quantile(0.975) ** 2, 1 / np.maximum(freedom, 1.0)
+    terms = [
+        float(np.polyval(each, square)) / d for each, d in zip(_SERIES, _DIVISORS, strict=True)
+    ]
+    return np.asarray((1 + sum(each * inverse**power for power, each in enumerate(terms, 1))) ** 2)
