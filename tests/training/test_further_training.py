@@ -173,6 +173,17 @@ def test_a_new_range_is_learnt_and_the_old_one_kept(rng):
 
 
 @pytest.mark.once
+@pytest.mark.parametrize("seed", [1, 4, 11, 23, 27])
+def test_spare_units_that_have_become_alike_take_up_a_new_range(seed):
+    rng, net = np.random.default_rng(seed), sh.Network([1, 10, 1], dtype="float32", seed=0)
+    for low, epochs in (0, 50), (3, 80):
+        x = rng.uniform(low, low + 3, 100)
+        sh.train(net, x, np.sin(2 * x) + 0.2 * x + rng.normal(0, 0.05, 100), epochs=epochs)
+    x = np.linspace(0, 6, 200)
+    assert rmse(net(x), np.sin(2 * x) + 0.2 * x) < 0.035
+
+
+@pytest.mark.once
 def test_a_new_range_keeps_what_was_known_of_other_categories(rng):
     def prices(low, kinds, rows):
         x = pd.DataFrame({"size": rng.uniform(low, low + 1, rows), "kind": rng.choice(kinds, rows)})
