@@ -19,7 +19,7 @@ _DIVISORS = 4, 96, 384, 92160
 
 def chances_below(scores: Numbers) -> Numbers:
     """Return the standard normal distribution function of a vector, in the far tails too."""
-    return np.array([*map(math.erfc, (scores / -math.sqrt(2)).tolist())]) / 2
+    return np.array([math.erfc(each) / 2 for each in (scores / -math.sqrt(2)).tolist()])
 
 
 def student_factor(freedom: Numbers | float) -> Numbers:
