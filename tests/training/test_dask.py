@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import shallows as sh
+from shallows.objective import Objective
 from shallows.trainers import BY_NAME
 
 dask = pytest.importorskip("dask")
@@ -78,13 +79,15 @@ def test_wild_and_unknown_targets_and_repeats_are_handled_as_in_memory(client):
     np.testing.assert_allclose(there.predict(X, True), here.predict(X, True), rtol=1e-6)
 
 
-def test_the_contest_is_held_as_in_memory(client):
+def test_the_contest_is_held_as_in_memory(client, monkeypatch):
+    # Matrices in float32 round with the order of their sums, and would move the fit by 1e-4.
+    monkeypatch.setattr(Objective, "bears_float32", lambda *_: False)
     y = np.exp(Y + np.random.default_rng(0).normal(0, 0.3, 300))
     here, there = (sh.fit(put(X), put(y), epochs=14, seed=0) for put in (np.asarray, spread))
     ours, theirs = here.record.cross_validation, there.record.cross_validation
     assert ours.chosen == theirs.chosen
     np.testing.assert_allclose(theirs.predictions, ours.predictions, rtol=1e-6)
-    np.testing.assert_allclose(there.interval(X), here.interval(X), rtol=1e-4)
+    np.testing.assert_allclose(there.interval(X), here.interval(X), rtol=1e-8)
 
 
 def test_labels_stay_in_their_partitions(client):
