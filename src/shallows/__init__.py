@@ -11,8 +11,10 @@ from shallows.backend import (
 )
 from shallows.coding import Scaling
 from shallows.identification import SeriesRecord
+from shallows.likelihoods import Residual
 from shallows.loading import load
 from shallows.network import Ensemble, Network
+from shallows.preparation.slopes import Equation
 from shallows.series import NARX
 from shallows.training import StopReason, TrainingRecord, fit, train
 from shallows.transfer import (
@@ -47,7 +49,9 @@ __all__ = [
     "Backend",
     "BackendError",
     "Ensemble",
+    "Equation",
     "Network",
+    "Residual",
     "Scaling",
     "SeriesRecord",
     "StopReason",

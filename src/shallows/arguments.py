@@ -13,6 +13,17 @@ import numpy as np
 T = TypeVar("T")
 
 
+def require_function(name: str, f: Any, arguments: str) -> None:
+    """Raise `TypeError` unless `f` can be called with these `arguments`."""
+    try:
+        inspect.signature(f).bind(*arguments.split())
+    except (TypeError, ValueError):
+        raise TypeError(
+            f"{name} must be a function of ({arguments}), where xp is the array namespace; "
+            f"got {f!r:.60}."
+        ) from None
+
+
 def whole_number(name: str, value: object, least: int = 1) -> int:
     """Return `value` as an int, or say why it is not a whole number of at least `least`."""
     if isinstance(value, bool) or not isinstance(value, Integral):

@@ -72,6 +72,8 @@ def test_exports_agree_on_raw_columns_with_gaps_and_unseen_categories(run, table
     nets = [
         coded(names=("*/", "=1+1"), log=True),
         coded(log=True, ceiling=[1.5, 0.5], coding=replace(CODING, features=WITH_STEP)),
+        coded(low=[0, -np.inf], high=[0.2, 0.1]),
+        coded(2, "exp_link", ceiling=[1.5, 0.5], low=[0.8, -np.inf]),
         coded(1, members=1, coding=replace(CODING, fills=False)),
         coded(coding=replace(CODING, low=-np.inf, high=np.inf)),
         coded(len(HOSTILE), "softmax", classes=HOSTILE),

@@ -43,6 +43,7 @@ def net(request, rng):
         knots=np.sort(rng.normal(size=(2, 2, 3))),
         levels=rng.normal(0, 0.3, (2, 2, 3)),
         skew=rng.normal(0, 0.1, (2, 25)),
+        is_whole=np.zeros(2),
     )
     net.model = replace(net.model, posterior=posterior)
     return net

@@ -229,7 +229,7 @@ def test_a_dask_array_is_refused_rather_than_gathered(curve):
         ("momentum", 2),
         ("early_stopping", "yes"),
         ("validation_fraction", 1),
-        ("loss", "poisson"),
+        ("loss", "gamma"),
     ],
 )
 def test_a_bad_argument_is_refused_by_name(curve, name, value):
@@ -241,3 +241,31 @@ def test_a_large_alpha_on_few_rows_does_not_flatten_the_model():
     x, y = make_circles(300, noise=0.2, factor=0.5, random_state=1)
     model = MLPClassifier(alpha=1, max_iter=1000, random_state=0).fit(x[:60], y[:60])
     assert model.score(x[60:], y[60:]) > 0.75
+
+
+def test_the_estimators_take_what_the_user_knows(rng):
+    x, far = rng.uniform(-1, 1, (40, 2)), np.c_[np.linspace(-50, 50, 999), np.zeros(999)]
+    y, slopes = np.tanh(x[:, 0]), np.c_[np.cosh(x[:, 0]) ** -2, np.zeros(40)]
+    model = MLPRegressor(
+        (4,), "tanh", members=1, monotone={0: 1}, bounds=(-0.8, 0.8), random_state=0
+    )
+    predicted = model.fit(x, y, gradients=slopes).predict(far)
+    assert np.diff(predicted).min() >= 0
+    assert predicted[[0, -1]].tolist() == [-0.8, 0.8]
+    np.testing.assert_allclose(model.network_.jacobian(x)[:, 0], slopes, atol=1e-3)
+    labels = MLPClassifier(folds=0, monotone={0: -1}, random_state=0).fit(
+        x, np.cos(5 * x[:, 0]) > 0
+    )
+    assert np.diff(labels.predict_proba(far)[:, 1]).max() <= 0
+
+
+def test_poissons_coefficients_are_those_of_scikit_learns_linear_model(rng):
+    from sklearn.linear_model import PoissonRegressor
+
+    x = rng.normal(3, 1, (300, 2))
+    y = rng.poisson(np.exp(x @ [1, -0.5]))
+    ours = MLPRegressor((), members=1, solver="lm", early_stopping=False, loss="poisson").fit(x, y)
+    theirs = PoissonRegressor(alpha=0, tol=1e-8).fit(x, y)
+    assert ours.out_activation_ == "exp"
+    found = [*ours.coefs_[0][:, 0], *ours.intercepts_[0]]
+    np.testing.assert_allclose(found, [*theirs.coef_, theirs.intercept_], atol=1e-4)

@@ -54,7 +54,7 @@ def refused(net, error, match, **arguments):
         ({"trainer": trainers.Adam}, TypeError, r"Adam\(\)"),
         ({"trainer": "perceptron"}, ValueError, "single layer of hardlim"),
         ({"trainer": trainers.Adam(lambda epoch: -1.0)}, ValueError, "rate of epoch 0"),
-        ({"loss": "mae"}, ValueError, "'huber'"),
+        ({"loss": "hinge"}, ValueError, "'huber'"),
         ({"loss": "crossentropy"}, ValueError, "softmax or logsig"),
         ({"validation": 1}, ValueError, r"\[0, 1\)"),
         ({"validation": 0.999}, ValueError, "leaves none"),
@@ -142,7 +142,13 @@ def test_a_bad_option_is_named(trainer, options):
         (np.ones((50, 2)), "head", {}, TypeError, r"table\[name\]"),
         ({"flow": [1, 2]}, [1, 2], {}, TypeError, "pandas.DataFrame"),
         ([{"flow": 1}, {"flow": 2}], [1, 2], {}, TypeError, "pandas.DataFrame"),
-        ([1, 2], [1, 2], {"epoch": 3}, TypeError, "no option 'epoch'.* epochs, folds, goal"),
+        (
+            [1, 2],
+            [1, 2],
+            {"epoch": 3},
+            TypeError,
+            "no option 'epoch'.* epochs, equations, folds, goal",
+        ),
     ],
 )
 def test_fit_names_the_cure_for_a_newcomers_slip(x, y, options, error, message):

@@ -38,6 +38,8 @@ class TargetCoding(Scaling):
     ceiling : ndarray
         A prediction above this is squashed. The exponential would otherwise turn a few inputs that
         are all unusually large into a prediction that is ten times any target.
+    low, high : ndarray
+        The user's bounds on each output, at which predictions are clipped.
     """
 
     names: tuple[Name, ...] | None = None
@@ -45,11 +47,13 @@ class TargetCoding(Scaling):
     log: bool = False
     excess: NDArray[np.float64] = 0.0  # type: ignore[assignment]
     ceiling: NDArray[np.float64] = np.inf  # type: ignore[assignment]
+    low: NDArray[np.float64] = -np.inf  # type: ignore[assignment]
+    high: NDArray[np.float64] = np.inf  # type: ignore[assignment]
 
     def __post_init__(self) -> None:
         super().__post_init__()
         outputs = len(self.gain)
-        for name in "excess", "ceiling":
+        for name in "excess", "ceiling", "low", "high":
             object.__setattr__(self, name, np.zeros(outputs) + getattr(self, name))
         for name, counts in ("names", (1, outputs)), ("classes", (max(outputs, 2),)):
             items = getattr(self, name)
@@ -63,9 +67,31 @@ class TargetCoding(Scaling):
         return not self.log and super().is_identity
 
     @property
+    def is_bounded(self) -> bool:
+        """Whether any output has a bound."""
+        return bool(np.isfinite([self.low, self.high]).any())
+
+    @property
+    def bounds_before_scaling(self) -> NDArray[np.float64]:
+        """`low` and `high` as training has the targets: in logarithms, if it takes them."""
+        ends = np.array([self.low, self.high])
+        with np.errstate(divide="ignore"):
+            return np.log(np.maximum(ends, 0)) + self.excess if self.log else ends
+
+    @property
+    def scaled_bounds(self) -> NDArray[np.float64]:
+        """The scaled targets up to which, and from which, a target is on a bound."""
+        ends = np.sort((self.bounds_before_scaling - self.offset) * self.gain, axis=0)
+        # They allow for rounding to float32.
+        return np.asarray(
+            ends + np.nan_to_num([[1e-7], [-1e-7]] * np.abs(ends), posinf=0, neginf=0)
+        )
+
+    @property
     def arrays(self) -> dict[str, NDArray[np.float64]]:
         """The arrays that `decode` takes, in its order."""
         names = "offset", "gain", *["ceiling"] * bool(np.isfinite(self.ceiling).all())
+        names += ("low", "high") * self.is_bounded
         return {name: getattr(self, name) for name in names}
 
     def apply(self, values: Any) -> NDArray[np.float64]:
@@ -77,7 +103,11 @@ class TargetCoding(Scaling):
 
     def without_log(self) -> TargetCoding:
         """Return the coding that takes no logarithm, and undoes none."""
-        return TargetCoding(self.offset, self.gain, self.names, self.classes)
+        return replace(self, log=False, excess=np.zeros(1), ceiling=np.full(1, np.inf))
+
+    def without_bounds(self) -> TargetCoding:
+        """Return the coding that clips nothing."""
+        return replace(self, low=np.full(1, -np.inf), high=np.full(1, np.inf))
 
     def with_scaling(self, scaling: Scaling) -> TargetCoding:
         """Return the coding of the same targets that scales them so."""
@@ -87,40 +117,51 @@ class TargetCoding(Scaling):
         if not isinstance(other, TargetCoding):
             return not self.log and super().__eq__(other)
         same = (self.names, self.classes, self.log) == (other.names, other.classes, other.log)
-        shifts = [self.excess, self.ceiling], [other.excess, other.ceiling]
-        return same and super().__eq__(other) and np.array_equal(*shifts)
+        mine, theirs = ([each.excess, each.ceiling, each.low, each.high] for each in (self, other))
+        return same and super().__eq__(other) and np.array_equal(mine, theirs)
 
     def __repr__(self) -> str:
         if self.classes:
             return f"<probabilities of {list(self.classes)!r:.200}>"
-        return super().__repr__() + " of the logarithm" * self.log
+        bounds = f", kept from {self.low} to {self.high}" * self.is_bounded
+        return super().__repr__() + " of the logarithm" * self.log + bounds
 
 
 def decode(
-    xp: Namespace, a: Array, offset: Array, gain: Array, *ceiling: Array, log: bool, dtype: str
+    xp: Namespace, a: Array, offset: Array, gain: Array, *limits: Array, log: bool, dtype: str
 ) -> Array:
     """The formula of `TargetCoding.undo`, in the dtype of `offset`, then rounded to `dtype`."""
-    return xp.astype(unscale(xp, a, offset, gain, *ceiling, log=log), getattr(xp, dtype))
+    return xp.astype(unscale(xp, a, offset, gain, *limits, log=log), getattr(xp, dtype))
 
 
 def unscale(
-    xp: Namespace, a: Array, offset: Array, gain: Array, *ceiling: Array, log: bool
+    xp: Namespace, a: Array, offset: Array, gain: Array, *limits: Array, log: bool
 ) -> Array:
-    """`decode` before it is rounded."""
+    """`decode` before it is rounded. The `limits` are any ceiling, and then any pair of bounds."""
     values = xp.astype(a, offset.dtype) / gain + offset
     values = xp.exp(values) if log else values
-    for high in ceiling:
+    for high in limits[: len(limits) % 2]:
         values = squash(xp, values, 0 * high, high, SOFTNESS * high)
-    return values
+    return within(xp, values, *limits)
+
+
+def within(xp: Namespace, values: Array, *limits: Array) -> Array:
+    """Clip values to the bounds among the `limits` of `unscale`, if there are any."""
+    if len(limits) < 2:
+        return values
+    *_, low, high = limits
+    return xp.where(values < low, low, xp.where(values > high, high, values))
 
 
 def decode_slope(
-    xp: Namespace, a: Array, offset: Array, gain: Array, *ceiling: Array, log: bool
+    xp: Namespace, a: Array, offset: Array, gain: Array, *limits: Array, log: bool
 ) -> Array:
     """The derivative of `decode` by `a`."""
-    if not log:
-        return 1 / gain
-    slope = unscale(xp, a, offset, gain, log=True)
+    values, ceiling = unscale(xp, a, offset, gain, log=log), limits[: len(limits) % 2]
+    slope = values / gain if log else 1 / gain
     for high in ceiling:
-        slope = slope / (1 + xp.maximum(slope / high - 1, 0.0) / SOFTNESS)
-    return slope / gain
+        slope = slope / (1 + xp.maximum(values / high - 1, 0.0) / SOFTNESS)
+    if len(limits) < 2:
+        return slope
+    values = unscale(xp, a, offset, gain, *ceiling, log=log)
+    return xp.where((values < limits[-2]) | (values > limits[-1]), 0.0, slope)

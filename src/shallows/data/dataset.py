@@ -35,6 +35,13 @@ class Summary(NamedTuple):
     """How much of the data that the network was trained on is among them."""
     leaves_range: bool = False
     """Whether some lie well outside the range of the inputs that it was trained on."""
+    slopes: int = 0
+    """How many rows' worth of residuals there are in gradients and equations."""
+
+    @property
+    def size(self) -> int:
+        """How many rows it would take to say as much, and to cost as much."""
+        return self.rows + self.slopes
 
 
 @dataclass(frozen=True, eq=False)
@@ -152,7 +159,7 @@ class Dataset(ScaledRows):
         # Wide rows take the whole budget, because a short block wastes its matrix products.
         return max(block_rows(4 * numbers), min(block_rows(numbers), 512))
 
-    def coded(self, model: Model, terms: int) -> Self:
+    def coded(self, model: Model, terms: float) -> Self:
         """Return these rows ready for `model`, under a loss that averages so many `terms` a row."""
         *_, known_weight, gaps = self._totals
         share = self.outputs / (known_weight * terms)

@@ -18,6 +18,7 @@ from shallows.data.splits import RowNumbers
 from shallows.inference.linearisation import Errors, Linearisation
 from shallows.likelihoods import noise as noises
 from shallows.likelihoods.normal import student_factor
+from shallows.network import Model
 from shallows.network.passes import Pass
 from shallows.network.posterior import Posterior, covered_slopes, without_corrections
 
@@ -42,13 +43,15 @@ class _Standardised(NamedTuple):
     z: Numbers
     x: Numbers
     predictions: Numbers
+    furthest: float
 
     @classmethod
     def of(cls, rows: Errors, errors: Numbers, variances: Numbers) -> _Standardised:
         z = np.where(rows.is_known, errors / np.sqrt(variances), np.nan)
         # A step levels off, so the noise is better told from its column's value.
         is_step = rows.model.input_scaling.of_kind("step")
-        return cls(z, rows.x * ~is_step[:, None], rows.outputs.mean(axis=0))
+        furthest = np.inf if rows.model.is_for_counts else _FURTHEST  # Rare events are all tail.
+        return cls(z, rows.x * ~is_step[:, None], rows.outputs.mean(axis=0), furthest)
 
     @property
     def level(self) -> Numbers:
@@ -56,8 +59,8 @@ class _Standardised(NamedTuple):
         levels = np.ones(len(self.z))
         for output, z in enumerate(self.z):
             if (squares := np.sort(z[np.isfinite(z)] ** 2)).any():
-                most = _FURTHEST**2 * squares[9 * len(squares) // 10] / 2.7  # A Gaussian's is 2.7.
-                levels[output] = np.minimum(squares, most or np.inf).mean()
+                usual = squares[9 * len(squares) // 10] / 2.7  # A Gaussian's is 2.7.
+                levels[output] = np.minimum(squares, self.furthest**2 * (usual or np.inf)).mean()
         return levels
 
     @property
@@ -106,7 +109,9 @@ def fit_posterior(
 
     def variances(rows: Errors, leverage: Numbers) -> Numbers:
         own = noise[..., None] * (1 + fit.uncovered + weight[:, None] * leverage)
-        return np.asarray(retained[:, None] * (own.mean(axis=0) + rows.outputs.var(axis=0)))
+        return np.asarray(
+            retained[:, None] * (own.mean(axis=0) + (rows.outputs / rows.scale).var(axis=0))
+        )
 
     errors, expected = fit.left_out.mean(axis=0), variances(fit, fit.left_out_leverage)
     side, level = _Standardised.of(fit, errors, expected), np.ones(len(errors))
@@ -159,13 +164,13 @@ def fit_posterior(
         inflation=weight * on_leverage,
         uncovered=fit.uncovered * on_leverage,
         scatter=scatter,
+        is_whole=np.asarray(model.is_for_counts & ~(fit.sample.y % 1 > 0).any(axis=0), float),
         relevance=_relevance(fit, extent),
     )
     if is_grouped:
         return posterior
-    return replace(
-        posterior, **_distribution(_Standardised(*map(np.hstack, zip(*sides, strict=True))))
-    )
+    z, x, predictions, _ = zip(*sides, strict=True)
+    return replace(posterior, **_distribution(model, *map(np.hstack, (z, x, predictions))))
 
 
 def _errors_in(folds: LeftOut, fit: Linearisation) -> Numbers:
@@ -173,10 +178,12 @@ def _errors_in(folds: LeftOut, fit: Linearisation) -> Numbers:
     coding, numbers = fit.model.output_scaling, folds.rows.numbers
     places = np.searchsorted(numbers[:-1], fit.sample.numbers)
     predictions = coding.apply(folds.predictions[places]).T
-    errors = np.where(numbers[places] == fit.sample.numbers, fit.y - predictions, np.nan)
+    errors = (
+        np.where(numbers[places] == fit.sample.numbers, fit.y - predictions, np.nan) / fit.scale
+    )
     # They are of the mean, which lies above the mean of a logarithm.
     means = np.ma.masked_invalid(errors).mean(axis=1).filled(0)
-    return np.asarray(errors - coding.log * means[:, None])
+    return np.asarray(errors - (coding.log and not fit.model.loss) * means[:, None])
 
 
 def _readings(
@@ -189,19 +196,23 @@ def _readings(
     about_means = repeats.readings.take(readings).targets(fit.model).T - fit.y[:, rows]
     scatter = np.ma.masked_invalid(about_means**2).mean(axis=1).filled(0)
     z = (errors[:, rows] + about_means) / np.sqrt(variances[:, rows] + scatter[:, None])
-    side = _Standardised(z, fitted.x[:, rows], fitted.predictions[:, rows])
+    z = np.where(fit.is_known[:, rows], z, np.nan)
+    side = fitted._replace(z=z, x=fitted.x[:, rows], predictions=fitted.predictions[:, rows])
     return scatter, [side.normalised]
 
 
-def _distribution(errors: _Standardised) -> dict[str, Any]:
+def _distribution(
+    model: Model, errors: Numbers, x: Numbers, predictions: Numbers
+) -> dict[str, Any]:
     """Return the fields of a `Posterior` that say how the noise varies, and what its shape is."""
     profiles, skews = [], []
-    for z, prediction in zip(errors.z, errors.predictions, strict=True):
-        sources, z = np.vstack([errors.x, prediction])[:, np.isfinite(z)], z[np.isfinite(z)]
+    for z, prediction in zip(errors, predictions, strict=True):
+        sources, z = np.vstack([x, prediction])[:, np.isfinite(z)], z[np.isfinite(z)]
         terms = noises.noise_profile(sources, np.minimum(z**2, 4 * _FURTHEST**2)) if z.any() else []
         logs = sum(term.at(sources) for term in terms)
         profiles.append(terms)
-        skews.append(noises.skew_of(z * np.exp(-logs / 2)))
+        skew = noises.skew_of(z * np.exp(-logs / 2), is_centred=not model.loss)
+        skews.append(skew * (not model.is_for_counts))  # Theirs follows from their variance.
     shape = len(profiles), max(1, *map(len, profiles)), noises.KNOTS
     arrays = np.zeros(shape[:2], np.int64), np.zeros(shape), np.zeros(shape)
     for output, terms in enumerate(profiles):

@@ -15,25 +15,33 @@ import numpy as np
 from shallows.backend import Array, Backend, Numbers
 from shallows.data import Batch, Dataset
 from shallows.data.sample import Sample
-from shallows.likelihoods import SquaredError
+from shallows.likelihoods import Poisson, SquaredError
 from shallows.network import Architecture, Model
 from shallows.network.passes import Pass
-from shallows.network.posterior import last_inputs, leverages
+from shallows.network.posterior import LEAST_COUNT, last_inputs, leverages
 from shallows.objective.curvature import WeightSpace
 from shallows.objective.gauss_newton import gauss_newton
 from shallows.objective.summands import Summands
+from shallows.objective.with_terms import WithTerms
 
 
 class Errors:
-    """A model's outputs and `errors` on a sample, members by outputs by rows, in its own units."""
+    """A model's outputs and `errors` on a sample, members by outputs by rows, in its own units.
+
+    The errors of counts are over the root of their prediction, which is their `scale` (Pearson's
+    residuals). A target that is on a bound, with the output beyond it, tells nothing of the noise.
+    """
 
     def __init__(self, model: Model, backend: Backend, sample: Sample) -> None:
         self.model, self.backend, self.sample = model, backend, sample
         self.x, self.y = sample.inputs(model).T.copy(), sample.targets(model).T
-        self.is_known = ~np.isnan(self.y)
-        self.cells = np.maximum(self.is_known.sum(axis=1), 1)
         self.outputs = self.each(Pass.output)
-        self.errors = np.where(self.is_known, self.y - self.outputs, 0)
+        mean, (low, high) = self.outputs.mean(axis=0), model.output_scaling.scaled_bounds[..., None]
+        is_clipped = ((self.y <= low) & (mean < self.y)) | ((self.y >= high) & (mean > self.y))
+        self.is_known = ~np.isnan(self.y) & ~is_clipped
+        self.cells = np.maximum(self.is_known.sum(axis=1), 1)
+        self.scale = np.sqrt(mean + LEAST_COUNT) if model.is_for_counts else np.ones_like(mean)
+        self.errors = np.where(self.is_known, (self.y - self.outputs) / self.scale, 0)
         self.least_square = float(np.finfo(model.dtype).eps) ** 2
         self.squares = np.maximum(self.mean(self.errors**2), self.least_square)
 
@@ -58,7 +66,8 @@ class Errors:
     def leverages(self, root: Numbers) -> Numbers:
         """Return the variance that comes from the weights, over the noise."""
         compute = partial(leverages, root=self.backend.asarray(root), is_triangular=True)
-        return self.each(compute, root.shape[-1])
+        found = self.each(compute, order := root.shape[-1])
+        return found / self.scale**2 if order == self.model.architecture.weight_count else found
 
 
 class Linearisation(Errors):
@@ -74,6 +83,8 @@ class Linearisation(Errors):
         Each member's effective number of parameters, or 0 if its trainer did not count them.
     least_noise : ndarray or float
         The noise that the prior is weighed against is at least this.
+    terms : WithTerms, optional
+        The objective, if gradients or equations have determined the weights too.
 
     Raises
     ------
@@ -82,13 +93,42 @@ class Linearisation(Errors):
     """
 
     def __init__(
-        self, model: Model, data: Dataset, order: int, known: Numbers, least_noise: Numbers | float
+        self,
+        model: Model,
+        data: Dataset,
+        order: int,
+        known: Numbers,
+        least_noise: Numbers | float,
+        terms: WithTerms | None = None,
     ) -> None:
         super().__init__(model, data.backend, Sample.of(data))
+        data = data.coded(model, len(self.y)) if model.loss else data  # Without the loss's unit.
         count, weight_count = data.known_targets, model.architecture.weight_count
         precisions = np.ones(len(self.y)) if data.precisions is None else data.precisions
         self.weight = np.outer(precisions, count * data.unit_share * self.sample.weight)
-        curvature = WeightSpace(self.backend, count * _matrix(model, data, order))
+        matrix = count * _matrix(model, data, order)
+        residual = np.mean(self.mean(self.weight) * self.squares, axis=1)
+        if terms:
+            wide = WithTerms(
+                model.astype("float64"),
+                terms.loss,
+                terms.prior,
+                data,
+                0,
+                terms.terms,
+                terms.precisions,
+            )
+            weights = self.backend.asarray(wide.model.weights)
+            matrix = (
+                matrix + count / 2 * wide.terms_matrix(weights) if order == weight_count else matrix
+            )
+            residual = (
+                (residual + wide.group_losses(weights)[:, len(self.y) :].sum(axis=1))
+                * count
+                / terms.count
+            )
+            count = terms.count
+        curvature = WeightSpace(self.backend, matrix)
         diagonal = self.backend.to_numpy(self.backend.xp.linalg.diagonal(curvature.matrix))
         if not (np.isfinite(diagonal).all() and np.isfinite(self.squares).all()):
             raise FloatingPointError
@@ -96,7 +136,6 @@ class Linearisation(Errors):
         # The prior's variance is that of the weights that the data determine, as in the evidence.
         squares = np.sum(model.weights.astype(np.float64) ** 2, axis=1)
         prior = np.maximum(squares / np.where(known > 0, known, weight_count), np.finfo(float).eps)
-        residual = np.mean(self.mean(self.weight) * self.squares, axis=1)
         effective = known
         for _ in range(2):
             noise = np.maximum(residual / _free(effective, count), least_noise)
@@ -151,7 +190,8 @@ def _matrix(model: Model, data: Dataset, order: int) -> Array:
         return data.total(partial(_last_layer_matrix, architecture, order), size, *arrays)[0]
     wide = model.edited(weights=model.weights.astype(np.float64))
     # The rows limit what frozen weights could have been, too.
-    summands = Summands(replace(architecture, frozen=()), SquaredError(architecture.transfers[-1]))
+    loss = (Poisson if model.is_for_counts else SquaredError)(architecture.transfers[-1])
+    summands = replace(Summands.of(model, loss), architecture=replace(architecture, frozen=()))
     arrays = architecture.split(backend.xp, backend.asarray(wide.weights))
     return gauss_newton(summands, data.coded(wide, architecture.sizes[-1]), arrays) / 2
 

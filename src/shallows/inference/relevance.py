@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from shallows.backend import Array, Backend, Numbers
 from shallows.data import Batch
 from shallows.network import Architecture
-from shallows.network.passes import UNITS, Pass
+from shallows.network.passes import UNITS
 from shallows.objective import Objective
 from shallows.objective.summands import Summands
 from shallows.trainers.base import State
@@ -157,8 +157,7 @@ def _squared_slopes(
 ) -> tuple[Array]:
     """Sum the squared slopes by each input, of the outputs along the direction of their error."""
     xp = backend.xp
-    forward = Pass(backend, summands.architecture, arrays, batch.x)
-    error = summands.loss.gradient(xp, forward.products[-1] + arrays[-1], batch.y, UNITS)
+    forward, error, *_ = summands.output(backend, batch, arrays)
     length = xp.linalg.vector_norm(error, axis=UNITS, keepdims=True)
     seeds = xp.sqrt(batch.share) * error / xp.where(length > 0, length, 1.0)
     slopes = forward.to_inputs(0, forward.sensitivities(seeds[:, :, None, :])[0])

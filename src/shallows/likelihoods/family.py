@@ -7,10 +7,11 @@ matrix by n, given as the product ``R @ e`` for a unit vector e. Units run along
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from typing import ClassVar
+from dataclasses import dataclass, field
+from typing import ClassVar, Self
 
-from shallows.backend import Array, Namespace
+from shallows.backend import Array, Namespace, Numbers
+from shallows.coding import TargetCoding
 from shallows.transfer import TransferFunction
 
 
@@ -19,10 +20,18 @@ class Likelihood(ABC):
     """Minus the log-likelihood, as a loss after the output function `f`."""
 
     f: TransferFunction
+    unit: float = field(default=1.0, compare=False, kw_only=True)
+    """What training divides the loss by, so that guessing scores about 1. See `typical`."""
 
     name: ClassVar[str]
     averages_outputs: ClassVar[bool] = True
     """Whether a row's loss is the mean of its terms, rather than their sum."""
+    power: ClassVar[int] = 2
+    """The power of the targets' unit that the loss is in."""
+    is_gaussian: ClassVar[bool] = False
+    """Whether it is a square of the error, at least near zero."""
+    first_outputs: ClassVar[float] = 1.0
+    """The factor on a new last layer's random weights, where wild outputs would have no loss."""
 
     @abstractmethod
     def terms(self, xp: Namespace, n: Array, y: Array, axis: int) -> Array: ...
@@ -32,3 +41,23 @@ class Likelihood(ABC):
 
     @abstractmethod
     def root(self, xp: Namespace, n: Array, y: Array, e: Array, axis: int) -> Array: ...
+
+    def constants(self, coding: TargetCoding) -> tuple[Numbers, ...]:
+        """Return what the three formulas need besides, each with a number for each output."""
+        return ()
+
+    def given(self, *constants: Array) -> Self:
+        """Return the family with its `constants`, as arrays that suit a formula's others."""
+        return self
+
+    def typical(self, y: Numbers, coding: TargetCoding) -> float:
+        """Return the `unit` for these scaled targets."""
+        return 1.0
+
+    def of_predictions(self, predicted: Numbers, y: Numbers) -> Numbers:
+        """Return the loss of each predicted value, all in the user's units."""
+        return (predicted - y) ** 2
+
+    def to_squares(self, noise: float) -> float:
+        """Return the factor by which the loss is like a squared error, at this noise variance."""
+        return 2.0

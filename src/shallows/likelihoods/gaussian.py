@@ -12,6 +12,7 @@ class SquaredError(Likelihood):
     """The mean squared error, with no half."""
 
     name = "mse"
+    is_gaussian = True
 
     def terms(self, xp: Namespace, n: Array, y: Array, axis: int) -> Array:
         return (self.f.value(xp, n, axis) - y) ** 2
@@ -23,3 +24,6 @@ class SquaredError(Likelihood):
 
     def root(self, xp: Namespace, n: Array, y: Array, e: Array, axis: int) -> Array:
         return self.f.pullback(xp, n, math.sqrt(2) * e, axis)
+
+    def to_squares(self, noise: float) -> float:
+        return 1.0

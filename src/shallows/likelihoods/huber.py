@@ -10,6 +10,7 @@ class Huber(Likelihood):
     """Half the squared error up to an error of 1, and linear beyond it."""
 
     name = "huber"
+    is_gaussian = True
 
     def terms(self, xp: Namespace, n: Array, y: Array, axis: int) -> Array:
         size = xp.abs(self.f.value(xp, n, axis) - y)

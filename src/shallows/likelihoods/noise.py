@@ -119,10 +119,11 @@ def _gamma_regression(design: Numbers, squares: Numbers, dispersion: float, b: N
     return b
 
 
-def skew_of(errors: Numbers) -> Numbers:
+def skew_of(errors: Numbers, *, is_centred: bool = True) -> Numbers:
     """Return `Posterior.skew` for one output's standardised errors.
 
     It is shrunk toward a Gaussian's as far as it may be chance, by Anderson and Darling's measure.
+    That Gaussian has the errors' own mean, unless the loss has `is_centred` them on zero.
     """
     count, ordered = len(errors), np.sort(errors)
     if count < 2 * KNOTS or not ordered.std() > 0:
@@ -133,7 +134,9 @@ def skew_of(errors: Numbers) -> Numbers:
     # The few furthest errors say little of a quantile, so the tails go on from before them.
     reach = -normal.quantile(2 / count)
     scores = np.clip(SCORES, -reach, reach)
-    return np.asarray(share * (np.interp(normal.chances_below(scores), chances, ordered) - scores))
+    found = np.interp(normal.chances_below(scores), chances, ordered) - scores
+    gaussian = 0 if is_centred else ordered.mean() + (ordered.std() - 1) * scores
+    return np.asarray(share * found + (1 - share) * gaussian)
 
 
 def correlation_factors(errors: Numbers, slopes: Numbers) -> tuple[float, float]:

@@ -32,7 +32,7 @@ FORMAT_VERSION = 3
 _PROBE = (-2.5, -0.75, 0.25, 0.625, 3.0)
 """Net inputs whose outputs are stored, to tell a function from another of the same name."""
 _INPUTS = "offset", "gain", "low", "high", "softness"
-_OUTPUTS = "offset", "gain", "excess", "ceiling"
+_OUTPUTS = "offset", "gain", "excess", "ceiling", "low", "high"
 
 
 def write(
@@ -66,6 +66,8 @@ def write(
         "frozen": model.architecture.frozen,
         "first_rows": model.first_rows,
         "choice": model.choice,
+        "monotone": model.monotone,
+        "loss": model.loss,
         "posterior": model.posterior is not None,
     }
     arrays = {"weights": model.weights}
@@ -160,8 +162,11 @@ def _model(description: dict[str, Any], arrays: dict[str, NDArray[Any]]) -> Mode
         classes=optional_tuple("classes"),
         log=field("log", bool),
     )
-    if (output_scaling.ceiling <= 0).any():
-        raise ValueError("its output_ceiling is not above 0.")
+    if (output_scaling.ceiling <= 0).any() or (output_scaling.low >= output_scaling.high).any():
+        raise ValueError("its output_ceiling is not above 0, or output_high not above output_low.")
+    monotone = tuple(field("monotone", list))
+    if len(monotone) not in (0, len(input_scaling.columns)) or not {*monotone} <= {1, -1, 0}:
+        raise ValueError("its monotone is not a sign for each column.")
     return Model(
         replace(layers, frozen=tuple(field("frozen", list))),
         weights,
@@ -171,6 +176,8 @@ def _model(description: dict[str, Any], arrays: dict[str, NDArray[Any]]) -> Mode
         row_keys=tuple(int(np.uint64(int(key, 16))) for key in field("row_keys", list)),
         first_rows=field("first_rows", int),
         choice=optional_tuple("choice") or None,
+        monotone=monotone,
+        loss=field("loss", str | None),
         trainer=field("trainer", str | None),
         awaits_scaling=tuple(field("awaits_scaling", list)),
         flat_output=field("flat_output", bool),
@@ -194,7 +201,7 @@ def _posterior(
     knots = _array(arrays, "posterior_knots", (*sources.shape, None))
     shapes = {"noise": (members, outputs), "levels": knots.shape, "skew": (outputs, len(SCORES))}
     shapes |= dict.fromkeys(["low", "high", "relevance"], (inputs,))
-    variances = "target_variance", "retained", "inflation", "uncovered", "scatter"
+    variances = "target_variance", "retained", "inflation", "uncovered", "scatter", "is_whole"
     shapes |= dict.fromkeys(variances, (outputs,))
     found = {name: _array(arrays, f"posterior_{name}", shape) for name, shape in shapes.items()}
     unsigned = "noise", "relevance", *variances

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +17,14 @@ def random_start(architecture: Architecture, members: int, seed: int) -> NDArray
     """Draw weights, members by weights. A member's do not depend on how many others there are."""
     seeds = np.random.SeedSequence(seed).spawn(members)
     return np.stack([_member(architecture, np.random.default_rng(each)) for each in seeds])
+
+
+def with_last_layer_times(
+    factor: float, architecture: Architecture, weights: NDArray[Any]
+) -> NDArray[Any]:
+    """Return the weights with the last layer's multiplied by a factor."""
+    architecture.split(np, weights := weights.copy())[-2][...] *= factor
+    return weights
 
 
 def _member(architecture: Architecture, rng: np.random.Generator) -> NDArray[np.float64]:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from shallows.backend.intake import real_array
 from shallows.coding.scaling import Scaling
+from shallows.network.monotone import require_monotone
 from shallows.transfer import TransferFunction, transfer_function
 
 if TYPE_CHECKING:
@@ -74,7 +75,7 @@ class Layer:
             # Probabilities have no units, so the scaling of earlier targets no longer applies.
             identity = model.output_scaling.with_scaling(Scaling.identity(architecture.sizes[-1]))
             model = model.edited(output_scaling=replace(identity, log=False))
-        self._network.model = model.edited(architecture=architecture)
+        self._network.model = require_monotone(model.edited(architecture=architecture))
 
     @property
     def frozen(self) -> bool:
@@ -118,7 +119,7 @@ class Layer:
             model = model.settled(
                 *["input"] * (self._index == 0), *["output"] * (self._index == last)
             )
-        self._network.model = model.edited(weights=weights)
+        self._network.model = require_monotone(model.edited(weights=weights))
 
 
 def host_array(values: Any, name: str) -> NDArray[Any]:

@@ -13,6 +13,7 @@ from shallows.coding.inputs import Coding
 from shallows.coding.scaling import Scaling
 from shallows.coding.targets import TargetCoding
 from shallows.network.architecture import Architecture
+from shallows.network.monotone import require_monotone
 from shallows.network.posterior import Posterior
 from shallows.tables.columns import Name
 from shallows.tables.table import is_numbering
@@ -48,6 +49,11 @@ class Model:
         How many rows its scaling was fitted to, or 0 if that or its weights came from elsewhere.
     choice : tuple, optional
         The `folds` and the `target_transform` with which `fit` chose its layers, if it did.
+    monotone : tuple of int
+        For each column, 1 if the outputs only rise with it, -1 if they only fall, and else 0. It is
+        empty if all are 0.
+    loss : str, optional
+        ``"poisson"``, ``"mae"`` or ``"residual"``, if it was last trained on one of those.
     """
 
     architecture: Architecture
@@ -63,6 +69,8 @@ class Model:
     extent: NDArray[np.float64] | None = None
     first_rows: int = 0
     choice: tuple[Any, ...] | None = None
+    monotone: tuple[int, ...] = ()
+    loss: str | None = None
 
     def __post_init__(self) -> None:
         sizes = self.architecture.sizes
@@ -94,6 +102,11 @@ class Model:
         return not (self.architecture.bends or self.input_scaling.of_kind("step").any())
 
     @property
+    def is_for_counts(self) -> bool:
+        """Whether the variance of a target is taken to be in proportion to its mean."""
+        return self.loss == "poisson"
+
+    @property
     def columns(self) -> tuple[Name, ...] | None:
         """The names of the user's columns, if it was trained on a table."""
         names = self.input_scaling.names
@@ -109,7 +122,7 @@ class Model:
         present = getattr(self, name)
         if not isinstance(checked_scaling(scaling, name, len(present.gain)), type(present)):
             scaling = present.with_scaling(scaling)
-        return self.settled(side).edited(**{name: scaling})
+        return require_monotone(self.settled(side).edited(**{name: scaling}))
 
     def with_parameters(self, values: NDArray[Any]) -> Model:
         """Return this model with a user's weights: one vector, or members by weights."""
@@ -122,7 +135,7 @@ class Model:
             weights = values.astype(self.dtype).reshape(self.weights.shape)
         if not np.isfinite(weights).all():
             raise ValueError(f"parameters must be finite in {self.dtype}.")
-        return self.edited(weights=weights, awaits_scaling=())
+        return require_monotone(self.edited(weights=weights, awaits_scaling=()))
 
     def astype(self, dtype: str) -> Model:
         """Return this model with its layers working in `dtype`."""

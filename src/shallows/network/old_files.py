@@ -28,7 +28,11 @@ def upgrade(description: dict[str, Any], arrays: dict[str, Any], inputs: int, ou
         for name, array in without_corrections(inputs, outputs).items():
             arrays[f"posterior_{name}"] = array
     if description["version"] <= 2:
-        description.update(first_rows=0, choice=None)
-        arrays.update(output_excess=np.zeros(outputs), output_ceiling=np.full(outputs, NO_LIMIT))
+        description.update(first_rows=0, choice=None, monotone=[], loss=None)
+        high = np.full(outputs, NO_LIMIT)
+        arrays.update(
+            output_excess=0 * high, output_ceiling=high, output_low=-high, output_high=high
+        )
         arrays["posterior_retained"] = arrays.get("posterior_uncancelled")
-        arrays["posterior_skew"] = without_corrections(inputs, outputs)["skew"]
+        for name in "skew", "is_whole":
+            arrays[f"posterior_{name}"] = without_corrections(inputs, outputs)[name]

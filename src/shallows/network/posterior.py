@@ -16,6 +16,8 @@ from shallows.network.averaging import MEMBERS
 from shallows.network.passes import Pass
 
 SCORES = np.linspace(-3, 3, 25)
+LEAST_COUNT = 1e-9
+"""Added to a predicted count, over the mean one, before anything is divided by it."""
 _BAND = 96
 """A matrix product of fewer rows than this runs well below the processor's rate, unless it has
 few columns too."""
@@ -27,7 +29,8 @@ class Posterior:
 
     For slopes J of an output by the weights, a row's leverage is ``|root @ J|²``. A member's
     prediction has the variance ``noise * (inflation * leverage + uncovered)``, and a new
-    measurement adds ``noise + scatter``. Both are multiplied by the noise's profile.
+    measurement adds ``noise + scatter``. Both are multiplied by the noise's profile. For counts
+    they are multiplied by the prediction too, and the leverage is divided by it.
 
     Attributes
     ----------
@@ -59,6 +62,8 @@ class Posterior:
     skew : ndarray
         Outputs by `SCORES`: how far each quantile of the standardised errors lies above that of a
         Gaussian. It is linear between them, and constant beyond.
+    is_whole : ndarray
+        For each output, 1 if it is a count whose targets were all whole numbers, and else 0.
     """
 
     noise: Numbers
@@ -75,6 +80,7 @@ class Posterior:
     knots: Numbers
     levels: Numbers
     skew: Numbers
+    is_whole: Numbers
 
     def scores(self, chances: Sequence[float]) -> Numbers:
         """Return the numbers of standard deviations that are these quantiles, for each output."""
@@ -98,6 +104,7 @@ def without_corrections(inputs: int, outputs: int) -> dict[str, NDArray[Any]]:
         "knots": np.zeros((outputs, 1, 2)),
         "levels": np.zeros((outputs, 1, 2)),
         "skew": np.zeros((outputs, len(SCORES))),
+        "is_whole": np.zeros(outputs),
     }
 
 
@@ -116,6 +123,7 @@ class Uncertainty:
         unflagged: Mask,
         *,
         bends: bool,
+        counts: bool,
     ) -> None:
         def on_device(*arrays: Numbers) -> list[Array]:  # Each gains a last axis, for the rows.
             return [backend.asarray(np.ascontiguousarray(array)[..., None]) for array in arrays]
@@ -128,6 +136,7 @@ class Uncertainty:
         )
         (members, outputs), order = p.noise.shape, p.root.shape[-1]
         slopes = members * order * (outputs if order == weight_count else 1)
+        self._counts = {"counts": counts, "is_partial": order < weight_count}
         self.numbers_per_row = 3 * (slopes + p.knots.size)
 
         half_range = p.high / 2 - p.low / 2
@@ -153,7 +162,7 @@ class Uncertainty:
         leverage = leverages(forward, self._root, is_triangular=self._is_triangular)
         novelty = fuse(_novelty)(x, features, *self._ranges, bends=self._bends)
         rows = forward.output(), leverage, self.profile(forward), novelty
-        return fuse(_variance)(*rows, *self._noise, noise=noise)[0, ...]
+        return fuse(_variance)(*rows, *self._noise, noise=noise, **self._counts)[0, ...]
 
     def profile(self, forward: Pass) -> Array:
         """Return the factor on the noise, outputs by rows, if the noise is known to vary."""
@@ -166,9 +175,12 @@ class Uncertainty:
         return fuse(_profile)(values, *self._ramps)[:, 0, :]
 
 
-def _variance(xp: Namespace, *arrays: Array, noise: bool) -> Array:
+def _variance(xp: Namespace, *arrays: Array, noise: bool, counts: bool, is_partial: bool) -> Array:
     outputs, leverage, profile, novelty, own, inflation, uncovered, retained, scatter, far = arrays
     outputs, leverage = xp.astype(outputs, own.dtype), xp.astype(leverage, own.dtype)
+    if counts:
+        mean = _mean(xp, outputs) + LEAST_COUNT
+        profile, leverage = profile * mean, leverage if is_partial else leverage / mean
     own = own * (inflation * leverage + uncovered + float(noise))
     variance = retained * _mean(xp, profile * own + (outputs - _mean(xp, outputs)) ** 2)
     return (variance + profile * scatter if noise else variance) + far * novelty

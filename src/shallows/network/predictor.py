@@ -14,7 +14,8 @@ from shallows.backend import Array, Backend, Formula, Namespace
 from shallows.backend.intake import float_name
 from shallows.backend.plans import remembered
 from shallows.coding.inputs import Encoder
-from shallows.coding.targets import decode, decode_slope, unscale
+from shallows.coding.targets import decode, decode_slope
+from shallows.network import spread
 from shallows.network.averaging import average, average_slopes
 from shallows.network.model import Model
 from shallows.network.passes import Pass
@@ -188,16 +189,23 @@ class Predictor:
 
     def _deviations(self, noise: bool, x: Array, dtype: str) -> Array:
         fuse, (forward, variance) = self.backend.fuse, self._variance(x, noise=noise)
+        if self.model.output_scaling.is_bounded:
+            arrays = variance, self._mean(forward), self._excess, *self._output
+            return fuse(spread.bounded_deviation)(*arrays, log=self._log, noise=noise, dtype=dtype)
         if not self._log:
-            return fuse(_deviation)(variance, self._output[1], dtype=dtype)
+            return fuse(spread.deviation)(variance, self._output[1], dtype=dtype)
         arrays = variance, self._mean(forward), self._excess, *self._output
-        return fuse(_lognormal_deviation)(*arrays, noise=noise, dtype=dtype)
+        return fuse(spread.lognormal_deviation)(*arrays, noise=noise, dtype=dtype)
 
     def _quantiles(self, scores: Array, x: Array, dtype: str) -> Array:
         forward, variance = self._variance(x, noise=True)
-        arrays = variance, self._mean(forward), self._excess, *self._output[:2]
+        counts = self.model.is_for_counts
+        formula, shape = (
+            (spread.count_quantile, self._is_whole) if counts else (spread.quantile, self._excess)
+        )
+        arrays = variance, self._mean(forward), shape, *self._output
         by_chance = (array[..., None] for array in arrays)
-        return self.backend.fuse(_quantile)(scores, *by_chance, log=self._log, dtype=dtype)
+        return self.backend.fuse(formula)(scores, *by_chance, log=self._log, dtype=dtype)
 
     def _quantiles_of_row(self, chances: int, row: Array, dtype: str) -> Array:
         count = chances * self.model.architecture.sizes[-1]
@@ -214,7 +222,7 @@ class Predictor:
         if model.posterior is None:
             raise ValueError(
                 "This network has no error bars. They come from a finished run of train on two "
-                "rows or more, by a gradient method on 'mse' or 'huber'; assigning discards them. "
+                "rows or more, by a gradient method on values; assigning discards them. "
                 "To fit them to the present weights, call train(net, x, y, epochs=0). "
                 "A large network with more weights than targets also needs validation rows. "
                 "A classifier has none: its probabilities are its uncertainty."
@@ -223,9 +231,9 @@ class Predictor:
         bends = layers.has_hidden_layers or not model.is_linear
         unflagged = ~np.isin(coding.sources, coding.sources[coding.of_kind("gap")]) & coding.fills
         self._excess = self.backend.asarray(model.output_scaling.excess)
-        return Uncertainty(
-            model.posterior, self.backend, layers.weight_count, unflagged, bends=bends
-        )
+        self._is_whole = self.backend.asarray(model.posterior.is_whole)
+        kinds = {"bends": bends, "counts": model.is_for_counts}
+        return Uncertainty(model.posterior, self.backend, layers.weight_count, unflagged, **kinds)
 
     def _jacobian(self, x: Array, dtype: str) -> Array:
         backend, xp = self.backend, self.backend.xp
@@ -281,25 +289,6 @@ def _unscaled_output(
 ) -> Array:
     """Apply a single network's last function and undo its scaling, samples by outputs."""
     return decode(xp, f.value(xp, z + bias, -1), *arrays, log=log, dtype=dtype)
-
-
-def _deviation(xp: Namespace, variance: Array, gain: Array, *, dtype: str) -> Array:
-    return xp.astype(xp.sqrt(variance) / xp.abs(gain), getattr(xp, dtype))
-
-
-def _lognormal_deviation(
-    xp: Namespace, variance: Array, a: Array, excess: Array, *arrays: Array, noise: bool, dtype: str
-) -> Array:
-    """Return the standard deviation of a lognormal distribution, about the prediction."""
-    square, excess = (xp.sqrt(variance) / arrays[1]) ** 2, excess * float(noise)
-    growth = xp.expm1(2 * (square - excess)) - 2 * xp.expm1(square / 2 - excess)
-    return xp.astype(unscale(xp, a, *arrays, log=True) * xp.sqrt(growth), getattr(xp, dtype))
-
-
-def _quantile(xp: Namespace, score: Array, *arrays: Array, log: bool, dtype: str) -> Array:
-    variance, a, excess, offset, gain = arrays
-    end = a + score * xp.copysign(xp.sqrt(variance), gain)
-    return decode(xp, end, offset - excess, gain, log=log, dtype=dtype)
 
 
 def _weighted_sum(xp: Namespace, by_member: Array, shares: Array) -> Array:

@@ -8,6 +8,7 @@ from functools import partial
 from typing import TypeAlias
 
 from shallows.backend import Array, Backend, Namespace
+from shallows.backend.formulas import or_zero
 from shallows.objective.members import by_member
 
 
@@ -40,6 +41,17 @@ class WeightSpace:
         root, solved = backend.inverse_root(self.damped(damping))
         by_matrix = (each[:, None, None] for each in (solved, backend.asarray(damping)))
         return backend.fuse(_undamped_share)(root.mT, *by_matrix)[:, :, 0]
+
+    def times(self, v: Array) -> Array:
+        """Return ``H v`` for each member's vector."""
+        cast = partial(self.backend.xp.astype, copy=False)
+        product = self.backend.matmul(self.matrix, cast(v, self.matrix.dtype)[:, :, None])
+        return cast(product[:, :, 0], v.dtype)
+
+    def among(self, is_free: Array) -> WeightSpace:
+        """Return the matrices with zeros for the weights that are not free."""
+        kept = self.backend.fuse(_among)(self.matrix, is_free[:, :, None], is_free[:, None, :])
+        return WeightSpace(self.backend, kept)
 
     def damped(self, damping: Array) -> Array:
         """Return the matrices with each member's `damping` added to the diagonal."""
@@ -77,6 +89,15 @@ class ResidualSpace:
 
         return solve, solved
 
+    def times(self, v: Array) -> Array:
+        matmul, cast = self.dual.backend.matmul, partial(self.dual.backend.xp.astype, copy=False)
+        changes = matmul(self.jacobian.mT, cast(v, self.jacobian.dtype)[:, :, None])
+        return cast(matmul(self.jacobian, changes)[:, :, 0], v.dtype)
+
+    def among(self, is_free: Array) -> ResidualSpace:
+        backend = self.dual.backend
+        return self.of(backend, backend.fuse(or_zero)(self.jacobian, is_free[:, :, None]))
+
     def trace(self) -> Array:
         return self.dual.trace()  # Their nonzero eigenvalues are the same.
 
@@ -92,6 +113,10 @@ Curvature: TypeAlias = WeightSpace | ResidualSpace
 
 def _add_diagonal(xp: Namespace, matrix: Array, amount: Array, row: Array, column: Array) -> Array:
     return xp.where(row == column, matrix + xp.astype(amount, matrix.dtype), matrix)
+
+
+def _among(xp: Namespace, matrix: Array, row: Array, column: Array) -> Array:
+    return xp.where(row & column, matrix, 0.0)
 
 
 def _total(xp: Namespace, vectors: Array, *, dtype: str) -> tuple[Array]:

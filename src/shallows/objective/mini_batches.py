@@ -12,7 +12,9 @@ from numpy.typing import NDArray
 from shallows.backend import Array, Backend, Formula, Namespace, Numbers
 from shallows.backend.intake import float_name
 from shallows.data import Batch, Dataset
+from shallows.data.batches import Summand
 from shallows.network.architecture import Architecture, join
+from shallows.network.monotone import projected
 from shallows.objective.prior import Prior
 from shallows.objective.summands import Summands
 
@@ -20,7 +22,8 @@ from shallows.objective.summands import Summands
 class MiniBatchEpoch:
     """Applies one trainer's `update` after each batch, as `Objective.mini_batch_epoch` describes.
 
-    Within an epoch each layer's arrays are kept apart, so that a step has nothing to join.
+    Within an epoch each layer's arrays are kept apart, so that a step has nothing to join. A
+    `gradient` takes the place of the summands'. It need not be pure, and is never recorded.
     """
 
     def __init__(
@@ -31,10 +34,17 @@ class MiniBatchEpoch:
         prior: Prior,
         data: Dataset,
         seed: int,
+        limits: Sequence[Array],
+        gradient: Summand | None = None,
     ) -> None:
         self._backend, self._data, self._seed = backend, data, seed
         self._architecture = summands.architecture
-        self._run = backend.replay(partial(_step, backend, summands, update, prior))
+        self._limits = [
+            part for each in limits for part in self._architecture.split(backend.xp, each)
+        ]
+        settings = summands.architecture, update, prior, bool(limits)
+        step = partial(_step, backend, gradient or summands.gradient, *settings)
+        self._run = Backend.replay(backend, step) if gradient else backend.replay(step)
         self._place = backend.compiled(partial(_placed, backend))
         self._join = backend.compiled(
             partial(_joined, backend.xp, summands.architecture, data.rows)
@@ -60,7 +70,8 @@ class MiniBatchEpoch:
             count = stack.x.shape[0]
             values = np.array(coefficients(np.arange(steps, steps + count))).swapaxes(0, 1)
             values = self._place(values[..., None, None].astype(dtype, order="C"))
-            total, *parts = self._run((total, *parts), (*stack, values))
+            state = self._run((total, *parts, *self._limits), (*stack, values))
+            total, *parts = state[: 1 + len(parts)]
             steps += count
         mean, *joined = self._join(total, *parts)
         self._latest = joined, parts, zeros
@@ -77,28 +88,33 @@ class MiniBatchEpoch:
 
 def _step(
     backend: Backend,
-    summands: Summands,
+    gradient: Summand,
+    architecture: Architecture,
     update: Formula,
     prior: Prior,
+    is_limited: bool,
     state: tuple[Array, ...],
     items: tuple[Array, ...],
 ) -> tuple[Array, ...]:
-    """Take one mini-batch step. The state is the rows' summed loss, the weights and the moments."""
-    total, *arrays = state
+    """Take one mini-batch step. The state is the summed loss, weights, moments and any limits."""
     x, y, share, values = items
-    each = 2 * len(summands.architecture.transfers)
-    losses, *gradients = summands.gradient(backend, Batch(x.mT, y, share), *arrays[:each])
+    each = 2 * len(architecture.transfers)
+    first_limit = len(state) - 2 * each * is_limited
+    (total, *arrays), limits = state[:first_limit], state[first_limit:]
+    losses, *gradients = gradient(backend, Batch(x.mT, y, share), *arrays[:each])
     coefficients = [values[index, ...] for index in range(values.shape[0])]
     updated = [
         backend.fuse(_with_prior)(
             g, *arrays[index::each], *coefficients, prior=prior, update=update
         )
-        if index // 2 not in summands.architecture.frozen
+        if index // 2 not in architecture.frozen
         else arrays[index::each]
         for index, g in enumerate(gradients)
     ]
-    by_kind = (array for kind in zip(*updated, strict=True) for array in kind)
-    return backend.fuse(_add)(total, losses, times=x.shape[0]), *by_kind
+    by_kind = [array for kind in zip(*updated, strict=True) for array in kind]
+    for index in range(each * is_limited):
+        by_kind[index] = backend.fuse(projected)(by_kind[index], *limits[index::each])
+    return backend.fuse(_add)(total, losses, times=x.shape[0]), *by_kind, *limits
 
 
 def _with_prior(

@@ -17,8 +17,10 @@ from shallows.data.batches import KeptRows
 from shallows.likelihoods import CappedHuber, Huber, Likelihood
 from shallows.network import Architecture, Model
 from shallows.network.architecture import join
+from shallows.network.monotone import free_part, projected, weight_limits
 from shallows.objective.curvature import Curvature, ResidualSpace, WeightSpace
 from shallows.objective.gauss_newton import gauss_newton, gauss_newton_cost, jacobian
+from shallows.objective.limited_steps import is_free, limited_step
 from shallows.objective.members import by_member
 from shallows.objective.mini_batches import MiniBatchEpoch
 from shallows.objective.prior import Prior, penalised
@@ -67,6 +69,8 @@ class Objective:
     is_recordable: ClassVar[bool] = True
     validation: Objective | None = None
     """An objective whose losses `advance` takes in passing, which saves waiting for them."""
+    limits: tuple[Array, ...] = ()
+    """The `weight_limits` of a monotone model. A point's weights are projected into them."""
     merged_loss = 0.0
     """What merging repeated readings has taken out of the loss, in the user's units."""
     _recordings: dict[object, Callable[[Any], Any]] | None = None
@@ -77,8 +81,11 @@ class Objective:
     ) -> None:
         self.model, self.loss, self.prior, self.seed = model, loss, prior, seed
         self.backend, self.architecture = data.batch_backend, model.architecture
-        self.summands = Summands(model.architecture, loss)
-        self.data = data.coded(model, self.summands.terms)
+        self.summands = Summands.of(model, loss)
+        self.data = data.coded(model, self.summands.terms * loss.unit)
+        self.limits = tuple(
+            self.backend.asarray(each, model.dtype) for each in weight_limits(model)
+        )
         if data.spread is not None:
             self.merged_loss = float(data.spread.mean())
         self._epochs: dict[Formula, MiniBatchEpoch] = {}
@@ -103,15 +110,20 @@ class Objective:
         """Whether the loss measures errors of unknown size, rather than being a likelihood."""
         return self.loss.name != "crossentropy"
 
+    def extent(self) -> Numbers:
+        """Return the least and the greatest of each scaled input, wherever anything is known."""
+        return self.data.extent()
+
     def losses(self, weights: Array) -> Numbers:
         """Return each output's part of the loss, members by outputs."""
         if weights is self._latest[0]:
             return np.asarray(self._latest[1], np.float64)
-        terms = self.loss_terms(self.backend.asarray(weights))
+        terms = self.loss_terms(self._allowed(self.backend.asarray(weights)))
         return self.backend.to_numpy(terms).astype(np.float64)
 
     def value(self, weights: Array) -> Point:
         """Return the objective over all rows, without its gradient."""
+        weights = self._allowed(weights)
         return self._on_host(self._point(weights, self.loss_terms(weights)))
 
     def evaluate(self, weights: Array) -> Point:
@@ -144,7 +156,29 @@ class Objective:
 
     def point(self, weights: Array, penalty: Array | None = None) -> Point:
         """Return the objective and its gradient, with each member's own weight decay on top."""
-        return self._point(weights, *self.loss_and_gradient(weights), penalty)
+        weights = self._allowed(weights)
+        losses, gradient = self.loss_and_gradient(weights)
+        if self.limits:
+            gradient = self.backend.fuse(free_part)(gradient, weights, *self.limits)
+        return self._point(weights, losses, gradient, penalty)
+
+    def free_curvature(self, point: Point, dtype: Any = None) -> Curvature:
+        """Return the `curvature` at a point, but none for the weights that are held at a limit."""
+        xp, weights = self.backend.xp, point.weights
+        curvature = self.curvature(xp.astype(weights, dtype) if dtype else weights)
+        if not self.limits:
+            return curvature
+        return curvature.among(self.backend.fuse(is_free)(weights, point.gradient))
+
+    def step(
+        self, point: Point, curvature: Curvature, damping: Array
+    ) -> tuple[Array, Callable[[Array], Array], Array]:
+        """Return minus the damped Gauss-Newton step, and what `Curvature.solver` does."""
+        if self.limits:
+            at = point.weights, point.gradient
+            return limited_step(self.backend, curvature, damping, *at, self.limits)
+        solve, solved = curvature.solver(damping)
+        return solve(point.gradient), solve, solved
 
     def penalised(self, point: Point, decay: Array) -> Point:
         """Add each member's `decay` times its squared weights to a point's value and gradient."""
@@ -163,8 +197,10 @@ class Objective:
     def residual_variance(self, point: Point) -> Array:
         """Return the loss as a measure of noise: without what outliers add to Huber's loss."""
         terms = point.losses
+        if self.loss.name == "mae":  # Its likelihood divides by the mean loss, and not by twice it.
+            terms = terms / 2
         if isinstance(self.loss, Huber):
-            capped = Summands(self.architecture, CappedHuber(self.loss.f))
+            capped = replace(self.summands, loss=CappedHuber(self.loss.f))
             terms = self._loss_terms(capped, point.weights)
         return _summed(self.backend, terms)[1]
 
@@ -190,12 +226,11 @@ class Objective:
 
     def curvature(self, weights: Array) -> Curvature:
         """Return the Gauss-Newton matrices of the loss, in the dtype of the `weights`."""
-        backend, arrays = self.backend, self._split(weights)
-        if not self._is_dual:
-            return WeightSpace(backend, gauss_newton(self.summands, self.data, arrays))
-        batches = self.data.batches(self.data.rows)
-        parts = [jacobian(self.summands, backend, batch, *arrays) for batch in batches]
-        return ResidualSpace.of(backend, backend.xp.concat(parts, axis=2))
+        if self._is_dual:
+            return ResidualSpace.of(self.backend, self._jacobian(weights))
+        return WeightSpace(
+            self.backend, gauss_newton(self.summands, self.data, self._split(weights))
+        )
 
     def mini_batch_epoch(
         self,
@@ -213,10 +248,23 @@ class Objective:
         Returns the last weights, with the rows' mean loss as each was met, and the last moments.
         """
         if update not in self._epochs:
-            parts = self.backend, self.summands, update, self.prior, self.data, self.seed
-            self._epochs[update] = MiniBatchEpoch(*parts)
+            self._epochs[update] = self._mini_batches(update, batch_size)
         losses, (weights, *moments) = self._epochs[update](arrays, coefficients, batch_size, epoch)
         return self._on_host(self._point(weights, losses)), tuple(moments)
+
+    def _mini_batches(self, update: Formula, size: int) -> MiniBatchEpoch:
+        parts = self.summands, update, self.prior, self.data, self.seed, self.limits
+        return MiniBatchEpoch(self.backend, *parts)
+
+    def _jacobian(self, weights: Array) -> Array:
+        backend, arrays, batches = (
+            self.backend,
+            self._split(weights),
+            self.data.batches(self.data.rows),
+        )
+        return backend.xp.concat(
+            [jacobian(self.summands, backend, b, *arrays) for b in batches], axis=2
+        )
 
     @cached_property
     def _residuals(self) -> int:
@@ -231,7 +279,7 @@ class Objective:
 
     @cached_property
     def _repays_float32(self) -> bool:
-        cost = gauss_newton_cost(self.architecture, self.data.rows)
+        cost = gauss_newton_cost(self.architecture, self._residuals // self.architecture.sizes[-1])
         return cost > _LEAST_MIXED_COST and not self._is_dual
 
     @cached_property
@@ -256,11 +304,14 @@ class Objective:
         if not (rows := self.is_recordable and self.data.kept()):
             return None
         parts = self.backend, self.architecture, self.loss, self.summands, self.prior
-        return KeptObjective(*parts, rows, self.observations)
+        return KeptObjective(*parts, rows, self.observations, self.limits)
 
     def _loss_terms(self, summands: Summands, weights: Array) -> Array:
         (losses,) = self.data.total(summands.losses, self._size(weights), *self._split(weights))
         return losses[:, :, 0]
+
+    def _allowed(self, weights: Array) -> Array:
+        return self.backend.fuse(projected)(weights, *self.limits) if self.limits else weights
 
     def _split(self, weights: Array) -> tuple[Array, ...]:
         return self.architecture.split(self.backend.xp, weights)
@@ -295,6 +346,7 @@ class KeptObjective(Objective):
     prior: Prior
     data: KeptRows  # type: ignore[assignment]
     observations: float = 0.0
+    limits: tuple[Array, ...] = ()
 
 
 def _advance(

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any, TypeAlias
 
 from shallows.backend import Array, Backend, Namespace
 from shallows.data import Batch
 from shallows.likelihoods import Likelihood
-from shallows.network import Architecture
+from shallows.network import Architecture, Model
 from shallows.network.passes import UNITS, Pass, with_row_sums
 from shallows.transfer import TransferFunction
 
 PROBE = 0.1
 """How far along a step its second derivative is sampled."""
+Constants: TypeAlias = tuple[tuple[float, ...], ...]
+"""Each has a number for each output. They reach a formula as arrays, so that fits share kernels."""
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,18 @@ class Summands:
 
     architecture: Architecture
     loss: Likelihood
+    bounds: Constants = ()
+    """`TargetCoding.scaled_bounds`, if there are any."""
+    constants: Constants = ()
+    """The loss's."""
+
+    @classmethod
+    def of(cls, model: Model, loss: Likelihood) -> Summands:
+        """Return those of a model whose targets are scaled."""
+        coding = model.output_scaling
+        parts = coding.scaled_bounds if coding.is_bounded else (), loss.constants(coding)
+        bounds, constants = (tuple(tuple(each.tolist()) for each in part) for part in parts)
+        return cls(model.architecture, loss, bounds, constants)
 
     @property
     def terms(self) -> int:
@@ -30,11 +45,11 @@ class Summands:
 
     def losses(self, backend: Backend, batch: Batch, *arrays: Array) -> tuple[Array, ...]:
         """Return each output's part of the loss, members by outputs by 1."""
-        return (self._output(backend, batch, arrays)[-1],)
+        return (self.output(backend, batch, arrays)[-1],)
 
     def gradient(self, backend: Backend, batch: Batch, *arrays: Array) -> tuple[Array, ...]:
         """Return `losses`, and then the gradient by each of the arrays."""
-        forward, delta, delta_sum, losses = self._output(backend, batch, arrays)
+        forward, delta, delta_sum, losses = self.output(backend, batch, arrays)
         return losses, *self.architecture.without_frozen(forward.gradient(delta, delta_sum))
 
     def second_derivative(
@@ -56,8 +71,8 @@ class Summands:
             *products,
             weights[-1],
             *batch[1:],
-            f=self.loss.f,
-            loss=self.loss,
+            *self._columns(backend, weights[-1]),
+            **self._settings,
         )
         return self.architecture.without_frozen(forward.gradient(delta, delta_sum))
 
@@ -72,54 +87,67 @@ class Summands:
         forward = Pass(backend, self.architecture, arrays, batch.x)
         seeds = backend.fuse(_root)(
             forward.products[-1][:, :, None, :],
-            arrays[-1][..., None],
-            batch.y[..., None, :],
-            batch.share[..., None, :],
             forward.unit_vectors(),
-            loss=self.loss,
+            *(each[..., None, :] for each in (arrays[-1], *batch[1:])),
+            *(each[..., None] for each in self._columns(backend, arrays[-1])),
+            **self._settings,
         )
         return forward, list(self.architecture.without_frozen(forward.sensitivities(seeds)))
 
-    def _output(self, backend: Backend, batch: Batch, arrays: Sequence[Array]) -> tuple[Array, ...]:
+    def output(self, backend: Backend, batch: Batch, arrays: Sequence[Array]) -> tuple[Array, ...]:
+        """Return a pass, the gradient by its last net input, its sum over rows, and `losses`."""
         forward = Pass(backend, self.architecture, arrays, batch.x)
-        operands = forward.products[-1], arrays[-1], batch.y, batch.share
-        return forward, *with_row_sums(backend, _score, *operands, f=self.loss.f, loss=self.loss)
+        operands = arrays[-1], batch.y, batch.share, *self._columns(backend, arrays[-1])
+        found = with_row_sums(backend, _score, forward.products[-1], *operands, **self._settings)
+        return forward, *found
+
+    @property
+    def _settings(self) -> dict[str, Any]:
+        return {"f": self.loss.f, "loss": self.loss, "is_bounded": bool(self.bounds)}
+
+    def _columns(self, backend: Backend, like: Array) -> list[Array]:
+        """Return the bounds and the constants, each outputs by 1. A recording can upload none."""
+        xp, kind = backend.xp, {"dtype": like.dtype, "device": backend.device}
+        return [
+            xp.concat([xp.full((1, 1), value, **kind) for value in values])
+            for values in self.bounds + self.constants
+        ]
 
 
-def _score(
+def _operands(
     xp: Namespace,
     z: Array,
     bias: Array,
     y: Array,
     share: Array,
-    *,
+    *constants: Array,
     f: TransferFunction,
     loss: Likelihood,
-) -> tuple[Array, Array]:
+    is_bounded: bool,
+) -> tuple[Likelihood, Array, Array, Array]:
+    """Return the loss with its constants, the net input, the targets, and their shares."""
     n = z + bias
+    if is_bounded:  # An output beyond the bound that its target lies on is clipped to that target.
+        (low, high), constants, a = constants[:2], constants[2:], f.value(xp, n, UNITS)
+        share = xp.where(((y <= low) & (a < y)) | ((y >= high) & (a > y)), 0.0, share)
+    return loss.given(*constants), n, y, share
+
+
+def _score(xp: Namespace, *arrays: Array, **settings: Any) -> tuple[Array, Array]:
+    loss, n, y, share = _operands(xp, *arrays, **settings)
     return share * loss.gradient(xp, n, y, UNITS), share * loss.terms(xp, n, y, UNITS)
 
 
-def _root(
-    xp: Namespace, z: Array, bias: Array, y: Array, share: Array, e: Array, *, loss: Likelihood
-) -> Array:
-    return xp.sqrt(share) * loss.root(xp, z + bias, y, e, UNITS - 1)
+def _root(xp: Namespace, z: Array, e: Array, *arrays: Array, **settings: Any) -> Array:
+    loss, n, y, share = _operands(xp, z, *arrays, **settings)
+    return xp.sqrt(share) * loss.root(xp, n, y, e, UNITS - 1)
 
 
 def _second_difference(
-    xp: Namespace,
-    behind: Array,
-    z: Array,
-    ahead: Array,
-    bias: Array,
-    y: Array,
-    share: Array,
-    *,
-    f: TransferFunction,
-    loss: Likelihood,
+    xp: Namespace, behind: Array, z: Array, ahead: Array, *arrays: Array, **settings: Any
 ) -> tuple[Array]:
     # The second difference of the net input, passed through the loss's own curvature.
-    n = z + bias
+    loss, n, y, share = _operands(xp, z, *arrays, **settings)
     moved = n + ((ahead - z) + (behind - z))
     change = loss.gradient(xp, moved, y, UNITS) - loss.gradient(xp, n, y, UNITS)
     return (share * change / PROBE**2,)

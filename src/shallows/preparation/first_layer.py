@@ -57,7 +57,7 @@ def with_features(
     coding = Coding(
         np.zeros(width), np.ones(width), columns=tuple(columns), features=tuple(features)
     )
-    return _with_first_layer(model, coding)
+    return with_first_layer(model, coding)
 
 
 def _waves(index: int, days: Numbers) -> Iterator[Feature]:
@@ -108,7 +108,7 @@ def with_steps(coding: Coding, x: Numbers, count: int) -> Coding:
     )
 
 
-def _with_first_layer(model: Model, coding: Coding) -> Model:
+def with_first_layer(model: Model, coding: Coding) -> Model:
     """Return the model with this coding, and with first weights drawn anew if the width changes."""
     old, width = model.architecture, len(coding.features)
     if width == old.sizes[0]:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from shallows.backend import Array, Backend, Mask, Namespace, with_float64
+from shallows.backend import Array, Backend, Mask, Namespace, Numbers, with_float64
 from shallows.data.cluster import PartitionedDataset, evaluated_together
 from shallows.data.dataset import Dataset
 from shallows.network import Model
@@ -139,6 +139,13 @@ def require_probabilities(data: Dataset, model: Model, role: str = "") -> None:
         data.map(partial(check, is_exclusive=is_exclusive))
 
 
+def require_between(
+    data: Dataset, name: str, names: Sequence[Name] | None, ends: Numbers, must: str
+) -> None:
+    """Raise a `ValueError` that names the first target outside its output's `ends`."""
+    data.map(partial(_check_between, name, names, ends, must))
+
+
 def placed_inputs(backend: Backend, x: Array) -> Array:
     """Put `x` on the device. A backend that works on the host reads a long table where it lies."""
     stays = isinstance(x, ColumnStack) and x.is_long and issubclass(np.ndarray, backend.array_type)
@@ -234,6 +241,15 @@ def _check_probabilities(
             lambda xp, v: xp.abs(xp.sum(v, axis=1, keepdims=True) - 1) >= 1e-3,
             "be in a row that sums to 1. For labels that can occur together, use logsig",
         )
+
+
+def _check_between(
+    name: str, names: Sequence[Name] | None, ends: Numbers, must: str, rows: Dataset
+) -> None:
+    # A target in float32, or its logarithm, may have been rounded past its bound.
+    slack = np.nan_to_num(np.finfo(np.float32).eps * np.abs(ends), posinf=0)
+    low, high = (rows.backend.asarray(each) for each in ends + [[-1], [1]] * slack)
+    _require(rows, name, names, rows.y, lambda _, v: (v < low) | (v > high), must)
 
 
 def _require(

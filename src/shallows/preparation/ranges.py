@@ -19,6 +19,7 @@ from shallows.network import Model
 from shallows.network.predictor import Predictor
 from shallows.tables.table import column_label
 from shallows.transfer import TransferFunction, purelin
+from shallows.transfer.links import exp_link
 
 _OUT_OF_REACH = 30.0
 """Tansig networks still learn rows whose scaled inputs lie this far out, and fail at thrice it."""
@@ -52,7 +53,7 @@ def without_constants(
             bias = arrays[-1][:, :, 0]
             scaled = (bias - scaling.offset) * scaling.gain
             bias[...] = np.where((bias != 0) & (abs(scaled) < abs(bias)), scaled, bias)
-        is_constant = y.is_constant & ~np.isin(y.middle, f.output)
+        is_constant = y.is_constant & ~np.isin(y.middle, f.output) & (f != exp_link)
         net_input = 0.0 if f == purelin else 0.5
         arrays[-2][:, :, is_constant], arrays[-1][:, is_constant] = 0, net_input
         offset = y.middle - f.value(np, np.full(1, net_input), 0) / scaling.gain
@@ -152,6 +153,8 @@ def _input_scaling(x: ColumnStatistics, coding: Coding) -> Coding:
 
 def _target_scaling(y: ColumnStatistics, f: TransferFunction) -> Scaling:
     """Fit the targets into the function's range. If they are in it, so are all predictions."""
+    if f == exp_link:  # Counts keep their zero, and the layer starts at their mean.
+        return Scaling(0 * y.mean, 1 / np.where(y.mean > 0, y.mean, 1))
     floor, ceiling = f.output
     is_inside = (y.low >= floor) & (y.high <= ceiling)
     if math.isfinite(ceiling - floor):

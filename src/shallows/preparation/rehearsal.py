@@ -92,13 +92,14 @@ class Rehearsal:
         rng = np.random.default_rng(seed)
         count = max(2 * model.architecture.weight_count, model.first_rows // 2, least)
         x = _points(model, int(np.clip(count, *_POINTS)), rng)
-        in_logs = replace(model, output_scaling=model.output_scaling.without_log())
-        predictor = Predictor(in_logs, HOST)
+        bare = model.output_scaling.without_log().without_bounds()
+        predictor = Predictor(replace(model, output_scaling=bare), HOST)
         mean, deviation = predictor.outputs(x), predictor.deviations(x) if model.posterior else 0
         if model.architecture.transfers[-1] == log_softmax:
             mean = np.exp(mean)
         # A pair of targets about each answer shows how far it can be trusted, and does not move it.
         deviation = deviation * rng.normal(size=mean.shape)
+        deviation = np.clip(deviation, -mean, mean) if model.is_for_counts else deviation
         y, order = np.concat([mean - deviation, mean + deviation]), rng.permutation(2 * len(x))
         return cls(x[order % len(x)], y[order])
 

@@ -34,7 +34,7 @@ _SWITCHES = ("shuffle", "warm_start", "nesterovs_momentum", "early_stopping")
 
 @dataclass(eq=False, repr=False)
 class Arguments:
-    """scikit-learn's arguments and three of our own. None leaves the choice to us."""
+    """scikit-learn's arguments and four of our own. None leaves the choice to us."""
 
     hidden_layer_sizes: int | Iterable[int] | None = None
     activation: str | TransferFunction | None = None
@@ -43,6 +43,7 @@ class Arguments:
     members: int | None = None
     folds: int | str = "auto"
     backend: str | None = None
+    monotone: dict[Any, int] | None = None
     alpha: float | None = None
     batch_size: int | str = "auto"
     learning_rate: str = "constant"

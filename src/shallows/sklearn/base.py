@@ -94,6 +94,10 @@ class MLP(arguments.Arguments, BaseEstimator, ABC):  # type: ignore[misc]
         sample_weight : array_like, optional
             How much each row counts, relative to the others.
         """
+        return self._fit(X, y, sample_weight)
+
+    def _fit(self, X: Any, y: Any, sample_weight: Any, **known: Any) -> Self:
+        """Do `fit`, with options of `train` that come with the rows."""
         arguments.check(self)
         first = not (self.warm_start and hasattr(self, "network_"))
         with self._all_or_nothing():
@@ -101,6 +105,7 @@ class MLP(arguments.Arguments, BaseEstimator, ABC):  # type: ignore[misc]
             samples, solver = self._coded(samples, first=first), arguments.solver_of(self)
             model, backend, options, plateau = self._translated(samples, solver, first=first)
             patience = plateau.patience if translation.has_tol(self, solver) else math.inf
+            options = replace(options, **known)
             problem = prepare(model, backend, *samples[:3], options, bool(self.verbose), patience)
             problem = self._adopted(problem, backend, solver, samples)
             is_watched = translation.stops_on_plateau(self, solver, problem)
@@ -111,7 +116,7 @@ class MLP(arguments.Arguments, BaseEstimator, ABC):  # type: ignore[misc]
             message = f"{solver} had not converged after {record.epochs} epochs. Raise max_iter."
             if solver != self.solver:
                 message += " It was chosen to suit the settings given; solver='br' may do better."
-            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+            warnings.warn(message, ConvergenceWarning, stacklevel=3)
         return self
 
     def _streams(self) -> bool:
@@ -164,6 +169,8 @@ class MLP(arguments.Arguments, BaseEstimator, ABC):  # type: ignore[misc]
         variance = 1.0 if is_classifier(self) else _mean_variance(y)
         plateau = translation.plateau_of(self, loss, variance)
         options = translation.options_of(self, solver, loss, len(y), plateau)
+        for name in "monotone", "bounds", "equations":
+            setattr(options, name, getattr(self, name, None))
         dtype = "float32" if is_single_precision(x) else "float64"
         transform = getattr(self, "target_transform", None)
         options.design = translation.design_of(self, solver, dtype, transform)
@@ -171,7 +178,8 @@ class MLP(arguments.Arguments, BaseEstimator, ABC):  # type: ignore[misc]
             seed = int(check_random_state(self.random_state).randint(2**31 - 1))
             sizes = [x.shape[1], self.n_outputs_]
             home = holder(backend, x)
-            model = Network(sizes, self.out_activation_, seed=seed, backend=home).model
+            last = "identity" if self.out_activation_ == "exp" else self.out_activation_
+            model = Network(sizes, last, seed=seed, backend=home).model
             self.loss_curve_, self.best_loss_, self.t_ = [], np.inf, 0
             self._suspended, self._statistics = {}, None
         else:
@@ -315,8 +323,11 @@ class MLP(arguments.Arguments, BaseEstimator, ABC):  # type: ignore[misc]
         arrays = [a.astype(float) for layer in net.layers for a in (layer.weights, layer.bias)]
         arrays[0] *= net.input_scaling.gain[:, None]
         arrays[1] -= net.input_scaling.offset @ arrays[0]
-        arrays[-2] /= net.output_scaling.gain
-        arrays[-1] = net.output_scaling.undo(arrays[-1])
+        offset, gain = net.output_scaling.offset, net.output_scaling.gain
+        if net.model.is_for_counts:  # The scaling follows the exponential.
+            arrays[-1] -= np.log(gain)
+        else:
+            arrays[-2:] = arrays[-2] / gain, arrays[-1] / gain + offset
         for array in arrays:
             array.flags.writeable = False
         return tuple(arrays)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -11,6 +12,8 @@ from sklearn.metrics import r2_score
 from sklearn.utils.metaestimators import available_if
 
 from shallows.backend import Array
+from shallows.likelihoods import Residual
+from shallows.preparation.slopes import Equation
 from shallows.sklearn.base import MLP
 from shallows.sklearn.data import Samples, on_host
 from shallows.sklearn.translation import LossUnits
@@ -37,8 +40,10 @@ class MLPRegressor(RegressorMixin, MLP):  # type: ignore[misc]
         As for `shallows.fit`: 0 skips the contest between networks.
     backend : str, optional
         Where to train. By default where `X` is, if that is a device; else see `get_backend`.
-    loss : {"squared_error", "huber"}, optional
-        By default the squared error, with outliers set aside.
+    loss : {"squared_error", "huber", "poisson", "mae"} or Residual, optional
+        By default the squared error, with outliers set aside. ``"absolute_error"`` is ``"mae"``.
+    monotone, bounds, equations : optional
+        As for `shallows.train`.
     target_transform : {"auto", "log", None}
         As for `shallows.fit`.
 
@@ -58,8 +63,24 @@ class MLPRegressor(RegressorMixin, MLP):  # type: ignore[misc]
     array([1000.])
     """
 
-    loss: str | None = None
+    loss: str | Residual | None = None
     target_transform: str | None = "auto"
+    bounds: Any = None
+    equations: Sequence[Equation] | None = None
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, gradients: Any = None) -> Self:
+        """Fit a new network, or with `warm_start` train the present one further.
+
+        Parameters
+        ----------
+        X : array_like, data frame, sparse matrix or a backend's array
+            Samples by features.
+        y : array_like
+            1-D, or samples by outputs.
+        sample_weight, gradients : array_like, optional
+            As for `shallows.train`.
+        """
+        return self._fit(X, y, sample_weight, gradients=gradients)
 
     @available_if(MLP._streams)  # type: ignore[untyped-decorator]
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -80,7 +101,10 @@ class MLPRegressor(RegressorMixin, MLP):  # type: ignore[misc]
     def _coded(self, samples: Samples, *, first: bool) -> Samples:
         outputs = samples.y[0].size
         if first:
-            self.n_outputs_, self.out_activation_ = outputs, "identity"
+            self.n_outputs_, self.out_activation_ = (
+                outputs,
+                "exp" if self.loss == "poisson" else "identity",
+            )
         if outputs != self.n_outputs_:
             raise ValueError(
                 f"y has {outputs} outputs, but this network has {self.n_outputs_}, and further "
@@ -92,11 +116,12 @@ class MLPRegressor(RegressorMixin, MLP):  # type: ignore[misc]
         return float(r2_score(y, outputs, sample_weight=weight))
 
     def _loss(self) -> LossUnits:
-        if self.loss == "huber":
-            return LossUnits("huber", self.n_outputs_, 1)
-        if self.loss not in ("squared_error", None):
+        outputs, name = self.n_outputs_, "mae" if self.loss == "absolute_error" else self.loss
+        if isinstance(name, Residual) or name == "huber" or name == "mae":
+            return LossUnits(name, outputs, 1)
+        if name not in ("squared_error", "poisson", None):
             raise ValueError(
-                f"loss must be 'squared_error' or 'huber'; got {self.loss!r}. For counts, "
-                "transform the target with TransformedTargetRegressor."
+                "loss must be 'squared_error', 'huber', 'poisson', 'mae' or a Residual(f); "
+                f"got {self.loss!r}."
             )
-        return LossUnits("mse" if self.loss else "auto", self.n_outputs_ / 2, 1 / 2)
+        return LossUnits("mse" if name == "squared_error" else name or "auto", outputs / 2, 1 / 2)

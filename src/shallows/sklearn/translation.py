@@ -7,6 +7,7 @@ from dataclasses import fields, replace
 from typing import Any, NamedTuple
 
 from shallows.arguments import given
+from shallows.likelihoods import Residual
 from shallows.objective import Prior
 from shallows.sklearn.arguments import OUR_TRAINERS, SCIKIT_SOLVERS, Arguments
 from shallows.sklearn.solvers import SGD, InverseScaling, Plateau, ScikitAdam
@@ -21,7 +22,7 @@ _SCIKIT_UNITS = 100
 class LossUnits(NamedTuple):
     """One of `train`'s losses, and how scikit-learn's compares with it."""
 
-    name: str
+    name: str | Residual
     minimised: float
     """What scikit-learn minimises, over this loss. It sums over outputs and halves squares."""
     reported: float

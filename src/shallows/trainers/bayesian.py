@@ -20,6 +20,8 @@ _PENALTY_CHANGE = (0.5, 1.5)
 """The limits in one epoch: a faster fall fits the noise, and a faster rise loses the signal."""
 _CAUTIOUS_FROM = (15, 45)
 """The epochs over which errors come to count as noise. Before, they are signal yet to be found."""
+_FOR_MONOTONE = 0.5
+"""Units with signs cannot turn to face the noise as freely. See ``benchmarks/monotone.py``."""
 
 
 @dataclass(frozen=True)
@@ -120,6 +122,7 @@ class BayesianRegularization(LevenbergMarquardt):
             has_noise=objective.has_noise,
             has_hidden_layers=objective.architecture.has_hidden_layers,
             follows_matlab=self.follows_matlab,
+            is_monotone=bool(objective.limits),
         )
         point = objective.penalised(state.point, change)
         return BayesianState(point, state.stalled, state.mu, fields[0], state.trace, *fields[1:])
@@ -156,6 +159,7 @@ def _reestimate(
     has_noise: bool,
     has_hidden_layers: bool,
     follows_matlab: bool,
+    is_monotone: bool,
 ) -> tuple[Array, Array, Array]:
     """Return γ, alpha and beta by MacKay's updates."""
 
@@ -173,6 +177,7 @@ def _reestimate(
         alpha = _for_hidden_layers(
             xp, gamma, alpha, beta, variance, observations, epochs, has_noise
         )
+        alpha = _FOR_MONOTONE * alpha if is_monotone else alpha
     steady = beta * last_alpha / last_beta
     least, most = (change ** (1 if has_hidden_layers else 3) for change in _PENALTY_CHANGE)
     change = xp.minimum(xp.maximum(usable(alpha, last_alpha) / steady, least), most)

@@ -135,11 +135,10 @@ class LevenbergMarquardt(Trainer[DampedState]):
         return objective.repeat(self._try, search, curvature)[0]
 
     def _in_own_dtype(self, objective: Objective, state: DampedState) -> DampedState:
-        return self.epoch(objective, state, objective.curvature(state.point.weights))
+        return self.epoch(objective, state, objective.free_curvature(state.point))
 
     def _in_float32(self, objective: Objective, state: DampedState) -> DampedState:
-        xp = objective.backend.xp
-        curvature = objective.curvature(xp.astype(state.point.weights, xp.float32))
+        curvature = objective.free_curvature(state.point, objective.backend.xp.float32)
         return self.epoch(objective, state, curvature)
 
     def _try(
@@ -149,9 +148,9 @@ class LevenbergMarquardt(Trainer[DampedState]):
         point, mu = state.point, state.mu
         assert point.gradient is not None
         # The gradient and the curvature of a mean square both carry a factor of two.
-        solve, solved = curvature.solver(2 * (mu + state.penalty + objective.prior.weight_decay))
+        damping = 2 * (mu + state.penalty + objective.prior.weight_decay)
         # These are minus the velocity and minus the acceleration.
-        uphill, bend = solve(point.gradient), []
+        (uphill, solve, solved), bend = objective.step(point, curvature, damping), []
         if self._is_geodesic:
             bend.append(solve(objective.second_derivative(point.weights, uphill)))
         weights, is_usable, predicted = by_member(

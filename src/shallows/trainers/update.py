@@ -128,7 +128,7 @@ class BayesianUpdate(Trainer[UpdateState]):
         share = objective.observations / (objective.observations + _REMEMBERED_ROWS)
         growth = [[1 + share * (each.noise / each.belief.noise - 1)] for each in members]
         roots = np.stack([each.root() for each in members]) / math.sqrt(earlier.inflation.mean())
-        low, high = objective.data.extent()
+        low, high = objective.extent()
         return replace(
             earlier,
             noise=earlier.noise * growth,
@@ -172,12 +172,11 @@ class LinearisedRows:
         self.objective, self.belief, self.weights = objective, belief, weights
         self.factor, backend = factor, objective.backend
         count = whole.observations * objective.data.total_weight / whole.data.total_weight
-        # Cross-entropy and Huber's loss are like half a square.
-        self._to_squares = count * (1 if objective.loss.name == "mse" else 2)
+        self._to_squares = count * objective.loss.to_squares(belief.noise)
         point = objective.evaluate(backend.asarray(weights[None]))
         self.squares = self._to_squares * float(point.loss[0])
         gradient = self._to_squares / 2 * backend.to_numpy(point.gradient)[0].astype(np.float64)
-        curvature = objective.curvature(point.weights)
+        curvature = objective.free_curvature(point)
         if isinstance(curvature, ResidualSpace):
             a = math.sqrt(self._to_squares / 2) * backend.to_numpy(curvature.jacobian)[0]
             self.r = scipy.linalg.cho_solve((_cholesky(a.T @ a), True), a.T @ gradient)

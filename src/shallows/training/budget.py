@@ -46,8 +46,8 @@ def is_solvable(architecture: Architecture, members: int, data: Summary) -> bool
     """Say whether Gauss-Newton steps take a tolerable time."""
     if data.is_partitioned:  # Workers share the sums over rows, but one machine solves the system.
         return members * architecture.weight_count**3 <= _AFFORDABLE_EPOCH / 10
-    epoch = members * gauss_newton_cost(architecture, data.rows)
-    return epoch <= max(_AFFORDABLE_EPOCH, _budget(data.rows) / BAYESIAN_EPOCHS)
+    epoch = members * gauss_newton_cost(architecture, data.size)
+    return epoch <= max(_AFFORDABLE_EPOCH, _budget(data.size) / BAYESIAN_EPOCHS)
 
 
 def posterior_order(model: Model, rows: int, epochs: int, *, is_second_order: bool) -> int:

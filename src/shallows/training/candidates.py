@@ -13,6 +13,7 @@ from shallows.data import Summary
 from shallows.data.sample import Sample
 from shallows.inference.pilot import MOST_INPUTS, Pilot
 from shallows.network import Architecture
+from shallows.network.monotone import require_rising
 from shallows.network.network import new_model
 from shallows.preparation.first_layer import with_steps
 from shallows.training import budget
@@ -20,7 +21,8 @@ from shallows.training.budget import BAYESIAN_EPOCHS, clip
 from shallows.training.observations import Observations
 from shallows.training.options import Design
 from shallows.training.problem import Problem
-from shallows.transfer import purelin
+from shallows.transfer import purelin, silu, softplus
+from shallows.transfer.links import exp_link
 
 MEMBERS = 4
 """Both an ensemble's and a contest's. Eight gain about 2% for twice the time."""
@@ -99,11 +101,16 @@ class Candidate:
         """Return the problem of training this on the `rows`, with only the inputs `kept`."""
         rows = rows.in_logarithms(self.is_cautious) if self.log else rows
         model, coding, data = rows.model, rows.model.input_scaling, sized_for or rows.summary
-        if count := self._steps(coding, data.rows):
+        if count := self._steps(coding, data.size):
             coding = with_steps(coding, Sample.of(rows.distinct).x, count)
         coding = replace(coding if kept is None else coding.narrowed(kept), fills=True)
         ends = replace(model.architecture, sizes=(len(coding.gain), model.architecture.sizes[-1]))
         layers, wanted, is_first_order = self.network(ends, data, rows.design)
+        if model.monotone:
+            if not rows.design.transfer:  # Unlike silu, its nearest relative never falls.
+                rising = tuple(softplus if f == silu else f for f in layers.transfers)
+                layers = replace(layers, transfers=rising)
+            require_rising(layers)
         dtype = rows.design.dtype or ("float32" if is_first_order else "float64")
         dtype = "float32" if rows.given.destination else dtype  # That device has nothing wider.
         weights = new_model(layers, members or wanted, True, dtype, model.seed).weights
@@ -116,10 +123,10 @@ class Candidate:
     def costed(self, rows: Observations, data: Summary) -> Candidate:
         """Return the candidate that the budget affords in a contest, on every fold."""
         coding, ends = rows.model.input_scaling, rows.model.architecture
-        inputs = ends.sizes[0] + self._steps(coding, data.rows) * _values(coding)
+        inputs = ends.sizes[0] + self._steps(coding, data.size) * _values(coding)
         ends = replace(ends, sizes=(inputs, ends.sizes[-1]))
         if self.shape in ("linear", "additive"):
-            is_dear = budget.bayesian_epochs(ends, data.rows) < BAYESIAN_EPOCHS / 3
+            is_dear = budget.bayesian_epochs(ends, data.size) < BAYESIAN_EPOCHS / 3
             return replace(self, is_first_order=is_dear)
         if not self.network(ends, data, rows.design, fewest=1.5)[2]:
             return self
@@ -146,19 +153,21 @@ class Candidate:
             return ends, design.members or 1, self.is_first_order
         read = min(inputs, KEPT_INPUTS) if self.is_narrowed else inputs
         is_gifted = design.hidden is not None or data.is_partitioned  # Workers share the cost.
-        for hidden in self._layers(read, outputs, design, classifies=last != purelin):
+        for hidden in self._layers(
+            read, outputs, design, classifies=last not in (purelin, exp_link)
+        ):
             small = shaped(hidden, read)
-            affordable = budget.bayesian_epochs(small, data.rows) / BAYESIAN_EPOCHS
-            is_filled = data.rows * outputs >= 1.5 * small.weight_count or self.shape == "wide"
+            affordable = budget.bayesian_epochs(small, data.size) / BAYESIAN_EPOCHS
+            is_filled = data.size * outputs >= 1.5 * small.weight_count or self.shape == "wide"
             if is_filled and (is_gifted or affordable >= MEMBERS):
                 break
         members = design.members or clip(affordable, 1, MEMBERS)
-        is_bought = is_gifted or (affordable >= fewest and data.rows <= _MOST_BAYESIAN_ROWS)
+        is_bought = is_gifted or (affordable >= fewest and data.size <= _MOST_BAYESIAN_ROWS)
         if is_bought and not self.is_first_order and budget.is_solvable(small, members, data):
             return shaped(hidden), members, False
         names = self.transfers if self.is_first_order else ("silu", "silu")
         wide = shaped(given(design.hidden, _FIRST_ORDER), names=names)
-        wanted, affordable = budget.adam_epochs(wide, data.rows)
+        wanted, affordable = budget.adam_epochs(wide, data.size)
         return wide, design.members or clip(affordable / wanted, 1, MEMBERS), True
 
     def _layers(
@@ -196,6 +205,7 @@ def candidates_for(
         rows.loss.name != "crossentropy",
     )
     may_alter = is_open and rows.distinct.rows == total and not design.is_plain
+    may_alter &= not rows.equations  # Steps could meet an equation at its points, and only there.
 
     def warped(candidate: Candidate, *, log: bool = log) -> Candidate:
         changed = replace(candidate, warps=True, log=log, is_cautious=log and pilot.is_noisy)
@@ -211,7 +221,7 @@ def candidates_for(
         networks += [replace(Candidate("deep") if pilot.is_noisy else plain, warps=True)]
         if design.hidden is None and total <= _MOST_BAYESIAN_ROWS:
             networks.append(Candidate("wide", handicap=handicap))
-    if may_alter and 1.5 * KEPT_INPUTS < inputs <= MOST_INPUTS:
+    if may_alter and 1.5 * KEPT_INPUTS < inputs <= MOST_INPUTS and not size.slopes:
         networks = [plain, *(replace(each, is_narrowed=True) for each in networks)]
     found += [
         warped(replace(each, warps=False)) if each.warps else each.costed(rows, size)

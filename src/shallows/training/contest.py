@@ -22,7 +22,7 @@ from shallows.training.options import is_auto
 from shallows.training.plan import FEWEST_ROWS
 from shallows.training.problem import Problem
 from shallows.training.record import Progress
-from shallows.training.trials import Folds, HeldOut, Trial
+from shallows.training.trials import Folds, HeldOut, Runs, Trial
 
 _ROUND = 14
 """After so many epochs the best network is nearly always one of the two that lead."""
@@ -105,19 +105,24 @@ def winning_problem(rows: Observations, progress: bool | str) -> Problem:
 
 def _trials(rows: Observations, judge: Judge) -> Iterator[Trial]:
     """Yield each candidate, ready to be trained on the judge's sample."""
-    data, trainer, count = rows.distinct, rows.options.trainer, len(judge.sample.y)
-    sampled = judge.sample.like(data).in_float64()
-    options = replace(rows.options, groups=None)
-    rows = Observations(rows.model, options, rows.loss, sampled, sampled)
+    total, trainer, count = (
+        rows.distinct.rows_with_weight,
+        rows.options.trainer,
+        len(judge.sample.y),
+    )
     # Folds are prepared on the host. Naming their trainer keeps any rows from being held out.
-    host = judge.sample.like(replace(sampled, backend=get_backend("numpy")))
-    bayesian = Observations(rows.model, replace(options, trainer="br"), rows.loss, host, host)
+    rows, bayesian = (
+        rows.of_sample(judge.sample),
+        rows.of_sample(judge.sample, get_backend("numpy")),
+    )
+    bayesian = replace(bayesian, options=replace(rows.options, trainer="br"))
     look = Candidate("linear", warps=True, log=judge.is_positive).problem(bayesian).scaled()
-    pilot, size = look.pilot(judge.seen), Summary(min(count, ROWS_FOR_EVERY_FOLD), False)
-    for candidate in candidates_for(
-        rows, size, pilot, log=judge.is_positive, total=data.rows_with_weight
-    ):
+    pilot, share = look.pilot(judge.seen), min(1, ROWS_FOR_EVERY_FOLD / count)
+    size = Summary(round(share * count), False, slopes=round(share * rows.summary.slopes))
+    for candidate in candidates_for(rows, size, pilot, log=judge.is_positive, total=total):
         if candidate.is_first_order or not (is_auto(trainer) or trainer.name == "br"):
             yield HeldOut(candidate, rows, ~judge.seen[0])
+        elif size.slopes:
+            yield Runs(candidate, replace(rows, options=bayesian.options), judge.seen, size)
         else:
-            yield Folds(candidate, bayesian, judge.seen, pilot, size, sampled.backend)
+            yield Folds(candidate, bayesian, judge.seen, pilot, size, rows.given.backend)

@@ -14,6 +14,7 @@ from shallows.likelihoods.noise import STRONG_EVIDENCE
 from shallows.network import Architecture, Model, Network
 from shallows.network.network import new_model
 from shallows.network.predictor import Predictor
+from shallows.preparation.constraints import monotone_signs
 from shallows.preparation.rehearsal import Rehearsal, leaves_range
 from shallows.tables.columns import Column
 from shallows.training.budget import BAYESIAN_EPOCHS
@@ -33,6 +34,14 @@ def may_start_anew(model: Model, rows: int, options: Options) -> bool:
     return _is_free(model, options) and 0 < growth * model.first_rows < rows
 
 
+def must_start_anew(model: Model, options: Options) -> bool:
+    """Say whether weights that have been learnt are to be given other signs."""
+    has_learnt = model.trainer or not model.input_scaling.is_identity
+    if options.monotone is None or not has_learnt or model.architecture.frozen:
+        return False
+    return monotone_signs(model, options.monotone) not in ((), model.monotone)
+
+
 def untrained(model: Model, design: Design | None) -> tuple[Model, Design | None]:
     """Return a new model of the same columns, and a design if `fit` chose the last one."""
     (_, *hidden, outputs), transfers = model.architecture.sizes, model.architecture.transfers
@@ -48,6 +57,8 @@ def untrained(model: Model, design: Design | None) -> tuple[Model, Design | None
     outputs_as_given = targets.without_log().with_scaling(new.output_scaling)
     return replace(
         new,
+        monotone=model.monotone,
+        loss=model.loss,
         input_scaling=replace(new.input_scaling, columns=columns, fills=coding.fills),
         output_scaling=replace(outputs_as_given, log=targets.log and not targets.excess.any()),
     ), design if model.choice else None
@@ -62,7 +73,8 @@ def needs_hidden_layers(rows: Observations) -> bool:
     sample = Sample.of(data)
     y, outputs = sample.targets(model), Predictor(model, HOST).layer_outputs(sample.x)
     if model.posterior:  # Each error over what is expected of it.
-        sizes = (y - outputs) ** 2 / (model.posterior.noise.mean(axis=0) + model.posterior.scatter)
+        noise = model.posterior.noise.mean(axis=0) + model.posterior.scatter
+        sizes = (y - outputs) ** 2 / (noise * (outputs if model.is_for_counts else 1))
     else:
         sizes = (y - outputs) ** 2 / (outputs * (1 - outputs) + 1 / model.first_rows)
     # No one row decides, since it may be a mistake.
@@ -82,6 +94,8 @@ def with_hidden_layers(model: Model, rows: Observations) -> Model:
         new_model(ends, 1, True, model.dtype, model.seed),
         input_scaling=Coding(zeros, zeros + 1, columns=coding.columns, features=features),
         output_scaling=model.output_scaling,
+        monotone=model.monotone,
+        loss=model.loss,
     )
     # A prior would prune the units that the answers do not need, and the new rows need those.
     options = Options(

@@ -22,6 +22,8 @@ _MOST_ROWS = 10_000
 """A contest has a sample of so many rows. The winner is then sized for all, and trained on all."""
 ROWS_FOR_EVERY_FOLD = 2500
 """With more, one fold has enough rows to judge by."""
+_FEWEST_FOR_ONE_FOLD = 120
+"""Gradients make rows dear, and lower both of those limits. But a fold needs thirty rows or so."""
 
 
 class Entry(NamedTuple):
@@ -48,18 +50,24 @@ class Judge:
     def __init__(self, rows: Observations) -> None:
         folds, data, groups = rows.design.folds, rows.distinct, rows.options.groups
         self._rows, self._classifies = rows, rows.loss.name == "crossentropy"
-        self.sample = Sample.of(data, _MOST_ROWS if is_auto(folds) else data.rows_with_weight)
+        summary = rows.summary
+        most = max(_MOST_ROWS * summary.rows // summary.size, _FEWEST_FOR_ONE_FOLD)
+        self.sample = Sample.of(data, most if is_auto(folds) else summary.rows)
         groups = self.sample.numbers if groups is None else groups[self.sample.numbers]
         count = min(MEMBERS, len(np.unique(groups))) if is_auto(folds) else folds
-        trained = 1 if is_auto(folds) and len(groups) > ROWS_FOR_EVERY_FOLD else count
+        enough = max(ROWS_FOR_EVERY_FOLD * summary.rows / summary.size, _FEWEST_FOR_ONE_FOLD)
+        trained = 1 if is_auto(folds) and len(groups) > enough else count
         self.seen = drawn_folds(self.sample.y, groups, count, rows.seed) != np.c_[:trained]
-        is_open = is_auto(rows.design.transform) and not self._classifies
+        is_open = is_auto(rows.design.transform) and not (
+            self._classifies or rows.model.is_for_counts
+        )
+        is_open &= not (rows.slopes and rows.slopes.lacks_targets)
         self.is_positive = is_open and bool(ColumnStatistics.of(rows.given, "y").low.min() > 0)
 
     def entry(self, trial: Trial) -> Entry:
         """Return what a trial has to show so far."""
-        predictions, rows = trial.problem.model.output_scaling.undo(trial.outputs()), self.sample
-        if trial.candidate.log:  # It is to predict the mean.
+        predictions, rows = trial.predictions(), self.sample
+        if trial.candidate.log and self._rows.loss.is_gaussian:  # It is to predict the mean.
             known = rows.weight[:, None] * np.isfinite(rows.y + predictions)
             predictions *= np.nansum(known * rows.y, 0) / np.nansum(known * predictions, 0)
         if weights := trial.problem.class_weights:
@@ -75,6 +83,10 @@ class Judge:
         predictions, rows = entry.predictions[judged], self._targets(self.sample).take(judged)
         if self._classifies:
             score = _mean(self._losses(rows, predictions), rows)[0]
+        elif not self._rows.loss.is_gaussian:
+            score = np.log(self._error(rows, predictions) + np.finfo(float).tiny) / (
+                1 + self._rows.model.is_for_counts
+            )
         else:
             both = np.array([rows.y, predictions])
             y, predicted = np.sqrt(np.maximum(both, 0)) if self.is_positive else both
@@ -83,7 +95,9 @@ class Judge:
             errors = np.array([np.sqrt(_mean(sizes**2, rows)), _mean(sizes, rows)])
             score = np.log(errors + np.finfo(np.float32).eps).mean()
         # It takes strong evidence to give up a line, which extrapolates, or to predict below 0.
-        faults = (entry.candidate.shape != "linear") + self.is_positive * np.sum(predictions < 0)
+        # A monotone network is about as safe as a line.
+        may_stray = entry.candidate.shape != "linear" and not self._rows.model.monotone
+        faults = may_stray + self.is_positive * np.sum(predictions < 0)
         cost = 1 if self._classifies else STRONG_EVIDENCE
         return float(np.nan_to_num(score, nan=np.inf) + cost * faults / len(rows.y))
 
@@ -97,9 +111,8 @@ class Judge:
         for entry in ranked:
             judged = entry.judged[places]
             own, predictions = rows.take(judged), entry.predictions[places[judged]]
-            error = float(_mean(self._losses(own, predictions), own).mean())
             left_out.append(LeftOut(own, predictions))
-            scores.append(Score(str(entry.candidate), error if self._classifies else error**0.5))
+            scores.append(Score(str(entry.candidate), self._error(own, predictions)))
         shape = len(self._rows.given), rows.y.shape[1]
         return CrossValidation(
             tuple(scores), left_out[0], shape[: 2 - self._rows.model.flat_output]
@@ -110,10 +123,15 @@ class Judge:
         y = np.exp(rows.y) if self._rows.model.output_scaling.log else rows.y
         return rows._replace(x=np.empty((len(y), 0)), y=y)
 
+    def _error(self, rows: Sample, predictions: Numbers) -> float:
+        """Return the mean loss, or its root if the loss is a square."""
+        mean = float(_mean(self._losses(rows, predictions), rows).mean())
+        return mean if self._classifies or self._rows.loss.power == 1 else mean**0.5
+
     def _losses(self, rows: Sample, predictions: Numbers) -> Numbers:
-        """Return the squared errors, or a column of log losses."""
+        """Return the losses of values, or a column of log losses."""
         if not self._classifies:
-            return (rows.y - predictions) ** 2
+            return self._rows.loss.of_predictions(predictions, rows.y)
         p, y = np.clip(predictions, 1e-12, 1 - 1e-12), rows.y
         if self._rows.loss.f.fullderiv:
             return np.asarray(-np.sum(y * np.log(p), axis=1, keepdims=True))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -15,11 +16,19 @@ from shallows.data.repeats import MOST_NUMBERS, MOST_ROWS, Repeats, batches_in, 
 from shallows.data.sample import Sample
 from shallows.data.splits import RowNumbers, Split
 from shallows.data.statistics import ColumnStatistics
+from shallows.inference.contradictions import without_contradictions
 from shallows.inference.screening import SetAside
 from shallows.likelihoods import Likelihood, choose_loss
 from shallows.network import Model
+from shallows.preparation.constraints import (
+    for_counts,
+    require_possible,
+    with_bounds,
+    with_monotone,
+)
 from shallows.preparation.intake import checked_dataset, require_probabilities, require_same_order
 from shallows.preparation.rehearsal import leaves_range
+from shallows.preparation.slopes import Equation, KnownSlopes, checked_equations, checked_slopes
 from shallows.training.options import Design, Options, is_auto
 from shallows.transfer import logsig
 
@@ -41,6 +50,9 @@ class Observations:
         The rows as they were given, and with their `repeats` merged. Neither has the `outliers`.
     validation, test : Dataset or None
         Other rows that the user gave.
+    slopes : KnownSlopes or None
+        The gradients, at rows of those `given`.
+    equations : tuple of Equation
     """
 
     model: Model
@@ -55,6 +67,8 @@ class Observations:
     labels: RowNumbers | None = None
     share_seen: float = 0.0
     keys: tuple[int, ...] = ()
+    slopes: KnownSlopes | None = None
+    equations: tuple[Equation, ...] = ()
 
     @classmethod
     def of(
@@ -63,14 +77,15 @@ class Observations:
         """Check the data, or say what is wrong with it."""
         require_same_order(x, groups=options.groups)
         model, given = checked_dataset(model, backend, x, y, weight)
-        loss, others = _loss(model, given, options), {}
+        (model, loss), others = _informed(model, given, options), {}
         if options.has_validation_data:
             model, held = checked_dataset(model, backend, *options.validation, role="validation ")
             others["validation"] = held
         if options.test is not None:  # The model learns nothing from these, not even their names.
             others["test"] = checked_dataset(model, backend, *options.test, role="test ")[1]
-        if loss.name == "crossentropy":
-            for role, rows in {"": given, **others}.items():
+        for role, rows in {"": given, **others}.items():
+            require_possible(rows, model, role and f"{role} ")
+            if loss.name == "crossentropy":
                 require_probabilities(rows, model, role and f"{role} ")
         known = np.array(model.row_keys, np.uint64)
         least, seen = map(np.concatenate, zip(*given.map(partial(_keys, known)), strict=True))
@@ -86,11 +101,15 @@ class Observations:
             share_seen=len(np.unique(seen)) / max(len(known), 1),
             keys=tuple(np.unique(least)[:_REMEMBERED_KEYS].tolist()),
         )
-        if not options.leaves_noise_open(loss):
-            return found.without(SetAside())
-        if other := found.validation:
+        if options.gradients is not None:
+            found = replace(found, slopes=checked_slopes(model, given, options.gradients))
+        if options.equations is not None:
+            found = replace(found, equations=checked_equations(model, backend, options.equations))
+        is_open = options.leaves_noise_open(loss)
+        if is_open and (other := found.validation):
             found = replace(found, validation=SetAside.of(other).applied_to(other))
-        return found.without(SetAside.of(given))
+        found = found.without(SetAside.of(given) if is_open else SetAside())
+        return replace(found, slopes=found.slopes and without_contradictions(found.slopes, model))
 
     @property
     def design(self) -> Design:
@@ -110,7 +129,26 @@ class Observations:
         may_forget = is_auto(self.options.trainer) and self.model.architecture.has_hidden_layers
         is_new = may_forget and leaves_range(self.model, self.given)
         rows = self.distinct.rows_with_weight
-        return Summary(rows, self.distinct.is_partitioned, self.share_seen, is_new)
+        slopes = sum(len(each.at) for each in self.equations)
+        if self.slopes:
+            slopes += math.ceil(np.sum(~np.isnan(self.slopes.slopes)) / self.given.outputs)
+        return Summary(rows, self.distinct.is_partitioned, self.share_seen, is_new, slopes)
+
+    def of_sample(self, sample: Sample, backend: Backend | None = None) -> Observations:
+        """Return some of the `distinct` rows as all that there are, with their gradients."""
+        data = self.distinct.in_float64()
+        data = sample.like(replace(data, backend=backend) if backend else data)
+        if slopes := self.slopes:
+            numbers = slopes.numbers
+            if repeats := self.repeats:
+                numbers = _renumbered(numbers, repeats.readings.numbers, repeats.sets)
+            places = _renumbered(numbers, sample.numbers, np.arange(len(sample.y)))
+            is_spare = np.isnan(slopes.y).all(axis=1)  # With no target, it is in no sample.
+            slopes = slopes._replace(numbers=places).take((places >= 0) | is_spare)
+        options = replace(self.options, groups=None)
+        return Observations(
+            self.model, options, self.loss, data, data, slopes=slopes, equations=self.equations
+        )
 
     def examined(self) -> Observations:
         """Set aside the targets that the other rows contradict, given their inputs."""
@@ -123,15 +161,18 @@ class Observations:
         """Set these aside too, and then find the rows that belong together."""
         given, options, groups = outliers.applied_to(self.given), self.options, self.labels
         found = replace(self, given=given, distinct=given, outliers=self.outliers | outliers)
+        if (slopes := self.slopes) and len(outliers.cells):  # A run that failed has no good slope.
+            cells = slopes.numbers[:, None] * given.outputs + np.arange(given.outputs)
+            found = replace(found, slopes=slopes.without(np.isin(cells, outliers.cells)[..., None]))
         rows, repeats = given.rows_with_weight, None
         is_small = rows <= min(MOST_ROWS, MOST_NUMBERS // given.x.shape[1])
         if is_small and not options.is_literal(self.loss):
             sample, listed = Sample.of(given, rows), options.has_validation_rows
             apart = np.isin(sample.numbers, options.validation if listed else [])[:, None]
-            if self.loss.name == "huber":  # It is not the loss of a mean, so only copies merge.
-                apart = np.column_stack([apart, sample.y])
             are_labels = self.loss.name == "crossentropy"
-            repeats = Repeats.of(sample, apart, are_labels=are_labels)
+            if not (are_labels or self.loss.name == "mse"):  # Only copies leave its errors alone.
+                apart = np.column_stack([apart, sample.y])
+            repeats = Repeats.of(sample, apart, are_labels=not self.loss.is_gaussian)
             if repeats := repeats if len(repeats.first) < len(given) else None:
                 found = replace(found, distinct=repeats.merged(given, are_labels=are_labels))
                 sample = sample.take(repeats.first)
@@ -185,14 +226,32 @@ class Observations:
         return split, Split.holding([held], 0, len(self.given))
 
 
-def _loss(model: Model, data: Dataset, options: Options) -> Likelihood:
-    """Return the loss that was asked for, or that suits the output layer and these targets."""
-    name, last = options.loss, model.architecture.transfers[-1]
-    is_mapped = not model.output_scaling.is_identity
-    is_open = options.leaves_loss_open and not is_mapped
+def _informed(model: Model, data: Dataset, options: Options) -> tuple[Model, Likelihood]:
+    """Return the model with the user's constraints, and the loss that was asked for or suits it."""
+    if options.monotone is not None:
+        model = with_monotone(model, options.monotone)
+    if options.bounds is not None:
+        model = with_bounds(model, options.bounds)
+    name = (model.loss or "auto") if is_auto(options.loss) else options.loss
+    if is_auto(options.loss) and name == "residual":
+        raise ValueError(
+            "This network was trained on a Residual, which it does not keep. Pass that as the loss "
+            "again, or name another, such as loss='mse'."
+        )
+    model = for_counts(model) if name == "poisson" else model
+    last, is_mapped = model.architecture.transfers[-1], not model.output_scaling.is_identity
+    is_open = options.leaves_loss_open and not (is_mapped or model.loss)
     if is_open and last == logsig and ColumnStatistics.of(data, "y").holds_only(0, 1).all():
         name = "crossentropy"
-    return choose_loss(name, last, mapped=is_mapped)
+    loss = choose_loss(name, last, mapped=is_mapped)
+    is_usual = loss.is_gaussian or loss.name == "crossentropy"
+    return replace(model, loss=None if is_usual else loss.name), loss
+
+
+def _renumbered(numbers: RowNumbers, old: RowNumbers, new: RowNumbers) -> RowNumbers:
+    """Return the `new` number of each that is among the rising `old` ones, and else -1."""
+    places = np.searchsorted(old[:-1], numbers)
+    return np.where(old[places] == numbers, new[places], -1)
 
 
 def _keys(known: Keys, part: Dataset) -> tuple[Keys, Keys]:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from shallows.arguments import number_within, whole_number
-from shallows.likelihoods import Likelihood
+from shallows.likelihoods import Likelihood, Residual
 from shallows.trainers import Trainer, named
 from shallows.transfer import TransferFunction
 
@@ -46,7 +46,7 @@ class Options:
 
     design: Design | None = None
     trainer: Any = "auto"
-    loss: str = "auto"
+    loss: str | Residual = "auto"
     epochs: int | None = None
     validation: Any = "auto"
     test: Any = None
@@ -56,6 +56,10 @@ class Options:
     max_time: float | None = None
     weight_decay: float | None = None
     groups: Any = None
+    monotone: Any = None
+    bounds: Any = None
+    gradients: Any = None
+    equations: Any = None
     seed: int | None = None
 
     def __post_init__(self) -> None:

@@ -50,6 +50,9 @@ class Plan:
         Whether each output's errors count by the inverse of its noise variance.
     weighs_rows : bool
         Whether each row's do, if the noise turns out to grow with the target.
+    most_noise : float
+        The most of the scaled targets' variance that counts as noise, where they are weighed
+        against equations. Those could otherwise be met by giving up on the targets.
     reasons : tuple of str
     backend : str
         Where the run took place. If ``"auto"`` chose that, the last of the `reasons` says why.
@@ -72,6 +75,7 @@ class Plan:
     rehearses: bool = False
     weighs_outputs: bool = False
     weighs_rows: bool = False
+    most_noise: float = 1.0
     reasons: tuple[str, ...] = ()
     backend: str = "numpy"
 
@@ -109,7 +113,7 @@ def make_plan(data: Summary, model: Model, loss: Likelihood, options: Options) -
         if options.design and plan.trainer.name == chosen.trainer.name == "br":
             plan = replace(plan, epochs=chosen.epochs, settles_after=chosen.settles_after)
     _require_trainable(plan, data)
-    is_new = "input" in model.awaits_scaling and data.rows >= FEWEST_ROWS
+    is_new = "input" in model.awaits_scaling and data.size >= FEWEST_ROWS
     if is_new and not (plan.architecture.frozen or options.is_literal(loss)):
         plan = _with_relevance(plan, model, options)
     return _with_options(plan, data, options)
@@ -145,7 +149,7 @@ def _with_method(plan: Plan, data: Summary, model: Model, options: Options) -> P
     if is_update:
         reason = "The network has learnt from other rows, so what it knows is the prior for these."
         return _with_trainer(plan, data, BayesianUpdate(1 - data.share_seen), reason)
-    if not options.design and data.rows < FEWEST_ROWS:
+    if not options.design and data.size < FEWEST_ROWS:
         return _with_trainer(plan, data, BY_NAME["lm"], "So few rows are taken to be exact.")
 
     reason = (
@@ -153,7 +157,7 @@ def _with_method(plan: Plan, data: Summary, model: Model, options: Options) -> P
         "so it needs no rows held out."
     )
     plan = _with_trainer(plan, data, BayesianRegularization().suited_to(architecture), reason)
-    affordable = budget.bayesian_epochs(architecture, data.rows, budget.FIXED_COST) / plan.members
+    affordable = budget.bayesian_epochs(architecture, data.size, budget.FIXED_COST) / plan.members
     most = clip(affordable, BAYESIAN_EPOCHS, plan.trainer.epochs)
     usual = min(most, 4 * BAYESIAN_EPOCHS // 3)
     return replace(plan, epochs=most, settles_after=0 if is_linear else usual)
@@ -169,7 +173,8 @@ def _with_trainer(plan: Plan, data: Summary, trainer: Trainer[Any], *reasons: st
         holdout=_share_to_hold(data.rows) if stops_early else 0.0,
         epochs=rate.epochs if isinstance(rate, Cosine) else trainer.epochs,
         patience=trainer.default_patience,
-        min_gradient=trainer.min_gradient,
+        # Equations are ill-conditioned: their gradient vanishes digits before their error does.
+        min_gradient=0.0 if data.slopes else trainer.min_gradient,
         reasons=reasons,
     )
 
@@ -218,7 +223,7 @@ def _with_options(plan: Plan, data: Summary, options: Options) -> Plan:
     if not is_auto(options.validation):
         holdout = 0.0 if is_given else options.validation or 0.0
     is_judged = bool(holdout or is_given)
-    weighs = options.leaves_noise_open(plan.loss) and len(sizes) > 2
+    weighs = options.leaves_noise_open(plan.loss) and len(sizes) > 2 and not data.slopes
     # An output's noise is told from its overfitting by the evidence, or by rows that are held out.
     can_weigh = plan.trainer.regularises or (is_auto(options.trainer) and is_judged)
     is_ours = plan.trainer.name == "br" and not options.is_literal(plan.loss)

@@ -16,6 +16,7 @@ from shallows.network import Model
 from shallows.training import further
 from shallows.training.candidates import default_candidate
 from shallows.training.contest import has_contest, winning_problem
+from shallows.training.marching import marched
 from shallows.training.observations import Observations
 from shallows.training.options import Options, is_auto
 from shallows.training.placing import contest_place, home_of, moved_to, noted, placed
@@ -42,14 +43,23 @@ def prepare(
     observed = partial(Observations.of, backend=backend, x=x, y=y, weight=weight)
     with backend.running():
         design = None if model.trainer else options.design
-        if further.may_start_anew(model, (np.shape(y) or (0,))[0], options):
-            plain = replace(model, output_scaling=model.output_scaling.without_log())
-            if observed(plain, options=replace(options, loss="mse")).share_seen == 1:
+        must_start = further.must_start_anew(model, options)
+        if must_start or further.may_start_anew(model, (np.shape(y) or (0,))[0], options):
+            plain = replace(
+                model, output_scaling=model.output_scaling.without_log().without_bounds()
+            )
+            if observed(plain, options=Options(loss="mse")).share_seen == 1:
                 model, design = further.untrained(model, options.design)
+            elif must_start:
+                raise ValueError(
+                    "To become monotone in other inputs, a trained network has to start anew, and "
+                    "these rows lack some that it has learnt. Pass all rows, or fit a new network."
+                )
         rows = observed(model, options=(options := replace(options, design=design)))
         if further.needs_hidden_layers(rows):
             rows = observed(further.with_hidden_layers(model, rows), options=options)
         problem = _chosen(rows, progress) if design else _as_built(rows)
+        problem = marched(problem)
     if is_automatic(backend):
         problem = placed(problem, patience)
     else:

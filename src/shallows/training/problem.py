@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from shallows.backend import Array, Mask
+from shallows.backend import Array, Backend, Mask
+from shallows.coding.inputs import HOST, Encoder
 from shallows.coding.tails import GROSS_GAIN, LEAST_GAIN, WARP_GAIN
 from shallows.data import Dataset
 from shallows.data.sample import ROWS, Sample
@@ -19,7 +20,13 @@ from shallows.inference.pilot import Pilot
 from shallows.inference.precisions import KnownPrecisions
 from shallows.inference.relevance import ByEvidence
 from shallows.network import Architecture, Model
+from shallows.network.initialisation import with_last_layer_times
+from shallows.network.monotone import reflected, weight_limits
 from shallows.objective import Objective, Prior
+from shallows.objective.equation_term import EquationTerm
+from shallows.objective.gradient_term import GradientTerm
+from shallows.objective.term import Term
+from shallows.objective.with_terms import WithTerms
 from shallows.preparation.category_effects import with_category_effects
 from shallows.preparation.class_weights import ClassWeights
 from shallows.preparation.ranges import (
@@ -33,7 +40,7 @@ from shallows.trainers import LevenbergMarquardt
 from shallows.trainers.update import BayesianUpdate
 from shallows.training.observations import Observations
 from shallows.training.options import is_auto
-from shallows.training.plan import Plan, make_plan
+from shallows.training.plan import FEWEST_ROWS, Plan, make_plan
 from shallows.training.record import CrossValidation
 
 _AMPLE_TARGETS = 4
@@ -42,6 +49,8 @@ _AMPLE_TARGETS = 4
 Float32 rounds away the directions that the data barely determine. On Friedman's function with
 little noise, that made the test error up to 2.4 times as large at 1 target a weight, and 1.3 at 3.
 """
+_PILOTS_MARGIN = 4.0
+"""A pilot may take some noise for signal, but seldom leaves less than half of its deviation."""
 _RECTIFIER_GAIN = 2.0
 """Rectifiers start too nearly straight, and the evidence would keep them so."""
 
@@ -136,6 +145,9 @@ class Problem:
             # A linear network must see its inputs as they are, unless warping them is judged.
             least = WARP_GAIN if self.warps else None if model.is_linear else gain
             inputs = ColumnStatistics.of_features(self.fitted, model.input_scaling, least)
+            for equation in self.observations.equations:
+                points = Dataset(HOST, equation.at, np.zeros((len(equation.at), 1)))
+                inputs += ColumnStatistics.of_features(points, model.input_scaling, least)
         if "output" not in sides or loss.name == "crossentropy" or loss.f.fullderiv:
             return inputs, None
         describe = ColumnStatistics.winsorised if loss.name == "huber" else ColumnStatistics.of
@@ -143,17 +155,24 @@ class Problem:
 
     def scaled(self) -> Problem:
         """Return the problem with a new model's scaling fitted, and with classes evened out."""
-        model, fitted, held = self.model, self.fitted, self.held
+        model, fitted, held, loss = self.model, self.fitted, self.held, self.plan.loss
         if "input" not in model.awaits_scaling and self.plan.epochs:
             require_within_reach(model, fitted)
             if np.isfinite((coding := model.output_scaling).ceiling).all():
-                highest = np.exp(ColumnStatistics.of(fitted, "y").high - coding.excess)
+                highest = ColumnStatistics.of(fitted, "y").high
+                highest = np.exp(highest - coding.excess) if coding.log else highest
                 coding = replace(coding, ceiling=np.maximum(coding.ceiling, highest))
                 model = replace(model, output_scaling=coding)
         if model.awaits_scaling:
             x, y = self.statistics(model.awaits_scaling)
             model = without_constants(with_scaling(model, x, y), x, y)
             design = self.observations.options.design
+            if y and loss.first_outputs != 1:
+                first = with_last_layer_times(loss.first_outputs, model.architecture, model.weights)
+                model = replace(model, weights=first)
+            if y and design and model.is_for_counts and not design.is_plain:
+                coding = replace(model.output_scaling, ceiling=np.where(y.high > 0, y.high, 1))
+                model = replace(model, output_scaling=coding)
             # One network keeps a plain scaling, so that its weights can be given in raw units.
             is_unbounded = (self.plan.relevance and model.members > 1) or self.warps
             if x and design and is_unbounded and not design.is_plain:
@@ -162,7 +181,13 @@ class Problem:
         if weights:
             fitted = fitted.edited(weights)
             held = held.edited(weights) if held and held.weight is not None else held
-        return replace(self, model=model, fitted=fitted, held=held, class_weights=weights)
+        if model.loss:
+            unit = loss.typical(Sample.of(fitted).targets(model), model.output_scaling)
+            loss = replace(loss, unit=unit if 0 < unit < np.inf else 1.0)
+        plan = replace(self.plan, loss=loss)
+        return replace(
+            self, model=model, plan=plan, fitted=fitted, held=held, class_weights=weights
+        )
 
     def started(self) -> Problem:
         """Return the problem `scaled`, and `guided` by its own pilot."""
@@ -173,7 +198,16 @@ class Problem:
         """Look at a sample of a `scaled` problem's rows, or at those that each fold has `seen`."""
         rows, model = Sample.of(self.fitted, ROWS if seen is None else seen.shape[1]), self.model
         seen = np.ones((1, len(rows.y)), dtype=bool) if seen is None else seen
-        return Pilot.of(rows.inputs(model), rows.targets(model), model.input_scaling.sources, seen)
+        pilot = Pilot.of(rows.inputs(model), rows.targets(model), model.input_scaling.sources, seen)
+        if not (self.observations.slopes or self.observations.equations):
+            return pilot
+        # The targets alone are too few to be trusted, and slopes say outright what matters.
+        relevance = pilot.relevance
+        for term in self._terms(model, self.fitted.backend):
+            if isinstance(term, GradientTerm) and (sizes := term.sizes)[sizes > 0].size:
+                sizes = (sizes / np.nanmax(sizes))[model.input_scaling.sources]
+                relevance = np.where(np.isnan(sizes), relevance, sizes)
+        return Pilot(relevance, pilot.noise)
 
     def first_look(self) -> Pilot:
         """Return the `pilot` if the plan has a use for it, and else one that has found nothing."""
@@ -181,7 +215,7 @@ class Problem:
         is_useful = (
             plan.relevance and plan.trainer.name == "br" and plan.architecture.has_hidden_layers
         )
-        if is_useful:
+        if is_useful or self.observations.equations:
             return self.pilot()
         return Pilot(np.ones((1, plan.architecture.sizes[0])))
 
@@ -195,15 +229,19 @@ class Problem:
 
     def guided(self, pilot: Pilot) -> Problem:
         """Return the problem with the inputs' gains as a pilot proposes them."""
+        plan = self.plan
+        if self.observations.equations:
+            is_measured = self.fitted.rows_with_weight >= FEWEST_ROWS
+            plan = replace(plan, most_noise=_PILOTS_MARGIN * pilot.noise * is_measured)
         if not (rule := self.relevance(pilot)):
-            return self
+            return replace(self, plan=plan)
         weights = self.spread(self.plan.architecture, self.model.weights, rule)
         model = replace(
             self.model,
             weights=weights,
             input_scaling=self.model.input_scaling.rescaled(rule.gains[0]),
         )
-        return replace(self, model=model, plan=replace(self.plan, relevance=rule))
+        return replace(self, model=model, plan=replace(plan, relevance=rule))
 
     def spread(self, layers: Architecture, weights: Array, rule: ByEvidence | None) -> Array:
         """Return random weights with which the first layer keeps its bends under a rule's gains."""
@@ -212,20 +250,44 @@ class Problem:
         bias *= self._first_gain
         return weights
 
-    def objectives(self) -> tuple[Objective, Objective | None]:
-        """Return what to minimise, and the loss on the rows that are held out."""
+    def objectives(self, points: Sequence[Mask] = ()) -> tuple[Objective, Objective | None]:
+        """Return what to minimise, and the loss on the rows that are held out.
+
+        Given `points`, only those of each equation count.
+        """
         model, plan, fitted, held = self.model, self.plan, self.fitted, self.held
         seed = self.observations.seed
         if plan.rehearses:
             fitted = fitted.edited(Rehearsal.of(model, seed).beside(fitted))
             model = loosened(model, seed) if plan.epochs else model
+        model = replace(model, weights=reflected(model.weights, weight_limits(model)))
         if model.dtype == "float32" and self._needs_float64:
             if isinstance(plan.trainer, LevenbergMarquardt):  # Refuse before copying the weights.
                 Objective(model, plan.loss, plan.prior, fitted).require_solvable(model.members)
             model, fitted = model.astype("float64"), fitted.in_float64()
             held = held and held.in_float64()
         validation = None if held is None else Objective(model, plan.loss, Prior(), held)
-        return Objective(model, plan.loss, plan.prior, fitted, seed), validation
+        parts = model, plan.loss, plan.prior, fitted, seed
+        if terms := self._terms(model, fitted.batch_backend, points):
+            return WithTerms(*parts, terms), validation
+        return Objective(*parts), validation
+
+    def _terms(self, model: Model, backend: Backend, points: Sequence[Mask] = ()) -> list[Term]:
+        """Return the terms for the equations, and for the gradients of the rows that are fitted."""
+        slopes, equations = self.observations.slopes, self.observations.equations
+        if slopes and self.split:
+            slopes = slopes.take((slopes.numbers < 0) | ~self.split.keeps(slopes.numbers))
+        if not (slopes or equations):
+            return []
+        columns = len(model.input_scaling.columns)
+        x = np.concat([Sample.of(self.fitted).x[:, :columns], *(each.at for each in equations)])
+        spreads = Encoder(model.input_scaling, HOST)(x, "float64").std(axis=0)
+        spreads = np.where(spreads > 0, spreads, 1)
+        terms: list[Term] = [GradientTerm.of(slopes, model, spreads)] if slopes else []
+        for index, each in enumerate(equations):
+            term = EquationTerm.of(each, f"equations[{index}]", model, spreads, backend)
+            terms.append(replace(term, weight=term.weight * points[index]) if points else term)
+        return terms
 
     def with_known_noise(self) -> Problem:
         """Return an update's problem with the rows weighed by the noise that the model expects."""

@@ -70,7 +70,8 @@ class CrossValidation:
         Shaped as ``net(x)`` is: what the winner predicted for each row while it was left out, in
         the user's units. It is NaN for a row that never was.
     error : float
-        The RMSE of those, or for classes their log loss.
+        The RMSE of those, or for classes their log loss. Under ``"poisson"`` and ``"mae"`` it is
+        their mean loss, and under a `Residual` the root of that.
     candidates : tuple of (description, error)
         The winner comes first. The others have the error with which they dropped out.
     chosen : str
@@ -111,7 +112,8 @@ class TrainingRecord:
         What was chosen for the run. Printing it gives the reasons too.
     loss : list of float
         The loss on the training rows, with no weight penalty, in the user's units. After an epoch
-        of mini-batches it is the mean of their losses.
+        of mini-batches it is the mean of their losses. Gradients and equations count in it too,
+        by the weights that they have at that epoch.
     validation_loss, test_loss : list of float
         The same on the validation rows and on the test rows; empty if there are none.
     details : dict of str to list of float
@@ -169,7 +171,7 @@ class TrainingRecord:
 
     @property
     def loss_name(self) -> str:
-        """``"mse"``, ``"huber"`` or ``"crossentropy"``."""
+        """The loss's name, such as ``"mse"``. That of a `Residual` is ``"residual"``."""
         return self.plan.loss.name
 
     @property

@@ -16,9 +16,11 @@ from shallows.data import Dataset
 from shallows.data.splits import RowNumbers
 from shallows.inference.precisions import LEAST_NOISE, OutputCounts, first_precisions
 from shallows.inference.relevance import EVERY, ByEvidence, compensated
+from shallows.inference.term_precisions import EPOCHS_APART, revised_precisions
 from shallows.network import Model
 from shallows.objective import Objective, Prior
 from shallows.objective.members import choose, dot, pick, put
+from shallows.objective.with_terms import WithTerms
 from shallows.trainers.base import State
 from shallows.trainers.bayesian import BayesianState
 from shallows.training.plan import Plan
@@ -95,7 +97,7 @@ class Run:
         self._test_rows, self._test = test, self._test_objective(test)
         self._unweighted: Objective | None = None
         self._relevance = plan.relevance
-        self._units = model.output_scaling.gain**-2
+        self._units = plan.loss.unit * np.abs(model.output_scaling.gain) ** -plan.loss.power
         self._started = time.perf_counter()
         starts = np.maximum(self.state.point.value, 1.0)
         self._reference = np.fmin(starts, _ENDED_HIGH * np.nanmin(starts))
@@ -120,6 +122,8 @@ class Run:
             self._revise_gains(relevance)
         if self.plan.weighs_outputs and self.epoch and self.epoch % EVERY == 0:
             self._revise_precisions()
+        if isinstance(self.objective, WithTerms) and self.epoch % EPOCHS_APART == EVERY:
+            self._reweigh_terms(self.objective)
         self.state = self.trainer.step(self.objective, self.state)
         self.epoch += 1
         self._judge()
@@ -196,6 +200,15 @@ class Run:
             self._go_on(
                 self.objective.revised(precisions=revised), moves=point.gradient is not None
             )
+
+    def _reweigh_terms(self, objective: WithTerms) -> None:
+        revised = revised_precisions(objective, self.state, self.plan.most_noise)
+        if not np.allclose(revised, objective.precisions, rtol=0.2, atol=0):
+            self._go_on(
+                objective.revised(precisions=revised), moves=self.state.point.gradient is not None
+            )
+            if self.validation is None:  # Earlier values are of another objective.
+                self._best_score[self.running] = np.inf
 
     def _summed(self, losses: Numbers) -> Numbers:
         """Return each member's one figure for its outputs' unweighted losses."""

@@ -18,6 +18,7 @@ from shallows.inference.precisions import RowPrecisions
 from shallows.likelihoods import SquaredError
 from shallows.network import Model, Network
 from shallows.network.posterior import Posterior
+from shallows.objective.with_terms import WithTerms
 from shallows.preparation.ranges import with_mean_restored
 from shallows.preparation.rehearsal import extent_of
 from shallows.trainers import LevenbergMarquardt
@@ -135,19 +136,23 @@ def _linearised(run: Run, model: Model, held: Errors | None = None) -> Linearisa
     Nor is there one for a classifier, the perceptron rule, a single row or weights that overflow.
     """
     objective, weights = run.objective, model.architecture.weight_count
-    if not (objective.has_noise and run.trainer.uses_derivatives and objective.data.rows > 1):
+    terms = objective if isinstance(objective, WithTerms) else None
+    if not (
+        objective.has_noise and run.trainer.uses_derivatives and (objective.data.rows > 1 or terms)
+    ):
         return None
     records = [run.records[member] for member in run.substitutes()]
     known = np.array([(r.effective_parameters or 0.0) * bool(r.epochs) for r in records])
     epochs = max(record.epochs for record in records)
     is_second_order = isinstance(run.trainer, LevenbergMarquardt)
-    order = posterior_order(model, objective.data.rows, epochs, is_second_order=is_second_order)
+    rows = terms.count // objective.data.outputs if terms else objective.data.rows
+    order = posterior_order(model, rows, epochs, is_second_order=is_second_order)
     if order < weights > objective.observations and not (known.all() or run.validation):
         return None
     # An exact fit says nothing of the noise, but held-out rows do.
     least_noise = 0.0 if held is None else held.squares.mean(axis=1) / 4
     with suppress(FloatingPointError):
-        return Linearisation(model, objective.data.in_float64(), order, known, least_noise)
+        return Linearisation(model, objective.data.in_float64(), order, known, least_noise, terms)
     return None
 
 
@@ -164,7 +169,7 @@ def _posterior(run: Run, problem: Problem, model: Model) -> Posterior | None:
     is_merged = problem.fitted.spread is not None and not run.plan.rehearses
     return fit_posterior(
         fit,
-        run.objective.data.extent(),
+        run.objective.extent(),
         held=held,
         folds=problem.left_out,
         repeats=rows.repeats if is_merged else None,

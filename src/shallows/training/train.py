@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from functools import singledispatch
 from typing import Any
 
+from shallows.likelihoods import Residual
 from shallows.network import Ensemble, Network
+from shallows.preparation.slopes import Equation
 from shallows.series import NARX
 from shallows.trainers import Trainer
 from shallows.training.options import Options
@@ -21,7 +23,7 @@ def train(
     y: Any,
     *,
     trainer: str | Trainer[Any] = "auto",
-    loss: str = "auto",
+    loss: str | Residual = "auto",
     epochs: int | None = None,
     validation: Any = "auto",
     test: Any = None,
@@ -32,6 +34,10 @@ def train(
     weight_decay: float | None = None,
     sample_weight: Any = None,
     groups: Any = None,
+    gradients: Any = None,
+    monotone: Mapping[Any, int] | None = None,
+    bounds: Any = None,
+    equations: Sequence[Equation] | None = None,
     seed: int | None = None,
     progress: bool | str = "auto",
     callback: Callable[[TrainingRecord], object] | None = None,
@@ -54,9 +60,10 @@ def train(
     trainer : str or Trainer
         A name, MATLAB's name, or an object from `shallows.trainers`. ``"auto"`` picks by the
         size of the problem, and ``print(record.plan)`` says which and why.
-    loss : {"auto", "mse", "crossentropy", "huber"}
+    loss : {"auto", "mse", "crossentropy", "huber", "mae", "poisson"} or Residual
         ``"auto"`` is cross-entropy after ``softmax`` or ``log_softmax``, else mse with outliers
-        set aside.
+        set aside. ``"mae"`` fits the median, and ``"poisson"`` the mean of counts; under
+        ``"auto"``, a network that was trained on one of those two keeps it.
     epochs : int, optional
         The most passes over the rows. Here and below, None leaves the choice to the plan.
     validation : "auto", float, array of int, (x, y) or None
@@ -79,6 +86,17 @@ def train(
         How much each row counts, relative to the others.
     groups : array_like, optional
         A label for each row, such as its batch or its specimen. Whole groups are held out.
+    gradients : array_like, optional
+        The targets' slopes, shaped as ``net.jacobian(x)`` is, or samples by inputs for one output.
+        NaN means unknown. They may be noisy: their weight is found from the data.
+    monotone : dict, optional
+        From a column's name or number to 1 if every output only rises with it, or -1 if every
+        output only falls. Of two classes, it is the second's probability that does.
+    bounds : (low, high), or a dict of such pairs by target, optional
+        Predictions and intervals stay within them. Either end may be None. The network keeps
+        `monotone` and `bounds` until others are given, and ``{}`` lifts them.
+    equations : sequence of Equation, optional
+        What should hold of the outputs and their slopes.
     seed : int, optional
         Fixes the split and the order of mini-batches; by default the network's seed does.
     progress : bool or "auto"
@@ -113,6 +131,10 @@ def train(
         max_time=max_time,
         weight_decay=weight_decay,
         groups=groups,
+        gradients=gradients,
+        monotone=monotone,
+        bounds=bounds,
+        equations=equations,
         seed=seed,
     )
     return train_with(net, x, y, sample_weight, options, progress, callback)

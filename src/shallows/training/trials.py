@@ -18,8 +18,10 @@ from shallows.data.splits import RowNumbers
 from shallows.inference.pilot import Pilot
 from shallows.inference.relevance import compensated
 from shallows.network import Architecture
-from shallows.network.initialisation import random_start
+from shallows.network.initialisation import random_start, with_last_layer_times
+from shallows.network.monotone import input_signs, reflected, weight_limits
 from shallows.network.passes import Pass
+from shallows.network.predictor import Predictor
 from shallows.objective.folds import FoldObjective
 from shallows.objective.summands import Summands
 from shallows.trainers import BayesianRegularization
@@ -48,8 +50,8 @@ class Trial(ABC):
         """Train until so many epochs of Bayesian regularisation have run, or their like."""
 
     @abstractmethod
-    def outputs(self) -> Numbers:
-        """Return the last layer's outputs for each row while it is left out, or else NaN."""
+    def predictions(self) -> Numbers:
+        """Return what is predicted for each row while it is left out, or else NaN."""
 
     def kept_inputs(self) -> Mask | None:
         """Return the inputs that the network for all rows is to have, if it is narrowed."""
@@ -69,13 +71,37 @@ class HeldOut(Trial):
         while run.running.any() and run.epoch < share * run.plan.epochs:
             run.advance()
 
-    def outputs(self) -> Numbers:
+    def predictions(self) -> Numbers:
         assert self.problem.held is not None
         model = self._run.model(self._run.latest if self.is_finished else self._run.best)
         outputs = np.full((len(self.judged), model.architecture.sizes[-1]), np.nan)
         x = Sample.of(self.problem.held, len(outputs)).inputs(model)
         outputs[self.judged] = _outputs(model.architecture, model.weights, x.T)
-        return outputs
+        return self.problem.model.output_scaling.undo(outputs)
+
+
+class Runs(Trial):
+    """A run of its own for each row of `seen`, where the objective has more than rows."""
+
+    def __init__(self, candidate: Candidate, rows: Observations, seen: Mask, size: Summary) -> None:
+        self._sample, self._seen = Sample.of(rows.distinct, seen.shape[1]), seen
+        parts = (rows.of_sample(self._sample.take(each)) for each in seen)
+        problems = [candidate.problem(each, sized_for=size, members=1).started() for each in parts]
+        super().__init__(candidate, problems[0], np.asarray(~seen.all(axis=0)))
+        self._runs = [Run(each) for each in problems]
+
+    def advance(self, epochs: int) -> None:
+        for run in self._runs:
+            while run.running.any() and run.epoch < epochs:
+                run.advance()
+
+    def predictions(self) -> Numbers:
+        predictions = np.full(self._sample.y.shape, np.nan)
+        for run, seen in zip(self._runs, self._seen, strict=True):
+            predictions[~seen] = Predictor(run.model(run.latest), HOST).outputs(
+                self._sample.x[~seen]
+            )
+        return predictions
 
 
 class Folds(Trial):
@@ -111,19 +137,24 @@ class Folds(Trial):
         weights = problem.spread(
             layers, random_start(layers, len(seen), model.seed), self._relevance
         )
+        limits = weight_limits(model, self._inputs[0])
+        weights = reflected(with_last_layer_times(plan.loss.first_outputs, layers, weights), limits)
 
         # Each member's rows come first, and others with no share make up the number.
         own = np.argsort(~seen, axis=1, kind="stable")[:, : seen.sum(axis=1).max()]
         self._x = x[own[:, None], self._inputs[..., None]]
         self._unseen = [x[~each][:, k].T for each, k in zip(seen, self._inputs, strict=True)]
         share = (seen[..., None] * sample.weight[:, None] * ~np.isnan(y)).mT
-        share, summands = np.take_along_axis(share, own[:, None], 2), Summands(layers, plan.loss)
+        share = np.take_along_axis(share, own[:, None], 2)
+        summands = replace(Summands.of(model, plan.loss), architecture=layers)
         terms = summands.terms / y.shape[1]
         count = np.count_nonzero(share) / len(seen) * terms * problem.fitted.trials_a_row
-        share /= terms * share.sum(axis=(1, 2), keepdims=True)
+        share /= terms * plan.loss.unit * share.sum(axis=(1, 2), keepdims=True)
         self._targets = np.nan_to_num(y)[own].mT.copy(), share.copy()
         parts = backend, layers, plan.loss, summands, plan.prior
-        self._objective = FoldObjective(*parts, self._kept(), float(count))
+        self._objective = FoldObjective(
+            *parts, self._kept(), float(count), tuple(map(backend.asarray, limits))
+        )
         self._trainer = BayesianRegularization().suited_to(layers)
         self._state: Any = self._trainer.init(self._objective, backend.asarray(weights))
 
@@ -137,12 +168,12 @@ class Folds(Trial):
                 state = trainer.moved(objective, state, weights)
             self._state = trainer.step(objective, state)
 
-    def outputs(self) -> Numbers:
+    def predictions(self) -> Numbers:
         layers, weights = self._objective.architecture, self._state.point.weights
         outputs = np.full((len(self.judged), layers.sizes[-1]), np.nan)
         for fold, (x, gains) in enumerate(zip(self._unseen, self._gains, strict=True)):
             outputs[~self._seen[fold]] = _outputs(layers, weights[[fold]], x * gains)
-        return outputs
+        return self.problem.model.output_scaling.undo(outputs)
 
     def kept_inputs(self) -> Mask | None:
         if not (self.candidate.is_narrowed and self._relevance):
@@ -152,12 +183,15 @@ class Folds(Trial):
         return np.isin(np.arange(count), self._most_relevant(pooled[None].astype(float)))
 
     def _most_relevant(self, relevance: Numbers) -> RowNumbers:
-        """Return the inputs that each member reads, in their order."""
+        """Return the inputs that each member reads. Those with a sign have one place in all."""
         # The training rows bring a value for every lookup, so none of those can go.
-        is_lookup = self.problem.model.input_scaling.of_kind("lookup")
-        best = np.argsort(-np.where(is_lookup, np.inf, relevance), axis=1, kind="stable")
-        count = max(KEPT_INPUTS, sum(is_lookup)) if self.candidate.is_narrowed else None
-        return np.sort(best[:, :count], axis=1)
+        model = self.problem.model
+        has_sign = input_signs(model) != 0
+        stays = model.input_scaling.of_kind("lookup") | has_sign
+        best = np.argsort(-np.where(stays, np.inf, relevance), axis=1, kind="stable")
+        count = max(KEPT_INPUTS, sum(stays)) if self.candidate.is_narrowed else None
+        kept = np.sort(best[:, :count], axis=1)
+        return np.take_along_axis(kept, np.argsort(~has_sign[kept], axis=1, kind="stable"), axis=1)
 
     @property
     def _gains(self) -> Numbers:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from difflib import get_close_matches
 
-from shallows.transfer import peaks, piecewise, rectifiers, sigmoids, vectors
+from shallows.transfer import links, peaks, piecewise, rectifiers, sigmoids, vectors
 from shallows.transfer.function import TransferFunction
 
 BUILT_IN = {
     f.name: f
-    for family in (peaks, piecewise, rectifiers, sigmoids, vectors)
+    for family in (links, peaks, piecewise, rectifiers, sigmoids, vectors)
     for f in vars(family).values()
     if isinstance(f, TransferFunction)
 } | {
