@@ -5,7 +5,9 @@ import pytest
 from cases import rmse
 
 import shallows as sh
+from shallows.inference.contradictions import wrong_factors
 from shallows.objective.with_terms import WithTerms
+from shallows.preparation.slopes import KnownSlopes
 from shallows.trainers import Adam
 from shallows.training.options import Options
 from shallows.training.preparing import prepare
@@ -119,6 +121,25 @@ def test_a_wrong_sign_or_unit_is_named_and_set_aside(factor, rng):
         net = trained(table, y, gradients=g * [1, factor, 1])
     assert len(caught) == 1
     np.testing.assert_array_equal(net(x), trained(table, y, gradients=g * [1, np.nan, 1])(x))
+
+
+@pytest.mark.once
+def test_a_fault_that_only_the_network_shows_is_named_too(rng):
+    x, y, g = runs(rng, 20)
+    g[:, 2] = rng.normal(size=20)
+    with pytest.warns(UserWarning, match="column 2 could not be reconciled"):
+        trained(x, y, gradients=g)
+
+
+@pytest.mark.once
+@pytest.mark.parametrize("count", [12, 20, 40])
+def test_true_slopes_of_a_logarithm_or_a_ripple_contradict_nothing(count, rng):
+    for _ in range(10):
+        x = np.c_[10 ** rng.uniform(-2, 2, count), rng.uniform(size=count)]
+        y = np.log(x[:, 0]) + np.sin(60 * x[:, 1]) / 10
+        g = np.c_[1 / x[:, 0], 6 * np.cos(60 * x[:, 1])][:, None]
+        known = KnownSlopes(np.arange(count), x, y[:, None], np.ones(count), g)
+        assert np.isnan(wrong_factors(known)).all()
 
 
 @pytest.mark.once

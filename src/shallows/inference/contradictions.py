@@ -10,7 +10,11 @@ import numpy as np
 
 from shallows.arguments import warn
 from shallows.backend import Numbers
+from shallows.data.splits import RowNumbers
+from shallows.likelihoods.normal import student_factor
 from shallows.network import Model
+from shallows.objective.gradient_term import GradientTerm
+from shallows.objective.with_terms import WithTerms
 from shallows.preparation.slopes import KnownSlopes
 from shallows.tables.table import column_label
 
@@ -19,21 +23,50 @@ _DEVIATIONS = 4.0
 """A factor is wrong if 1 is so many standard errors beyond what it could be."""
 _LEEWAY = 1.5
 """Nor is it wrong within this ratio, which the trapezoid rule may be off by."""
-_MOST_SHRINKAGE = 10.0
-"""Slopes that are noisy, or that change between neighbours, draw their factor this far to 0."""
+_ABSURD = 0.01
+"""A smaller factor is wrong however the slopes vary: it would take a hundred ripples a step."""
+_MISSED, _SLIGHT = 0.6, 0.02
+"""A network that misses slopes by the first share of their size has not followed them. Slopes under
+the second share of the largest input's may be all rounding."""
 
 
 def without_contradictions(known: KnownSlopes, model: Model) -> KnownSlopes | None:
     """Set aside the slopes that the targets contradict, and tell the user which they are."""
-    factors, names = wrong_factors(known), model.output_scaling.names
+    factors = wrong_factors(known)
     for output, column in np.argwhere(~np.isnan(factors)):
-        target = f" of y's {column_label(names, output)}" * (len(factors) > 1)
         warn(
-            f"The gradients{target} by x's {column_label(model.columns, column)} contradict the "
-            f"values, which change about {factors[output, column]:.2g} times as fast as they say. "
-            "They were set aside. Check their sign and their units."
+            f"The gradients{_named(model, output, column)} contradict the values, which change "
+            f"about {factors[output, column]:.2g} times as fast as they say. They were set aside. "
+            "Check their sign and their units."
         )
     return known.without(~np.isnan(factors))
+
+
+def warn_of_unexplained(objective: WithTerms, model: Model) -> None:
+    """Name the slopes that a trained network misses by most of their size, unlike other things."""
+    term = objective.terms[0]
+    if not isinstance(term, GradientTerm):
+        return
+    losses = objective.group_losses(objective.backend.asarray(model.weights))
+    squares = np.median(losses, axis=0) * objective.count / objective.precisions
+    outputs, sizes = len(term.targets), np.sum(term.weight * term.targets**2, axis=-1)
+    missed = squares[outputs : outputs + sizes.size].reshape(sizes.shape) / sizes
+    missed[~(sizes > _SLIGHT**2 * sizes.max(axis=1, keepdims=True))] = np.nan
+    least = np.fmin(np.fmin.reduce(missed, axis=1), squares[:outputs] / objective.data.rows)
+    for output, index in np.argwhere((missed > _MISSED**2) & (missed > 4 * least[:, None])):
+        warn(
+            f"The gradients{_named(model, output, term.columns[index])} could not be reconciled "
+            "with the rest, and counted for little. Unless they are mostly noise, check their sign "
+            "and their units."
+        )
+
+
+def _named(model: Model, output: int, column: int) -> str:
+    target = f" of y's {column_label(model.output_scaling.names, output)}"
+    return (
+        target * (model.architecture.sizes[-1] > 1)
+        + f" by x's {column_label(model.columns, column)}"
+    )
 
 
 def wrong_factors(known: KnownSlopes) -> Numbers:
@@ -42,10 +75,9 @@ def wrong_factors(known: KnownSlopes) -> Numbers:
     for output, y in enumerate(known.y.T):
         rows = np.flatnonzero(~np.isnan(y) & ~np.isnan(known.slopes[:, output]).all(axis=1))
         rows = rows[:: 1 + len(rows) // _ROWS]
-        if len(rows) > _NEIGHBOURS:
-            found[output] = _factors(
-                np.nan_to_num(known.x[rows]), y[rows], known.slopes[rows, output]
-            )
+        x, first = np.unique(np.nan_to_num(known.x[rows]), axis=0, return_index=True)
+        if len(x) > _NEIGHBOURS:
+            found[output] = _factors(x, y[rows[first]], known.slopes[rows[first], output])
     return found
 
 
@@ -54,27 +86,40 @@ def _factors(x: Numbers, y: Numbers, slopes: Numbers) -> Numbers:
     distances = np.vecdot(z, z) - 2 * z @ z.T + np.diag(np.full(len(z), np.inf))
     nearest = np.argsort(distances, axis=1)[:, :_NEIGHBOURS]
     pairs = np.c_[np.repeat(np.arange(len(z)), _NEIGHBOURS), nearest.ravel()]
-    i, j = np.unique(np.sort(pairs, axis=1), axis=0).T
-    start, end = (slopes[each] * (x[j] - x[i]) for each in (i, j))
-    is_known = ~np.isnan(start + end)
-    start, end = (np.where(is_known, each, 0) for each in (start, end))
-    # A column whose slope is unknown is given a constant one.
-    parts = np.c_[(start + end) / 2, ((z[j] - z[i]) * ~is_known)]
-    sizes = np.linalg.norm(parts, axis=0)
-    sizes = np.where(sizes > 0, sizes, np.inf)
-    inverse = np.linalg.pinv(parts / sizes) / sizes[:, None]
-    factors, free = inverse @ (y[j] - y[i]), len(x) - 1 - np.isfinite(sizes).sum()
-    if free < _NEIGHBOURS:
-        return np.full(x.shape[1], np.nan)
-    # Pairs that share a row share its error.
-    pulls, by_row = inverse * (y[j] - y[i] - parts @ factors), np.zeros((len(x), len(factors)))
-    np.add.at(by_row, np.r_[i, j], np.r_[pulls.T, pulls.T])
-    variances = np.maximum(np.sum(by_row**2, axis=0), 2 * np.sum(pulls**2, axis=1))
-    margin = _DEVIATIONS * np.sqrt(variances * len(x) / free)
+    i, j = pairs = np.unique(np.sort(pairs, axis=1), axis=0).T
+    ends = slopes[pairs] * (x[j] - x[i])
+    is_known = ~np.isnan(ends).any(axis=0)
+    start, end = np.where(is_known, ends, 0)
+    others = (z[j] - z[i]) * ~is_known  # A column whose slope is unknown is given a constant one.
 
-    count = x.shape[1]
-    factors, margin = factors[:count], margin[:count]
-    steady = np.vecdot(start.T, end.T) / sizes[:count] ** 2
-    is_small = (factors + margin) * _LEEWAY < np.clip(steady, 1 / _MOST_SHRINKAGE, 1)
-    is_wrong = (is_small | (factors - margin > _LEEWAY)) & np.isfinite(sizes[:count])
+    # The mean of two slopes overstates a change where one of them is steep, as a logarithm's is,
+    # or where they are noisy. The lesser of them understates it.
+    mean = (start + end) / 2
+    lesser = np.where(abs(start) < abs(end), start, end) * (start * end > 0)
+    factors, margins = _regression(mean, others, y, pairs)
+    lenient, lenient_margins = _regression(lesser, others, y, pairs)
+    # Slopes that differ between neighbours, as on a fine ripple, predict little though right.
+    steadiness = np.vecdot(start.T, end.T) / np.fmax(np.sum(mean**2, axis=0), np.finfo(float).tiny)
+    least = np.where(factors > margins, 1, np.clip(steadiness, 0, 1) ** 2 + _ABSURD)
+    are_too_steep = _LEEWAY * np.fmax(factors + margins, lenient + lenient_margins) < least
+    # No error of the rule turns a sign, so that needs less margin.
+    are_turned = (factors + margins / 2 < 0) & (_LEEWAY * (factors + margins) < 1)
+    is_wrong = are_too_steep | are_turned | (factors - margins > _LEEWAY)
     return np.where(is_wrong, factors, np.nan)
+
+
+def _regression(
+    parts: Numbers, others: Numbers, y: Numbers, pairs: RowNumbers
+) -> tuple[Numbers, Numbers]:
+    """Return the factors on the `parts` of the changes in `y`, and how far off each could be."""
+    design, changes, count = np.c_[parts, others], y[pairs[1]] - y[pairs[0]], parts.shape[1]
+    sizes = np.linalg.norm(design, axis=0)
+    free, sizes = len(y) - 1 - np.count_nonzero(sizes), np.where(sizes > 0, sizes, np.inf)
+    inverse = np.linalg.pinv(design / sizes) / sizes[:, None]
+    pulls = inverse * (changes - design @ (factors := inverse @ changes))
+    by_row = np.zeros((len(y), len(factors)))  # Pairs that share a row share its error.
+    np.add.at(by_row, pairs.ravel(), np.tile(pulls, 2).T)
+    variances = np.maximum(np.sum(by_row**2, axis=0), 2 * np.sum(pulls**2, axis=1))
+    margins = _DEVIATIONS * np.sqrt(variances * len(y) / max(free, 1)) * student_factor(free / 2)
+    margins[np.isinf(sizes) | (free < _NEIGHBOURS)] = np.inf
+    return factors[:count], margins[:count]

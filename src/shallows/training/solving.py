@@ -11,6 +11,7 @@ import numpy as np
 from shallows.arguments import warn
 from shallows.data.sample import Sample
 from shallows.data.splits import RowNumbers
+from shallows.inference.contradictions import warn_of_unexplained
 from shallows.inference.error_bars import fit_posterior
 from shallows.inference.linearisation import Errors, Linearisation
 from shallows.inference.outliers import stands_out
@@ -69,6 +70,12 @@ def solve(
         return solve(net, cleaner, progress, callback)
     _keep_best(net, run, problem)
     _warn_of_divergence(run.records)
+    is_fitted = (
+        run.trainer.name == "br" and run.epoch > _NOISE_EPOCH and not problem.model.is_linear
+    )
+    if isinstance(run.objective, WithTerms) and is_fitted:
+        with run.backend.running():
+            warn_of_unexplained(run.objective, run.model(run.best))
     rows = problem.observations
     warn_of_outliers(run.record.outliers, np.unique(rows.outliers.doubtful // rows.given.outputs))
     return run.record
