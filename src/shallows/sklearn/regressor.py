@@ -68,7 +68,15 @@ class MLPRegressor(RegressorMixin, MLP):  # type: ignore[misc]
     bounds: Any = None
     equations: Sequence[Equation] | None = None
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, gradients: Any = None) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        gradients: Any = None,
+        low_fidelity: Any = None,
+    ) -> Self:
         """Fit a new network, or with `warm_start` train the present one further.
 
         Parameters
@@ -78,9 +86,10 @@ class MLPRegressor(RegressorMixin, MLP):  # type: ignore[misc]
         y : array_like
             1-D, or samples by outputs.
         sample_weight, gradients : array_like, optional
+        low_fidelity : (X, y), optional
             As for `shallows.train`.
         """
-        return self._fit(X, y, sample_weight, gradients=gradients)
+        return self._fit(X, y, sample_weight, gradients=gradients, low_fidelity=low_fidelity)
 
     @available_if(MLP._streams)  # type: ignore[untyped-decorator]
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:

@@ -227,7 +227,7 @@ def candidates_for(
         warped(replace(each, warps=False)) if each.warps else each.costed(rows, size)
         for each in networks
     ]
-    if may_alter:
+    if may_alter and not design.is_smooth:
         curves = Candidate("linear" if warped(Candidate("additive")).is_first_order else "additive")
         curves = replace(curves, handicap=handicap)
         others = [warped(curves), warped(curves, log=False)]

@@ -31,7 +31,8 @@ _GROWTH = 1.5
 def may_start_anew(model: Model, rows: int, options: Options) -> bool:
     """Say whether so many rows are worth a new start, if they include the model's own."""
     growth = 1 if model.choice else _GROWTH
-    return _is_free(model, options) and 0 < growth * model.first_rows < rows
+    has_more = growth * model.first_rows < rows or options.low_fidelity is not None
+    return _is_free(model, options) and has_more
 
 
 def must_start_anew(model: Model, options: Options) -> bool:

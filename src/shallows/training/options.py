@@ -30,6 +30,8 @@ class Design:
     """Whether the weights must apply to the raw inputs, as an estimator's ``coefs_`` do."""
     is_first_order: bool = False
     """Whether the network was sized for a method that takes no Gauss-Newton steps."""
+    is_smooth: bool = False
+    """Whether the rows are made up from a smooth function, which steps follow only roughly."""
 
     def __post_init__(self) -> None:
         if self.transform not in ("auto", "log", None):
@@ -60,6 +62,7 @@ class Options:
     bounds: Any = None
     gradients: Any = None
     equations: Any = None
+    low_fidelity: Any = None
     seed: int | None = None
 
     def __post_init__(self) -> None:
@@ -83,6 +86,11 @@ class Options:
         if not (self.test is None or _is_pair(self.test)):
             raise ValueError(
                 f"test must be a pair (x, y) of rows that you kept back; got {self.test!r:.60}."
+            )
+        if not (self.low_fidelity is None or _is_pair(self.low_fidelity)):
+            raise ValueError(
+                "low_fidelity must be a pair (x, y) of a cheaper model's runs; "
+                f"got {self.low_fidelity!r:.60}."
             )
         if is_auto(self.validation) or self.validation is None or self.has_validation_data:
             return

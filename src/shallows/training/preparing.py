@@ -15,6 +15,7 @@ from shallows.inference.screening import SetAside
 from shallows.network import Model
 from shallows.training import further
 from shallows.training.candidates import default_candidate
+from shallows.training.cheap_runs import costly_share, with_cheap_runs
 from shallows.training.contest import has_contest, winning_problem
 from shallows.training.marching import marched
 from shallows.training.observations import Observations
@@ -48,7 +49,8 @@ def prepare(
             plain = replace(
                 model, output_scaling=model.output_scaling.without_log().without_bounds()
             )
-            if observed(plain, options=Options(loss="mse")).share_seen == 1:
+            enough = 1 if options.low_fidelity is None else costly_share(model)
+            if observed(plain, options=Options(loss="mse")).share_seen >= enough:
                 model, design = further.untrained(model, options.design)
             elif must_start:
                 raise ValueError(
@@ -58,7 +60,8 @@ def prepare(
         rows = observed(model, options=(options := replace(options, design=design)))
         if further.needs_hidden_layers(rows):
             rows = observed(further.with_hidden_layers(model, rows), options=options)
-        problem = _chosen(rows, progress) if design else _as_built(rows)
+        plan = partial(_planned, progress=progress)
+        problem = plan(rows) if options.low_fidelity is None else with_cheap_runs(rows, plan)
         problem = marched(problem)
     if is_automatic(backend):
         problem = placed(problem, patience)
@@ -69,6 +72,10 @@ def prepare(
     choice = (design.folds, design.transform) if design and design.hidden is None else None
     model = replace(problem.model, first_rows=len(rows.given), choice=choice)
     return replace(problem, model=model)
+
+
+def _planned(rows: Observations, progress: bool | str) -> Problem:
+    return _chosen(rows, progress) if rows.options.design else _as_built(rows)
 
 
 def _as_built(rows: Observations) -> Problem:

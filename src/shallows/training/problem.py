@@ -16,6 +16,7 @@ from shallows.data.sample import ROWS, Sample
 from shallows.data.splits import RowNumbers, Split
 from shallows.data.statistics import ColumnStatistics
 from shallows.inference.error_bars import LeftOut
+from shallows.inference.made_up import MadeUp
 from shallows.inference.pilot import Pilot
 from shallows.inference.precisions import KnownPrecisions
 from shallows.inference.relevance import ByEvidence
@@ -80,6 +81,8 @@ class Problem:
     awaits_examination : bool
         Whether outliers are looked for only if the fit shows a sign of any. The search would
         otherwise take longer than a short run does.
+    made_up : MadeUp or None
+        How sure the `fitted` rows are, if they are estimates rather than the user's own.
     """
 
     observations: Observations
@@ -94,6 +97,7 @@ class Problem:
     left_out: LeftOut | None = None
     groups: RowNumbers | None = None
     awaits_examination: bool = False
+    made_up: MadeUp | None = None
 
     @classmethod
     def of(cls, rows: Observations, *, warps: bool = False) -> Problem:

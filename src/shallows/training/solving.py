@@ -119,6 +119,8 @@ def _keep_best(net: Network, run: Run, problem: Problem, *, error_bars: bool = T
         if not error_bars:
             return
         model = replace(model, posterior=_posterior(run, problem, model))
+        if problem.made_up:
+            model = problem.made_up.with_error_bars(model)
         if _must_restore_mean(run, problem):
             model = with_mean_restored(model, problem.fitted.in_float64())
         net.model = run.rounded(model)

@@ -38,6 +38,7 @@ def train(
     monotone: Mapping[Any, int] | None = None,
     bounds: Any = None,
     equations: Sequence[Equation] | None = None,
+    low_fidelity: tuple[Any, Any] | None = None,
     seed: int | None = None,
     progress: bool | str = "auto",
     callback: Callable[[TrainingRecord], object] | None = None,
@@ -97,6 +98,9 @@ def train(
         `monotone` and `bounds` until others are given, and ``{}`` lifts them.
     equations : sequence of Equation, optional
         What should hold of the outputs and their slopes.
+    low_fidelity : (x, y), optional
+        Runs of a cheaper, rougher model, with the same columns, at any inputs and in any units of
+        y. They are used if that lowers the error on rows of `x` that are left out.
     seed : int, optional
         Fixes the split and the order of mini-batches; by default the network's seed does.
     progress : bool or "auto"
@@ -135,6 +139,7 @@ def train(
         monotone=monotone,
         bounds=bounds,
         equations=equations,
+        low_fidelity=low_fidelity,
         seed=seed,
     )
     return train_with(net, x, y, sample_weight, options, progress, callback)
