@@ -224,6 +224,7 @@ def benchmarks(session):
         "long_tables",
     ]
     accuracy = ["fashion", "tables", "accuracy", "suite", "series"]
+    accuracy += ["gradients", "cheap_runs", "monotone", "counts", "quantiles", "equations"]
     runs = {
         "accuracy": [["--out", session.create_tmp()], ["--times"]],
         "suite": [["--set", "all"]],

@@ -95,7 +95,9 @@ def test_only_the_sigmoid_network_learns_xor(capsys):
     assert learnt == [True, False, True]
 
 
-def test_the_surrogate_finds_the_best_yield():
+def test_the_surrogate_finds_the_best_yield_with_little_waste():
     found = runpy.run_path("examples/surrogate.py")
-    grid = found["design"](5000, seed=0)
-    assert found["simulator"](found["best"]) > found["simulator"](grid).max() - 0.02
+    (made, waste), grid = found["simulator"](found["best"]), found["design"](5000, seed=0)
+    others, limit = found["simulator"](grid), found["MOST_WASTE"]
+    assert made > others[others[:, 1] <= limit, 0].max() - 0.02
+    assert waste < limit + 0.005

@@ -154,6 +154,15 @@ def test_a_table_of_gradients_is_matched_by_name(rng):
 
 
 @pytest.mark.once
+def test_more_rows_without_gradients_do_not_undo_what_those_taught(rng, tmp_path):
+    x, y, g = runs(rng, 22)
+    trained(x[:14], y[:14], gradients=g[:14]).save(tmp_path / "net")
+    before = error(net := sh.load(tmp_path / "net"))
+    sh.train(net, x, y)
+    assert error(net) < 1.1 * before < error(trained(x, y))
+
+
+@pytest.mark.once
 def test_the_gradients_of_held_out_rows_are_held_out_too(rng):
     x, y, g = runs(rng, 20)
     held, unknown = np.arange(5), g.copy()

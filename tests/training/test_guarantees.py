@@ -91,7 +91,7 @@ def test_a_trained_network_becomes_monotone_only_with_all_of_its_rows(rng):
     x, y = rows(rng)
     net = sh.Network([3, 6, 1], seed=0)
     sh.train(net, x, y, epochs=10)
-    with pytest.raises(ValueError, match="Pass all rows"):
+    with pytest.raises(ValueError, match="Pass all that"):
         sh.train(net, x[:5], y[:5], monotone=SIGNS)
     sh.train(net, x, y, monotone=SIGNS, epochs=20)
     assert_monotone(net)

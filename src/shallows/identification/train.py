@@ -87,14 +87,12 @@ def _require_supported(options: Options, sample_weight: Any) -> None:
             "A NARX holds out whole stretches or experiments, so it takes no groups or row "
             "numbers. Pass separate experiments as a list."
         )
-    if options.low_fidelity is not None:
-        raise ValueError("A NARX takes no low_fidelity: its rows depend on those before them.")
     if options.test is not None:
         raise ValueError(
             "A NARX is the best of many runs, so it has no one curve of test losses. Train it "
             "without test, and then compare model.simulate with the test record."
         )
-    for name in "gradients", "monotone", "bounds", "equations":
+    for name in "gradients", "monotone", "bounds", "equations", "low_fidelity":
         if getattr(options, name) is not None:
             raise ValueError(f"A NARX takes no {name}, which is for a network without feedback.")
     trainer = options.trainer

@@ -68,6 +68,7 @@ def write(
         "choice": model.choice,
         "monotone": model.monotone,
         "loss": model.loss,
+        "knows_more": model.knows_more,
         "posterior": model.posterior is not None,
     }
     arrays = {"weights": model.weights}
@@ -177,6 +178,7 @@ def _model(description: dict[str, Any], arrays: dict[str, NDArray[Any]]) -> Mode
         first_rows=field("first_rows", int),
         choice=optional_tuple("choice") or None,
         monotone=monotone,
+        knows_more=field("knows_more", bool),
         loss=field("loss", str | None),
         trainer=field("trainer", str | None),
         awaits_scaling=tuple(field("awaits_scaling", list)),

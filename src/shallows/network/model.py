@@ -54,6 +54,8 @@ class Model:
         empty if all are 0.
     loss : str, optional
         ``"poisson"``, ``"mae"`` or ``"residual"``, if it was last trained on one of those.
+    knows_more : bool
+        Whether it has learnt from gradients, equations or cheap runs, as well as from its rows.
     """
 
     architecture: Architecture
@@ -71,6 +73,7 @@ class Model:
     choice: tuple[Any, ...] | None = None
     monotone: tuple[int, ...] = ()
     loss: str | None = None
+    knows_more: bool = False
 
     def __post_init__(self) -> None:
         sizes = self.architecture.sizes

@@ -28,7 +28,7 @@ def upgrade(description: dict[str, Any], arrays: dict[str, Any], inputs: int, ou
         for name, array in without_corrections(inputs, outputs).items():
             arrays[f"posterior_{name}"] = array
     if description["version"] <= 2:
-        description.update(first_rows=0, choice=None, monotone=[], loss=None)
+        description.update(first_rows=0, choice=None, monotone=[], loss=None, knows_more=False)
         high = np.full(outputs, NO_LIMIT)
         arrays.update(
             output_excess=0 * high, output_ceiling=high, output_low=-high, output_high=high

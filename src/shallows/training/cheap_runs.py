@@ -54,21 +54,12 @@ class _Corrected(Candidate):
         return "cheap runs, corrected by kriging"
 
 
-def costly_share(model: Model) -> float:
-    """Return the share of a model's `row_keys` that rows of the user's can match.
-
-    After learning from cheap runs, half are the numbers from 0 up. So later training never takes
-    its rows for all that the network knows, and updates it instead.
-    """
-    return 0.5 if 0 in model.row_keys else 1.0
-
-
 def with_cheap_runs(rows: Observations, plan: Planner) -> Problem:
     """Return the problem to solve, given how to `plan` one for any rows."""
     model, runs = _checked(rows)
-    if model.trainer and rows.share_seen < 0.5:
+    if model.trainer and rows.share_seen < (1 if model.knows_more else 0.5):
         why = "low_fidelity was not used: the network has learnt from rows that are not in x."
-        if costly_share(model) == 1:
+        if not model.knows_more:
             warn(f"{why} Pass those too, or train a new network.")
         return _noting(plan(rows), why)
     alone, costly = plan(rows), _without_validation(rows.examined())
@@ -219,7 +210,7 @@ def _on_made_up(rows: Observations, sample: Sample, made_up: MadeUp, plan: Plann
     return replace(
         problem,
         observations=replace(problem.observations, **real),
-        model=replace(problem.model, row_keys=(*range(len(rows.keys)), *rows.keys)),
+        model=replace(problem.model, row_keys=rows.keys, knows_more=True),
         split=_split(rows)[1],
         made_up=made_up,
     )

@@ -111,7 +111,8 @@ def with_hidden_layers(model: Model, rows: Observations) -> Model:
     problem = replace(default_candidate(lesson), warps=warps).problem(lesson).started()
     solve(pupil := Network.from_model(problem.model, backend), problem)
     kept = {
-        name: getattr(model, name) for name in ("flat_output", "row_keys", "first_rows", "choice")
+        name: getattr(model, name)
+        for name in ("flat_output", "row_keys", "first_rows", "choice", "knows_more")
     }
     return replace(pupil.model, **kept)
 

@@ -89,6 +89,8 @@ class Observations:
                 require_probabilities(rows, model, role and f"{role} ")
         known = np.array(model.row_keys, np.uint64)
         least, seen = map(np.concatenate, zip(*given.map(partial(_keys, known)), strict=True))
+        # Its rows alone are then only a part of what it knows, so they update it.
+        most_seen = 0.5 if model.knows_more and not options.tells_more else 1
         found = cls(
             model,
             options,
@@ -98,7 +100,7 @@ class Observations:
             others.get("validation"),
             others.get("test"),
             labels=None if options.groups is None else holdout.numbered(options.groups, len(given)),
-            share_seen=len(np.unique(seen)) / max(len(known), 1),
+            share_seen=most_seen * len(np.unique(seen)) / max(len(known), 1),
             keys=tuple(np.unique(least)[:_REMEMBERED_KEYS].tolist()),
         )
         if options.gradients is not None:

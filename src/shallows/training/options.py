@@ -117,6 +117,11 @@ class Options:
         return _is_pair(self.validation)
 
     @property
+    def tells_more(self) -> bool:
+        """Whether there is more to learn from than the rows."""
+        return any(each is not None for each in (self.gradients, self.equations, self.low_fidelity))
+
+    @property
     def leaves_loss_open(self) -> bool:
         """Whether neither the user nor one of MATLAB's presets has named the loss."""
         return is_auto(self.loss) and not getattr(self.trainer, "is_preset", False)

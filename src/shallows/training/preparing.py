@@ -15,7 +15,7 @@ from shallows.inference.screening import SetAside
 from shallows.network import Model
 from shallows.training import further
 from shallows.training.candidates import default_candidate
-from shallows.training.cheap_runs import costly_share, with_cheap_runs
+from shallows.training.cheap_runs import with_cheap_runs
 from shallows.training.contest import has_contest, winning_problem
 from shallows.training.marching import marched
 from shallows.training.observations import Observations
@@ -49,13 +49,13 @@ def prepare(
             plain = replace(
                 model, output_scaling=model.output_scaling.without_log().without_bounds()
             )
-            enough = 1 if options.low_fidelity is None else costly_share(model)
-            if observed(plain, options=Options(loss="mse")).share_seen >= enough:
+            plain = replace(plain, knows_more=model.knows_more and not options.tells_more)
+            if observed(plain, options=Options(loss="mse")).share_seen == 1:
                 model, design = further.untrained(model, options.design)
             elif must_start:
                 raise ValueError(
                     "To become monotone in other inputs, a trained network has to start anew, and "
-                    "these rows lack some that it has learnt. Pass all rows, or fit a new network."
+                    "it has learnt more than this. Pass all that it learnt from, or fit anew."
                 )
         rows = observed(model, options=(options := replace(options, design=design)))
         if further.needs_hidden_layers(rows):

@@ -106,6 +106,7 @@ class Problem:
         if plan.trainer.name == "update" or plan.rehearses:
             keys = tuple(sorted({*keys, *rows.model.row_keys})[: len(rows.model.row_keys) or None])
         model = replace(rows.model, trainer=plan.trainer.name, row_keys=keys)
+        model = replace(model, knows_more=bool(model.knows_more or rows.slopes or rows.equations))
         data, (split, as_given), repeats = rows.distinct, rows.split(plan.holdout), rows.repeats
         groups = rows.options.groups
         if not is_auto(rows.options.trainer) and plan.trainer.batch_size is not None and repeats:
