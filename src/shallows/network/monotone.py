@@ -55,7 +55,7 @@ def reflected(weights: NDArray[Any], limits: tuple[Numbers, ...]) -> NDArray[Any
     if not limits:
         return weights
     kept, turned = (projected(np, each, *limits) for each in (weights, -weights))
-    return np.where(kept == 0, turned, kept)
+    return np.asarray(np.where(kept == 0, turned, kept))
 
 
 def projected(xp: Namespace, weights: Array, low: Array, high: Array) -> Array:

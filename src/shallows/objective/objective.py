@@ -11,7 +11,7 @@ from typing import Any, ClassVar, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from shallows.backend import Array, Backend, Formula, Namespace, Numbers
+from shallows.backend import Array, Backend, Formula, Numbers
 from shallows.data import Dataset
 from shallows.data.batches import KeptRows
 from shallows.likelihoods import CappedHuber, Huber, Likelihood
@@ -21,9 +21,9 @@ from shallows.network.monotone import free_part, projected, weight_limits
 from shallows.objective.curvature import Curvature, ResidualSpace, WeightSpace
 from shallows.objective.gauss_newton import gauss_newton, gauss_newton_cost, jacobian
 from shallows.objective.limited_steps import is_free, limited_step
-from shallows.objective.members import by_member
 from shallows.objective.mini_batches import MiniBatchEpoch
-from shallows.objective.prior import Prior, penalised
+from shallows.objective.point import Point, point_parts, side_by_side, summed, with_decay
+from shallows.objective.prior import Prior
 from shallows.objective.summands import PROBE, Summands
 
 S = TypeVar("S")
@@ -33,28 +33,6 @@ LARGEST_SYSTEM = 12_000
 _LEAST_MIXED_COST = 1e7
 """An epoch of fewer operations takes under 0.3 ms, and would not repay compiling for float32."""
 _EPSILON = float(np.finfo(np.float32).eps)
-
-
-@dataclass(frozen=True)
-class Point:
-    """Weights, and how good they are. Every array's first axis is members.
-
-    Its numbers are on the host, except within work that `Objective.advance` runs on the device.
-    """
-
-    weights: Array
-    losses: Numbers
-    """Each output's part of the loss, on the scaled problem."""
-    squared_norm: Numbers
-    """The sum of the squared weights."""
-    value: Numbers
-    """What is minimised: the loss plus the weight penalty."""
-    gradient: Array | None = None
-    """The gradient of `value`; None where the trainer steps through mini-batches."""
-
-    @property
-    def loss(self) -> Numbers:
-        return np.asarray(self.losses.sum(axis=1))
 
 
 class Objective:
@@ -182,7 +160,7 @@ class Objective:
 
     def penalised(self, point: Point, decay: Array) -> Point:
         """Add each member's `decay` times its squared weights to a point's value and gradient."""
-        return _penalised(self.backend, self.architecture, point, decay)
+        return with_decay(self.backend, self.architecture, point, decay)
 
     def loss_terms(self, weights: Array) -> Array:
         """Return each output's part of the loss, members by outputs."""
@@ -202,7 +180,7 @@ class Objective:
         if isinstance(self.loss, Huber):
             capped = replace(self.summands, loss=CappedHuber(self.loss.f))
             terms = self._loss_terms(capped, point.weights)
-        return _summed(self.backend, terms)[1]
+        return summed(self.backend, terms)[1]
 
     def second_derivative(self, weights: Array, direction: Array) -> Array:
         """Return ``Jᵀ r″``, with r″ the residuals' second derivative along `direction`."""
@@ -324,13 +302,13 @@ class Objective:
     def _point(
         self, weights: Array, terms: Array, gradient: Array = None, penalty: Array = None
     ) -> Point:
-        parts = partial(_point_parts, self.backend, self.architecture, self.prior.weight_decay)
+        parts = partial(point_parts, self.backend, self.architecture, self.prior.weight_decay)
         return Point(weights, *self.backend.compiled(parts)(weights, terms, gradient, penalty))
 
     def _on_host(self, point: Point) -> Point:
         """Fetch a point's numbers, with one wait."""
-        side_by_side = self.backend.compiled(partial(_side_by_side, self.backend.xp))
-        columns = side_by_side(point.losses, point.squared_norm, point.value)
+        joined = self.backend.compiled(partial(side_by_side, self.backend.xp))
+        columns = joined(point.losses, point.squared_norm, point.value)
         numbers = self.backend.to_numpy(columns).astype(np.float64)
         return Point(point.weights, numbers[:, :-2], numbers[:, -2], numbers[:, -1], point.gradient)
 
@@ -362,39 +340,3 @@ def _advance(
 
 def _point_at(objective: Objective, state: tuple[Array, Array]) -> Point:
     return objective.point(*state)
-
-
-def _side_by_side(xp: Namespace, table: Array, *columns: Array) -> Array:
-    return xp.concat([table, *(column[:, None] for column in columns)], axis=1)
-
-
-def _point_parts(
-    backend: Backend, architecture: Architecture, decay: float, *arrays: Array
-) -> tuple[Array, ...]:
-    """Return the fields of a `Point` after its weights, from the arguments of `_point`."""
-    weights, terms, gradient, penalty = arrays
-    losses, loss = _summed(backend, terms)
-    decays = backend.xp.full_like(loss, decay)
-    decays = decays if penalty is None else decays + penalty
-    point = _penalised(backend, architecture, Point(weights, losses, loss, loss, gradient), decays)
-    return point.losses, point.squared_norm, point.value, point.gradient
-
-
-def _penalised(backend: Backend, architecture: Architecture, point: Point, decay: Array) -> Point:
-    gradients = () if point.gradient is None else (point.gradient,)
-    free = point.weights
-    if architecture.frozen:
-        free = join(backend.xp, architecture.without_frozen(architecture.split(backend.xp, free)))
-    arrays = free, decay, point.value, *gradients
-    return Point(point.weights, point.losses, *by_member(backend, penalised, *arrays))
-
-
-def _summed(backend: Backend, terms: Array) -> tuple[Array, Array]:
-    """Return the terms of the loss in the widest dtype, and their sum."""
-    terms, total = backend.fuse(_with_sum)(terms, dtype=backend.widest)
-    return terms, total[:, 0]
-
-
-def _with_sum(xp: Namespace, terms: Array, *, dtype: str) -> tuple[Array, Array]:
-    terms = xp.astype(terms, getattr(xp, dtype))
-    return terms, xp.sum(terms, axis=-1, keepdims=True)

@@ -248,7 +248,7 @@ def _check_between(
 ) -> None:
     # A target in float32, or its logarithm, may have been rounded past its bound.
     slack = np.nan_to_num(np.finfo(np.float32).eps * np.abs(ends), posinf=0)
-    low, high = (rows.backend.asarray(each) for each in ends + [[-1], [1]] * slack)
+    low, high = map(rows.backend.asarray, (ends[0] - slack[0], ends[1] + slack[1]))
     _require(rows, name, names, rows.y, lambda _, v: (v < low) | (v > high), must)
 
 

@@ -61,9 +61,10 @@ class KnownSlopes(NamedTuple):
 
     def take(self, rows: Any) -> KnownSlopes | None:
         """Return those of these `rows` that have any slope, unless none has."""
-        some = self._make(array[rows] for array in self)
-        is_useful = (some.weight > 0) & ~np.isnan(some.slopes).all(axis=(1, 2))
-        return self._make(array[is_useful] for array in some) if is_useful.any() else None
+        is_useful = (self.weight > 0) & ~np.isnan(self.slopes).all(axis=(1, 2))
+        places = np.arange(len(self.x))[rows][is_useful[rows]]
+        arrays: list[Any] = [array[places] for array in self]
+        return KnownSlopes(*arrays) if len(places) else None
 
     def without(self, is_dropped: Any) -> KnownSlopes | None:
         """Return these with some slopes made unknown."""

@@ -105,17 +105,11 @@ def winning_problem(rows: Observations, progress: bool | str) -> Problem:
 
 def _trials(rows: Observations, judge: Judge) -> Iterator[Trial]:
     """Yield each candidate, ready to be trained on the judge's sample."""
-    total, trainer, count = (
-        rows.distinct.rows_with_weight,
-        rows.options.trainer,
-        len(judge.sample.y),
-    )
+    total, trainer = rows.distinct.rows_with_weight, rows.options.trainer
+    count = len(judge.sample.y)
     # Folds are prepared on the host. Naming their trainer keeps any rows from being held out.
-    rows, bayesian = (
-        rows.of_sample(judge.sample),
-        rows.of_sample(judge.sample, get_backend("numpy")),
-    )
-    bayesian = replace(bayesian, options=replace(rows.options, trainer="br"))
+    host, rows = rows.of_sample(judge.sample, get_backend("numpy")), rows.of_sample(judge.sample)
+    bayesian = replace(host, options=replace(rows.options, trainer="br"))
     look = Candidate("linear", warps=True, log=judge.is_positive).problem(bayesian).scaled()
     pilot, share = look.pilot(judge.seen), min(1, ROWS_FOR_EVERY_FOLD / count)
     size = Summary(round(share * count), False, slopes=round(share * rows.summary.slopes))

@@ -58,10 +58,8 @@ class Judge:
         enough = max(ROWS_FOR_EVERY_FOLD * summary.rows / summary.size, _FEWEST_FOR_ONE_FOLD)
         trained = 1 if is_auto(folds) and len(groups) > enough else count
         self.seen = drawn_folds(self.sample.y, groups, count, rows.seed) != np.c_[:trained]
-        is_open = is_auto(rows.design.transform) and not (
-            self._classifies or rows.model.is_for_counts
-        )
-        is_open &= not (rows.slopes and rows.slopes.lacks_targets)
+        is_open = is_auto(rows.design.transform) and not self._classifies
+        is_open &= not (rows.model.is_for_counts or (rows.slopes and rows.slopes.lacks_targets))
         self.is_positive = is_open and bool(ColumnStatistics.of(rows.given, "y").low.min() > 0)
 
     def entry(self, trial: Trial) -> Entry:
@@ -84,9 +82,8 @@ class Judge:
         if self._classifies:
             score = _mean(self._losses(rows, predictions), rows)[0]
         elif not self._rows.loss.is_gaussian:
-            score = np.log(self._error(rows, predictions) + np.finfo(float).tiny) / (
-                1 + self._rows.model.is_for_counts
-            )
+            error = self._error(rows, predictions) + np.finfo(float).tiny
+            score = np.log(error) / (1 + self._rows.model.is_for_counts)  # A deviance is a square.
         else:
             both = np.array([rows.y, predictions])
             y, predicted = np.sqrt(np.maximum(both, 0)) if self.is_positive else both

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from shallows.backend import Array, Backend, Mask
-from shallows.coding.inputs import HOST, Encoder
+from shallows.coding.inputs import HOST
 from shallows.coding.tails import GROSS_GAIN, LEAST_GAIN, WARP_GAIN
 from shallows.data import Dataset
 from shallows.data.sample import ROWS, Sample
@@ -24,8 +24,6 @@ from shallows.network import Architecture, Model
 from shallows.network.initialisation import with_last_layer_times
 from shallows.network.monotone import reflected, weight_limits
 from shallows.objective import Objective, Prior
-from shallows.objective.equation_term import EquationTerm
-from shallows.objective.gradient_term import GradientTerm
 from shallows.objective.term import Term
 from shallows.objective.with_terms import WithTerms
 from shallows.preparation.category_effects import with_category_effects
@@ -43,6 +41,7 @@ from shallows.training.observations import Observations
 from shallows.training.options import is_auto
 from shallows.training.plan import FEWEST_ROWS, Plan, make_plan
 from shallows.training.record import CrossValidation
+from shallows.training.terms import informed, terms_of
 
 _AMPLE_TARGETS = 4
 """With fewer targets than this for each weight, lm and br run in float64, whatever the network.
@@ -204,15 +203,9 @@ class Problem:
         rows, model = Sample.of(self.fitted, ROWS if seen is None else seen.shape[1]), self.model
         seen = np.ones((1, len(rows.y)), dtype=bool) if seen is None else seen
         pilot = Pilot.of(rows.inputs(model), rows.targets(model), model.input_scaling.sources, seen)
-        if not (self.observations.slopes or self.observations.equations):
-            return pilot
-        # The targets alone are too few to be trusted, and slopes say outright what matters.
-        relevance = pilot.relevance
-        for term in self._terms(model, self.fitted.backend):
-            if isinstance(term, GradientTerm) and (sizes := term.sizes)[sizes > 0].size:
-                sizes = (sizes / np.nanmax(sizes))[model.input_scaling.sources]
-                relevance = np.where(np.isnan(sizes), relevance, sizes)
-        return Pilot(relevance, pilot.noise)
+        if self.observations.slopes or self.observations.equations:
+            return informed(pilot, self._terms(model, self.fitted.backend), model)
+        return pilot
 
     def first_look(self) -> Pilot:
         """Return the `pilot` if the plan has a use for it, and else one that has found nothing."""
@@ -277,23 +270,6 @@ class Problem:
             return WithTerms(*parts, terms), validation
         return Objective(*parts), validation
 
-    def _terms(self, model: Model, backend: Backend, points: Sequence[Mask] = ()) -> list[Term]:
-        """Return the terms for the equations, and for the gradients of the rows that are fitted."""
-        slopes, equations = self.observations.slopes, self.observations.equations
-        if slopes and self.split:
-            slopes = slopes.take((slopes.numbers < 0) | ~self.split.keeps(slopes.numbers))
-        if not (slopes or equations):
-            return []
-        columns = len(model.input_scaling.columns)
-        x = np.concat([Sample.of(self.fitted).x[:, :columns], *(each.at for each in equations)])
-        spreads = Encoder(model.input_scaling, HOST)(x, "float64").std(axis=0)
-        spreads = np.where(spreads > 0, spreads, 1)
-        terms: list[Term] = [GradientTerm.of(slopes, model, spreads)] if slopes else []
-        for index, each in enumerate(equations):
-            term = EquationTerm.of(each, f"equations[{index}]", model, spreads, backend)
-            terms.append(replace(term, weight=term.weight * points[index]) if points else term)
-        return terms
-
     def with_known_noise(self) -> Problem:
         """Return an update's problem with the rows weighed by the noise that the model expects."""
         posterior = self.model.posterior
@@ -304,6 +280,9 @@ class Problem:
         precision = fitted.total_weight / self.fitted.total_weight
         plan = replace(self.plan, trainer=replace(self.plan.trainer, precision=precision))
         return replace(self, plan=plan, fitted=fitted)
+
+    def _terms(self, model: Model, backend: Backend, points: Sequence[Mask] = ()) -> list[Term]:
+        return terms_of(self.observations, self.fitted, self.split, model, backend, points)
 
     @property
     def _first_gain(self) -> float:
