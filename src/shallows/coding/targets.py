@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -66,7 +67,7 @@ class TargetCoding(Scaling):
     def is_identity(self) -> bool:
         return not self.log and super().is_identity
 
-    @property
+    @cached_property
     def is_bounded(self) -> bool:
         """Whether any output has a bound."""
         return bool(np.isfinite([self.low, self.high]).any())

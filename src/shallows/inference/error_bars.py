@@ -164,9 +164,10 @@ def fit_posterior(
         inflation=weight * on_leverage,
         uncovered=fit.uncovered * on_leverage,
         scatter=scatter,
-        is_whole=np.asarray(model.is_for_counts & ~(fit.sample.y % 1 > 0).any(axis=0), float),
         relevance=_relevance(fit, extent),
     )
+    if model.is_for_counts:
+        posterior = replace(posterior, is_whole=1.0 * ~(fit.sample.y % 1 > 0).any(axis=0))
     if is_grouped:
         return posterior
     z, x, predictions, _ = zip(*sides, strict=True)

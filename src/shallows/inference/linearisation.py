@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -36,11 +37,14 @@ class Errors:
         self.model, self.backend, self.sample = model, backend, sample
         self.x, self.y = sample.inputs(model).T.copy(), sample.targets(model).T
         self.outputs = self.each(Pass.output)
-        mean, (low, high) = self.outputs.mean(axis=0), model.output_scaling.scaled_bounds[..., None]
-        is_clipped = ((self.y <= low) & (mean < self.y)) | ((self.y >= high) & (mean > self.y))
-        self.is_known = ~np.isnan(self.y) & ~is_clipped
+        self.is_known, mean = ~np.isnan(self.y), self.outputs.mean(axis=0)
+        if model.output_scaling.is_bounded:
+            low, high = model.output_scaling.scaled_bounds[..., None]
+            self.is_known &= ((self.y > low) | (mean >= self.y)) & (
+                (self.y < high) | (mean <= self.y)
+            )
         self.cells = np.maximum(self.is_known.sum(axis=1), 1)
-        self.scale = np.sqrt(mean + LEAST_COUNT) if model.is_for_counts else np.ones_like(mean)
+        self.scale: Any = np.sqrt(mean + LEAST_COUNT) if model.is_for_counts else 1.0
         self.errors = np.where(self.is_known, (self.y - self.outputs) / self.scale, 0)
         self.least_square = float(np.finfo(model.dtype).eps) ** 2
         self.squares = np.maximum(self.mean(self.errors**2), self.least_square)
