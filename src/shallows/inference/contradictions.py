@@ -50,14 +50,16 @@ def warn_of_unexplained(objective: WithTerms, model: Model) -> None:
     losses = objective.group_losses(objective.backend.asarray(model.weights))
     squares = np.median(losses, axis=0) * objective.count / objective.precisions
     outputs, sizes = len(term.targets), np.sum(term.weight * term.targets**2, axis=-1)
-    missed = squares[outputs : outputs + sizes.size].reshape(sizes.shape) / sizes
-    missed[~(sizes > _SLIGHT**2 * sizes.max(axis=1, keepdims=True))] = np.nan
+    misses = squares[outputs : outputs + sizes.size].reshape(sizes.shape)
+    sizes = np.maximum(sizes, misses)  # Slopes of zero can be missed too.
+    is_material = sizes > _SLIGHT**2 * sizes.max(axis=1, keepdims=True)
+    missed = np.where(is_material, misses / sizes, np.nan)
     least = np.fmin(np.fmin.reduce(missed, axis=1), squares[:outputs] / objective.data.rows)
     for output, index in np.argwhere((missed > _MISSED**2) & (missed > 4 * least[:, None])):
         warn(
             f"The gradients{_named(model, output, term.columns[index])} could not be reconciled "
-            "with the rest, and counted for little. Unless they are mostly noise, check their sign "
-            "and their units."
+            "with the rest, and counted for little. Unless they are mostly noise, check their "
+            "sign, units and order. A slope that is unknown must be NaN, not 0."
         )
 
 

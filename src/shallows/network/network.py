@@ -308,13 +308,15 @@ class Network:
     def __repr__(self) -> str:
         model = self.model
         names = [f.name for f in model.architecture.transfers]
+        keys = model.columns or range(len(model.monotone))
+        signs = {key: sign for key, sign in zip(keys, model.monotone, strict=False) if sign}
         members = f"members={model.members}, " if self.is_ensemble else ""
         return (
             f"{type(self).__name__}({list(self.sizes)}, {names}, {members}"
             f"dtype={self.dtype!r}, backend={self._backend.full_name!r})\n"
             f"  input_scaling:  {model.input_scaling}\n"
             f"  output_scaling: {model.output_scaling}"
-        )
+        ) + f"\n  monotone:       {signs}" * bool(signs)
 
     def _repr_html_(self) -> str:
         return network_html(self.model, type(self).__name__, self._backend.full_name)

@@ -77,6 +77,8 @@ def for_counts(model: Model) -> Model:
             "loss='poisson' has a logarithm of its own, which allows zeros. Leave out "
             "target_transform='log', or fit a new network."
         )
+    if model.output_scaling.classes:
+        raise ValueError("loss='poisson' is for values, but y holds classes. Pass it as numbers.")
     if last == exp_link and not model.output_scaling.offset.any():
         return model
     if last != purelin or model.trainer or not model.output_scaling.is_identity:

@@ -13,10 +13,10 @@ from shallows.backend import Backend, Formula, Numbers
 from shallows.data import Dataset
 from shallows.data.splits import RowNumbers
 from shallows.network import Model
-from shallows.tables.columns import Column
+from shallows.tables.columns import Column, Name
 from shallows.tables.partitions import is_partitioned
 from shallows.tables.samples import refuse_infinity, table_or_array
-from shallows.tables.table import Table, column_label
+from shallows.tables.table import Table, column_label, is_numbering
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,14 +128,7 @@ def checked_equations(model: Model, backend: Backend, equations: Any) -> tuple[E
 def _shaped(model: Model, gradients: Any, backend: Backend, shape: tuple[int, ...]) -> Numbers:
     given = table_or_array(gradients, "gradients", backend)
     if isinstance(given, Table):
-        names = model.columns
-        if not (names and given.names and set(given.names) <= set(names)) or shape[1] > 1:
-            given = given.numbers([Column()] * given.shape[1], "gradients")
-        else:  # Its columns are some of those of x.
-            numbers = given.numbers([Column()] * given.shape[1], "gradients")
-            places = [names.index(name) for name in given.names]
-            given = np.full((len(numbers), len(names)), np.nan)
-            given[:, places] = numbers
+        given = _by_name(given, None if shape[1] > 1 else model.columns)
     slopes = np.asarray(backend.to_numpy(given) if isinstance(given, backend.array_type) else given)
     if [size for size in slopes.shape[1:] if size > 1] != [
         size for size in shape[1:] if size > 1
@@ -146,6 +139,21 @@ def _shaped(model: Model, gradients: Any, backend: Backend, shape: tuple[int, ..
             + " Use NaN for a slope that is unknown."
         )
     return slopes.astype(float).reshape(shape)
+
+
+def _by_name(table: Table, names: tuple[Name, ...] | None) -> Numbers:
+    """Return a table of slopes in the order of the inputs' `names`, with NaN for those it lacks."""
+    numbers = np.asarray(table.numbers([Column()] * table.shape[1], "gradients"))
+    if not (names and table.names) or is_numbering(table.names):
+        return numbers
+    if unknown := [name for name in table.names if name not in names]:
+        raise ValueError(
+            f"gradients has the column {unknown[0]!r}, but a table of them is matched by name with "
+            f"those of x, {list(names)!r:.200}. To match by position, pass gradients.to_numpy()."
+        )
+    found = np.full((len(numbers), len(names)), np.nan)
+    found[:, [names.index(name) for name in table.names]] = numbers
+    return found
 
 
 def _require_slopes(model: Model, option: str) -> None:

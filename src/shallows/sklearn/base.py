@@ -171,6 +171,10 @@ class MLP(arguments.Arguments, BaseEstimator, ABC):  # type: ignore[misc]
         options = translation.options_of(self, solver, loss, len(y), plateau)
         for name in "monotone", "bounds", "equations":
             setattr(options, name, getattr(self, name, None))
+        if not first:  # To `train`, None keeps a constraint, but here the arguments say it all.
+            options.monotone = options.monotone or {}
+            if options.bounds is None and not is_classifier(self):
+                options.bounds = {}
         dtype = "float32" if is_single_precision(x) else "float64"
         transform = getattr(self, "target_transform", None)
         options.design = translation.design_of(self, solver, dtype, transform)

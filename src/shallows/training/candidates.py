@@ -211,7 +211,8 @@ def candidates_for(
         changed = replace(candidate, warps=True, log=log, is_cautious=log and pilot.is_noisy)
         return (candidate if design.is_plain else changed).costed(rows, size)
 
-    linear = Candidate("linear", handicap=1 if is_open else math.inf).costed(rows, size)
+    may_be_linear = is_open and not rows.equations  # It could win by giving up on an equation.
+    linear = Candidate("linear", handicap=1 if may_be_linear else math.inf).costed(rows, size)
     found = (
         [replace(linear, decay=decay) for decay in _DECAYS] if linear.is_first_order else [linear]
     )

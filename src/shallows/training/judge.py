@@ -60,6 +60,7 @@ class Judge:
         self.seen = drawn_folds(self.sample.y, groups, count, rows.seed) != np.c_[:trained]
         is_open = is_auto(rows.design.transform) and not self._classifies
         is_open &= not (rows.model.is_for_counts or (rows.slopes and rows.slopes.lacks_targets))
+        is_open &= not rows.equations  # They reach where no row can judge a logarithm.
         self.is_positive = is_open and bool(ColumnStatistics.of(rows.given, "y").low.min() > 0)
 
     def entry(self, trial: Trial) -> Entry:

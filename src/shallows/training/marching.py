@@ -44,16 +44,22 @@ def marched(problem: Problem) -> Problem:
     prior = Prior(
         _DECAY + plan.most_noise / rows.summary.size
     )  # About what the evidence would ask.
+    fitted = problem.fitted
     for reach in np.quantile(distances, np.linspace(np.mean(distances == 0), 1, stages + 1))[1:]:
         is_near = distances <= reach
-        stage = replace(problem, plan=replace(plan, prior=prior))
+        stage = replace(problem, plan=replace(plan, prior=prior), fitted=fitted)
         objective, _ = stage.objectives(np.split(is_near, ends[:-1]))
         state = trainer.init(objective, objective.backend.asarray(objective.model.weights))
         for _ in range(_EPOCHS):
             state = trainer.step(objective, state)
         model = replace(problem.model, weights=state.point.weights.astype(problem.model.dtype))
+        x = np.concat([known, points[is_near]])
+        outputs, coding = Predictor(model, HOST).layer_outputs(x), model.output_scaling
+        # What is found so far stands as rows, or a growing solution would be cheapest to shrink.
+        y = outputs / coding.gain + coding.offset
+        fitted = Sample(np.arange(len(x)), x, y, np.ones(len(x))).like(problem.fitted)
         if "output" in rows.model.awaits_scaling:
-            model = _scaled_for(np.concat([known, points[is_near]]), model)
+            model = _scaled_for(outputs, model)
         problem = replace(problem, model=model)
     return problem
 
@@ -67,12 +73,11 @@ def _beyond(known: Numbers, points: Numbers) -> Numbers:
     )
 
 
-def _scaled_for(x: Numbers, model: Model) -> Model:
-    """Return the model that predicts the same, with outputs of mean 0 and deviation 1 at `x`."""
+def _scaled_for(outputs: Numbers, model: Model) -> Model:
+    """Return the model that predicts the same, with these outputs of mean 0 and deviation 1."""
     layers, coding = model.architecture, model.output_scaling
     if layers.transfers[-1] != purelin or layers.frozen:
         return model
-    outputs = Predictor(model, HOST).layer_outputs(x)
     mean, size = outputs.mean(axis=0), outputs.std(axis=0)
     size = np.where(size > np.finfo(model.dtype).eps ** 0.5 * np.abs(mean), size, 1)
     *_, matrix, bias = layers.split(np, weights := model.weights.copy())

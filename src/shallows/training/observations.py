@@ -75,7 +75,7 @@ class Observations:
         cls, model: Model, backend: Backend, x: Any, y: Any, weight: Any, options: Options
     ) -> Observations:
         """Check the data, or say what is wrong with it."""
-        require_same_order(x, groups=options.groups)
+        require_same_order(x, groups=options.groups, gradients=options.gradients)
         model, given = checked_dataset(model, backend, x, y, weight)
         (model, loss), others = _informed(model, given, options), {}
         if options.has_validation_data:
@@ -121,6 +121,11 @@ class Observations:
     @property
     def seed(self) -> int:
         return self.model.seed if self.options.seed is None else self.options.seed
+
+    @property
+    def has_terms(self) -> bool:
+        """Whether the objective has gradients or equations, beside the rows."""
+        return bool(self.slopes or self.equations)
 
     @property
     def outlier_rows(self) -> RowNumbers:

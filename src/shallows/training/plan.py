@@ -52,7 +52,7 @@ class Plan:
         Whether each row's do, if the noise turns out to grow with the target.
     most_noise : float
         The most of the scaled targets' variance that counts as noise, where they are weighed
-        against equations. Those could otherwise be met by giving up on the targets.
+        against gradients or equations. Those could otherwise be met by giving up the targets.
     reasons : tuple of str
     backend : str
         Where the run took place. If ``"auto"`` chose that, the last of the `reasons` says why.

@@ -105,7 +105,7 @@ class Problem:
         if plan.trainer.name == "update" or plan.rehearses:
             keys = tuple(sorted({*keys, *rows.model.row_keys})[: len(rows.model.row_keys) or None])
         model = replace(rows.model, trainer=plan.trainer.name, row_keys=keys)
-        model = replace(model, knows_more=bool(model.knows_more or rows.slopes or rows.equations))
+        model = replace(model, knows_more=model.knows_more or rows.has_terms)
         data, (split, as_given), repeats = rows.distinct, rows.split(plan.holdout), rows.repeats
         groups = rows.options.groups
         if not is_auto(rows.options.trainer) and plan.trainer.batch_size is not None and repeats:
@@ -203,7 +203,7 @@ class Problem:
         rows, model = Sample.of(self.fitted, ROWS if seen is None else seen.shape[1]), self.model
         seen = np.ones((1, len(rows.y)), dtype=bool) if seen is None else seen
         pilot = Pilot.of(rows.inputs(model), rows.targets(model), model.input_scaling.sources, seen)
-        if self.observations.slopes or self.observations.equations:
+        if self.observations.has_terms:
             return informed(pilot, self._terms(model, self.fitted.backend), model)
         return pilot
 
@@ -213,7 +213,7 @@ class Problem:
         is_useful = (
             plan.relevance and plan.trainer.name == "br" and plan.architecture.has_hidden_layers
         )
-        if is_useful or self.observations.equations:
+        if is_useful or self.observations.has_terms:
             return self.pilot()
         return Pilot(np.ones((1, plan.architecture.sizes[0])))
 
@@ -228,7 +228,7 @@ class Problem:
     def guided(self, pilot: Pilot) -> Problem:
         """Return the problem with the inputs' gains as a pilot proposes them."""
         plan = self.plan
-        if self.observations.equations:
+        if self.observations.has_terms:
             is_measured = self.fitted.rows_with_weight >= FEWEST_ROWS
             plan = replace(plan, most_noise=_PILOTS_MARGIN * pilot.noise * is_measured)
         if not (rule := self.relevance(pilot)):

@@ -84,6 +84,11 @@ class Run:
         self.state = plan.trainer.init(self.objective, self.backend.asarray(model.weights))
         if suspended:
             self.state = suspended.resumed(self.backend, self.state.point)
+        if not np.isfinite(self.state.point.value).any() and model.loss == "residual":
+            raise ValueError(
+                "The Residual is not finite before any step. Check that it is defined for every "
+                "target, such as 0, and for a prediction near their mean."
+            )
         if not np.isfinite(self.state.point.value).any():
             raise ValueError(
                 "The loss is not finite before any step: the data is too large for this network's "

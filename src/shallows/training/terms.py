@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -40,8 +39,8 @@ def terms_of(
     spreads = np.where(spreads > 0, spreads, 1)
     terms: list[Term] = [GradientTerm.of(slopes, model, spreads)] if slopes else []
     for index, each in enumerate(equations):
-        term = EquationTerm.of(each, f"equations[{index}]", model, spreads, backend)
-        terms.append(replace(term, weight=term.weight * points[index]) if points else term)
+        counts = points[index] if points else np.ones(len(each.at), bool)
+        terms.append(EquationTerm.of(each, f"equations[{index}]", model, spreads, backend, counts))
     return terms
 
 
