@@ -140,7 +140,7 @@ def fit_posterior(
     variance = fit.mean((fit.y - fit.mean(fit.y)[:, None]) ** 2)
     if not (held or is_unchecked):
         # With less than one target left over, an exact fit cannot show that there is no noise.
-        unmeasured = np.clip(2 * (1 - fit.free * fit.cells), 0, 1)
+        unmeasured = np.clip(2 * (1 - fit.spare), 0, 1)
         scatter = np.maximum(scatter, unmeasured * variance / fit.cells**2)
 
     freedom = np.inf if is_linear else fit.cells * max(fit.free, 0.5)
@@ -167,7 +167,7 @@ def fit_posterior(
         relevance=_relevance(fit, extent),
     )
     if model.is_for_counts:
-        posterior = replace(posterior, is_whole=1.0 * ~(fit.sample.y % 1 > 0).any(axis=0))
+        posterior = replace(posterior, is_whole=np.where((fit.sample.y % 1 > 0).any(axis=0), 0.0, 1.0))
     if is_grouped:
         return posterior
     z, x, predictions, _ = zip(*sides, strict=True)

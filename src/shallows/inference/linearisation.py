@@ -153,6 +153,8 @@ class Linearisation(Errors):
 
         self.free = float(_free(effective, count).mean())
         """The share of the targets that the fit has not used up."""
+        self.spare = self.free * self.cells * count / data.known_targets
+        """How many residuals are left over for each output, those of any terms among them."""
         self.uncovered = float(_free(covered, count).mean()) / self.free - 1
         self.leverage = self.leverages(self.root)
         self.unpulled = np.clip(1 - self.weight * self.leverage, 0, 1) / (1 + self.uncovered)
