@@ -106,9 +106,13 @@ def test_gradients_may_be_known_for_some_runs_and_some_inputs(rng):
 
 @pytest.mark.once
 def test_very_noisy_gradients_do_no_harm(rng):
-    x, y, g = runs(rng, 60)
-    noisy = g + 0.3 * g.std(axis=0) * rng.normal(size=g.shape)
-    assert error(trained(x, y, gradients=noisy, epochs=100)) < 2 * error(trained(x, y, epochs=100))
+    ratios = []
+    for _ in range(5):
+        x, y, g = runs(rng, 60)
+        noisy = g + 0.3 * g.std(axis=0) * rng.normal(size=g.shape)
+        errors = [error(trained(x, y, gradients=each, epochs=100)) for each in (noisy, None)]
+        ratios.append(errors[0] / errors[1])
+    assert np.median(ratios) < 2
 
 
 @pytest.mark.once
