@@ -253,6 +253,8 @@ def test_the_estimators_take_what_the_user_knows(rng):
     assert np.diff(predicted).min() >= 0
     assert predicted[[0, -1]].tolist() == [-0.8, 0.8]
     np.testing.assert_allclose(model.network_.jacobian(x)[:, 0], slopes, atol=1e-3)
+    model.set_params(warm_start=True, monotone=None, bounds=None).fit(x, -2 * y)
+    assert model.score(x, -2 * y) > 0.99
     labels = MLPClassifier(folds=0, monotone={0: -1}, random_state=0).fit(
         x, np.cos(5 * x[:, 0]) > 0
     )

@@ -34,6 +34,23 @@ def test_fit_solves_a_nonlinear_equation_in_large_units_to_five_digits():
 
 
 @pytest.mark.once
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("rate", "solution", "end"),
+    [
+        (lambda xp, y: y, np.exp, 8),
+        (lambda xp, y: -xp.sqrt(y) / 2, lambda t: (2 - t / 4) ** 2, 7),
+    ],
+    ids=["three thousandfold growth", "a root that must stay defined"],
+)
+def test_the_fit_follows_the_solution_through_the_initial_value(rate, solution, end):
+    times = np.linspace(0, end, 80)
+    equation = sh.Equation(lambda xp, x, y, slopes: slopes[:, :, 0] - rate(xp, y), at=times)
+    net = sh.fit([0.0], [solution(0.0)], equations=[equation], seed=0)
+    np.testing.assert_allclose(net(times), solution(times), atol=1e-4 * solution(times).max())
+
+
+@pytest.mark.once
 def test_a_system_may_return_its_equations_as_a_tuple():
     circle = sh.Equation(lambda xp, x, y, s: (s[:, 0, 0] - y[:, 1], s[:, 1, 0] + y[:, 0]), at=TIMES)
     net = sh.fit([0.0], [[0.0, 1.0]], equations=[circle], members=1, epochs=60, seed=0)
@@ -47,6 +64,7 @@ def test_an_equation_carries_noisy_rows_beyond_their_range(rng):
     y = 5 * np.exp(-x) + rng.normal(0, 0.2, 30)
     net = sh.fit(x, y, equations=[DECAY], seed=0)
     assert rmse(net(TIMES), 5 * np.exp(-TIMES)) < 0.06
+    np.testing.assert_allclose(net.jacobian(TIMES)[:, 0, 0], -net(TIMES), atol=0.01)
     assert net.predict(x, return_std=True)[1].mean() == pytest.approx(0.2, rel=0.35)
 
 

@@ -129,10 +129,10 @@ def test_a_wrong_sign_or_unit_is_named_and_set_aside(factor, rng):
 
 @pytest.mark.once
 def test_a_fault_that_only_the_network_shows_is_named_too(rng):
-    x, y, g = runs(rng, 20)
-    g[:, 2] = rng.normal(size=20)
-    with pytest.warns(UserWarning, match="column 2 could not be reconciled"):
-        trained(x, y, gradients=g)
+    x, y, g = runs(rng, 30)
+    with pytest.warns(UserWarning, match=r"column 0 could not be reconciled.*NaN, not 0"):
+        net = trained(x, y, gradients=g * [0, 1, 1], epochs=100)
+    assert error(net) < 2 * error(trained(x, y, epochs=100))
 
 
 @pytest.mark.once
@@ -155,6 +155,10 @@ def test_a_table_of_gradients_is_matched_by_name(rng):
     by_name = sh.fit(table, y, gradients=pd.DataFrame({"c": g[:, 2], "a": g[:, 0]}), **options)
     by_place = sh.fit(table, y, gradients=np.c_[g * [1, np.nan, 1], np.ones(14)], **options)
     np.testing.assert_array_equal(by_name(table), by_place(table))
+    with pytest.raises(ValueError, match=r"has the column 'db'.*to_numpy"):
+        sh.fit(table, y, gradients=pd.DataFrame({"db": g[:, 1]}))
+    with pytest.raises(ValueError, match="x and gradients have the same index labels"):
+        sh.fit(table, y, gradients=pd.DataFrame({"b": g[:, 1]})[::-1])
 
 
 @pytest.mark.once

@@ -102,6 +102,7 @@ def test_a_change_by_hand_that_would_break_the_guarantee_is_refused(rng):
     x, y = rows(rng)
     net = sh.Network([3, 6, 1], seed=0)
     sh.train(net, x, y, monotone=SIGNS, epochs=5)
+    assert "monotone:       {0: 1, 1: -1}" in repr(net)
     with pytest.raises(ValueError, match="would break"):
         net.parameters = -net.parameters
     with pytest.raises(ValueError, match="silu, which falls in places"):

@@ -127,6 +127,8 @@ def test_a_residual_must_be_given_again(rng):
         ([1, 1, 2, 3], {"loss": "poisson", "target_transform": "log"}, "logarithm of its own"),
         (list("abab"), {"loss": "poisson"}, "is for values"),
         (list("abab"), {"loss": "mae"}, "is for values"),
+        ([1, 1, 2, 3], {"loss": sh.Residual(lambda xp, p, t: xp.mean(p - t))}, "element by"),
+        ([0, 1, 2, 3], {"loss": sh.Residual(lambda xp, p, t: p / t - 1)}, "every target, such as"),
         ([1, 1, 2, 3], {"loss": lambda p, t: p - t}, r"or a Residual\(f\)"),
     ],
 )

@@ -167,7 +167,9 @@ def fit_posterior(
         relevance=_relevance(fit, extent),
     )
     if model.is_for_counts:
-        posterior = replace(posterior, is_whole=np.where((fit.sample.y % 1 > 0).any(axis=0), 0.0, 1.0))
+        posterior = replace(
+            posterior, is_whole=np.where((fit.sample.y % 1 > 0).any(axis=0), 0.0, 1.0)
+        )
     if is_grouped:
         return posterior
     z, x, predictions, _ = zip(*sides, strict=True)

@@ -73,9 +73,8 @@ class SquaredResidual(Likelihood):
         return np.asarray(self.residual(np, predicted, y) ** 2)
 
     def typical(self, y: Numbers, coding: TargetCoding) -> float:
-        if (
-            shape := np.shape(self.residual(np, *[y / coding.gain + coding.offset] * 2))
-        ) != y.shape:
+        targets = y / coding.gain + coding.offset
+        if (shape := np.shape(self.residual(np, targets, targets))) != y.shape:
             raise ValueError(
                 f"Residual's f returns the shape {shape} for arguments of {y.shape}. It must work "
                 "element by element: the squares and their mean are taken for it."

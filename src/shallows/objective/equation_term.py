@@ -52,11 +52,7 @@ class EquationTerm(Term):
             )
         seeds = (backend.to_numpy(each)[0].astype(float) for each in piece.seeds(forward))
         sizes = np.add(*(np.sum(each**2, axis=(0, 2)) for each in seeds))
-        size = (
-            np.mean(sizes[:, counts], axis=-1)[:, None, None]
-            if counts.any()
-            else np.ones((1, 1, 1))
-        )
+        size = (sizes @ counts / max(counts.sum(), 1))[:, None, None]
         return replace(term, weight=counts / np.where(size > 0, size, 1) * np.ones_like(found[0]))
 
     def pieces(self, model: Model, backend: Backend, shares: Numbers, size: int) -> tuple[_Values]:
