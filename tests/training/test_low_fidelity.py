@@ -8,7 +8,6 @@ import pytest
 from cases import rmse
 
 import shallows as sh
-from shallows.sklearn import MLPRegressor
 
 NEW = np.random.default_rng(1).uniform(size=(500, 2))
 QUICK = {"hidden": 16, "members": 1, "seed": 0}
@@ -137,7 +136,8 @@ def test_noise_in_costly_rows_is_in_the_intervals(rng):
 def test_an_estimator_takes_them_with_gradients_and_bounds():
     x, y, cheap = runs(5)
     slopes = np.column_stack([(exact(x + h) - exact(x - h)) / 2e-6 for h in 1e-6 * np.eye(2)])
-    model = MLPRegressor(16, members=1, bounds=(-0.3, None), random_state=0)
+    estimators = pytest.importorskip("shallows.sklearn", exc_type=ImportError)
+    model = estimators.MLPRegressor(16, members=1, bounds=(-0.3, None), random_state=0)
     model.fit(x, y, gradients=slopes, low_fidelity=cheap)
     assert rmse(model.predict(NEW), np.maximum(exact(NEW), -0.3)) < 0.05
     assert model.predict(NEW).min() == pytest.approx(-0.3)
