@@ -10,6 +10,7 @@ import numpy as np
 from shallows.backend.contract import Array, Backend, Namespace
 from shallows.backend.registry import _loaded, backend_of
 
+SPLIT_COMPLEX = "Give the real and the imaginary parts a column each."
 loaded_numpy = partial(_loaded.get, "numpy")
 """Give the backend of NumPy's arrays, or None before its first use, with no Python in between."""
 
@@ -46,7 +47,8 @@ def real_array(data: object, name: str) -> tuple[Array, Backend | None]:
                 raise TypeError(f"{name} must hold real numbers, but has {item!r} at {at}.")
         array = array.astype(np.float64)
     if array.dtype.kind not in "biuf":
-        raise TypeError(f"{name} must hold real numbers, but its dtype is {array.dtype}.")
+        cure = f" {SPLIT_COMPLEX}" * (array.dtype.kind == "c")
+        raise TypeError(f"{name} must hold real numbers, but its dtype is {array.dtype}.{cure}")
     return array, backend
 
 

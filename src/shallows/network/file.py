@@ -52,7 +52,7 @@ def write(
         "ensemble": is_ensemble,
         "sizes": model.architecture.sizes,
         "transfer": [_describe(f) for f in model.architecture.transfers],
-        "columns": [[column.name, column.kind, column.categories] for column in inputs.columns],
+        "columns": [[c.name, c.kind, c.categories, c.has_zone] for c in inputs.columns],
         "features": [[each.column, each.kind, each.values] for each in inputs.features],
         "fills": inputs.fills,
         "targets": outputs.names,
@@ -153,7 +153,9 @@ def _model(description: dict[str, Any], arrays: dict[str, NDArray[Any]]) -> Mode
     upgrade(description, arrays, inputs, outputs)
     input_scaling = Coding(
         **{name: _unlimited(_array(arrays, f"input_{name}", (inputs,))) for name in _INPUTS},
-        columns=tuple(Column(n, kind, tuple(rest)) for n, kind, rest in field("columns", list)),
+        columns=tuple(
+            Column(n, kind, tuple(names), *zone) for n, kind, names, *zone in field("columns", list)
+        ),
         features=tuple(Feature(n, kind, tuple(rest)) for n, kind, rest in field("features", list)),
         fills=field("fills", bool),
     )

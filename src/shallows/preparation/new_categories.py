@@ -13,7 +13,7 @@ from shallows.coding import Coding, Feature
 from shallows.data.statistics import ColumnStatistics
 from shallows.network import Model
 from shallows.network.posterior import Posterior
-from shallows.tables.cells import Series, category_name
+from shallows.tables.cells import Series, category_name, folded
 from shallows.tables.column_kinds import ValueCounts
 from shallows.tables.columns import Column
 from shallows.tables.table import Table, column_label
@@ -65,9 +65,9 @@ def _unseen(column: Column, series: Series, where: str) -> list[str]:
     """Return the names that are not among the column's categories, the commonest first."""
     counts: Counter[str] = Counter()
     if np.isnan(column.numbers(series, where)).any():
-        known = {name.casefold() for name in column.categories}
+        known = {*map(folded, column.categories)}
         for value, count in ValueCounts(series, where).counts.items():
-            if (name := category_name(value)).casefold() not in known:
+            if folded(name := category_name(value)) not in known:
                 counts[name] += count
     return [name for name, _ in counts.most_common()]
 

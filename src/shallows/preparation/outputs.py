@@ -33,6 +33,7 @@ def choose_outputs(
             "table, pass table.drop(columns=name) and table[name]."
         )
     y = table_or_array(y, "y", backend, count_rows=False)
+    _require_one_kind(y, task)
     width = y.shape[1] if len(y.shape) > 1 else 1
     if task == "regression" or (task == "auto" and not _holds_labels(y, backend)):
         return width, "purelin", None
@@ -100,6 +101,21 @@ def target_numbers(
     flat_output = model.flat_output if role else is_flat and not is_indices
     model = replace(model, output_scaling=coding, flat_output=flat_output)
     return model, y, outputs if is_indices else None
+
+
+def _require_one_kind(y: Table | Array, task: str) -> None:
+    """Refuse a table that has labels beside other columns, unless all are a yes or a no."""
+    if not (isinstance(y, Table) and y.shape[1] > 1 and task != "regression"):
+        return
+    for index, series in enumerate(y.series()):
+        is_typed = declared_content(series) == "number"
+        values = [] if is_typed else Cells.of(series[:ROWS_AT_ONCE]).values
+        texts = [value for value in values if interpreted(value)[0] == "text"]
+        if len(texts) > 1 and all(Column().number(text) is None for text in texts):
+            raise ValueError(
+                f"y's {column_label(y.names, index)} holds labels, such as {texts[0]!r:.60}, but y "
+                "has other columns too. Fit one network to that column, and another to the rest."
+            )
 
 
 def _holds_labels(y: Table | Array, backend: Backend, *, booleans: bool = True) -> bool:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from shallows.backend import Backend, Numbers
 from shallows.backend.intake import real_array
+from shallows.tables.table import as_frame_or_series
 
 _JITTER = 0.05
 """Steps may differ by this share, as those of rounded times do. A lost row makes it 1."""
@@ -51,7 +52,7 @@ class Signal:
     @classmethod
     def of(cls, data: Any, name: str) -> Signal:
         """Check an array, a list of rows, a series or a table."""
-        columns, times = None, None
+        data, columns, times = as_frame_or_series(data), None, None
         if (table := nw.from_native(data, eager_only=True, pass_through=True)) is not data:
             data, columns, times = _from_table(table, name)
         elif hasattr(data, "iloc") and data.ndim == 1:

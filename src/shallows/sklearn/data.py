@@ -18,7 +18,7 @@ from shallows.preparation.intake import require_same_order
 from shallows.tables.columns import Column, Name
 from shallows.tables.partitions import is_partitioned
 from shallows.tables.samples import table_or_array
-from shallows.tables.table import Table
+from shallows.tables.table import Table, as_frame_or_series
 
 _LARGEST_DENSE_COPY = 2 << 30
 """The most bytes that sparse inputs may take once they are dense."""
@@ -62,7 +62,7 @@ def is_single_precision(x: Table | Array) -> bool:
 
 def checked_inputs(estimator: Any, x: Any, *, reset: bool = False) -> Array:
     """Return `x` as a table or a dense matrix. Its columns are noted if `reset`, else compared."""
-    _refuse_dask(x)
+    _refuse_dask(x := as_frame_or_series(x))
     if device_of(x) and x.ndim != 2:
         raise ValueError(f"X has shape {tuple(x.shape)}, but must be samples by features.")
     if (kept := x if device_of(x) else _as_table(x)) is not None:
@@ -95,6 +95,7 @@ def checked_samples(estimator: Any, x: Any, y: Any, weight: Any, *, reset: bool)
     if y is None:
         raise ValueError("Fitting requires y to be passed, but the target y is None.")
     _refuse_dask(x, y, weight)
+    x = as_frame_or_series(x)
     require_same_order(x, y=y, sample_weight=weight)
     if (table := Table.of(y)) and table.shape[1] > 1:
         table = table.matched(None if reset else estimator.network_.targets, "y")

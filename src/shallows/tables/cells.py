@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import datetime
 import math
+import re
 import unicodedata
 from dataclasses import dataclass
 from decimal import Decimal
@@ -19,6 +20,7 @@ Series: TypeAlias = Any
 Content: TypeAlias = Literal["gap", "number", "date", "text", "other"]
 
 _EPOCH, _DAY = np.datetime64(0, "D"), np.timedelta64(1, "D")
+_MOMENT = re.compile(r"\d{4}-\d\d-\d\d([T ][\d:.]+)?")
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,11 @@ class Cells:
         if isinstance(series, np.ndarray):
             array, is_null = np.ma.getdata(series), np.ma.getmaskarray(series)
         else:
-            array, is_null = series.to_numpy(), series.is_null().to_numpy()
+            is_null = series.is_null().to_numpy()
+            if series.dtype.is_integer():  # NumPy would round large ones, to make room for a NaN.
+                array = np.array(series.to_list(), dtype=object)
+            else:
+                array = series.to_numpy()
         items = list(array) if array.dtype.kind in "Mm" else array.tolist()
         for row in np.flatnonzero(is_null):
             items[row] = None
@@ -61,6 +67,8 @@ def typed_numbers(series: Series) -> NDArray[Any] | None:
     """Return a column of numbers or dates as real numbers, uncopied if it can be, else None."""
     if declared_content(series) not in ("number", "date"):
         return None
+    if not isinstance(series, np.ndarray) and series.dtype in (nw.Int128, nw.UInt128):
+        series = series.cast(nw.Float64)
     array = series if isinstance(series, np.ndarray) else series.to_numpy()
     if array.dtype.kind not in "biufMm":
         return None
@@ -76,7 +84,7 @@ def interpreted(value: Any) -> tuple[Content, float]:
         return "gap", math.nan
     if hasattr(value, "to_timestamp"):  # A period of pandas, such as a month.
         value = value.to_timestamp()
-    if isinstance(value, datetime.datetime) and value.tzinfo:
+    if is_zoned(value):
         value = value.astimezone(datetime.UTC).replace(tzinfo=None)
     content: Content = "number"
     if isinstance(value, datetime.date | np.datetime64):
@@ -99,6 +107,25 @@ def category_name(value: Any) -> str:
     elif isinstance(value, float | np.floating) and value.is_integer():
         value = int(value)
     return unicodedata.normalize("NFC", str(value).strip())
+
+
+def folded(name: str) -> str:
+    """Return a category's name without what formats differ in: case, and zeros that say nothing."""
+    if name.isdecimal():
+        return name.lstrip("0")
+    if moment := _MOMENT.fullmatch(name):
+        return re.sub(r"\D", "", moment[0]).rstrip("0").ljust(8, "0") + " as a time"
+    return name.casefold()
+
+
+def has_zone(series: Series) -> bool:
+    """Say whether a column's dtype is one of dates with a time zone."""
+    return getattr(series.dtype, "time_zone", None) is not None
+
+
+def is_zoned(value: Any) -> bool:
+    """Say whether a cell is a date with a time zone."""
+    return isinstance(value, datetime.datetime) and value.tzinfo is not None
 
 
 def _from_time(times: Any) -> Any:

@@ -14,7 +14,9 @@ from shallows.tables.cells import (
     Series,
     category_name,
     declared_content,
+    has_zone,
     interpreted,
+    is_zoned,
     typed_numbers,
 )
 from shallows.tables.columns import ROWS_AT_ONCE, Column, Name
@@ -143,14 +145,20 @@ class ValueCounts:
 
 def _infer(series: Series, name: Name | None, where: str) -> Column:
     declared = declared_content(series)
-    if declared == "number" or declared == "date":
-        return Column(name, "unused" if _is_empty(series) else declared)
+    if declared in ("number", "date") and _is_empty(series):
+        return Column(name, "unused")
+    if declared == "number":
+        return Column(name)
+    if declared == "date":
+        return Column(name, "date", has_zone=has_zone(series))
     values = ValueCounts(series, where)
     if not values.counts:
         return Column(name, "unused")
     if declared is None:
+        if "text" not in values.contents and "date" in values.contents:
+            return Column(name, "date", has_zone=is_zoned(values.contents["date"]))
         if "text" not in values.contents:
-            return Column(name, "date" if "date" in values.contents else "number")
+            return Column(name)
         if values.is_mostly(_DATE):
             warn(
                 f"{where} is left out: it has dates as text, such as {values.contents['text']!r}. "
@@ -158,6 +166,12 @@ def _infer(series: Series, name: Name | None, where: str) -> Column:
             )
             return Column(name, "unused")
         values.refuse_numbers_as_text()
+    if len(values.counts) > MOST_CATEGORIES:
+        warn(
+            f"{where} is left out: it has over {MOST_CATEGORIES:,} distinct values, which is the "
+            "most for categories. Merge the rare ones, or if they are numbers or dates, parse them."
+        )
+        return Column(name, "unused")
     if values.is_nearly_all_distinct:
         warn(
             f"{where} is left out: its values, such as {next(iter(values.counts))!r:.60}, are "

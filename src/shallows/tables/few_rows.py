@@ -38,6 +38,11 @@ def few_rows(x: Any, columns: Sequence[Column], names: tuple[Name, ...] | None) 
         numbers.append([*map(_number, columns, row)])
         if None in numbers[-1]:
             return None
+    if len(numbers) > 1 and any(
+        column.categories and all(row[index] != row[index] for row in numbers)
+        for index, column in enumerate(columns)
+    ):
+        return None  # It may deserve a warning.
     return np.array(numbers, np.float64) if numbers else None
 
 

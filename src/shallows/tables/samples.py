@@ -13,7 +13,7 @@ from shallows.backend import Array, Backend
 from shallows.backend.intake import real_array
 from shallows.tables.columns import Column, Name
 from shallows.tables.partitions import in_whole_rows, is_partitioned
-from shallows.tables.table import ColumnStack, Table, column_label
+from shallows.tables.table import ColumnStack, Table, as_frame_or_series, column_label
 
 
 def usable_array(
@@ -44,7 +44,7 @@ def table_or_array(
         return data
     if isinstance(data, Table | ColumnStack):
         return data
-    if nw.dependencies.is_into_series(data) and is_row:
+    if nw.dependencies.is_into_series(data := as_frame_or_series(data)) and is_row:
         if nw.dependencies.is_pandas_like_series(data):
             return Table.of(data.to_frame().T)  # A row of a frame: its index has the names.
         data = nw.from_native(data, series_only=True).to_list()
@@ -80,7 +80,7 @@ def input_samples(
 
     Without `count_rows`, a Dask array's number of rows may stay unknown, so that it stays lazy.
     """
-    inputs = len(columns)
+    inputs, x = len(columns), as_frame_or_series(x)
     is_column = inputs == 1 and not isinstance(x, np.ndarray) and nw.dependencies.is_into_series(x)
     x = table_or_array(x, name, backend, is_row=inputs > 1, count_rows=count_rows)
     shape = tuple(x.shape)

@@ -35,16 +35,17 @@ class Table:
         """Return a data frame as a `Table`, and a series as one of one column; else None."""
         if isinstance(data, np.ndarray | list):
             return None
-        if not nw.dependencies.is_into_dataframe(data):
+        if not nw.dependencies.is_into_dataframe(data := as_frame_or_series(data)):
             if not nw.dependencies.is_into_series(data):
                 return None
             name = getattr(data, "name", None)
             frame = nw.from_native(data, series_only=True).alias("values").to_frame()
             return cls(frame, None if name is None or name == "" else (_plain(name),))
-        given = data.column_names if hasattr(type(data), "column_names") else data.columns
-        names = tuple(map(_plain, given))
-        if len(set(names)) < len(names) and hasattr(data, "set_axis"):  # Only pandas allows it.
-            data = data.set_axis(range(len(names)), axis=1)
+        is_arrow = nw.dependencies.is_pyarrow_table(data)
+        names = tuple(map(_plain, data.column_names if is_arrow else data.columns))
+        if len(set(names)) < len(names):  # Narwhals refuses that, though these two allow it.
+            others = [*map(str, range(len(names)))]
+            data = data.rename_columns(others) if is_arrow else data.set_axis(others, axis=1)
         return cls(nw.from_native(data, eager_only=True), names)
 
     @property
@@ -83,7 +84,7 @@ class Table:
             return np.asarray(self.frame.to_numpy())
         stack = ColumnStack(
             tuple(
-                column.numbers(series, f"{role}'s {column_label(self.names, index)}")
+                column.read(series, f"{role}'s {column_label(self.names, index)}")
                 for index, (column, series) in enumerate(zip(columns, self.series(), strict=True))
             )
         )
@@ -92,7 +93,8 @@ class Table:
     def _is_one_array(self) -> bool:
         """Say whether all columns are floats of one dtype, as pandas keeps in a single array."""
         dtypes = None if isinstance(self.frame, np.ndarray) else set(self.frame.schema.values())
-        return dtypes in ({nw.Float32()}, {nw.Float64()})
+        is_alike = dtypes in ({nw.Float32()}, {nw.Float64()})
+        return is_alike and self.frame.head(0).to_numpy().dtype.kind == "f"  # Unless in Arrow's.
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,6 +124,16 @@ class ColumnStack:
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         return self[:].astype(dtype, copy=False)
+
+
+def as_frame_or_series(data: Any) -> Any:
+    """Return a batch, an index or an array of pandas or pyarrow in a form that narwhals knows."""
+    pd, pa = nw.dependencies.get_pandas(), nw.dependencies.get_pyarrow()
+    if pd and isinstance(data, pd.Index | pd.api.extensions.ExtensionArray):
+        return pd.Series(data)
+    if pa and isinstance(data, pa.RecordBatch):
+        return pa.Table.from_batches([data])
+    return pa.chunked_array([data]) if pa and isinstance(data, pa.Array) else data
 
 
 def column_label(names: Sequence[Name] | None, index: int) -> str:

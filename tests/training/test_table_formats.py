@@ -1,0 +1,175 @@
+"""The same cells give the same result, in whichever container or dtype they come."""
+
+from importlib.util import find_spec
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+
+import shallows as sh
+
+pytestmark = pytest.mark.once
+
+ROWS = 40
+A, B = np.random.default_rng(0).normal(size=(2, ROWS))
+X, Y = pd.DataFrame({"a": A, "b": B}), A - 2 * B
+LABELS = np.where(Y > 0, "up", "down")
+
+
+def by_fit(x, y):
+    return sh.fit(x, y, hidden=[], seed=0)
+
+
+def by_train(x, y):
+    sh.train(net := sh.Network([x.shape[1], 1], seed=0), x, y)
+    return net
+
+
+def by_estimator(x, y):
+    from shallows.sklearn import MLPRegressor
+
+    return MLPRegressor((), random_state=0).fit(x, y).predict
+
+
+needs_sklearn = pytest.mark.skipif(not find_spec("sklearn"), reason="It needs scikit-learn.")
+every_way = pytest.mark.parametrize(
+    "fitted", [by_fit, by_train, pytest.param(by_estimator, marks=needs_sklearn)]
+)
+
+
+def with_effect(fitted, column):
+    """Return a network for which the first row's category in a third column adds 5."""
+    return fitted(X.assign(c=column), Y + 5 * np.asarray(column == column[0]))
+
+
+@every_way
+@pytest.mark.parametrize("has_gap", [False, True])
+def test_floats_that_pandas_keeps_in_arrow_are_read_as_its_own(fitted, has_gap):
+    x, y = X.mask(has_gap & (A[3] == X)), pd.Series(Y)
+    in_arrow = [each.astype("double[pyarrow]") for each in (x, y)]
+    np.testing.assert_allclose(fitted(*in_arrow)(in_arrow[0]), fitted(x, y)(x), atol=1e-12)
+
+
+@pytest.mark.parametrize("fitted", [by_fit, by_train])
+def test_a_record_batch_is_matched_by_name(fitted):
+    net = fitted(pa.RecordBatch.from_pandas(X), Y)
+    np.testing.assert_allclose(net(pa.RecordBatch.from_pandas(X[["b", "a"]])), Y, atol=1e-4)
+
+
+def test_a_narx_reads_arrows_floats_and_batches():
+    def trained(x, y):
+        sh.train(model := sh.NARX([0], [1], hidden=[], seed=0), x, y, epochs=3)
+        return model
+
+    expected = trained(X, Y).simulate(X, Y[:1])
+    model = trained(X.astype("double[pyarrow]"), pa.array(Y))
+    np.testing.assert_allclose(
+        model.simulate(pa.RecordBatch.from_pandas(X[["b", "a"]]), Y[:1]), expected
+    )
+
+
+@pytest.mark.parametrize(
+    "y",
+    [
+        pd.Categorical(LABELS),
+        pd.Categorical(3 * (Y > 0)),
+        pd.cut(Y, 3),
+        pd.Series(LABELS, dtype="string").array,
+        pd.Index(LABELS),
+        pa.array(LABELS),
+    ],
+    ids=["categorical", "integer categories", "cut", "strings", "index", "arrow"],
+)
+def test_labels_outside_a_series_are_read_as_they_are_in_one(y):
+    net, expected = by_fit(X, y), by_fit(X, pd.Series(y))
+    assert net.classes == expected.classes is not None
+    np.testing.assert_array_equal(net(X), expected(X))
+
+
+@every_way
+@pytest.mark.parametrize("rows", [2, ROWS])
+def test_a_code_is_found_without_its_leading_zero(fitted, rows):
+    net = with_effect(fitted, codes := pd.Categorical(["02139", "10001"] * 20))
+    found = net(X.assign(c=codes.astype(int))[:rows])
+    np.testing.assert_allclose(found, net(X.assign(c=codes))[:rows])
+
+
+@every_way
+def test_a_category_of_dates_is_found_in_another_unit(fitted):
+    days = pd.Series(["2020-01-10", "2020-01-01", "2020-10-01", "2020-01-01 10:00"] * 10)
+    nanoseconds, seconds = (
+        pd.to_datetime(days, format="ISO8601").astype(f"M8[{unit}]").astype("category")
+        for unit in ("ns", "s")
+    )
+    net = with_effect(fitted, nanoseconds)
+    np.testing.assert_array_equal(net(X.assign(c=seconds)), net(X.assign(c=nanoseconds)))
+
+
+@every_way
+def test_large_ids_keep_their_last_digit_beside_a_null(fitted):
+    ids = [2**60, 2**60 + 1] * 20
+    net = with_effect(fitted, pd.Categorical(ids))
+    found = net(X.assign(c=pd.array([*ids[:-1], None], "Int64")))
+    np.testing.assert_allclose(found[:-1], net(X.assign(c=ids))[:-1])
+
+
+@every_way
+@pytest.mark.parametrize("rows", [1, ROWS])
+def test_times_must_have_a_zone_if_and_only_if_they_had_one(fitted, rows):
+    zoned = X.assign(c=pd.date_range("2020", periods=ROWS, freq="5h", tz="Asia/Tokyo"))
+    on_clocks = zoned.assign(c=zoned["c"].dt.tz_localize(None))
+    for first, then, message in (zoned, on_clocks, "with a"), (on_clocks, zoned, "without a"):
+        with pytest.raises(ValueError, match=f"column 'c'.* {message} time zone"):
+            fitted(first, Y)(then[:rows])
+    net, elsewhere = fitted(zoned, Y), zoned.assign(c=zoned["c"].dt.tz_convert("UTC"))
+    np.testing.assert_allclose(net(elsewhere[:rows]), net(zoned)[:rows])
+
+
+def test_a_saved_network_remembers_that_its_times_had_a_zone(tmp_path):
+    times = pd.date_range("2020", periods=ROWS)
+    by_fit(X.assign(c=times.tz_localize("UTC")), Y).save(tmp_path / "net")
+    with pytest.raises(ValueError, match="with a time zone"):
+        sh.load(tmp_path / "net")(X.assign(c=times))
+
+
+@every_way
+@pytest.mark.parametrize("rows", [2, ROWS])
+def test_a_column_with_no_known_category_is_named(fitted, rows):
+    net = with_effect(fitted, pd.Categorical(["steel", "brass"] * 20))
+    with pytest.warns(UserWarning, match="column 'c' has none of the categories"):
+        net(X.assign(c="Stahl")[:rows])
+
+
+@pytest.mark.parametrize(
+    "x",
+    [
+        X.set_axis(["collect", "column_names"], axis=1),
+        pl.DataFrame({"a": pl.Series(np.round(1e6 * A).astype(int), dtype=pl.Int128), "b": B}),
+        pa.table([A, B], names=["a", "a"]),
+    ],
+    ids=["names of methods", "128 bits", "a name twice"],
+)
+def test_unusual_names_and_dtypes_are_read(x):
+    np.testing.assert_allclose(by_fit(x, Y)(x), Y, atol=1e-4)
+
+
+def test_too_many_categories_are_named_as_that():
+    rows = np.arange(120_000)
+    x = pd.DataFrame({"a": rows, "part": [f"no. {row // 2}" for row in rows]})
+    with pytest.warns(UserWarning, match="'part' is left out: it has over 50,000 distinct"):
+        sh.fit(x, rows, hidden=[], epochs=0, loss="mse")
+
+
+@pytest.mark.parametrize(
+    ("y", "message"),
+    [
+        (Y + 1j, "imaginary parts a column each"),
+        (pd.Series(Y + 1j), "imaginary parts a column each"),
+        (pd.DataFrame({"size": Y, "side": LABELS}), "'side' holds labels.*one network to that"),
+    ],
+)
+def test_targets_that_one_network_cannot_fit_are_told_how_to_split(y, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        sh.fit(X, y)
