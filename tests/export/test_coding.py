@@ -12,6 +12,7 @@ import pytest
 
 import shallows as sh
 from shallows.coding import Coding, Feature, TargetCoding
+from shallows.coding.angles import Angle
 from shallows.export import to_c, to_equations, to_onnx
 from shallows.tables.columns import Column
 
@@ -84,6 +85,20 @@ def test_exports_agree_on_raw_columns_with_gaps_and_unseen_categories(run, table
     assert np.isfinite(nets[0](table)).all()
 
 
+def with_angles(members=2):
+    return coded(5, members=members, angles=(Angle(0, 360), Angle(2, 24, -12)), names=(*"abc",))
+
+
+def test_angles_come_from_their_sines_and_cosines(run, table):
+    nets = [with_angles(), with_angles(members=1), coded(angles=(Angle(0, 1),))]
+    for net, y in zip(nets, run([(net, numbers(net, table)) for net in nets]), strict=True):
+        np.testing.assert_allclose(y, net(table), rtol=1e-10, atol=1e-12)
+    points = coded(5, members=1)(table)
+    angles = np.degrees(np.arctan2(points[:, 0], points[:, 3])) % 360
+    hours = np.arctan2(points[:, 2], points[:, 4]) * 12 / np.pi
+    np.testing.assert_allclose(nets[1](table), np.c_[angles, points[:, 1], hours], rtol=1e-10)
+
+
 def test_plain_columns_are_squashed_and_filled(run):
     net, x = sh.Network([2, 3, 1], seed=0), [[0.5, np.nan], [1e300, -1e12], [np.nan, 1 + 1e-9]]
     net.input_scaling = Coding([0, 0], [1, 1], low=-1, high=1, softness=0.001, fills=True)
@@ -102,6 +117,8 @@ def test_float32_exports_agree_too(runner, request, table):
     net = coded(log=True)
     (y,) = request.getfixturevalue(runner)([(net, numbers(net, table))], "float32")
     np.testing.assert_allclose(y, net(table), rtol=1e-4)
+    (y,) = request.getfixturevalue(runner)([(with_angles(), numbers(net, table))], "float32")
+    np.testing.assert_allclose(y, with_angles()(table), atol=0.01)
 
 
 def test_a_time_of_day_is_too_fine_for_float32(tmp_path):

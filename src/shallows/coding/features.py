@@ -101,7 +101,7 @@ def feature_value(xp: Namespace, v: Array, *values: Array, kind: FeatureKind) ->
         case "lookup":
             return xp.where(xp.isnan(v), v, values[0])
         case "wave":
-            return xp.sin(_angle(v, *values))
+            return xp.sin(radians(xp, v, *values))
         case "step":
             return xp.tanh((v - values[0]) / values[1])
     return v
@@ -109,7 +109,7 @@ def feature_value(xp: Namespace, v: Array, *values: Array, kind: FeatureKind) ->
 
 def _feature_slope(xp: Namespace, v: Array, *values: Array, kind: FeatureKind) -> Array:
     if kind == "wave":
-        return xp.cos(_angle(v, *values)) * (2 * math.pi / values[0])
+        return xp.cos(radians(xp, v, *values)) * (2 * math.pi / values[0])
     return (1 - feature_value(xp, v, *values, kind="step") ** 2) / values[1]
 
 
@@ -118,5 +118,6 @@ def index_or_gap(xp: Namespace, v: Array, count: Array) -> Array:
     return xp.where((v >= 0) & (v < count) & (v <= xp.floor(v)), v, xp.nan)
 
 
-def _angle(v: Array, period: Array, phase: Array) -> Array:
-    return 2 * math.pi * (v / period + phase)
+def radians(xp: Namespace, v: Array, period: Array, phase: Array = 0.0) -> Array:
+    """Whole periods are taken off first, so that they change not even the last digit."""
+    return 2 * math.pi * ((v - period * xp.floor(v / period)) / period + phase)

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shallows.backend import Array, Namespace
+from shallows.coding.angles import Angle
 from shallows.coding.inputs import squash
 from shallows.coding.scaling import Scaling
 from shallows.tables.columns import Name
@@ -29,7 +30,7 @@ class TargetCoding(Scaling):
     offset, gain : ndarray
         One number for each output.
     names : tuple, optional
-        One for each output, or one alone for a column of classes.
+        One for each target, or one alone for a column of classes.
     classes : tuple, optional
         The labels, sorted: one for each output, or two for a single probability of the second.
     log : bool
@@ -41,6 +42,9 @@ class TargetCoding(Scaling):
         are all unusually large into a prediction that is ten times any target.
     low, high : ndarray
         The user's bounds on each output, at which predictions are clipped.
+    angles : tuple of Angle
+        The targets that wrap round. Each has two outputs, which are all that `apply` and `undo`
+        know of it: its sine in its own place, and its cosine after the last target.
     """
 
     names: tuple[Name, ...] | None = None
@@ -50,18 +54,35 @@ class TargetCoding(Scaling):
     ceiling: NDArray[np.float64] = np.inf  # type: ignore[assignment]
     low: NDArray[np.float64] = -np.inf  # type: ignore[assignment]
     high: NDArray[np.float64] = np.inf  # type: ignore[assignment]
+    angles: tuple[Angle, ...] = ()
 
     def __post_init__(self) -> None:
         super().__post_init__()
         outputs = len(self.gain)
         for name in "excess", "ceiling", "low", "high":
             object.__setattr__(self, name, np.zeros(outputs) + getattr(self, name))
-        for name, counts in ("names", (1, outputs)), ("classes", (max(outputs, 2),)):
+        for name, counts in ("names", (1, self.count)), ("classes", (max(outputs, 2),)):
             items = getattr(self, name)
             if items is not None and not (
                 len(items) in counts and all(isinstance(item, Label) for item in items)
             ):
                 raise ValueError(f"The {name} {items!r:.60} do not suit {outputs} outputs.")
+        targets = [angle.target for angle in self.angles]
+        if targets != sorted({*targets} & {*range(self.count if targets else 0)}) or not all(
+            type(target) is int and 0 < period < np.inf > abs(start)
+            for target, period, start in self.angles
+        ):
+            raise ValueError(f"The angles {self.angles!r:.100} do not suit {outputs} outputs.")
+
+    @property
+    def count(self) -> int:
+        """How many numbers a prediction has."""
+        return len(self.gain) - len(self.angles)
+
+    @property
+    def owners(self) -> NDArray[np.intp]:
+        """For each output, the target that it belongs to."""
+        return np.array([*range(self.count), *(angle.target for angle in self.angles)])
 
     @property
     def is_identity(self) -> bool:
@@ -116,8 +137,10 @@ class TargetCoding(Scaling):
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, TargetCoding):
-            return not self.log and super().__eq__(other)
-        same = (self.names, self.classes, self.log) == (other.names, other.classes, other.log)
+            return not (self.log or self.angles) and super().__eq__(other)
+        same = all(
+            getattr(self, n) == getattr(other, n) for n in ("names", "classes", "log", "angles")
+        )
         mine, theirs = ([each.excess, each.ceiling, each.low, each.high] for each in (self, other))
         return same and super().__eq__(other) and np.array_equal(mine, theirs)
 
@@ -125,7 +148,9 @@ class TargetCoding(Scaling):
         if self.classes:
             return f"<probabilities of {list(self.classes)!r:.200}>"
         bounds = f", kept from {self.low} to {self.high}" * self.is_bounded
-        return super().__repr__() + " of the logarithm" * self.log + bounds
+        periods = {angle.target: angle.period for angle in self.angles}
+        angles = f", with the periods {periods}" * bool(periods)
+        return super().__repr__() + " of the logarithm" * self.log + bounds + angles
 
 
 def decode(

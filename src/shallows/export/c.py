@@ -15,7 +15,7 @@ from shallows.export.c_names import check_name
 from shallows.export.c_printer import Printer
 from shallows.export.c_series import SeriesFile
 from shallows.export.c_syntax import TYPES, block, literal, loop, table
-from shallows.export.infix import Term, assignments
+from shallows.export.infix import assignments, number
 from shallows.export.source import TracedModel, network_of
 from shallows.files import write_file
 from shallows.series import NARX
@@ -96,8 +96,16 @@ class _File(Printer):
             if feature.kind == "lookup":
                 yield from table(f"lookup{i}", values)
                 operands = [f"lookup{i}[(int){v}]"]
-            _, result = self.assignments(self.traced.feature(feature), v, *operands)
-            yield f"f[{i}] = {result.text};"
+            yield from self.formula(
+                f"f[{i}]", self.traced.feature(feature), v, *operands, step=f"f{i}_"
+            )
+
+    def formula(self, target: str, graph: Graph, *inputs: str, step: str = "t") -> Iterator[str]:
+        """Set `target` to the graph of some numbers, after steps whose names begin with `step`."""
+        terms = list(map(number, inputs))
+        steps, result = assignments(graph, terms, self.spell, lambda count, _: f"{step}{count}")
+        yield from (f"const {TYPES[s.node.dtype.name]} {s.name} = {s.term.text};" for s in steps)
+        yield f"{target} = {result.text};"
 
     def as_double(self, value: str) -> str:
         return value if self.real == "double" else f"(double){value}"
@@ -127,16 +135,26 @@ class _File(Printer):
             f"{self.name}_inputs(x, a0);",
             *layers,
             "",
-            *self.scaling(*self.traced.outputs(), output, "y[i]"),
+            *self.outputs(output),
         ]
+
+    def outputs(self, source: str) -> Iterator[str]:
+        """Set `y` from the last layer, by way of `z` if that has sines and cosines."""
+        coding = self.model.output_scaling
+        if coding.angles:
+            yield f"{self.real} z[{len(coding.gain)}];"
+        yield from self.scaling(*self.traced.outputs(), source, "z[i]" if coding.angles else "y[i]")
+        if coding.angles:
+            yield from loop(coding.count, "y[i] = z[i];")
+        for cosine, (i, *settings) in enumerate(coding.angles, coding.count):
+            inputs = f"z[{i}]", f"z[{cosine}]", *map(literal, np.array(settings, float))
+            yield from self.formula(f"y[{i}]", self.traced.angle(), *inputs, step=f"y{i}_")
 
     def scaling(
         self, graph: Graph, arrays: dict[str, NDArray[Any]], source: str, target: str
     ) -> Iterator[str]:
         """Set each ``target`` to the graph of its ``source`` and its item in each of `arrays`."""
-        inputs = [Term(source), *(Term(f"{name}[i]") for name in arrays)]
-        steps, result = assignments(graph, inputs, self.spell)
         for name, array in arrays.items():
             yield from table(name, array)
-        body = (f"const {TYPES[s.node.dtype.name]} {s.name} = {s.term.text};" for s in steps)
-        yield from loop(len(arrays["gain"]), *body, f"{target} = {result.text};")
+        body = self.formula(target, graph, source, *(f"{name}[i]" for name in arrays))
+        yield from loop(len(arrays["gain"]), *body)

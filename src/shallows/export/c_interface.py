@@ -49,7 +49,7 @@ class Interface:
 
     def heading(self) -> Iterator[list[str]]:
         """Yield the opening comment and the declarations, which can serve as a header."""
-        inputs, outputs = len(self.columns), self.model.architecture.sizes[-1]
+        inputs, outputs = len(self.columns), self.model.output_scaling.count
         about = [
             summary(self.model),
             f"It reads x[{inputs}], one sample, and writes y[{outputs}].",

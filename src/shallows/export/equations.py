@@ -83,8 +83,14 @@ def _lines(traced: TracedModel) -> Iterator[str]:
             by_member = Term(f"m{{unit}}_{output.text}")
             yield from _formula(output.text, traced.average, by_member, units=model.members)
     graph, arrays = traced.outputs()
-    for i, output in enumerate(outputs):
-        yield from _formula(f"y_{i + 1}", graph, output, *(_number(a[i]) for a in arrays.values()))
+    names, angles = [f"y_{i + 1}" for i in model.output_scaling.owners], model.output_scaling.angles
+    for cosine, (sine, *_) in enumerate(angles, model.output_scaling.count):
+        names[sine], names[cosine] = f"sine_{sine + 1}", f"cosine_{sine + 1}"
+    for i, (name, output) in enumerate(zip(names, outputs, strict=True)):
+        yield from _formula(name, graph, output, *(_number(a[i]) for a in arrays.values()))
+    for i, period, start in angles:
+        point = Term(f"sine_{i + 1}"), Term(f"cosine_{i + 1}")
+        yield from _formula(f"y_{i + 1}", traced.angle(), *point, _number(period), _number(start))
 
 
 def _inputs(traced: TracedModel) -> Iterator[str]:

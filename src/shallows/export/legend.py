@@ -29,9 +29,10 @@ def legend(model: Model, element: str, first: int, gap: str) -> Iterator[str]:
     """
     coding = model.input_scaling
     for i, column in enumerate(coding.columns, first):
-        if column.name is not None or column.kind != "number":
+        if column.name is not None or column.kind != "number" or column.period:
             name = "unnamed" if column.name is None else quoted(column.name)
-            yield f"{element.format('x', i)} is {name}{_KINDS[column.kind]}"
+            wraps = f", with a period of {column.period:g}" if column.period else ""
+            yield f"{element.format('x', i)} is {name}{_KINDS[column.kind]}{wraps}"
         yield from (f"  {k} for {quoted(each)}" for k, each in enumerate(column.categories))
     if coding.fills:
         yield f"Give {gap} for a gap, and it is filled in."
@@ -40,11 +41,13 @@ def legend(model: Model, element: str, first: int, gap: str) -> Iterator[str]:
         what = f"the logarithm of {what}"
     for i, output in enumerate(output_names(model), first):
         yield f"{element.format('y', i)} is {what}{quoted(output)}"
+    for i, period, start in model.output_scaling.angles:
+        yield f"{element.format('y', first + i)} wraps round, from {start:g} to {start + period:g}"
 
 
 def output_names(model: Model) -> tuple[object, ...]:
     """Return each output's class or target's name, or nothing if they are not known."""
-    targets, outputs = model.output_scaling, model.architecture.sizes[-1]
+    targets, outputs = model.output_scaling, model.output_scaling.count
     names = targets.classes or targets.names or ()
     return names[-outputs:] if len(names) >= outputs else ()
 

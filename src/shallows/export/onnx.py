@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from shallows.backend import Array, Formula, Namespace
 from shallows.backend.graph import Graph, Node
 from shallows.coding import Feature
+from shallows.coding.angles import places
 from shallows.export import identities
 from shallows.export.legend import summary
 from shallows.export.source import TracedModel, network_of, rewritten
@@ -131,7 +132,7 @@ class _Builder:
         if model.flat_output:
             results = [self.result("y", self.node("Squeeze", y, self.indices(1)), model.dtype)]
         else:
-            results = [self.result("y", y, model.dtype, model.architecture.sizes[-1])]
+            results = [self.result("y", y, model.dtype, model.output_scaling.count)]
         if classes := model.output_scaling.classes:
             results.append(self.label(y, classes))
         proto = helper.make_model(
@@ -157,7 +158,22 @@ class _Builder:
         if self.model.members > 1:
             a = self.node("Squeeze", self.formula(traced.average, a, axis=0), self.indices(0))
         graph, arrays = traced.outputs()
-        return self.formula(graph, a, *map(self.operand, arrays.values()))
+        y = self.formula(graph, a, *map(self.operand, arrays.values()))
+        return self.with_angles(y) if self.model.output_scaling.angles else y
+
+    def with_angles(self, y: str) -> str:
+        """Return the targets, given outputs that have a sine and a cosine for each angle."""
+        coding = self.model.output_scaling
+        sines, *settings = zip(*coding.angles, strict=True)
+        plain, *point = (
+            self.node("Gather", y, self.indices(*each), axis=1)
+            for each in (range(coding.count), sines, range(coding.count, len(coding.gain)))
+        )
+        operands = (self.operand(np.array(each, float)) for each in settings)
+        both = self.node(
+            "Concat", plain, self.formula(self.traced.angle(), *point, *operands), axis=1
+        )
+        return self.node("Gather", both, self.indices(*places(coding.angles, coding.count)), axis=1)
 
     def label(self, y: str, classes: Sequence[object]) -> Any:
         """Add the result that is the most probable class."""
@@ -194,8 +210,8 @@ class _Builder:
             known = self.node("Where", self.node("Equal", v, v), v, self.constant(np.zeros(())))
             index = self.node("Cast", known, to=self.onnx.TensorProto.INT64)
             starts = np.cumsum([0, *map(len, tables[:-1])])
-            places = self.node("Add", index, self.indices(*starts))
-            values = [self.node("Gather", self.constant(np.concatenate(tables)), places)]
+            cells = self.node("Add", index, self.indices(*starts))
+            values = [self.node("Gather", self.constant(np.concatenate(tables)), cells)]
         return self.formula(self.traced.feature(features[0]), v, *values)
 
     def formula(self, graph: Graph, *inputs: str, axis: int = -1) -> str:

@@ -14,6 +14,7 @@ from shallows.arguments import float_dtype
 from shallows.backend import Array, Formula, Namespace
 from shallows.backend.graph import REDUCTIONS, Graph, UntraceableError
 from shallows.backend.tracer import trace
+from shallows.coding.angles import angle_of
 from shallows.coding.features import Feature, feature_value, index_or_gap
 from shallows.coding.inputs import condition, scale_and_fill
 from shallows.coding.scaling import scale
@@ -100,6 +101,15 @@ class TracedModel:
         dtypes = [dtype, *["float64"] * len(targets.arrays)]
         graph = trace(decode, dtypes, ndim=2, settings={"log": targets.log, "dtype": dtype})
         return graph, targets.arrays
+
+    def angle(self) -> Graph:
+        """Trace an angle, from two of the `outputs`, its sine and cosine, its period and start."""
+        dtype = self.model.dtype
+        return trace(
+            lambda xp, *a: xp.astype(angle_of(xp, *a), dtype),
+            [dtype, dtype, "float64", "float64"],
+            ndim=2,
+        )
 
 
 def _transfer(f: TransferFunction, dtype: str) -> Graph:

@@ -10,8 +10,8 @@ import torch
 from shallows.backend import Array, Backend, backend_of, call_on, get_backend
 from shallows.coding.features import index_or_gap
 from shallows.network import Ensemble, Model, Network
+from shallows.network.angle_predictor import predictor_of
 from shallows.network.architecture import join
-from shallows.network.predictor import Predictor
 
 
 class LayerModule(torch.nn.Module):
@@ -90,7 +90,7 @@ def _predict(model: Model, x: Array, *parameters: Array) -> Array:
     if any(counts := [len(column.categories) for column in columns]):
         count = backend.asarray(counts)
         rows = torch.where(count > 0, index_or_gap(backend.xp, rows, count), rows)
-    y = Predictor(model, backend, _split(model, parameters)).outputs(rows)
+    y = predictor_of(model, backend, _split(model, parameters)).outputs(rows)
     y = y.unflatten(0, x.shape[:-1])
     return y[..., 0] if model.flat_output else y
 

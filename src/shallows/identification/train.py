@@ -92,7 +92,7 @@ def _require_supported(options: Options, sample_weight: Any) -> None:
             "A NARX is the best of many runs, so it has no one curve of test losses. Train it "
             "without test, and then compare model.simulate with the test record."
         )
-    for name in "gradients", "monotone", "bounds", "equations", "low_fidelity":
+    for name in "gradients", "monotone", "bounds", "periods", "equations", "low_fidelity":
         if getattr(options, name) is not None:
             raise ValueError(f"A NARX takes no {name}, which is for a network without feedback.")
     trainer = options.trainer

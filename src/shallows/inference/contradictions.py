@@ -64,7 +64,8 @@ def warn_of_unexplained(objective: WithTerms, model: Model) -> None:
 
 
 def _named(model: Model, output: int, column: int) -> str:
-    target = f" of y's {column_label(model.output_scaling.names, output)}"
+    coding = model.output_scaling
+    target = f" of y's {column_label(coding.names, coding.owners[output])}"
     return (
         target * (model.architecture.sizes[-1] > 1)
         + f" by x's {column_label(model.columns, column)}"

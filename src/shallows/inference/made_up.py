@@ -32,7 +32,8 @@ def points_among(x: Numbers, coding: Coding, seed: int) -> Numbers:
     rng, count = np.random.default_rng(seed), int(np.clip(len(x), *_POINTS))
     (own, start, end), part = rng.integers(len(x), size=(3, count)), rng.random(count)
     points = x[own]
-    for column in coding.sources[coding.of_kind("value")]:
+    periodic = [index for index, column in enumerate(coding.columns) if column.period]
+    for column in [*coding.sources[coding.of_kind("value")], *periodic]:
         values = np.unique(x[~np.isnan(x[:, column]), column])
         ranks = np.where(np.isnan(x[:, column]), np.nan, np.searchsorted(values, x[:, column]))
         moved = ranks[own] + part * np.nan_to_num(ranks[end] - ranks[start])

@@ -9,6 +9,7 @@ import numpy as np
 
 from shallows.backend import Mask, Numbers
 from shallows.coding.inputs import HOST, Coding, Encoder
+from shallows.coding.targets import TargetCoding
 from shallows.data import Dataset
 from shallows.data.sample import Sample
 from shallows.data.splits import RowNumbers
@@ -62,6 +63,14 @@ class SetAside:
         is_few = 2 * np.arange(1, len(errors) + 1)[:, None] > np.isfinite(errors).sum(axis=0)
         limits = np.where(is_few & (ordered > _SURPRISE * earlier), ordered, np.inf).min(axis=0)
         return cls(_cells(rows, errors >= limits))
+
+    def with_whole_angles(self, coding: TargetCoding) -> SetAside:
+        """Return these with the cosine of each sine among them, and the sine of each cosine."""
+        cells, outputs = self.cells, len(coding.gain)
+        for cosine, (sine, *_) in enumerate(coding.angles, coding.count):
+            starts = cells[np.isin(cells % outputs, (sine, cosine))] // outputs * outputs
+            cells = np.union1d(cells, np.r_[starts + sine, starts + cosine])
+        return self | SetAside(cells)
 
     def applied_to(self, data: Dataset) -> Dataset:
         return data.edited(self) if len(self.cells) else data

@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 
 from shallows.arguments import whole_number
 from shallows.coding import Coding, Feature, TargetCoding
+from shallows.coding.angles import Angle
 from shallows.files import write_file
 from shallows.network.architecture import Architecture
 from shallows.network.model import Model
@@ -52,12 +53,13 @@ def write(
         "ensemble": is_ensemble,
         "sizes": model.architecture.sizes,
         "transfer": [_describe(f) for f in model.architecture.transfers],
-        "columns": [[c.name, c.kind, c.categories, c.has_zone] for c in inputs.columns],
+        "columns": [[c.name, c.kind, c.categories, c.has_zone, c.period] for c in inputs.columns],
         "features": [[each.column, each.kind, each.values] for each in inputs.features],
         "fills": inputs.fills,
         "targets": outputs.names,
         "classes": outputs.classes,
         "log": outputs.log,
+        "angles": outputs.angles,
         "flat_output": model.flat_output,
         "awaits_scaling": model.awaits_scaling,
         "seed": model.seed,
@@ -154,7 +156,7 @@ def _model(description: dict[str, Any], arrays: dict[str, NDArray[Any]]) -> Mode
     input_scaling = Coding(
         **{name: _unlimited(_array(arrays, f"input_{name}", (inputs,))) for name in _INPUTS},
         columns=tuple(
-            Column(n, kind, tuple(names), *zone) for n, kind, names, *zone in field("columns", list)
+            Column(n, kind, tuple(names), *rest) for n, kind, names, *rest in field("columns", list)
         ),
         features=tuple(Feature(n, kind, tuple(rest)) for n, kind, rest in field("features", list)),
         fills=field("fills", bool),
@@ -164,6 +166,7 @@ def _model(description: dict[str, Any], arrays: dict[str, NDArray[Any]]) -> Mode
         names=optional_tuple("targets"),
         classes=optional_tuple("classes"),
         log=field("log", bool),
+        angles=tuple(Angle(*each) for each in description.get("angles", ())),
     )
     if (output_scaling.ceiling <= 0).any() or (output_scaling.low >= output_scaling.high).any():
         raise ValueError("its output_ceiling is not above 0, or output_high not above output_low.")

@@ -10,6 +10,7 @@ import numpy as np
 
 from shallows.backend import Array, Backend, backend_of, with_float64
 from shallows.backend.automatic import Work, is_automatic, quickest
+from shallows.network.angle_predictor import predictor_of
 from shallows.network.model import Model
 from shallows.network.predictor import Predictor
 from shallows.tables.partitions import is_partitioned, map_rows, worker_backend
@@ -38,10 +39,10 @@ class Predictors:
             backend, _ = quickest(_work(self.model, method, *x.shape))
         with backend.running():
             if owner and not owner.has_values(x):
-                return method(Predictor(self.model, backend), x)
+                return method(predictor_of(self.model, backend), x)
             key = backend.name, str(backend.device), backend.widest
             if key not in self._kept:
-                self._kept[key] = Predictor(self.model, backend)
+                self._kept[key] = predictor_of(self.model, backend)
             return method(self._kept[key], x)
 
 

@@ -37,6 +37,11 @@ def importance(model: Model, backend: Backend, x: Numbers, *, by_output: bool = 
     backend = with_float64(backend)
     with backend.running():
         effects = _total_effects(Predictor(model, backend), x)
+    coding = model.output_scaling
+    for cosine, (sine, *_) in enumerate(coding.angles, coding.count):  # As one point in the plane.
+        pair = [sine, cosine]
+        effects[sine] = np.average(effects[pair], axis=0, weights=coding.gain[pair] ** -2)
+    effects = effects[: coding.count]
     effects = effects if by_output else effects.sum(axis=0)
     effects = np.where(effects.any(axis=-1, keepdims=True), effects, 1.0)
     return np.asarray(effects / effects.sum(axis=-1, keepdims=True))

@@ -82,8 +82,8 @@ class Model:
             scaling = checked_scaling(getattr(self, name), name, columns)
             if not isinstance(scaling, kind):
                 object.__setattr__(self, name, kind(scaling.offset, scaling.gain))
-        if self.flat_output and sizes[-1] > 1:
-            raise ValueError(f"flat_output needs one output, but there are {sizes[-1]}.")
+        if self.flat_output and (count := self.output_scaling.count) > 1:
+            raise ValueError(f"flat_output needs one output, but there are {count}.")
         self.weights.flags.writeable = False
 
     def __reduce__(self) -> tuple[Any, ...]:

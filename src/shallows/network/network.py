@@ -130,8 +130,10 @@ class Network:
         """The number of the user's columns, then each layer's number of units.
 
         Categories, dates and gaps can give the first layer more inputs than there are columns.
+        A target with a period counts once, though the last layer has two units for it.
         """
-        return len(self.model.input_scaling.columns), *self.model.architecture.sizes[1:]
+        hidden = self.model.architecture.sizes[1:-1]
+        return len(self.input_scaling.columns), *hidden, self.output_scaling.count
 
     @property
     def columns(self) -> tuple[Name, ...] | None:
@@ -233,7 +235,8 @@ class Network:
     def quantile(self, x: Any, p: float) -> Array:
         """Return the value that a new measurement falls below with the chance `p`.
 
-        It is shaped as ``net(x)`` is. Under a log transform it is positive.
+        It is shaped as ``net(x)`` is. Under a log transform it is positive. That of an angle is
+        within half a period of the prediction, and so may pass the ends of the angle's range.
 
         Examples
         --------

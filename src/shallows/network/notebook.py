@@ -18,7 +18,7 @@ def network_html(model: Model, kind: str, backend: str) -> str:
         (f"{index}{' (frozen)' * (index in architecture.frozen)}", *sizes[index : index + 2], f)
         for index, f in enumerate(architecture.transfers)
     ]
-    outputs = _listed(targets.names) if targets.names else str(sizes[-1])
+    outputs = _listed(targets.names) if targets.names else str(targets.count)
     if targets.classes:
         outputs = f"the probability of {_listed(targets.classes[-sizes[-1] :])}"
     notes = f"Outputs: {outputs}{', modelled by the logarithm' * targets.log}."

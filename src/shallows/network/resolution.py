@@ -35,9 +35,10 @@ def _magnitudes(model: Model) -> Iterator[tuple[str, float, float]]:
     for index in np.flatnonzero(is_read):  # A column that was constant has no weights.
         feature, gain = coding.features[index], coding.gain[index]
         what = f"input {coding.names[feature.column] if coding.names else feature.column!r}"
+        is_date = coding.columns[feature.column].kind == "date"
         if feature.kind == "value":
             yield what, coding.offset[index], gain
-        elif feature.kind == "wave" and feature.values[0] <= 1:  # Whole days are exact.
+        elif feature.kind == "wave" and is_date and feature.values[0] <= 1:  # Whole days are exact.
             yield what, 2e4, 2 * np.pi * gain / feature.values[0]  # Day 20,000 was in 2024.
     for i, (offset, gain) in enumerate(zip(targets.offset, targets.gain, strict=True)):
         yield f"output {i}", 1 if targets.log else offset, gain

@@ -122,6 +122,10 @@ def response(
     band = (
         [columns(end, "band") for end in net.interval(sweep, level)] if net.model.posterior else []
     )
+    for target, period, _ in () if ticks else net.output_scaling.angles:
+        jumps = np.flatnonzero(np.abs(np.diff(means[:, target])) > period / 2)
+        for curve in means, *band:  # It breaks off where it wraps round.
+            curve[jumps, target] = np.nan
     count = means.shape[1]
     if y is not None and net.classes:
         raise ValueError(

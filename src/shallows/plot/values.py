@@ -11,7 +11,9 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 from numpy.typing import NDArray
 
+from shallows.arguments import number_within
 from shallows.backend import Numbers
+from shallows.coding.angles import Angle, nearest
 from shallows.network import Network
 from shallows.plot.panels import (
     MOST_PANELS,
@@ -31,7 +33,12 @@ _LEVELS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 
 
 def regression(
-    y: Any, predicted: Any, *, label: str | None = None, ax: Panels | None = None
+    y: Any,
+    predicted: Any,
+    *,
+    period: float | None = None,
+    label: str | None = None,
+    ax: Panels | None = None,
 ) -> Any:
     """Draw predictions against targets, with R², in a panel for each output.
 
@@ -41,6 +48,8 @@ def regression(
     ----------
     y, predicted : array_like or table
         Samples are rows. A NaN in `y` is left out.
+    period : float, optional
+        That of targets which wrap round. Each prediction is drawn in the turn nearest its target.
     label : str, optional
         The name of these points, to compare models or sets of rows on the same `ax`.
     ax : Axes or array of Axes, optional
@@ -51,7 +60,7 @@ def regression(
     >>> regression([1, 2, 3], [1, 2, 4]).collections[0].get_label()
     'R² = 0.5000'
     """
-    targets, predictions = paired(y, predicted)
+    targets, predictions = _within_a_turn(y, predicted, period)
     axes = panels(ax, targets.shape[1])
     _scatter(axes, targets, predictions, output_names(names_in(y), len(axes)), label)
     return finished(axes, "upper left")
@@ -88,7 +97,7 @@ def regressions(
     ['training: 43 rows', 'validation: 7 rows', 'test: 50 rows', 'all: 100 rows']
     """
     net = _regressor(net)
-    given = np.stack(paired(y, net(x), net.targets))
+    given = _predicted(net, x, y)
     held, outliers = (
         getattr(net.record, name, np.zeros(0, int)) for name in ("validation_rows", "outliers")
     )
@@ -105,7 +114,7 @@ def regressions(
         if pair is not None:
             if not (isinstance(pair, tuple | list) and len(pair) == 2):
                 raise TypeError(f"{name} must be a pair (x, y); got {pair!r:.60}.")
-            sets[name] = np.stack(paired(pair[1], net(pair[0]), net.targets))
+            sets[name] = _predicted(net, *pair)
     sets = {name: both for name, both in sets.items() if both.size}
     if len(sets) > 1:
         sets["all"] = np.concatenate(list(sets.values()), axis=1)
@@ -147,12 +156,20 @@ def cross_validation(net: Network, *, ax: Panels | None = None) -> Any:
         )
     rows, predictions = found.left_out
     axes = panels(ax, rows.y.shape[1])
+    predictions = nearest(predictions, rows.y, net.output_scaling.angles)
     _scatter(axes, rows.y, predictions, output_names(net.targets, len(axes)))
     axes[0].set_title(f"{len(rows.y):,} rows, each predicted while left out")
     return finished(axes, "upper left")
 
 
-def errors(y: Any, predicted: Any, *, label: str | None = None, ax: Panels | None = None) -> Any:
+def errors(
+    y: Any,
+    predicted: Any,
+    *,
+    period: float | None = None,
+    label: str | None = None,
+    ax: Panels | None = None,
+) -> Any:
     """Draw a histogram of the errors, target minus prediction, in a panel for each output.
 
     This is MATLAB's ``ploterrhist``. The arguments are those of `regression`. With a `label` the
@@ -163,7 +180,7 @@ def errors(y: Any, predicted: Any, *, label: str | None = None, ax: Panels | Non
     >>> errors([1, 2, 3, 4], [2, 1, 4, 3]).get_legend().texts[0].get_text()
     'RMSE 1, mean 0'
     """
-    targets, predictions = paired(y, predicted)
+    targets, predictions = _within_a_turn(y, predicted, period)
     axes = panels(ax, targets.shape[1])
     names = output_names(names_in(y), len(axes))
     for panel, name, error in zip(axes, names, (targets - predictions).T, strict=True):
@@ -200,7 +217,8 @@ def coverage(
     "interval's level"
     """
     net = _regressor(net)
-    targets = np.ma.masked_invalid(paired(y, net(x), net.targets)[0])
+    pair = paired(y, net(x), net.targets)
+    targets = np.ma.masked_invalid(nearest(pair[0], pair[1], net.output_scaling.angles))
     shares = {}
     for level in _LEVELS:
         low, high = (columns(end, "the interval", gaps=True) for end in net.interval(x, level))
@@ -216,6 +234,21 @@ def coverage(
         axis.set_major_formatter(PercentFormatter(1, decimals=0))
     finished([ax] * len(names), "lower right")
     return ax
+
+
+def _predicted(net: Network, x: Any, y: Any) -> Numbers:
+    """Return the targets stacked on their predictions, which for angles are in the nearest turn."""
+    targets, predictions = paired(y, net(x), net.targets)
+    return np.stack([targets, nearest(predictions, targets, net.output_scaling.angles)])
+
+
+def _within_a_turn(y: Any, predicted: Any, period: float | None) -> tuple[Numbers, Numbers]:
+    targets, predictions = paired(y, predicted)
+    if period is None:
+        return targets, predictions
+    period = number_within("period", period, ends="()")
+    angles = [Angle(index, period) for index in range(targets.shape[1])]
+    return targets, nearest(predictions, targets, angles)
 
 
 def _regressor(net: Any) -> Network:

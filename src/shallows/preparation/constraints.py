@@ -50,7 +50,8 @@ def with_monotone(model: Model, monotone: Any) -> Model:
     if model.architecture.frozen:
         raise ValueError("monotone sets the signs of every layer's weights, so none can be frozen.")
     coding = model.input_scaling  # A date that the outputs follow can have no cycles.
-    is_cycle = coding.of_kind("wave") & np.array(signs, bool)[coding.sources]
+    is_date = [column.kind == "date" and not column.period for column in coding.columns]
+    is_cycle = coding.of_kind("wave") & (np.array(signs, bool) & is_date)[coding.sources]
     model = with_first_layer(model, coding.narrowed(~is_cycle)) if is_cycle.any() else model
     return replace(model, monotone=signs)
 
@@ -60,9 +61,9 @@ def with_bounds(model: Model, bounds: Any) -> Model:
     coding = model.output_scaling
     if coding.classes or model.architecture.transfers[-1].fullderiv:
         raise ValueError("bounds is for values, but y holds classes.")
-    ends = np.tile([-np.inf, np.inf], (outputs := len(coding.gain), 1))
+    ends = np.tile([-np.inf, np.inf], (len(coding.gain), 1))
     if isinstance(bounds, Mapping):
-        for index, pair in _by_column(bounds, coding.names, outputs, "bounds").items():
+        for index, pair in _by_column(bounds, coding.names, coding.count, "bounds").items():
             ends[index] = _pair(pair)
     else:
         ends[:] = _pair(bounds)

@@ -45,9 +45,9 @@ def with_features(
     features = []
     for index, column in enumerate(columns):
         if column.kind in ("number", "date"):
-            features.append(Feature(index))
-        if column.kind == "date":
-            features += _waves(index, x[:: len(x) // 2000 + 1, index])
+            features += _waves(index, column.period) if column.period else [Feature(index)]
+        if column.kind == "date" and not column.period:
+            features += _cycles(index, x[:: len(x) // 2000 + 1, index])
         if column.kind == "category":
             features += _of_categories(index, _counts(x, index, len(column.categories)), targets)
         if has_gaps[index] and column.kind != "unused":
@@ -60,14 +60,18 @@ def with_features(
     return with_first_layer(model, coding)
 
 
-def _waves(index: int, days: Numbers) -> Iterator[Feature]:
+def _waves(index: int, period: float) -> list[Feature]:
+    return [Feature(index, "wave", (period, phase)) for phase in (0.0, 0.25)]
+
+
+def _cycles(index: int, days: Numbers) -> Iterator[Feature]:
     """Yield a sine and a cosine for each cycle that the dates go around at least twice."""
     days = days[~np.isnan(days)]
     for period in _PERIODS:
         is_repeated = len(days) and np.ptp(days) >= 1.9 * period
         # Dates that are all at one point of a cycle, such as midnight, say nothing of the rest.
         if is_repeated and abs(np.exp(2j * np.pi * days / period).mean()) < 0.99:
-            yield from (Feature(index, "wave", (period, phase)) for phase in (0.0, 0.25))
+            yield from _waves(index, period)
 
 
 def _counts(x: Array, index: int, categories: int) -> Numbers:

@@ -16,6 +16,7 @@ from shallows.network import Model
 from shallows.preparation.first_layer import with_features
 from shallows.preparation.new_categories import with_new_categories
 from shallows.preparation.outputs import target_numbers
+from shallows.preparation.periods import lifted_targets, with_periods
 from shallows.tables.column_kinds import SEPARATOR_HINT, infer_columns
 from shallows.tables.columns import Column, Name
 from shallows.tables.partitions import is_partitioned
@@ -30,12 +31,19 @@ from shallows.tables.table import ColumnStack, Table, column_label, is_numbering
 
 
 def checked_dataset(
-    model: Model, backend: Backend, x: Any, y: Any, weight: Any = None, *, role: str = ""
+    model: Model,
+    backend: Backend,
+    x: Any,
+    y: Any,
+    weight: Any = None,
+    *,
+    role: str = "",
+    periods: Any = None,
 ) -> tuple[Model, Dataset]:
     """Return `x`, `y` and their weights as a `Dataset`, or say what is wrong with them.
 
-    The model comes back with what it learns from them before training: names, classes, and the
-    first layer's inputs if it is new. Errors put `role` before the arrays' names.
+    The model comes back with what it learns from them before training: names, classes, `periods`,
+    and the first layer's inputs if it is new. Errors put `role` before the arrays' names.
     """
     if (home := with_float64(backend)) is not backend:
         _require_float32(model, backend)
@@ -57,6 +65,8 @@ def checked_dataset(
     model, y, classes = target_numbers(model, backend, y, count, role)
     if isinstance(samples, Table) and isinstance(y, np.ndarray) and not (role or model.trainer):
         _refuse_target_as_input(model, columns, x, y)
+    model, columns = with_periods(model, columns, y, backend, periods)
+    y = lifted_targets(y, backend, model.output_scaling.angles)
 
     if weight is not None:
         weight = usable_array(weight, "sample_weight", backend)

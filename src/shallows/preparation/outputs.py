@@ -56,10 +56,10 @@ def target_numbers(
     classes, is not None. Under a logarithmic transform they are the logarithms.
     """
     name, coding = f"{role}y", model.output_scaling
-    f, outputs = model.architecture.transfers[-1], model.architecture.sizes[-1]
+    f, outputs = model.architecture.transfers[-1], coding.count
     if y is None:
         raise TypeError(f"{name} is None, but training needs targets.")
-    is_flat = len(y.shape if hasattr(y, "shape") else np.shape(y)) == 1
+    is_flat = len(np.shape(y)) == 1
     y = table_or_array(y, name, backend)
     if isinstance(y, Table) and outputs > 1 and len(coding.names or ()) > 1:
         y = y.matched(coding.names, name)
@@ -77,7 +77,7 @@ def target_numbers(
     elif is_flat:
         y = y[:, None]
 
-    is_binary = outputs == 1 and f.output == (0, 1)
+    is_binary = len(coding.gain) == 1 and f.output == (0, 1)
     if (
         not coding.classes
         and (is_indices or is_binary)

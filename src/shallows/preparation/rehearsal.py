@@ -137,9 +137,14 @@ def _points(model: Model, count: int, rng: np.random.Generator) -> Numbers:
     inputs = rng.uniform(extent[0], extent[1], (count, extent.shape[1]))
     values = replace(coding, columns=(), features=()).undo(inputs)
     x = np.full((count, len(coding.columns)), np.nan)
+    directions = np.zeros(x.shape, complex)
     for index, feature in enumerate(coding.features):
+        source = feature.column
         if feature.kind == "value":
-            x[:, feature.column] = values[:, index]
+            x[:, source] = values[:, index]
+        if period := feature.kind == "wave" and coding.columns[source].period:
+            directions[:, source] += 1j * values[:, index] / np.exp(2j * np.pi * feature.values[1])
+            x[:, source] = period * np.angle(directions[:, source]) / (2 * np.pi)
     unlearnt = unlearnt_categories(coding, extent[1])
     for index, column in enumerate(coding.columns):
         if known := [k for k in range(len(column.categories)) if (index, k) not in unlearnt]:

@@ -82,7 +82,7 @@ def checked_slopes(model: Model, data: Dataset, gradients: Any) -> KnownSlopes |
     if data.is_partitioned or is_partitioned(gradients):
         raise ValueError("gradients are held in memory, so neither they nor x can be a Dask array.")
     backend, columns, coding = data.backend, model.input_scaling.columns, model.output_scaling
-    slopes = _shaped(model, gradients, data.batch_backend, (len(data), data.outputs, len(columns)))
+    slopes = _shaped(model, gradients, data.batch_backend, (len(data), coding.count, len(columns)))
     if len(infinite := np.argwhere(np.isinf(slopes))):
         row, _, column = infinite[0]
         raise ValueError(
@@ -94,6 +94,10 @@ def checked_slopes(model: Model, data: Dataset, gradients: Any) -> KnownSlopes |
         np.concat([*map(backend.to_numpy, each)], dtype=float) for each in zip(*parts, strict=True)
     )
     y = np.exp(y - coding.excess) if coding.log else y
+    slopes = np.pad(slopes, [(0, 0), (0, len(coding.angles)), (0, 0)])
+    for cosine, (sine, period, _) in enumerate(coding.angles, coding.count):
+        turning = slopes[:, sine] * (2 * np.pi / period)
+        slopes[:, sine], slopes[:, cosine] = y[:, [cosine]] * turning, -y[:, [sine]] * turning
     weight = np.ones(len(y)) if data.weight is None else backend.to_numpy(data.weight)[:, 0]
     # A category has no slope, nor has a gap, and a target on a bound may have been clipped to it.
     has_none = np.isnan(x) | [column.kind not in ("number", "date") for column in columns]
@@ -116,6 +120,11 @@ def checked_equations(model: Model, backend: Backend, equations: Any) -> tuple[E
     found, coding = [], model.input_scaling
     for index, equation in enumerate(equations):
         _require_slopes(model, "equations")
+        if model.output_scaling.angles:
+            raise ValueError(
+                "equations cannot speak of a target that has a period. Give y as its sine and its "
+                "cosine, and write the equations for those."
+            )
         at = coding.numbers(equation.at, backend, name := f"equations[{index}].at")
         at = np.asarray(backend.to_numpy(at) if isinstance(at, backend.array_type) else at, float)
         refuse_infinity(at, coding.columns, backend, name)

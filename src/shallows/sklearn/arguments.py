@@ -34,7 +34,7 @@ _SWITCHES = ("shuffle", "warm_start", "nesterovs_momentum", "early_stopping")
 
 @dataclass(eq=False, repr=False)
 class Arguments:
-    """scikit-learn's arguments and four of our own. None leaves the choice to us."""
+    """scikit-learn's arguments and five of our own. None leaves the choice to us."""
 
     hidden_layer_sizes: int | Iterable[int] | None = None
     activation: str | TransferFunction | None = None
@@ -44,6 +44,7 @@ class Arguments:
     folds: int | str = "auto"
     backend: str | None = None
     monotone: dict[Any, int] | None = None
+    periods: dict[Any, float] | None = None
     alpha: float | None = None
     batch_size: int | str = "auto"
     learning_rate: str = "constant"

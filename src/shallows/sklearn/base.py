@@ -169,10 +169,10 @@ class MLP(arguments.Arguments, BaseEstimator, ABC):  # type: ignore[misc]
         variance = 1.0 if is_classifier(self) else _mean_variance(y)
         plateau = translation.plateau_of(self, loss, variance)
         options = translation.options_of(self, solver, loss, len(y), plateau)
-        for name in "monotone", "bounds", "equations":
+        for name in "monotone", "bounds", "periods", "equations":
             setattr(options, name, getattr(self, name, None))
         if not first:  # To `train`, None keeps a constraint, but here the arguments say it all.
-            options.monotone = options.monotone or {}
+            options.monotone, options.periods = options.monotone or {}, options.periods or {}
             if options.bounds is None and not is_classifier(self):
                 options.bounds = {}
         dtype = "float32" if is_single_precision(x) else "float64"
@@ -318,11 +318,11 @@ class MLP(arguments.Arguments, BaseEstimator, ABC):  # type: ignore[misc]
                 f"An average of {net.model.members} networks has no coefs_ or intercepts_. "
                 "Fit with members=1, or read network_.members."
             )
-        if not net.input_scaling.is_plain or net.output_scaling.log:
+        if not net.input_scaling.is_plain or net.output_scaling.log or net.output_scaling.angles:
             raise AttributeError(
-                "No weights apply to this data's raw inputs, as it has categories, dates, gaps or "
-                "long tails. Fit with members=1, or read network_.layers, which has those for "
-                "network_.input_scaling.apply(X)."
+                "No weights apply to this data's raw inputs, as it has categories, dates, gaps, "
+                "periods or long tails. Fit with members=1, or read network_.layers, which has "
+                "those for network_.input_scaling.apply(X)."
             )
         arrays = [a.astype(float) for layer in net.layers for a in (layer.weights, layer.bias)]
         arrays[0] *= net.input_scaling.gain[:, None]

@@ -44,6 +44,8 @@ class MLPClassifier(ClassifierMixin, MLP):  # type: ignore[misc]
         Where to train. By default where `X` is, if that is a device; else see `get_backend`.
     monotone : dict, optional
         As for `shallows.train`, with two classes or several labels.
+    periods : dict, optional
+        As for `shallows.train`, for inputs.
     class_weight : dict, list of dict or "balanced", optional
         What each class's rows are weighted by, on top of `sample_weight`.
 

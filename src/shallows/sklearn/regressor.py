@@ -6,12 +6,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
+import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 from sklearn.utils.metaestimators import available_if
 
 from shallows.backend import Array
+from shallows.coding.angles import lifted, lowered, nearest
 from shallows.likelihoods import Residual
 from shallows.preparation.slopes import Equation
 from shallows.sklearn.base import MLP
@@ -42,7 +44,7 @@ class MLPRegressor(RegressorMixin, MLP):  # type: ignore[misc]
         Where to train. By default where `X` is, if that is a device; else see `get_backend`.
     loss : {"squared_error", "huber", "poisson", "mae"} or Residual, optional
         By default the squared error, with outliers set aside. ``"absolute_error"`` is ``"mae"``.
-    monotone, bounds, equations : optional
+    monotone, bounds, periods, equations : optional
         As for `shallows.train`.
     target_transform : {"auto", "log", None}
         As for `shallows.fit`.
@@ -104,7 +106,7 @@ class MLPRegressor(RegressorMixin, MLP):  # type: ignore[misc]
         return self._outputs(X, return_std, noise=noise)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Return R², averaged over the outputs."""
+        """Return R², averaged over the outputs. Angles differ by the short way round."""
         return self._score_outputs(on_host(y), on_host(self.predict(X)), on_host(sample_weight))
 
     def _coded(self, samples: Samples, *, first: bool) -> Samples:
@@ -122,6 +124,11 @@ class MLPRegressor(RegressorMixin, MLP):  # type: ignore[misc]
         return samples
 
     def _score_outputs(self, y: NDArray[Any], outputs: NDArray[Any], weight: Any) -> float:
+        if angles := self.network_.output_scaling.angles:
+            y, outputs = (np.asarray(each, float).reshape(len(each), -1) for each in (y, outputs))
+            mean = np.average(lifted(np, y, angles), axis=0, weights=weight, keepdims=True)
+            y = nearest(y, lowered(mean, angles), angles)
+            outputs = nearest(outputs, y, angles)
         return float(r2_score(y, outputs, sample_weight=weight))
 
     def _loss(self) -> LossUnits:

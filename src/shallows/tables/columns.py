@@ -46,16 +46,21 @@ class Column:
     categories : tuple of str
     has_zone : bool or None
         Whether its dates have a time zone, if that is known.
+    period : float or None
+        After how much its number wraps round, if the user has said that it does.
     """
 
     name: Name | None = None
     kind: ColumnKind = "number"
     categories: tuple[str, ...] = ()
     has_zone: bool | None = field(default=None, compare=False)
+    period: float | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, Name | None) or self.kind not in get_args(ColumnKind):
             raise ValueError(f"A column cannot have the name {self.name!r} and kind {self.kind!r}.")
+        if self.period is not None and not 0 < self.period < math.inf:
+            raise ValueError(f"Column {self.name!r} cannot have the period {self.period!r}.")
         if {*map(type, self.categories)} != ({str} if self.kind == "category" else set()):
             raise ValueError(
                 f"Column {self.name!r} must have categories of text, or be no category."

@@ -72,7 +72,7 @@ def fit(
     sample_weight, progress, callback
         As for `train`.
     **options
-        The other arguments of `train`, such as `groups`, `gradients`, `monotone` and `bounds`.
+        The other arguments of `train`, such as `groups`, `gradients`, `monotone` and `periods`.
 
     Returns
     -------

@@ -54,7 +54,7 @@ def untrained(model: Model, design: Design | None) -> tuple[Model, Design | None
         hidden, transfers = [], transfers[-1:]
     layers = Architecture((len(coding.columns), *hidden, outputs), transfers)
     new = new_model(layers, model.members, True, model.dtype, model.seed)
-    columns = tuple(Column(column.name) for column in coding.columns)
+    columns = tuple(Column(column.name, period=column.period) for column in coding.columns)
     outputs_as_given = targets.without_log().with_scaling(new.output_scaling)
     return replace(
         new,

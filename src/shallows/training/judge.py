@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from shallows.backend import Mask, Numbers
+from shallows.coding.angles import lowered, nearest
 from shallows.data.holdout import drawn_folds
 from shallows.data.sample import Sample
 from shallows.data.statistics import ColumnStatistics
@@ -60,6 +61,7 @@ class Judge:
         self.seen = drawn_folds(self.sample.y, groups, count, rows.seed) != np.c_[:trained]
         is_open = is_auto(rows.design.transform) and not self._classifies
         is_open &= not (rows.model.is_for_counts or (rows.slopes and rows.slopes.lacks_targets))
+        is_open &= not rows.model.output_scaling.angles
         is_open &= not rows.equations  # They reach where no row can judge a logarithm.
         self.is_positive = is_open and bool(ColumnStatistics.of(rows.given, "y").low.min() > 0)
 
@@ -106,11 +108,14 @@ class Judge:
             rows = repeats.readings.take(is_sampled := np.isin(repeats.sets, rows.numbers))
             places = np.searchsorted(self.sample.numbers, repeats.sets[is_sampled])
         rows, left_out, scores = self._targets(rows), [], []
+        angles = self._rows.model.output_scaling.angles
+        rows = rows._replace(y=lowered(rows.y, angles))
         for entry in ranked:
             judged = entry.judged[places]
-            own, predictions = rows.take(judged), entry.predictions[places[judged]]
+            own, predictions = rows.take(judged), lowered(entry.predictions[places[judged]], angles)
             left_out.append(LeftOut(own, predictions))
-            scores.append(Score(str(entry.candidate), self._error(own, predictions)))
+            error = self._error(own, nearest(predictions, own.y, angles))
+            scores.append(Score(str(entry.candidate), error))
         shape = len(self._rows.given), rows.y.shape[1]
         return CrossValidation(
             tuple(scores), left_out[0], shape[: 2 - self._rows.model.flat_output]

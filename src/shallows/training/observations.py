@@ -27,6 +27,7 @@ from shallows.preparation.constraints import (
     with_monotone,
 )
 from shallows.preparation.intake import checked_dataset, require_probabilities, require_same_order
+from shallows.preparation.periods import require_no_order
 from shallows.preparation.rehearsal import leaves_range
 from shallows.preparation.slopes import Equation, KnownSlopes, checked_equations, checked_slopes
 from shallows.training.options import Design, Options, is_auto
@@ -76,7 +77,7 @@ class Observations:
     ) -> Observations:
         """Check the data, or say what is wrong with it."""
         require_same_order(x, groups=options.groups, gradients=options.gradients)
-        model, given = checked_dataset(model, backend, x, y, weight)
+        model, given = checked_dataset(model, backend, x, y, weight, periods=options.periods)
         (model, loss), others = _informed(model, given, options), {}
         if options.has_validation_data:
             model, held = checked_dataset(model, backend, *options.validation, role="validation ")
@@ -166,6 +167,7 @@ class Observations:
 
     def without(self, outliers: SetAside) -> Observations:
         """Set these aside too, and then find the rows that belong together."""
+        outliers = outliers.with_whole_angles(self.model.output_scaling)
         given, options, groups = outliers.applied_to(self.given), self.options, self.labels
         found = replace(self, given=given, distinct=given, outliers=self.outliers | outliers)
         if (slopes := self.slopes) and len(outliers.cells):  # A run that failed has no good slope.
@@ -251,6 +253,7 @@ def _informed(model: Model, data: Dataset, options: Options) -> tuple[Model, Lik
     if is_open and last == logsig and ColumnStatistics.of(data, "y").holds_only(0, 1).all():
         name = "crossentropy"
     loss = choose_loss(name, last, mapped=is_mapped)
+    require_no_order(model, loss.name)
     is_usual = loss.is_gaussian or loss.name == "crossentropy"
     return replace(model, loss=None if is_usual else loss.name), loss
 

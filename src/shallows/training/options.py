@@ -60,6 +60,7 @@ class Options:
     groups: Any = None
     monotone: Any = None
     bounds: Any = None
+    periods: Any = None
     gradients: Any = None
     equations: Any = None
     low_fidelity: Any = None

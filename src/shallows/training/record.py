@@ -71,7 +71,8 @@ class CrossValidation:
         the user's units. It is NaN for a row that never was.
     error : float
         The RMSE of those, or for classes their log loss. Under ``"poisson"`` and ``"mae"`` it is
-        their mean loss, and under a `Residual` the root of that.
+        their mean loss, and under a `Residual` the root of that. An angle's error is taken the
+        short way round.
     candidates : tuple of (description, error)
         The winner comes first. The others have the error with which they dropped out.
     chosen : str
@@ -113,7 +114,7 @@ class TrainingRecord:
     loss : list of float
         The loss on the training rows, with no weight penalty, in the user's units. After an epoch
         of mini-batches it is the mean of their losses. Gradients and equations count in it too,
-        by the weights that they have at that epoch.
+        by the weights that they have at that epoch. An angle counts as its sine and its cosine.
     validation_loss, test_loss : list of float
         The same on the validation rows and on the test rows; empty if there are none.
     details : dict of str to list of float

@@ -37,6 +37,7 @@ def train(
     gradients: Any = None,
     monotone: Mapping[Any, int] | None = None,
     bounds: Any = None,
+    periods: Mapping[Any, float] | None = None,
     equations: Sequence[Equation] | None = None,
     low_fidelity: tuple[Any, Any] | None = None,
     seed: int | None = None,
@@ -96,6 +97,10 @@ def train(
     bounds : (low, high), or a dict of such pairs by target, optional
         Predictions and intervals stay within them. Either end may be None. The network keeps
         `monotone` and `bounds` until others are given, and ``{}`` lifts them.
+    periods : dict, optional
+        From an input or a target that wraps round to its period, as in ``{"heading": 360}``. A
+        number is an input's, ``"y"`` is every target, and ``("y", 1)`` is the second target. Only
+        a new network takes periods, and it keeps them.
     equations : sequence of Equation, optional
         What should hold of the outputs and their slopes.
     low_fidelity : (x, y), optional
@@ -138,6 +143,7 @@ def train(
         gradients=gradients,
         monotone=monotone,
         bounds=bounds,
+        periods=periods,
         equations=equations,
         low_fidelity=low_fidelity,
         seed=seed,
