@@ -12,7 +12,7 @@ import numpy as np
 from shallows.backend import Array, Backend, Namespace
 from shallows.tables.columns import Column
 
-FeatureKind: TypeAlias = Literal["value", "gap", "is", "lookup", "wave", "step"]
+FeatureKind: TypeAlias = Literal["value", "gap", "is", "lookup", "wave", "step", "day"]
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,7 @@ class Feature:
     "lookup"  a number for each category ``values[v]``
     "wave"    period, phase              ``sin(2 * pi * (v / period + phase))``
     "step"    centre, width              ``tanh((v - centre) / width)``
+    "day"     start, most                ``min(day_of_month(v - start), most)``
     ========  =========================  ==============================================
 
     All but ``"gap"`` are NaN where v is a gap.
@@ -50,6 +51,7 @@ class Feature:
             "lookup": len(values) == count > 0,
             "wave": not count and len(values) == 2 and values[0] > 0,
             "step": not count and len(values) == 2 and values[1] > 0,
+            "day": column.kind == "date" and len(values) == 2,
         }
         return (
             column.kind != "unused"
@@ -104,7 +106,21 @@ def feature_value(xp: Namespace, v: Array, *values: Array, kind: FeatureKind) ->
             return xp.sin(radians(xp, v, *values))
         case "step":
             return xp.tanh((v - values[0]) / values[1])
+        case "day":
+            return xp.minimum(day_of_month(xp, v - values[0]), values[1])
     return v
+
+
+def day_of_month(xp: Namespace, days: Array) -> Array:
+    """Return the day, from 1 to 31, of a date in days since 1970.
+
+    Counted from 1 March 2000, leap days come last, so centuries, years and months can each be taken
+    off at their mean length. The leads keep every quotient clear of a whole number.
+    """
+    day = xp.floor(days) - 11017
+    for length, lead in (36524.25, 0.875), (365.25, 0.875), (30.6, 0.5):
+        day = day - xp.floor(xp.floor((day + lead) / length) * length + (1 - lead))
+    return day + 1
 
 
 def _feature_slope(xp: Namespace, v: Array, *values: Array, kind: FeatureKind) -> Array:

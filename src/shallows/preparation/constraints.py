@@ -51,7 +51,8 @@ def with_monotone(model: Model, monotone: Any) -> Model:
         raise ValueError("monotone sets the signs of every layer's weights, so none can be frozen.")
     coding = model.input_scaling  # A date that the outputs follow can have no cycles.
     is_date = [column.kind == "date" and not column.period for column in coding.columns]
-    is_cycle = coding.of_kind("wave") & (np.array(signs, bool) & is_date)[coding.sources]
+    is_cycle = coding.of_kind("wave") | coding.of_kind("day")
+    is_cycle &= (np.array(signs, bool) & is_date)[coding.sources]
     model = with_first_layer(model, coding.narrowed(~is_cycle)) if is_cycle.any() else model
     return replace(model, monotone=signs)
 

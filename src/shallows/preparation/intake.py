@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 
 from shallows.backend import Array, Backend, Mask, Namespace, Numbers, with_float64
@@ -14,6 +15,7 @@ from shallows.data.cluster import PartitionedDataset, evaluated_together
 from shallows.data.dataset import Dataset
 from shallows.network import Model
 from shallows.preparation.first_layer import with_features
+from shallows.preparation.month_days import with_month_days
 from shallows.preparation.new_categories import with_new_categories
 from shallows.preparation.outputs import target_numbers
 from shallows.preparation.periods import lifted_targets, with_periods
@@ -95,6 +97,7 @@ def checked_dataset(
         raise ValueError("sample_weight is zero on every row. Some must have weight.")
     if not role:
         model = with_features(model, columns, x, has_gaps, (classes or y.shape[1] + 1) - 1)
+        model = with_month_days(model, data)
     if has_gaps.any():
         model = replace(model, input_scaling=replace(model.input_scaling, fills=True))
     return model, data
@@ -129,7 +132,7 @@ def count_columns(x: Any, backend: Backend) -> int:
 def require_same_order(x: Any, **others: Any) -> None:
     """Refuse pandas objects that have the same index labels as `x`, in another order."""
     for name, other in others.items():
-        if not (hasattr(x, "iloc") and hasattr(other, "iloc")) or is_partitioned(x):
+        if not (_has_index(x) and _has_index(other)):
             continue
         ours, theirs = x.index, other.index
         differ = len(ours) == len(theirs) and not ours.equals(theirs)
@@ -160,6 +163,11 @@ def placed_inputs(backend: Backend, x: Array) -> Array:
     """Put `x` on the device. A backend that works on the host reads a long table where it lies."""
     stays = isinstance(x, ColumnStack) and x.is_long and issubclass(np.ndarray, backend.array_type)
     return x if stays else backend.asarray(x)
+
+
+def _has_index(data: Any) -> bool:
+    kinds = nw.dependencies.is_pandas_like_dataframe, nw.dependencies.is_pandas_like_series
+    return any(is_kind(data) for is_kind in kinds)
 
 
 def _refuse_target_as_input(model: Model, columns: Sequence[Column], x: Array, y: Array) -> None:
