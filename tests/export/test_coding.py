@@ -99,6 +99,18 @@ def test_angles_come_from_their_sines_and_cosines(run, table):
     np.testing.assert_allclose(nets[1](table), np.c_[angles, points[:, 1], hours], rtol=1e-10)
 
 
+def test_the_day_of_the_month_is_that_of_the_calendar(run):
+    dates = pd.date_range("1899-12-01", "2101-03-05", freq="59h")
+    net, columns = sh.Network([2, 2]), (Column("day", "date"),)
+    features = Feature(0, "day", (0, 31)), Feature(0, "day", (-1, 2))
+    net.parameters = [1, 0, 0, 1, 0, 0]
+    net.input_scaling = Coding([0, 0], [1, 1], columns=columns, features=features, fills=True)
+    table = pd.DataFrame({"day": [*dates, pd.NaT]})
+    expected = np.r_[np.c_[dates.day, 2 - dates.is_month_end], [[0, 0]]]
+    np.testing.assert_array_equal(net(table), expected)
+    np.testing.assert_array_equal(run([(net, numbers(net, table)[::7])])[0], expected[::7])
+
+
 def test_plain_columns_are_squashed_and_filled(run):
     net, x = sh.Network([2, 3, 1], seed=0), [[0.5, np.nan], [1e300, -1e12], [np.nan, 1 + 1e-9]]
     net.input_scaling = Coding([0, 0], [1, 1], low=-1, high=1, softness=0.001, fills=True)
@@ -188,6 +200,22 @@ def test_labels_come_out_of_c_and_onnx(outputs, classes, table, compiled, tmp_pa
     label.restype = ctypes.c_char_p
     found = [label(np.array(y).ctypes).decode() for y in net(table)]
     assert found == list(map(str, expected))
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+def test_several_labels_come_out_of_c_and_onnx(dtype, compiled, tmp_path):
+    runtime = pytest.importorskip("onnxruntime")
+    net, x = sh.Network([2, 2], ["logsig"]), np.array([[-1, -1], [1, -1], [1, 1]], dtype)
+    net.parameters = [1, 0, 0, 1, 0, 0]
+    to_onnx(net, tmp_path / "net.onnx", dtype=dtype)
+    session = runtime.InferenceSession(tmp_path / "net.onnx", providers=["CPUExecutionProvider"])
+    np.testing.assert_array_equal(session.run(["label"], {"x": x})[0], x > 0, strict=True)
+
+    to_c(net, tmp_path / "net.c", dtype=dtype)
+    library, found = compiled(tmp_path / "net.c"), np.empty(x.shape, np.intc)
+    for y, labels in zip(net(x).astype(dtype, order="C"), found, strict=True):
+        library.predict_labels(y.ctypes, labels.ctypes)
+    np.testing.assert_array_equal(found, x > 0)
 
 
 def test_equations_fit_a_spreadsheet_and_no_name_starts_a_cell():

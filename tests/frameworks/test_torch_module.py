@@ -33,8 +33,13 @@ def fitted(y=HEAD, **options):
 
 @pytest.mark.parametrize(
     "options",
-    [{"members": 1}, {"members": 2, "target_transform": "log"}, {"members": 2, "y": HEAD > 2}],
-    ids=["network", "logarithm", "classes"],
+    [
+        {"members": 1},
+        {"members": 2, "target_transform": "log"},
+        {"members": 2, "y": HEAD > 2},
+        {"members": 2, "periods": {"day": 29.5, "y": 3}},
+    ],
+    ids=["network", "logarithm", "classes", "periods"],
 )
 def test_it_predicts_as_the_network_does_and_goes_back(options):
     net = fitted(**options)

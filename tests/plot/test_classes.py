@@ -82,3 +82,9 @@ def test_calibration_gives_each_bins_frequency_and_interval():
     assert_allclose(ax.lines[0].get_xydata(), [[0.2, 1 / 4], [0.9, 2 / 3]])
     expected = [binomtest(*counts).proportion_ci(method="wilson") for counts in ((1, 4), (2, 3))]
     assert_allclose(np.array(ax.collections[0].get_segments())[:, :, 1], expected, atol=1e-4)
+
+
+@once
+def test_confusion_refuses_several_labels():
+    with pytest.raises(ValueError, match=r"one label at a time"):
+        plot.confusion([[True, True], [False, True]], [[0.9, 0.8], [0.1, 0.7]])

@@ -91,3 +91,16 @@ def test_the_parity_plot_has_the_predictions_for_rows_that_were_left_out(rng):
     np.testing.assert_array_equal(points, np.c_[x + noise, net.record.cross_validation.predictions])
     with pytest.raises(ValueError, match="folds=5"):
         plot.cross_validation(sh.fit(x, x + noise, hidden=(), seed=0))
+
+
+@once
+def test_angles_are_compared_the_short_way_round():
+    x, noise = np.random.default_rng(0).normal(size=(2, 60))
+    y = (20 * x + 2 * noise) % 360
+    net = sh.fit(x, y, periods={"y": 360}, hidden=[2], folds=2, seed=0)
+    y[0] += 720
+    for ax in plot.regressions(net, x, y)[0, 0], plot.cross_validation(net):
+        assert np.ptp(ax.collections[0].get_offsets(), axis=1).max() < 20
+    assert plot.coverage(net, x, y - 360).lines[0].get_ydata()[-1] > 0.9
+    assert np.nanmax(np.abs(np.diff(plot.response(net, x).lines[0].get_ydata()))) < 5
+    assert legend(plot.errors([359, 1], [1, 359], period=360)) == ["RMSE 2, mean 0"]

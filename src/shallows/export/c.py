@@ -29,7 +29,8 @@ def to_c(
     The function takes one sample and gives its outputs, both in the user's units. It needs only
     ``math.h``, allocates nothing and keeps no state. Inputs, categories and outputs have named
     indices. ``predict_category`` finds a category from its text, if there are any, and
-    ``predict_label`` gives the most probable class of a network that has labels.
+    ``predict_label`` gives the most probable class of a network that has labels. If several can
+    hold at once, ``predict_labels`` gives a yes or no for each.
 
     For a `NARX` the file defines a ``predict_state`` for the caller to own, and the functions
     ``predict_start``, ``predict_step`` and ``predict_measure`` in place of ``predict``.

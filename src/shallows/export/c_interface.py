@@ -6,8 +6,11 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator
 
-from shallows.export.c_syntax import TYPES, block, comment, loop, string
+import numpy as np
+
+from shallows.export.c_syntax import TYPES, block, comment, literal, loop, string
 from shallows.export.legend import legend, output_names, quoted, summary
+from shallows.network.labels import has_several_labels
 from shallows.network.model import Model
 
 _FIND = """\
@@ -46,6 +49,7 @@ class Interface:
         self.signature = f"void {name}(const {real} *x, {real} *y)"
         self.category_signature = f"{real} {name}_category(int input, const char *text)"
         self.label_signature = f"const char *{name}_label(const {real} *y)"
+        self.labels_signature = f"void {name}_labels(const {real} *y, int *labels)"
 
     def heading(self) -> Iterator[list[str]]:
         """Yield the opening comment and the declarations, which can serve as a header."""
@@ -61,6 +65,11 @@ class Interface:
         if self.has_categories:
             use = "/* What to put in x[input] for a category, from its name in UTF-8 */"
             yield [use, f"{self.category_signature};"]
+        if has_several_labels(self.model):
+            yield [
+                "/* Writes 1 or 0 for each label, given the outputs */",
+                f"{self.labels_signature};",
+            ]
         if self.classes:
             yield ["/* The most probable class, given the outputs */", f"{self.label_signature};"]
 
@@ -82,6 +91,10 @@ class Interface:
         if self.has_categories:
             yield _FIND.format(name=self.name, real=self.real).splitlines()
             yield block(self.category_signature, self.category())
+        if has_several_labels(self.model):
+            middle = np.mean(self.model.architecture.transfers[-1].output, dtype=self.model.dtype)
+            each = loop(self.model.output_scaling.count, f"labels[i] = y[i] > {literal(middle)};")
+            yield block(self.labels_signature, each)
         if self.classes:
             best = ["const int best = 2 * y[0] > 1;"]
             if (outputs := self.model.architecture.sizes[-1]) > 1:

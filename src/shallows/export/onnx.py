@@ -20,6 +20,7 @@ from shallows.export import identities
 from shallows.export.legend import summary
 from shallows.export.source import TracedModel, network_of, rewritten
 from shallows.files import write_file
+from shallows.network.labels import has_several_labels
 from shallows.network.model import Model
 
 _OPSET, _IR_VERSION = 13, 7  # Those of ONNX 1.8.
@@ -75,7 +76,8 @@ def to_onnx(net: Any, path: str | os.PathLike[str], *, dtype: Any = "float64") -
 
     Both are in the user's units. A category is given by its index, a date in days since 1970, and
     a gap as NaN; the model's metadata lists the columns and their categories. A network with class
-    labels has a second output, ``label``. This needs the ``onnx`` extra.
+    labels, or with a yes or no for each output, has a second output, ``label``, which is
+    ``net.classify(x)``. This needs the ``onnx`` extra.
 
     Parameters
     ----------
@@ -135,6 +137,12 @@ class _Builder:
             results = [self.result("y", y, model.dtype, model.output_scaling.count)]
         if classes := model.output_scaling.classes:
             results.append(self.label(y, classes))
+        if has_several_labels(model):
+            middle = self.constant(
+                np.mean(model.architecture.transfers[-1].output, dtype=model.dtype)
+            )
+            labels = self.node("Greater", y, middle)
+            results.append(self.result("label", labels, bool, model.output_scaling.count))
         proto = helper.make_model(
             helper.make_graph(self.nodes, "network", [x], results, self.constants),
             opset_imports=[helper.make_opsetid("", _OPSET)],

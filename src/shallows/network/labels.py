@@ -15,7 +15,10 @@ from shallows.tables.partitions import is_partitioned, map_rows
 
 
 def labels_of(outputs: Array, model: Model) -> Array:
-    """Return the label of each row's largest output; for one output, of the nearer bound."""
+    """Return the label of each row's largest output; for one output, of the nearer bound.
+
+    If the model `has_several_labels`, it is whether each output is nearer its upper bound.
+    """
     f, count = model.architecture.transfers[-1], model.architecture.sizes[-1]
     classes = model.output_scaling.classes
     is_bounded = f.fullderiv or all(map(math.isfinite, f.output))
@@ -24,9 +27,17 @@ def labels_of(outputs: Array, model: Model) -> Array:
             "This network predicts values, not classes: call net(x). For a classifier, pass "
             'task="classification" to fit, or train a softmax output on class indices.'
         )
-    labels = np.array(classes or range(max(count, 2)))
-    choose = partial(_choose, labels, sum(f.output) / 2 if count == 1 else None)
+    is_several = has_several_labels(model)
+    labels = np.array([False, True] if is_several else classes or range(max(count, 2)))
+    choose = partial(_choose, labels, sum(f.output) / 2 if count == 1 or is_several else None)
     return map_rows(choose, outputs) if is_partitioned(outputs) else choose(outputs)
+
+
+def has_several_labels(model: Model) -> bool:
+    """Say whether there are several outputs, each of which is a yes or a no of its own."""
+    f, coding = model.architecture.transfers[-1], model.output_scaling
+    is_each_bounded = not f.fullderiv and all(map(math.isfinite, f.output))
+    return is_each_bounded and coding.count > 1 and coding.is_identity and not coding.classes
 
 
 def _choose(labels: NDArray[Any], threshold: float | None, outputs: Array) -> NDArray[Any]:
@@ -37,5 +48,6 @@ def _choose(labels: NDArray[Any], threshold: float | None, outputs: Array) -> ND
             f"Row {np.argwhere(is_unknown)[0, 0]} of x has a gap, which this network does not "
             "fill, so it has no class. Fill in or drop that row."
         )
-    indices = outputs.argmax(axis=1) if threshold is None else outputs[:, 0] > threshold
+    outputs = outputs[:, 0] if outputs.shape[1] == 1 and threshold is not None else outputs
+    indices = outputs.argmax(axis=1) if threshold is None else outputs > threshold
     return np.asarray(labels.take(indices))

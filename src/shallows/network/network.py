@@ -271,7 +271,8 @@ class Network:
     def classify(self, x: Any) -> Array:
         """Return each row's most probable label, or its class index if there are no `classes`.
 
-        The result is a NumPy array, or a Dask array if `x` is one.
+        Where outputs are independent, as those of ``logsig`` are, it is a boolean for each of them,
+        rows by labels. The result is a NumPy array, or a Dask array if `x` is one.
 
         Examples
         --------

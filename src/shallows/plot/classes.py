@@ -46,6 +46,11 @@ def confusion(
     (true, is_known), (guessed, is_guessed) = labels(y, "y"), labels(predicted, "predicted")
     if not is_guessed.all():
         raise ValueError(f"predicted has NaN in row {is_guessed.argmin()}. Leave that row out.")
+    if true.ndim == 2 and np.any(np.abs(true.sum(axis=1) - 1) > 1e-2):
+        raise ValueError(
+            "y has rows that do not sum to 1, as with several labels, but this plot needs one "
+            "class a row. Draw one label at a time: confusion(y[:, k], predicted[:, k])."
+        )
     names = _classes(true, guessed, classes)
     true, guessed = (_indices(each[is_known], names) for each in (true, guessed))
     size = len(names)
