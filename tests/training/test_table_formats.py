@@ -1,5 +1,6 @@
 """The same cells give the same result, in whichever container or dtype they come."""
 
+from functools import partial
 from importlib.util import find_spec
 
 import numpy as np
@@ -23,7 +24,7 @@ def by_fit(x, y):
 
 
 def by_train(x, y):
-    sh.train(net := sh.Network([x.shape[1], 1], seed=0), x, y)
+    sh.train(net := sh.Network([x.shape[1], *np.shape(y)[1:], 1][:2], seed=0), x, y)
     return net
 
 
@@ -33,10 +34,31 @@ def by_estimator(x, y):
     return MLPRegressor((), random_state=0).fit(x, y).predict
 
 
+def by_softmax(x, y):
+    sh.train(net := sh.Network([2, len(set(y))], ["softmax"], seed=0), x, y, epochs=3)
+    return net
+
+
+def by_classifier(x, y):
+    from shallows.sklearn import MLPClassifier
+
+    return MLPClassifier((), max_iter=3, random_state=0).fit(x, y).network_
+
+
+def narx(x, y):
+    sh.train(model := sh.NARX([0], [1], hidden=[], seed=0), x, y, epochs=3)
+    return model
+
+
+def by_narx(x, y):
+    return partial(narx(x, y).simulate, y_start=Y[:1])
+
+
 needs_sklearn = pytest.mark.skipif(not find_spec("sklearn"), reason="It needs scikit-learn.")
 every_way = pytest.mark.parametrize(
     "fitted", [by_fit, by_train, pytest.param(by_estimator, marks=needs_sklearn)]
 )
+or_a_narx = pytest.mark.parametrize("fitted", [*every_way.args[1], by_narx])
 
 
 def with_effect(fitted, column):
@@ -52,6 +74,14 @@ def test_floats_that_pandas_keeps_in_arrow_are_read_as_its_own(fitted, has_gap):
     np.testing.assert_allclose(fitted(*in_arrow)(in_arrow[0]), fitted(x, y)(x), atol=1e-12)
 
 
+@needs_sklearn
+def test_an_estimator_knows_the_names_in_a_record_batch():
+    predict = by_estimator(batch := pa.RecordBatch.from_pandas(X), pa.array(Y))
+    np.testing.assert_allclose(predict(batch), Y, atol=1e-4)
+    with pytest.raises(ValueError, match="same order"):  # As every scikit-learn estimator does.
+        predict(pa.RecordBatch.from_pandas(X[["b", "a"]]))
+
+
 @pytest.mark.parametrize("fitted", [by_fit, by_train])
 def test_a_record_batch_is_matched_by_name(fitted):
     net = fitted(pa.RecordBatch.from_pandas(X), Y)
@@ -59,15 +89,30 @@ def test_a_record_batch_is_matched_by_name(fitted):
 
 
 def test_a_narx_reads_arrows_floats_and_batches():
-    def trained(x, y):
-        sh.train(model := sh.NARX([0], [1], hidden=[], seed=0), x, y, epochs=3)
-        return model
-
-    expected = trained(X, Y).simulate(X, Y[:1])
-    model = trained(X.astype("double[pyarrow]"), pa.array(Y))
+    expected = narx(X, Y).simulate(X, Y[:1])
+    model = narx(X.astype("double[pyarrow]"), pa.array(Y))
     np.testing.assert_allclose(
         model.simulate(pa.RecordBatch.from_pandas(X[["b", "a"]]), Y[:1]), expected
     )
+
+
+@pytest.mark.parametrize(
+    "container",
+    [lambda y: pd.Series(y, dtype="double[pyarrow]"), lambda y: pd.array(y, "Float64"), pl.Series],
+    ids=["arrow", "nullable", "polars"],
+)
+def test_a_narx_reads_nulls_as_gaps(container):
+    y = container([*Y[:9], None, *Y[10:]])
+    expected = by_narx(X, np.r_[Y[:9], np.nan, Y[10:]])(X)
+    np.testing.assert_allclose(by_narx(X, y)(X), expected)
+
+
+@pytest.mark.parametrize(
+    "y", [pd.Categorical(LABELS), pd.Categorical(3 * (Y > 0)), pd.Index(LABELS), pa.array(LABELS)]
+)
+def test_a_narx_refuses_labels_as_it_does_in_a_table(y):
+    with pytest.raises(TypeError, match=r"y must hold numbers.*code it as numbers"):
+        narx(X, y)
 
 
 @pytest.mark.parametrize(
@@ -82,8 +127,11 @@ def test_a_narx_reads_arrows_floats_and_batches():
     ],
     ids=["categorical", "integer categories", "cut", "strings", "index", "arrow"],
 )
-def test_labels_outside_a_series_are_read_as_they_are_in_one(y):
-    net, expected = by_fit(X, y), by_fit(X, pd.Series(y))
+@pytest.mark.parametrize(
+    "fitted", [by_fit, by_softmax, pytest.param(by_classifier, marks=needs_sklearn)]
+)
+def test_labels_outside_a_series_are_read_as_they_are_in_one(fitted, y):
+    net, expected = fitted(X, y), fitted(X, pd.Series(y))
     assert net.classes == expected.classes is not None
     np.testing.assert_array_equal(net(X), expected(X))
 
@@ -151,8 +199,11 @@ def test_a_column_with_no_known_category_is_named(fitted, rows):
     ],
     ids=["names of methods", "128 bits", "a name twice"],
 )
-def test_unusual_names_and_dtypes_are_read(x):
-    np.testing.assert_allclose(by_fit(x, Y)(x), Y, atol=1e-4)
+@or_a_narx
+def test_unusual_names_and_dtypes_are_read(fitted, x):
+    if fitted is by_estimator and isinstance(x, pa.Table):
+        pytest.skip("scikit-learn decides what becomes of a name that comes twice.")
+    np.testing.assert_allclose(fitted(x, Y)(x), Y, atol=1e-4)
 
 
 def test_too_many_categories_are_named_as_that():
@@ -167,9 +218,26 @@ def test_too_many_categories_are_named_as_that():
     [
         (Y + 1j, "imaginary parts a column each"),
         (pd.Series(Y + 1j), "imaginary parts a column each"),
-        (pd.DataFrame({"size": Y, "side": LABELS}), "'side' holds labels.*one network to that"),
+        (
+            pd.DataFrame({"size": Y, "side": LABELS}),
+            "'side' (holds labels.*one network to that|is String. Drop it)",
+        ),
     ],
 )
-def test_targets_that_one_network_cannot_fit_are_told_how_to_split(y, message):
+@or_a_narx
+def test_targets_that_one_network_cannot_fit_are_told_how_to_split(fitted, y, message):
     with pytest.raises((TypeError, ValueError), match=message):
-        sh.fit(X, y)
+        fitted(X, y)
+
+
+@needs_sklearn
+def test_the_classifier_scores_labels_that_are_intervals():
+    from shallows.sklearn import MLPClassifier
+
+    assert MLPClassifier((), random_state=0).fit(X, y := pd.cut(Y, 2)).score(X, y) > 0.9
+
+
+@needs_sklearn
+def test_the_classifier_too_says_how_to_split_labels_from_numbers():
+    with pytest.raises(ValueError, match=r"'side' holds labels.*one network to that"):
+        by_classifier(X, pd.DataFrame({"size": Y, "side": LABELS}))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import cache, partial
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 
 from shallows.backend.contract import Array, Backend, Namespace
@@ -68,7 +69,7 @@ def float_name(xp: Namespace, dtype: Any) -> str | None:
 
 def _without_objects(data: Any) -> Any:
     """Unbox a pandas frame that mixes numbers with booleans or missing values."""
-    if hasattr(data, "iloc") and data.ndim == 2:
+    if nw.dependencies.is_pandas_like_dataframe(data):
         boxes = data.iloc[:0].to_numpy().dtype == object
         if boxes and all(dtype.kind in "biuf" for dtype in data.dtypes):
             return data.to_numpy(np.float64, na_value=np.nan)

@@ -33,7 +33,7 @@ def choose_outputs(
             "table, pass table.drop(columns=name) and table[name]."
         )
     y = table_or_array(y, "y", backend, count_rows=False)
-    _require_one_kind(y, task)
+    require_one_kind(y)
     width = y.shape[1] if len(y.shape) > 1 else 1
     if task == "regression" or (task == "auto" and not _holds_labels(y, backend)):
         return width, "purelin", None
@@ -63,6 +63,7 @@ def target_numbers(
     y = table_or_array(y, name, backend)
     if isinstance(y, Table) and outputs > 1 and len(coding.names or ()) > 1:
         y = y.matched(coding.names, name)
+    require_one_kind(y)
     shape = (y.shape[0],) if is_flat else tuple(y.shape)
     is_indices = f.fullderiv and outputs > 1 and shape in ((rows,), (rows, 1))
     if not is_indices and (*shape, *[1] * is_flat) != (rows, outputs):
@@ -103,9 +104,9 @@ def target_numbers(
     return model, y, outputs if is_indices else None
 
 
-def _require_one_kind(y: Table | Array, task: str) -> None:
+def require_one_kind(y: Table | Array) -> None:
     """Refuse a table that has labels beside other columns, unless all are a yes or a no."""
-    if not (isinstance(y, Table) and y.shape[1] > 1 and task != "regression"):
+    if not (isinstance(y, Table) and y.shape[1] > 1):
         return
     for index, series in enumerate(y.series()):
         is_typed = declared_content(series) == "number"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 
 from shallows.backend import Backend, Numbers
 from shallows.backend.intake import real_array
-from shallows.tables.table import as_frame_or_series
+from shallows.tables.table import Table, as_frame_or_series
 
 _JITTER = 0.05
 """Steps may differ by this share, as those of rounded times do. A lost row makes it 1."""
@@ -53,10 +54,12 @@ class Signal:
     def of(cls, data: Any, name: str) -> Signal:
         """Check an array, a list of rows, a series or a table."""
         data, columns, times = as_frame_or_series(data), None, None
-        if (table := nw.from_native(data, eager_only=True, pass_through=True)) is not data:
+        if (table := Table.of(data)) and not nw.dependencies.is_into_series(data):
             data, columns, times = _from_table(table, name)
-        elif hasattr(data, "iloc") and data.ndim == 1:
-            times, columns = data.index, _names([data.name])
+        elif table:
+            if (dtype := table.series()[0].dtype) in (nw.String, nw.Categorical, nw.Enum):
+                raise _not_numbers(name, "it", dtype)
+            times, columns = nw.maybe_get_index(table.frame), _names(table.names or ())
         if times is not None:
             times = _as_array(times)
         seconds = None if times is None else _step(times, name)
@@ -113,7 +116,7 @@ def is_several(data: Any) -> bool:
         return False
     if all(isinstance(each, list | tuple) for each in data):
         return len({len(each) for each in data}) > 1 or _is_nested(data[0])
-    return all(len(getattr(each, "shape", ())) or isinstance(each, list | tuple) for each in data)
+    return all(isinstance(each, list | tuple) or np.shape(each) for each in data)
 
 
 def _is_nested(rows: Any) -> bool:
@@ -169,32 +172,41 @@ def require_same_start(x: Signal, y: Signal) -> None:
         )
 
 
-def _from_table(table: Any, name: str) -> tuple[Numbers, tuple[str, ...] | None, Any]:
+def _from_table(table: Table, name: str) -> tuple[Numbers, tuple[str, ...] | None, Any]:
     """Return a table's numbers, their names, and its column of dates or else its index."""
-    times, signals = nw.maybe_get_index(table), {}
-    for column, dtype in table.schema.items():
-        if dtype.is_temporal():
-            times = table.get_column(column).to_numpy()
-        elif dtype.is_numeric() or dtype == nw.Boolean:
-            signals[column] = table.get_column(column).cast(nw.Float64).to_numpy()
+    times, columns, signals = nw.maybe_get_index(table.frame), [], []
+    for column, series in zip(table.names or (), table.frame.iter_columns(), strict=True):
+        if series.dtype.is_temporal():
+            times = series.to_numpy()
+        elif series.dtype.is_numeric() or series.dtype == nw.Boolean:
+            columns.append(column)
+            signals.append(series.cast(nw.Float64).to_numpy())
         else:
-            raise TypeError(
-                f"{name} must hold numbers, but its column {column!r} is {dtype}. Drop it, code it "
-                "as numbers, or if it holds the times, parse them as dates."
-            )
-    values = np.array(list(signals.values()), dtype=np.float64).reshape(len(signals), len(table))
-    return values.T, _names(list(signals)), times
+            raise _not_numbers(name, f"its column {column!r}", series.dtype)
+    values = np.array(signals, dtype=np.float64).reshape(len(signals), table.shape[0])
+    return values.T, _names(columns), times
 
 
-def _names(columns: list[Any]) -> tuple[str, ...] | None:
-    return tuple(columns) if columns and all(isinstance(c, str) for c in columns) else None
+def _not_numbers(name: str, part: str, dtype: object) -> TypeError:
+    return TypeError(
+        f"{name} must hold numbers, but {part} is {dtype}. Drop it, code it as numbers, or if it "
+        "holds the times, parse them as dates."
+    )
+
+
+def _names(columns: Sequence[Any]) -> tuple[str, ...] | None:
+    """Return names that columns can be matched by, or None."""
+    is_usable = all(isinstance(c, str) for c in columns) and 0 < len({*columns}) == len(columns)
+    return tuple(columns) if is_usable else None
 
 
 def _as_array(times: Any) -> NDArray[Any] | None:
     """Return dates, durations or numbers, or None for an index of anything else."""
-    if hasattr(times, "to_timestamp"):  # Periods are counted.
+    pd = nw.dependencies.get_pandas()
+    if pd and isinstance(times, pd.PeriodIndex):  # Periods are counted.
         return np.asarray(times.asi8)
-    if getattr(times, "tz", None):  # Whole days keep to the local clock, and hours to UTC.
+    if pd and isinstance(times, pd.DatetimeIndex) and times.tz:
+        # Whole days keep to the local clock, and hours to UTC.
         is_daily = (times == times.normalize()).all()
         times = times.tz_localize(None) if is_daily else times.tz_convert(None)
     array = np.asarray(times)

@@ -17,7 +17,7 @@ from sklearn.utils.multiclass import check_classification_targets, unique_labels
 from shallows.backend import Array, Namespace, backend_of, get_backend
 from shallows.coding.targets import Label
 from shallows.sklearn.base import MLP
-from shallows.sklearn.data import Samples, checked_weights, device_of, on_host
+from shallows.sklearn.data import Samples, checked_weights, device_of, on_host, plain_labels
 from shallows.sklearn.translation import LossUnits
 
 
@@ -103,7 +103,9 @@ class MLPClassifier(ClassifierMixin, MLP):  # type: ignore[misc]
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the share of the samples whose labels are all right."""
         predicted = on_host(self.predict(X))
-        return float(accuracy_score(on_host(y), predicted, sample_weight=on_host(sample_weight)))
+        return float(
+            accuracy_score(plain_labels(y), predicted, sample_weight=on_host(sample_weight))
+        )
 
     @property
     def _is_multilabel(self) -> bool:

@@ -14,7 +14,10 @@ from sklearn.utils import check_array, check_consistent_length, column_or_1d
 from sklearn.utils.validation import validate_data
 
 from shallows.backend import Array, Backend, Numbers, backend_of
+from shallows.backend.intake import SPLIT_COMPLEX
 from shallows.preparation.intake import require_same_order
+from shallows.preparation.outputs import require_one_kind
+from shallows.tables.cells import category_name, declared_content, interpreted
 from shallows.tables.columns import Column, Name
 from shallows.tables.partitions import is_partitioned
 from shallows.tables.samples import table_or_array
@@ -99,6 +102,7 @@ def checked_samples(estimator: Any, x: Any, y: Any, weight: Any, *, reset: bool)
     require_same_order(x, y=y, sample_weight=weight)
     if (table := Table.of(y)) and table.shape[1] > 1:
         table = table.matched(None if reset else estimator.network_.targets, "y")
+        require_one_kind(table)
         y = table.frame.to_native()
     y = _checked_values(y) if is_regressor(estimator) else _checked_labels(y)
     y = y.toarray() if issparse(y) else y
@@ -140,14 +144,26 @@ def _checked_values(y: Any) -> Any:
     if isinstance(y, np.ma.MaskedArray) or Table.of(y):
         table = table_or_array(y, "y", None)
         numbers = np.asarray(table.numbers([Column()] * table.shape[1], "y"))
-        y = numbers if len(getattr(y, "shape", ())) > 1 else numbers[:, 0]
-    return _check_y(on_host(y), dtype=np.float64, ensure_all_finite="allow-nan")
+        y = numbers if len(np.shape(y)) > 1 else numbers[:, 0]
+    if isinstance(y := on_host(y), np.ndarray) and y.dtype.kind == "c":
+        raise ValueError(f"Complex data not supported, but y is {y.dtype}. {SPLIT_COMPLEX}")
+    return _check_y(y, dtype=np.float64, ensure_all_finite="allow-nan")
 
 
 def _checked_labels(y: Any) -> Any:
     if np.ma.is_masked(y):
         raise ValueError("y has masked labels. Drop those rows, or use shallows.fit.")
-    return _check_y(on_host(y), dtype=None)
+    return _check_y(plain_labels(y), dtype=None)
+
+
+def plain_labels(y: Any) -> Any:
+    """Return labels on the host, with the name of each category that scikit-learn cannot take."""
+    table = Table.of(y)
+    if not (table and [*map(declared_content, table.series())] == ["category"]):
+        return on_host(y)
+    cells = table.series()[0].to_list()
+    names = [category_name(each) if interpreted(each)[0] == "other" else each for each in cells]
+    return y if names == cells else np.reshape(names, np.shape(y))
 
 
 def _refuse_dask(*arrays: Any) -> None:

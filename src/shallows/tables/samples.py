@@ -48,7 +48,7 @@ def table_or_array(
         if nw.dependencies.is_pandas_like_series(data):
             return Table.of(data.to_frame().T)  # A row of a frame: its index has the names.
         data = nw.from_native(data, series_only=True).to_list()
-    if hasattr(type(data), "collect"):
+    if nw.dependencies.is_polars_lazyframe(data) or isinstance(data, nw.LazyFrame):
         raise TypeError(f"{name} is a lazy frame. Pass {name}.collect().")
     if isinstance(data[0] if isinstance(data, list) and data else data, dict):
         raise TypeError(

@@ -38,8 +38,8 @@ class Table:
         if not nw.dependencies.is_into_dataframe(data := as_frame_or_series(data)):
             if not nw.dependencies.is_into_series(data):
                 return None
-            name = getattr(data, "name", None)
-            frame = nw.from_native(data, series_only=True).alias("values").to_frame()
+            series = nw.from_native(data, series_only=True)
+            name, frame = series.name, series.alias("values").to_frame()
             return cls(frame, None if name is None or name == "" else (_plain(name),))
         is_arrow = nw.dependencies.is_pyarrow_table(data)
         names = tuple(map(_plain, data.column_names if is_arrow else data.columns))

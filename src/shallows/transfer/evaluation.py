@@ -5,6 +5,8 @@ from __future__ import annotations
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any
 
+import narwhals.stable.v2 as nw
+
 from shallows.backend import Array, Backend, Formula, Namespace, get_backend
 from shallows.backend.intake import float_name, real_array
 from shallows.backend.plans import Launch, remembered
@@ -58,7 +60,7 @@ def _vector_axis(f: TransferFunction, data: object, n: Array, axis: int | None) 
     if not f.fullderiv:
         return 0
     if axis is None:
-        if n.ndim > 2 or (n.ndim == 2 and hasattr(data, "columns")):
+        if n.ndim > 2 or (n.ndim == 2 and nw.dependencies.is_into_dataframe(data)):
             what = f"an array of shape {n.shape}" if n.ndim > 2 else "a data frame"
             raise ValueError(
                 f"{f.name} of {what} must name its axis: axis=0 works down each column, and "
