@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import get_args
 
@@ -28,11 +28,17 @@ _PERIODS = 1.0, 7.0, 365.2425
 
 
 def with_features(
-    model: Model, columns: Sequence[Column], x: Array, has_gaps: Mask, targets: int
+    model: Model,
+    columns: Sequence[Column],
+    x: Array,
+    has_gaps: Mask,
+    targets: int,
+    days: Iterable[Feature] = (),
 ) -> Model:
     """Return the model with these columns and, if it is new, a first layer that takes them.
 
-    `x` is their numbers, and `targets` is how many free numbers each row's targets have.
+    `x` is their numbers, and `targets` is how many free numbers each row's targets have. The
+    `days` of the month are those that are known to matter already.
     """
     coding = model.input_scaling
     if "input" not in model.awaits_scaling:
@@ -42,7 +48,7 @@ def with_features(
             if is_same
             else replace(model, input_scaling=replace(coding, columns=tuple(columns)))
         )
-    features = []
+    features = list(days)
     for index, column in enumerate(columns):
         if column.kind in ("number", "date"):
             features += _waves(index, column.period) if column.period else [Feature(index)]

@@ -138,7 +138,8 @@ def _checked(rows: Observations) -> tuple[Model, Dataset]:
 
 def _with_inputs(model: Model, like: Model, x: Numbers) -> Model:
     columns, outputs = like.input_scaling.columns, like.architecture.sizes[-1]
-    model = with_features(model, columns, x, np.asarray(np.isnan(x).any(axis=0)), outputs)
+    days = [each for each in like.input_scaling.features if each.kind == "day"]
+    model = with_features(model, columns, x, np.asarray(np.isnan(x).any(axis=0)), outputs, days)
     fills = like.input_scaling.fills or bool(np.isnan(x).any())
     return replace(model, input_scaling=replace(model.input_scaling, fills=fills))
 
