@@ -34,9 +34,28 @@ def test_each_output_has_a_panel_unless_one_axes_is_given():
 
 
 @once
-def test_very_many_outputs_share_a_panel_with_no_legend(rng):
-    ax = plot.regression(*rng.normal(size=(2, 20, 13)))
-    assert (len(ax.collections), ax.get_legend()) == (13, None)
+def test_very_many_outputs_are_pooled_unless_each_is_given_a_panel():
+    mean = np.tile(np.arange(13.0), (4, 1))
+    y = mean + np.c_[[-2, 2, -2, 2]]
+    y[:2, 0] = y[:, 1] = np.nan
+    ax = plot.regression(y, mean)
+    assert [len(each.get_offsets()) for each in ax.collections] == [46]
+    plot.regression(y, (y + mean) / 2, label="better", ax=ax)
+    assert legend(ax) == ["13 outputs: R² = 0.0000", "better, 13 outputs: R² = 0.7500"]
+    ax = plot.errors(y, mean)
+    assert sum(bar.get_height() for bar in ax.patches) == 46
+    assert legend(ax) == ["13 outputs: RMSE 2, mean 0"]
+    assert plot.regression(y, mean, ax=plt.subplots(13)[1])[12].get_xlabel() == "target output 12"
+    plt.close()  # So many panels are slow to draw.
+
+
+@once
+def test_too_many_pooled_points_are_thinned_but_the_worst_is_drawn(rng):
+    y = rng.normal(size=(100, 5000))
+    predicted = y.copy()
+    predicted[7, 7] = 50
+    points = plot.regression(y, predicted).collections[0].get_offsets()
+    assert (len(points) <= 100_000, points[:, 1].max()) == (True, 50)
 
 
 def test_regressions_part_the_rows_as_training_did(rng):

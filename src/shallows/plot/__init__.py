@@ -1,7 +1,7 @@
 """Pictures of training runs, predictions and networks. Needs the extra ``plot``.
 
 Each function draws on `ax`, or in a new figure, and returns its Matplotlib axes. Where there is a
-panel for each output, it takes and returns an array of axes.
+panel for each output or row, it takes and returns an array of axes.
 """
 
 try:
@@ -13,9 +13,10 @@ except ImportError as error:
     ) from error
 
 from shallows.plot.classes import calibration, confusion, roc
-from shallows.plot.curves import simulation, training
 from shallows.plot.functions import bars, transfer
 from shallows.plot.inputs import importance, response
+from shallows.plot.predicted_curves import curves
+from shallows.plot.through_time import simulation, training
 from shallows.plot.values import coverage, cross_validation, errors, regression, regressions
 
 __all__ = [
@@ -24,6 +25,7 @@ __all__ = [
     "confusion",
     "coverage",
     "cross_validation",
+    "curves",
     "errors",
     "importance",
     "regression",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,9 +20,10 @@ from shallows.plot.panels import (
     legend_entry,
     one_panel,
     panels,
+    spread_out,
     use_short_dates,
 )
-from shallows.plot.reading import class_name, columns, network_of, on_host, output_names, paired
+from shallows.plot.reading import class_name, network_of, on_host, output_names, paired, with_band
 from shallows.tables.columns import Column, Name
 from shallows.tables.table import ColumnStack
 
@@ -70,6 +71,7 @@ def response(
     *,
     y: Any = None,
     at: Mapping[Name, Any] | None = None,
+    output: Name | Sequence[Name] | None = None,
     level: float = 0.95,
     label: str | None = None,
     ax: Panels | None = None,
@@ -91,6 +93,9 @@ def response(
         Measured values, to draw as points. They scatter with the other inputs too.
     at : dict, optional
         Where to hold other inputs, as in ``{"site": "Leeds", "speed": 1500}``.
+    output : str, int or a sequence of them, optional
+        The names or numbers of the outputs to draw. By default they all are, except that of more
+        than twelve predicted values six are, evenly spaced from the first to the last.
     level : float
         The band is `Network.interval` at this level, if the network has error bars.
     label : str, optional
@@ -118,10 +123,7 @@ def response(
         rows[_index(net, held)][:] = _number(described[_index(net, held)], value, held)
     rows[index] = grid
     sweep = ColumnStack(tuple(rows))
-    means = columns(net(sweep), "the prediction")
-    band = (
-        [columns(end, "band") for end in net.interval(sweep, level)] if net.model.posterior else []
-    )
+    means, band = with_band(net, sweep, level)
     for target, period, _ in () if ticks else net.output_scaling.angles:
         jumps = np.flatnonzero(np.abs(np.diff(means[:, target])) > period / 2)
         for curve in means, *band:  # It breaks off where it wraps round.
@@ -135,21 +137,27 @@ def response(
 
     is_classifier = bool(net.classes) or net.layers[-1].transfer.fullderiv
     names = output_names([*map(class_name, net.classes or ())][-count:] or net.targets, count)
-    axes = [one_panel(ax)] * count if is_classifier else panels(ax, count)
+    chosen = [*range(count)] if is_classifier else spread_out(count, ax)
+    if output is not None:
+        wanted, known = np.array(output, dtype=object).flat, net.classes or net.targets or ()
+        chosen = [_place(each, known[-count:], count, "output") for each in wanted]
+    axes = [one_panel(ax)] * len(chosen) if is_classifier else panels(ax, len(chosen))
     places, measured_at = (_positions(along, each, grid, ticks) for each in (grid, own))
-    for output, (panel, name) in enumerate(zip(axes, names, strict=True)):
-        is_in_legend = is_classifier or is_shared(axes)
+    for drawn, panel in zip(chosen, axes, strict=True):
+        name, is_in_legend = names[drawn], is_classifier or is_shared(axes)
         entry = legend_entry(label, name if is_in_legend else None) or None
         marks = _MARKERS[len(panel.lines) % len(_MARKERS)] if ticks else "-"
-        (line,) = panel.plot(places, means[:, output], marks, label=entry)
+        (line,) = panel.plot(places, means[:, drawn], marks, label=entry)
         if band:
-            low, high = (end[:, output] for end in band)
+            low, high = (end[:, drawn] for end in band)
             shade = panel.vlines if ticks else panel.fill_between
             shade(places, low, high, color=line.get_color(), alpha=0.25, lw=8 if ticks else 0)
         if targets is not None:
-            panel.scatter(measured_at, targets[:, output], 8, "gray", alpha=0.5, lw=0)
+            panel.scatter(measured_at, targets[:, drawn], 8, "gray", alpha=0.5, lw=0)
         of_classes = "probability" if net.classes and means.min() >= 0 else "output"
-        panel.set_ylabel(of_classes if is_in_legend else escaped(name or "prediction"))
+        panel.set_ylabel(
+            of_classes if is_in_legend else escaped("prediction" if name is None else name)
+        )
     for panel in dict.fromkeys(axes):
         _label_input(panel, along, ticks, measured_at)
         panel.set_xlabel(_name(net, index))
@@ -161,14 +169,18 @@ def _name(net: Network, index: int) -> str:
 
 
 def _index(net: Network, column: Name) -> int:
-    """Return the place of the column that has this name, or else this number."""
-    if column in (names := net.columns or ()):
-        return names.index(column)
-    if isinstance(column, int | np.integer) and 0 <= column < net.sizes[0]:
-        return int(column)
+    return _place(column, net.columns or (), net.sizes[0], "column")
+
+
+def _place(key: Name, names: Sequence[object], count: int, kind: str) -> int:
+    """Return the place of the column or output that has this name, or else this number."""
+    if key in names:
+        return names.index(key)
+    if isinstance(key, int | np.integer) and 0 <= key < count:
+        return int(key)
     named = f"one of {list(names)!r:.200}, or " if names else ""
     raise ValueError(
-        f"The network has no column {column!r}. Give {named}a number from 0 to {net.sizes[0] - 1}."
+        f"The network has no {kind} {key!r}. Give {named}a number from 0 to {count - 1}."
     )
 
 

@@ -16,6 +16,8 @@ Panels: TypeAlias = Axes | Sequence[Axes] | NDArray[Any]
 
 MOST_PANELS = 12
 """More outputs than this share one panel, since their own would be too small to read."""
+_SPREAD = 6
+"""Two lines of panels, which fit on a screen."""
 _COLOURS = 10
 """Matplotlib's colours repeat after so many, so a longer legend would tell nothing."""
 
@@ -29,7 +31,7 @@ def one_panel(ax: Any) -> Axes:
     return ax
 
 
-def panels(ax: Any, count: int, *, across: int = 3) -> list[Axes]:
+def panels(ax: Any, count: int, each: str = "output", *, across: int = 3) -> list[Axes]:
     """Return the axes for each of `count` outputs. If `ax` is one axes, they all share it."""
     if ax is None and 1 < count <= MOST_PANELS:
         rows = math.ceil(count / across)
@@ -40,8 +42,14 @@ def panels(ax: Any, count: int, *, across: int = 3) -> list[Axes]:
     if not isinstance(ax, list | tuple | np.ndarray):
         return [one_panel(ax)] * count
     if np.size(ax) != count:
-        raise ValueError(f"ax has {np.size(ax)} axes, but {count} are needed: one for each output.")
-    return [one_panel(each) for each in np.asarray(ax, dtype=object).flat]
+        raise ValueError(f"ax has {np.size(ax)} axes, but {count} are needed: one for each {each}.")
+    return [one_panel(panel) for panel in np.asarray(ax, dtype=object).flat]
+
+
+def spread_out(count: int, ax: Any) -> list[int]:
+    """Return the numbers below `count`, or a few evenly spaced ones if each cannot have a panel."""
+    drawn = count if count <= MOST_PANELS or np.size(ax) == count else _SPREAD
+    return [round(place) for place in np.linspace(0, count - 1, drawn)]
 
 
 def is_shared(axes: Sequence[Axes]) -> bool:

@@ -32,6 +32,21 @@ def network_of(net: Any) -> Network:
     return network
 
 
+def regressor_of(net: Any) -> Network:
+    """Return `network_of`, unless it predicts classes."""
+    network = network_of(net)
+    if network.classes:
+        raise ValueError("This network predicts classes. Use confusion, roc or calibration.")
+    return network
+
+
+def with_band(net: Network, x: Any, level: float) -> tuple[Numbers, list[Numbers]]:
+    """Return the predictions, and the two ends of their interval if the network has error bars."""
+    means = columns(net(x), "the prediction")
+    ends = net.interval(x, level) if net.model.posterior is not None else ()
+    return means, [columns(end, "the band") for end in ends]
+
+
 def columns(
     data: Any, name: str, *, gaps: bool = False, order: tuple[Name, ...] | None = None
 ) -> Numbers:
@@ -64,8 +79,6 @@ def paired(y: Any, predicted: Any, order: tuple[Name, ...] | None = None) -> tup
             f"y has shape {targets.shape} and predicted {predictions.shape}, but they must match, "
             "with a row for each sample."
         )
-    if targets.shape[1] > max(len(targets), 10):
-        raise ValueError(f"y has shape {targets.shape}. Samples are rows here: pass y.T.")
     if np.isnan(targets).all():
         raise ValueError("y is all NaN, so there is nothing to draw.")
     if (is_missing := np.isnan(predictions) & ~np.isnan(targets)).any():

@@ -25,11 +25,13 @@ from shallows.plot.panels import (
     one_panel,
     panels,
 )
-from shallows.plot.reading import columns, names_in, network_of, output_names, paired
+from shallows.plot.reading import columns, names_in, output_names, paired, regressor_of
 from shallows.tables.columns import Name
 
 _SET_COLOURS = {"training": "C0", "validation": "C2", "test": "C3", "all": "C7"}
 _LEVELS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
+_MOST_POINTS, _WORST = 100_000, 100
+"""More pooled points than this only darken the picture, and a million take seconds to draw."""
 
 
 def regression(
@@ -43,6 +45,7 @@ def regression(
     """Draw predictions against targets, with R², in a panel for each output.
 
     MATLAB's ``plotregression`` gives the correlation R. R² also counts a bias against the fit.
+    More than twelve outputs are pooled in one panel, with R² about each output's own mean.
 
     Parameters
     ----------
@@ -62,8 +65,7 @@ def regression(
     """
     targets, predictions = _within_a_turn(y, predicted, period)
     axes = panels(ax, targets.shape[1])
-    _scatter(axes, targets, predictions, output_names(names_in(y), len(axes)), label)
-    return finished(axes, "upper left")
+    return _scatter(axes, targets, predictions, output_names(names_in(y), len(axes)), label)
 
 
 def regressions(
@@ -96,7 +98,7 @@ def regressions(
     >>> [ax.get_title() for ax in regressions(net, x, x**2, test=(x / 2, x**2 / 4))[0]]
     ['training: 43 rows', 'validation: 7 rows', 'test: 50 rows', 'all: 100 rows']
     """
-    net = _regressor(net)
+    net = regressor_of(net)
     given = _predicted(net, x, y)
     held, outliers = (
         getattr(net.record, name, np.zeros(0, int)) for name in ("validation_rows", "outliers")
@@ -127,7 +129,6 @@ def regressions(
     for (name, (targets, predictions)), column in zip(sets.items(), grid.T, strict=True):
         axes = list(np.resize(column, outputs))
         _scatter(axes, targets, predictions, names, color=_SET_COLOURS[name])
-        finished(axes, "upper left")
         column[0].set_title(f"{name}: {len(targets):,} rows")
     if len(outliers):
         figure.suptitle(
@@ -148,7 +149,7 @@ def cross_validation(net: Network, *, ax: Panels | None = None) -> Any:
     >>> cross_validation(sh.fit(x, x + noise / 4, seed=0)).get_title()
     '50 rows, each predicted while left out'
     """
-    net = _regressor(net)
+    net = regressor_of(net)
     if not (found := getattr(net.record, "cross_validation", None)):
         raise ValueError(
             "This network has no record of a contest: it was loaded, trained further, or fitted "
@@ -157,9 +158,8 @@ def cross_validation(net: Network, *, ax: Panels | None = None) -> Any:
     rows, predictions = found.left_out
     axes = panels(ax, rows.y.shape[1])
     predictions = nearest(predictions, rows.y, net.output_scaling.angles)
-    _scatter(axes, rows.y, predictions, output_names(net.targets, len(axes)))
     axes[0].set_title(f"{len(rows.y):,} rows, each predicted while left out")
-    return finished(axes, "upper left")
+    return _scatter(axes, rows.y, predictions, output_names(net.targets, len(axes)))
 
 
 def errors(
@@ -182,8 +182,9 @@ def errors(
     """
     targets, predictions = _within_a_turn(y, predicted, period)
     axes = panels(ax, targets.shape[1])
-    names = output_names(names_in(y), len(axes))
-    for panel, name, error in zip(axes, names, (targets - predictions).T, strict=True):
+    groups = _pooled(axes, output_names(names_in(y), len(axes)))
+    for panel, name, outputs in groups:
+        error = targets[:, outputs] - predictions[:, outputs]
         if not len(error := error[~np.isnan(error)]):
             continue
         detail = f"RMSE {np.sqrt(np.mean(error**2)):.3g}, mean {error.mean():.3g}"
@@ -195,9 +196,10 @@ def errors(
         panel.axvline(0, color="black", linewidth=0.8)
         error_of = "error" if name is None or is_shared(axes) else f"error in {escaped(name)}"
         panel.set_xlabel(f"{error_of} (target − predicted)")
-        panel.set_ylabel("rows" if label is None else "density")
+        counted = "rows" if len(groups) == len(axes) else "values"
+        panel.set_ylabel(counted if label is None else "density")
         panel.margins(y=0.2)  # Room for the legend.
-    return finished(axes, "upper left")
+    return finished(axes[: len(groups)], "upper left")
 
 
 def coverage(
@@ -216,23 +218,24 @@ def coverage(
     >>> coverage(net, x[200:], (x + noise)[200:]).get_xlabel()
     "interval's level"
     """
-    net = _regressor(net)
+    net = regressor_of(net)
     pair = paired(y, net(x), net.targets)
     targets = np.ma.masked_invalid(nearest(pair[0], pair[1], net.output_scaling.angles))
-    shares = {}
+    inside = {}
     for level in _LEVELS:
         low, high = (columns(end, "the interval", gaps=True) for end in net.interval(x, level))
-        shares[level] = ((low <= targets) & (targets <= high)).mean(axis=0).filled(np.nan)
-    ax, names = one_panel(ax), output_names(net.targets, targets.shape[1])
-    for index, name in enumerate(names):
-        detail = f"{shares[0.95][index]:.1%} at 95%"
-        entry = legend_entry(label, name, detail=detail)
-        ax.plot(_LEVELS, [shares[level][index] for level in _LEVELS], "o-", ms=4, label=entry)
+        inside[level] = (low <= targets) & (targets <= high)
+    ax, count = one_panel(ax), targets.shape[1]
+    groups = _pooled([ax] * count, output_names(net.targets, count))
+    for _, name, outputs in groups:
+        shares = [np.ma.filled(inside[level][:, outputs].mean(), np.nan) for level in _LEVELS]
+        entry = legend_entry(label, name, detail=f"{shares[_LEVELS.index(0.95)]:.1%} at 95%")
+        ax.plot(_LEVELS, shares, "o-", ms=4, label=entry)
     ax.plot([0, 1], [0, 1], color="black", linewidth=0.8)
     ax.set(xlabel="interval's level", ylabel="targets inside it", aspect="equal")
     for axis in ax.xaxis, ax.yaxis:
         axis.set_major_formatter(PercentFormatter(1, decimals=0))
-    finished([ax] * len(names), "lower right")
+    finished([ax] * len(groups), "lower right")
     return ax
 
 
@@ -244,6 +247,11 @@ def _predicted(net: Network, x: Any, y: Any) -> Numbers:
 
 def _within_a_turn(y: Any, predicted: Any, period: float | None) -> tuple[Numbers, Numbers]:
     targets, predictions = paired(y, predicted)
+    if len(targets) <= 2 and targets.shape[1] > MOST_PANELS:  # As MATLAB lays out its samples.
+        raise ValueError(
+            f"y has shape {targets.shape}. Samples are rows here: pass y.T. If each row is a "
+            "curve, draw so few with curves(net, x, y)."
+        )
     if period is None:
         return targets, predictions
     period = number_within("period", period, ends="()")
@@ -251,11 +259,31 @@ def _within_a_turn(y: Any, predicted: Any, period: float | None) -> tuple[Number
     return targets, nearest(predictions, targets, angles)
 
 
-def _regressor(net: Any) -> Network:
-    network = network_of(net)
-    if network.classes:
-        raise ValueError("This network predicts classes. Use confusion, roc or calibration.")
-    return network
+def _pooled(
+    axes: Sequence[Axes], names: Sequence[Name | None]
+) -> list[tuple[Axes, Name | None, slice]]:
+    """Return the panel, name and columns of each output, or of all as one if they are too many."""
+    if is_shared(axes) and len(axes) > MOST_PANELS:
+        return [(axes[0], f"{len(axes):,} outputs", slice(None))]
+    return [(ax, names[index], slice(index, index + 1)) for index, ax in enumerate(axes)]
+
+
+def _r_squared(targets: Numbers, predictions: Numbers) -> str:
+    """Return R² as text. Each output varies about its own mean, so a mean curve scores 0."""
+    known = np.ma.masked_invalid(targets)
+    if not known.ptp(axis=0).any():
+        return "constant target"
+    unexplained = np.sum((known - predictions) ** 2) / np.sum((known - known.mean(axis=0)) ** 2)
+    return f"R² = {1 - unexplained:.4f}"
+
+
+def _thinned(target: Numbers, prediction: Numbers) -> tuple[Numbers, Numbers]:
+    """Return at most `_MOST_POINTS`: those with the largest errors, and the rest at random."""
+    if len(target) <= _MOST_POINTS:
+        return target, prediction
+    kept = np.random.default_rng(0).choice(len(target), _MOST_POINTS - _WORST, replace=False)
+    kept = np.union1d(kept, np.argpartition(np.abs(prediction - target), -_WORST)[-_WORST:])
+    return target[kept], prediction[kept]
 
 
 def _scatter(
@@ -265,20 +293,23 @@ def _scatter(
     names: Sequence[Name | None],
     label: str | None = None,
     color: str | None = None,
-) -> None:
-    for ax, name, target, prediction in zip(axes, names, targets.T, predictions.T, strict=True):
+) -> Any:
+    groups = _pooled(axes, names)
+    for ax, name, outputs in groups:
+        target, prediction = targets[:, outputs], predictions[:, outputs]
         is_known = ~np.isnan(target)
         if not is_known.any():
             continue
+        score = _r_squared(target, prediction)
         target, prediction = target[is_known], prediction[is_known]
-        score = "constant target"
-        if np.ptp(target):
-            score = f"R² = {1 - np.mean((prediction - target) ** 2) / np.var(target):.4f}"
+        ends = [min(target.min(), prediction.min()), max(target.max(), prediction.max())]
+        if len(groups) < len(axes):
+            target, prediction = _thinned(target, prediction)
         entry = legend_entry(label, name if is_shared(axes) else None, detail=score)
         is_dense = len(target) >= 1000
         style: Any = {"color": color, "alpha": 0.6, "lw": 0, "rasterized": is_dense}
         ax.scatter(target, prediction, 4 if is_dense else 16, label=entry, **style)
-        ends = [min(target.min(), prediction.min()), max(target.max(), prediction.max())]
         ax.plot(ends, ends, color="black", linewidth=0.8)
         of = "" if name is None or is_shared(axes) else f" {escaped(name)}"
         ax.set(xlabel=f"target{of}", ylabel=f"predicted{of}", box_aspect=1)
+    return finished(axes[: len(groups)], "upper left")
