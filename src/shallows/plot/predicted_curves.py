@@ -81,7 +81,7 @@ def curves(
     measured = nearest(measured, means, net.output_scaling.angles)
 
     axes, places = panels(ax, len(rows), "row"), places[order]
-    dot = np.clip(600 / len(places), 2, 12)
+    dot, alpha = np.clip(600 / len(places), [2, 0.1], [12, 0.6])  # Or many would hide the band.
     for index, (panel, row) in enumerate(zip(axes, rows, strict=True)):
         mean, points = means[index, order], measured[index, order]
         error = (points - mean)[~np.isnan(points)]
@@ -93,7 +93,7 @@ def curves(
             panel.fill_between(places, low, high, color=line.get_color(), alpha=0.25, lw=0)
         if len(error):
             colour = line.get_color() if is_shared(axes) else "black"
-            panel.scatter(places, points, dot, color=colour, alpha=0.6, lw=0)
+            panel.scatter(places, points, dot, color=colour, alpha=alpha, lw=0)
         if len(rows) > 1 and not is_shared(axes):
             panel.set_title(f"row {row}" + f" of {len(numbers):,}" * (len(rows) < len(numbers)))
         panel.set(xlabel=place_name, ylabel="prediction")
