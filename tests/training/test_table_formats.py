@@ -10,6 +10,7 @@ import pyarrow as pa
 import pytest
 
 import shallows as sh
+from shallows.tables.table import Table
 
 pytestmark = pytest.mark.once
 
@@ -108,7 +109,8 @@ def test_a_narx_reads_nulls_as_gaps(container):
 
 
 @pytest.mark.parametrize(
-    "y", [pd.Categorical(LABELS), pd.Categorical(3 * (Y > 0)), pd.Index(LABELS), pa.array(LABELS)]
+    "y",
+    [*map(pd.Categorical, (LABELS, 3 * (Y > 0))), pd.cut(Y, 3), pd.Index(LABELS), pa.array(LABELS)],
 )
 def test_a_narx_refuses_labels_as_it_does_in_a_table(y):
     with pytest.raises(TypeError, match=r"y must hold numbers.*code it as numbers"):
@@ -124,8 +126,9 @@ def test_a_narx_refuses_labels_as_it_does_in_a_table(y):
         pd.Series(LABELS, dtype="string").array,
         pd.Index(LABELS),
         pa.array(LABELS),
+        pd.Series(LABELS).values,
     ],
-    ids=["categorical", "integer categories", "cut", "strings", "index", "arrow"],
+    ids=["categorical", "integer categories", "cut", "strings", "index", "arrow", "values"],
 )
 @pytest.mark.parametrize(
     "fitted", [by_fit, by_softmax, pytest.param(by_classifier, marks=needs_sklearn)]
@@ -134,6 +137,12 @@ def test_labels_outside_a_series_are_read_as_they_are_in_one(fitted, y):
     net, expected = fitted(X, y), fitted(X, pd.Series(y))
     assert net.classes == expected.classes is not None
     np.testing.assert_array_equal(net(X), expected(X))
+
+
+def test_a_narx_refuses_categories_among_its_inputs_by_name():
+    for column in pd.Categorical([2**60, 2139] * 20), ["02139", "10001"] * 20:
+        with pytest.raises(TypeError, match=r"its column 'c' is \w+\. Drop it"):
+            narx(X.assign(c=column), Y)
 
 
 @every_way
@@ -157,10 +166,12 @@ def test_a_category_of_dates_is_found_in_another_unit(fitted):
 
 @every_way
 def test_large_ids_keep_their_last_digit_beside_a_null(fitted):
-    ids = [2**60, 2**60 + 1] * 20
-    net = with_effect(fitted, pd.Categorical(ids))
-    found = net(X.assign(c=pd.array([*ids[:-1], None], "Int64")))
-    np.testing.assert_allclose(found[:-1], net(X.assign(c=ids))[:-1])
+    ids = [2**60, 2**60 + 1] * 19 + [2**60, None]
+    y = Y + 5 * (np.arange(ROWS) % 2)
+    net, columns = fitted(X.assign(c=pd.Categorical(ids)), y), {"a": A, "b": B, "c": ids}
+    in_pandas = (X.assign(c=each) for each in (pd.array(ids, "Int64"), pd.Categorical(ids)))
+    for x in *in_pandas, pl.DataFrame(columns), pa.record_batch(columns):
+        np.testing.assert_allclose(net(x)[:-1], y[:-1], atol=0.5)
 
 
 @every_way
@@ -173,6 +184,15 @@ def test_times_must_have_a_zone_if_and_only_if_they_had_one(fitted, rows):
             fitted(first, Y)(then[:rows])
     net, elsewhere = fitted(zoned, Y), zoned.assign(c=zoned["c"].dt.tz_convert("UTC"))
     np.testing.assert_allclose(net(elsewhere[:rows]), net(zoned)[:rows])
+
+
+def test_a_narx_lines_up_no_times_that_have_a_zone_with_times_that_have_none():
+    times = pd.date_range("2020", periods=ROWS, freq="5h", tz="Asia/Tokyo")
+    model = narx(X.assign(t=times), pd.Series(Y, times.tz_convert("UTC")))
+    with pytest.raises(ValueError, match="x has times with a time zone, but y has times without"):
+        narx(pl.from_pandas(X.assign(t=times)), pd.Series(Y, times.tz_convert(None)))
+    with pytest.raises(ValueError, match="y_start has times with a time zone, but x has"):
+        model.simulate(X.set_axis(times.tz_localize(None)), pd.Series(Y, times)[:1])
 
 
 def test_a_saved_network_remembers_that_its_times_had_a_zone(tmp_path):
@@ -202,15 +222,30 @@ def test_a_column_with_no_known_category_is_named(fitted, rows):
 @or_a_narx
 def test_unusual_names_and_dtypes_are_read(fitted, x):
     if fitted is by_estimator and isinstance(x, pa.Table):
-        pytest.skip("scikit-learn decides what becomes of a name that comes twice.")
-    np.testing.assert_allclose(fitted(x, Y)(x), Y, atol=1e-4)
+        with pytest.raises(ValueError, match=r"(?i)unique column names|duplicate"):
+            fitted(x, Y)  # As every scikit-learn estimator does.
+    else:
+        np.testing.assert_allclose(fitted(x, Y)(x), Y, atol=1e-4)
 
 
-def test_too_many_categories_are_named_as_that():
+@or_a_narx
+def test_a_target_may_have_128_bits_and_the_name_of_a_method(fitted):
+    y = pl.Series("collect", np.round(1e6 * Y).astype(int), dtype=pl.Int128)
+    np.testing.assert_allclose(fitted(X, y)(X)[1:], 1e6 * Y[1:], atol=10)
+
+
+def test_a_wide_table_that_lacks_a_column_gets_a_short_message():
+    x = pd.DataFrame(np.eye(3, 300)).add_prefix("nm ")
+    with pytest.raises(ValueError, match=r"and 280 more\. .* lacks \['nm 299'\]"):
+        Table.of(x.iloc[:, :-1]).matched(tuple(x.columns), "x")
+
+
+@every_way
+def test_too_many_categories_are_named_as_that(fitted):
     rows = np.arange(120_000)
     x = pd.DataFrame({"a": rows, "part": [f"no. {row // 2}" for row in rows]})
     with pytest.warns(UserWarning, match="'part' is left out: it has over 50,000 distinct"):
-        sh.fit(x, rows, hidden=[], epochs=0, loss="mse")
+        fitted(x, rows + np.resize(A, len(rows)))
 
 
 @pytest.mark.parametrize(

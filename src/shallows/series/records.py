@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from shallows.backend import Backend, Numbers
 from shallows.backend.intake import real_array
+from shallows.tables.cells import is_zoned
 from shallows.tables.table import Table, as_frame_or_series
 
 _JITTER = 0.05
@@ -37,6 +38,8 @@ class Signal:
         From one row to the next, if `times` are dates or durations that keep to the clock.
     backend : Backend, optional
         Whose array it was, unless it was on the host.
+    has_zone : bool
+        Whether `times` were given with a time zone.
     """
 
     name: str
@@ -46,6 +49,7 @@ class Signal:
     times: NDArray[Any] | None = None
     seconds: float | None = None
     backend: Backend | None = None
+    has_zone: bool = False
 
     def __len__(self) -> int:
         return len(self.values)
@@ -59,7 +63,9 @@ class Signal:
         elif table:
             if (dtype := table.series()[0].dtype) in (nw.String, nw.Categorical, nw.Enum):
                 raise _not_numbers(name, "it", dtype)
+            data = table.series()[0].cast(nw.Float64).to_numpy() if dtype.is_integer() else data
             times, columns = nw.maybe_get_index(table.frame), _names(table.names or ())
+        has_zone = times is not None and len(times) > 0 and is_zoned(times[0])
         if times is not None:
             times = _as_array(times)
         seconds = None if times is None else _step(times, name)
@@ -77,7 +83,7 @@ class Signal:
         values = np.asarray(array[:, None] if array.ndim == 1 else array, dtype=np.float64)
         for row in np.flatnonzero(np.isinf(values).any(axis=1))[:1]:
             raise ValueError(f"{name} is infinite in row {row}. Mark a bad reading with NaN.")
-        return cls(name, values, array.ndim == 1, columns, times, seconds, backend)
+        return cls(name, values, array.ndim == 1, columns, times, seconds, backend, has_zone)
 
     @classmethod
     def none(cls, rows: int) -> Signal:
@@ -165,6 +171,12 @@ def require_same_start(x: Signal, y: Signal) -> None:
     """Refuse tables whose dates show that their rows do not line up."""
     if x.times is None or y.times is None or not {x.times.dtype.kind, y.times.dtype.kind} <= {"M"}:
         return
+    if len(x) and len(y) and x.has_zone != y.has_zone:
+        zoned, other = (x, y) if x.has_zone else (y, x)
+        raise ValueError(
+            f"{zoned.name} has times with a time zone, but {other.name} has times without, so "
+            f"their rows cannot be lined up. Give {other.name} its zone: tz_localize."
+        )
     if len(x) and len(y) and x.times[0] != y.times[0]:
         raise ValueError(
             f"{x.name} starts at {x.times[0]}, but {y.name} at {y.times[0]}. They need to start "
@@ -177,7 +189,7 @@ def _from_table(table: Table, name: str) -> tuple[Numbers, tuple[str, ...] | Non
     times, columns, signals = nw.maybe_get_index(table.frame), [], []
     for column, series in zip(table.names or (), table.frame.iter_columns(), strict=True):
         if series.dtype.is_temporal():
-            times = series.to_numpy()
+            times = series
         elif series.dtype.is_numeric() or series.dtype == nw.Boolean:
             columns.append(column)
             signals.append(series.cast(nw.Float64).to_numpy())
@@ -189,8 +201,8 @@ def _from_table(table: Table, name: str) -> tuple[Numbers, tuple[str, ...] | Non
 
 def _not_numbers(name: str, part: str, dtype: object) -> TypeError:
     return TypeError(
-        f"{name} must hold numbers, but {part} is {dtype}. Drop it, code it as numbers, or if it "
-        "holds the times, parse them as dates."
+        f"{name} must hold numbers, but {part} is {type(dtype).__name__}. Drop it, code it as "
+        "numbers, or if it holds the times, parse them as dates."
     )
 
 
@@ -209,7 +221,7 @@ def _as_array(times: Any) -> NDArray[Any] | None:
         # Whole days keep to the local clock, and hours to UTC.
         is_daily = (times == times.normalize()).all()
         times = times.tz_localize(None) if is_daily else times.tz_convert(None)
-    array = np.asarray(times)
+    array = times.to_numpy() if isinstance(times, nw.Series) else np.asarray(times)
     return array if array.dtype.kind in "Mmiuf" else None
 
 

@@ -20,6 +20,8 @@ Series: TypeAlias = Any
 Content: TypeAlias = Literal["gap", "number", "date", "text", "other"]
 
 _EPOCH, _DAY = np.datetime64(0, "D"), np.timedelta64(1, "D")
+_TOO_WIDE = nw.Int128, nw.UInt128
+"""NumPy has no such integers."""
 _MOMENT = re.compile(r"\d{4}-\d\d-\d\d([T ][\d:.]+)?")
 
 
@@ -34,16 +36,17 @@ class Cells:
     def of(cls, series: Series) -> Cells:
         """Read a column. Nulls and masked cells become None."""
         if isinstance(series, np.ndarray):
-            array, is_null = np.ma.getdata(series), np.ma.getmaskarray(series)
+            is_null = np.ma.getmaskarray(series)
+            array = np.ma.getdata(series)[~is_null]
         else:
-            is_null = series.is_null().to_numpy()
-            if series.dtype.is_integer():  # NumPy would round large ones, to make room for a NaN.
-                array = np.array(series.to_list(), dtype=object)
-            else:
-                array = series.to_numpy()
+            # Beside a null, large integers would be rounded to make room for a NaN.
+            is_null, known = series.is_null().to_numpy(), series.drop_nulls()
+            is_wide = series.dtype in _TOO_WIDE
+            array = np.array(known.to_list(), dtype=object) if is_wide else known.to_numpy()
         items = list(array) if array.dtype.kind in "Mm" else array.tolist()
-        for row in np.flatnonzero(is_null):
-            items[row] = None
+        if is_null.any():
+            values = iter(items)
+            items = [None if each else next(values) for each in is_null.tolist()]
         try:
             places = {value: place for place, value in enumerate(dict.fromkeys(items))}
         except TypeError:  # Lists and the like, which the caller refuses with their row.
@@ -67,7 +70,7 @@ def typed_numbers(series: Series) -> NDArray[Any] | None:
     """Return a column of numbers or dates as real numbers, uncopied if it can be, else None."""
     if declared_content(series) not in ("number", "date"):
         return None
-    if not isinstance(series, np.ndarray) and series.dtype in (nw.Int128, nw.UInt128):
+    if not isinstance(series, np.ndarray) and series.dtype in _TOO_WIDE:
         series = series.cast(nw.Float64)
     array = series if isinstance(series, np.ndarray) else series.to_numpy()
     if array.dtype.kind not in "biufMm":

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -67,15 +68,16 @@ class Table:
         if names is None or self.names is None or self.names == names:
             return self
         given, wanted = [*map(str, self.names)], [*map(str, names)]
-        if len(set(wanted)) == len(wanted) and all(given.count(name) == 1 for name in wanted):
-            return Table(self.frame[:, [given.index(name) for name in wanted]], names)
+        counts, places = Counter(given), {name: place for place, name in enumerate(given)}
+        if len(set(wanted)) == len(wanted) and all(counts[name] == 1 for name in wanted):
+            return Table(self.frame[:, [places[name] for name in wanted]], names)
         if is_numbering(self.names) or is_numbering(names):
             return self
-        missing = [name for name in names if str(name) not in given]
-        problem = f"lacks {missing}" if missing else "has some of them twice"
+        missing = [name for name in names if str(name) not in places]
+        problem = f"lacks {_listed(missing)}" if missing else "has some of them twice"
         raise ValueError(
-            f"{role} has the columns {list(self.names)}, but the network was trained on "
-            f"{list(names)}. Columns are matched by name, and {role} {problem}."
+            f"{role} has the columns {_listed(self.names)}, but the network was trained on "
+            f"{_listed(names)}. Columns are matched by name, and {role} {problem}."
         )
 
     def numbers(self, columns: Sequence[Column], role: str) -> NDArray[Any] | ColumnStack:
@@ -139,6 +141,10 @@ def as_frame_or_series(data: Any) -> Any:
 def column_label(names: Sequence[Name] | None, index: int) -> str:
     """Return what an error calls a column: its name if it has one, or else its number."""
     return f"column {names[index]!r}" if names else f"column {index}"
+
+
+def _listed(names: Sequence[Name], most: int = 20) -> str:
+    return f"{list(names[:most])}" + f" and {len(names) - most:,} more" * (len(names) > most)
 
 
 def _plain(name: Any) -> Name:
