@@ -225,9 +225,12 @@ def benchmarks(session):
     ]
     accuracy = ["fashion", "tables", "accuracy", "suite", "series"]
     accuracy += ["gradients", "cheap_runs", "monotone", "counts", "quantiles", "equations"]
+    accuracy += ["curves", "spectra"]
     runs = {
         "accuracy": [["--out", session.create_tmp()], ["--times"]],
         "suite": [["--set", "all"]],
+        "curves": [[], ["--fresh"], ["--wide"]],
+        "spectra": [[], ["--fresh"]],
     }
     unpinned = {"OPENBLAS_CORETYPE": None, "OPENBLAS_L2_SIZE": None}  # They select slower kernels.
     for name in session.posargs or [*speed, "large", *accuracy]:

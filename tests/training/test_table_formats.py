@@ -1,5 +1,6 @@
 """The same cells give the same result, in whichever container or dtype they come."""
 
+import warnings
 from functools import partial
 from importlib.util import find_spec
 
@@ -276,3 +277,14 @@ def test_the_classifier_scores_labels_that_are_intervals():
 def test_the_classifier_too_says_how_to_split_labels_from_numbers():
     with pytest.raises(ValueError, match=r"'side' holds labels.*one network to that"):
         by_classifier(X, pd.DataFrame({"size": Y, "side": LABELS}))
+
+
+@pytest.mark.once
+def test_the_classifier_reads_wide_integers_and_refuses_what_are_not_classes():
+    classifier = pytest.importorskip("shallows.sklearn").MLPClassifier((), random_state=0)
+    labels = pl.Series((np.median(A) < A).astype(int), dtype=pl.Int128)
+    assert classifier.fit(X, labels).score(X, labels.to_list()) > 0.9
+    with pytest.raises(ValueError, match="imaginary parts a column each"):
+        classifier.fit(X, Y + 1j)
+    with warnings.catch_warnings(action="ignore"), pytest.raises(ValueError, match="60,000"):
+        classifier.fit(np.zeros((60_000, 1)), np.arange(60_000))

@@ -76,7 +76,7 @@ class PartitionedDataset(Dataset):
 
         # Of the model, only the scaling need travel.
         model = self.model and self.model.edited(weights=self.model.weights[:0])
-        names = "classes", "edits", "precisions", "unit_share", "has_gaps"
+        names = "classes", "scores", "edits", "precisions", "unit_share", "has_gaps"
         shared = {name: getattr(self, name) for name in names}
         edges = list(pairwise((*self.starts, len(self))))
         tasks = []

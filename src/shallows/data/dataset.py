@@ -23,6 +23,8 @@ T = TypeVar("T")
 
 _BATCHES_A_BLOCK = 64
 """Enough steps to be worth a replay's setting up, even where the rows are wide."""
+_SAMPLED_TARGETS = 3 << 23
+"""They take 200 MB."""
 
 
 class Summary(NamedTuple):
@@ -37,6 +39,8 @@ class Summary(NamedTuple):
     """Whether some lie well outside the range of the inputs that it was trained on."""
     slopes: int = 0
     """How many rows' worth of residuals there are in gradients and equations."""
+    scores: int = 0
+    """How many components stand for the targets, if those are reduced."""
 
     @property
     def size(self) -> int:
@@ -73,6 +77,8 @@ class Dataset(ScaledRows):
         If repeated readings were merged, each output's variance about their means.
     trials_a_row : float
         How many separate draws a row stands for on average, if it is merged or has a group.
+    scores : int, optional
+        How many columns y has in a block, if an edit reduces it.
     precisions : ndarray, optional
         A factor on the share of each output's targets.
     model, unit_share, has_gaps
@@ -92,6 +98,7 @@ class Dataset(ScaledRows):
     numbers: Any = None
     spread: Numbers | None = None
     trials_a_row: float = 1.0
+    scores: int | None = None
     precisions: Numbers | None = None
     model: Model | None = None
     unit_share: float = 1.0
@@ -103,7 +110,12 @@ class Dataset(ScaledRows):
     @property
     def outputs(self) -> int:
         """How many columns y has in a block."""
-        return self.classes or int(self.y.shape[1])
+        return self.scores or self.classes or int(self.y.shape[1])
+
+    @property
+    def sample_limit(self) -> int:
+        """How many rows may be copied to the host at once, for their many targets."""
+        return _SAMPLED_TARGETS // int(self.y.shape[1])
 
     @property
     def batch_backend(self) -> Backend:
@@ -154,7 +166,7 @@ class Dataset(ScaledRows):
     @property
     def block_size(self) -> int:
         """How many rows make a block. It leaves most of the backend's budget to the network."""
-        numbers = self.x.shape[1] + self.outputs + 4
+        numbers = self.x.shape[1] + max(self.outputs, self.y.shape[1]) + 4
         block_rows = self.batch_backend.block_rows
         # Wide rows take the whole budget, because a short block wastes its matrix products.
         return max(block_rows(4 * numbers), min(block_rows(numbers), 512))

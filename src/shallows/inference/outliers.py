@@ -19,7 +19,8 @@ from numpy.typing import NDArray
 
 from shallows.backend import Mask, Numbers
 from shallows.data.hashing import equal_rows
-from shallows.inference.pilot import BLOCK, fitted_kernels, standardised
+from shallows.inference.components import bands, fill
+from shallows.inference.pilot import BLOCK, fitted_kernels, left_out_matrix, standardised
 
 _GAP = 3.0
 """A slip is so many times the next error. Clean errors seldom leave a gap of even 2."""
@@ -37,6 +38,8 @@ _FEW = 12
 """Fewer distinct values are labels, such as ratings from 0 to 10, or too few to show a spread."""
 _QUICK_ROWS = 64
 """The first look fits its kernel to so many rows, in an eighth of the time."""
+_AT_ONCE = 128
+"""So many outputs are searched together. Once a batch has no outlier, the rest are left."""
 _CODE = re.compile(r"99+(\.9+|\.25)?|3276[78]|65535")
 """What loggers write for a lost reading: nines, or the limits of 16 bits."""
 
@@ -49,17 +52,76 @@ def find_outliers(
     `x` is rows by coded inputs, and `sources` numbers the column that each came from. Without `x`,
     only codes and grossly large values are found. `y` is rows by outputs, with NaN where unknown.
     """
+    set_aside, doubtful = np.zeros((2, *y.shape), dtype=bool)
     if x is None:
-        return np.column_stack([_gross(column) for column in y.T]), np.zeros(y.shape, dtype=bool)
-    copies, rows = equal_rows(np.c_[x, y])  # Copies of a row are one piece of evidence.
-    x, y = x[rows], y[rows]
-    set_aside, doubtful = find_outliers(None, y)
-    y = np.where(set_aside, np.nan, y)
-    if len(outputs := np.flatnonzero([_is_continuous(column) for column in y.T])):
-        sources = np.arange(x.shape[1]) if sources is None else sources
-        for k, known, found in _search(x, y[:, outputs], sources):
-            set_aside[known, outputs[k]], doubtful[known, outputs[k]] = found
+        for band in bands(y):
+            for k in band.start + np.flatnonzero(_may_be_gross(y[:, band])):
+                set_aside[:, k] = _gross(y[:, k])
+        return set_aside, doubtful
+    copies, rows = equal_rows(np.c_[x, y[:, :: 1 + y.shape[1] // _AT_ONCE]])
+    x, sources = x[rows], np.arange(x.shape[1]) if sources is None else sources
+    y = y if len(rows) == len(y) else y[rows]  # Copies of a row are one piece of evidence.
+    is_gross, doubtful = find_outliers(None, y)
+    set_aside = is_gross.copy()
+    gap = _GAP + math.log(y.shape[1]) / 2  # More outputs bring more chances of a false one.
+    for outputs in _worst_first(x, y, sources):
+        part = np.where(set_aside[:, outputs], np.nan, y[:, outputs])
+        if (varies := np.array([*map(_is_continuous, part.T)])).any():
+            outputs, before = outputs[varies], np.count_nonzero(set_aside[:, outputs[varies]])
+            for k, known, found in _search(x, part[:, varies], sources, gap):
+                set_aside[known, outputs[k]], doubtful[known, outputs[k]] = found
+            if np.count_nonzero(set_aside[:, outputs]) == before:
+                break
+    is_suspect = np.asarray((set_aside & ~is_gross).any(axis=1))
+    if y.shape[1] > _FEW and is_suspect.any():
+        is_failed = _failed(x, y, set_aside, is_suspect, sources)
+        set_aside[is_failed], doubtful[is_failed] = ~np.isnan(y[is_failed]), False
     return set_aside[copies], doubtful[copies]
+
+
+def _failed(
+    x: Numbers, y: Numbers, set_aside: Mask, is_suspect: Mask, sources: NDArray[np.intp]
+) -> Mask:
+    """Mark the suspect rows whose other targets are worse too than any unsuspected row's."""
+    some = slice(None, None, 1 + y.shape[1] // _AT_ONCE)
+    y = np.where(set_aside[:, some], np.nan, y[:, some])
+    is_known, y = ~np.isnan(y), _centred(y)
+    errors = left_out_matrix(x, y, sources) @ y
+    sizes = np.sum(is_known * errors**2, axis=1) / np.maximum(is_known.sum(axis=1), 1)
+    return np.asarray(is_suspect & (sizes > sizes[~is_suspect].max(initial=0)) & ~is_suspect.all())
+
+
+def _worst_first(x: Numbers, y: Numbers, sources: NDArray[np.intp]) -> list[NDArray[np.intp]]:
+    """Deal the outputs into batches, by how far one left-out error stands out from the rest."""
+    if y.shape[1] <= _AT_ONCE:
+        return [np.arange(y.shape[1])]
+    some, ratios = y[:, :: 1 + y.shape[1] // _AT_ONCE], []
+    errors_of = left_out_matrix(x, _centred(some), sources)
+    for band in bands(y):
+        sizes = np.sort(abs(errors_of @ _centred(y[:, band], fills=False)), axis=0)
+        ratios.append(sizes[-1] / np.maximum(sizes[-len(y) // 4], _LEAST_ERROR / _GAP))
+    return np.array_split(np.argsort(-np.concat(ratios)), 1 + y.shape[1] // _AT_ONCE)
+
+
+def _centred(y: Numbers, *, fills: bool = True) -> Numbers:
+    """Return columns about 0 and of one size, with gaps filled from their rows, or else 0."""
+    counts = np.maximum(np.sum(~np.isnan(y), axis=0), 1)
+    y = y - np.nansum(y, axis=0) / counts
+    y /= np.nansum(np.abs(y), axis=0) / counts + np.finfo(float).tiny
+    if fills:
+        fill(y)
+    return np.asarray(np.nan_to_num(y))
+
+
+def _may_be_gross(y: Numbers) -> Mask:
+    """Say which columns `_gross` could find anything in. That takes long on very many."""
+    ordered, columns = np.sort(y, axis=0), np.arange(y.shape[1])
+    middle = ordered[np.sum(~np.isnan(y), axis=0) // 2, columns]
+    sizes = np.nan_to_num(abs(y - middle))
+    far, largest = abs(y[sizes.argmax(axis=0), columns]), sizes.max(axis=0)
+    following = np.where(sizes < largest, sizes, 0).max(axis=0)
+    is_code = [each >= 99 and bool(_CODE.fullmatch(f"{each:.7g}")) for each in far.tolist()]
+    return np.asarray((largest > _GROSS * following) | is_code)
 
 
 def stands_out(errors: Numbers) -> bool:
@@ -70,7 +132,7 @@ def stands_out(errors: Numbers) -> bool:
 
 
 def _search(
-    x: Numbers, y: Numbers, sources: NDArray[np.intp]
+    x: Numbers, y: Numbers, sources: NDArray[np.intp], gap: float
 ) -> Iterator[tuple[int, Mask, tuple[Mask, Mask]]]:
     """Take a quick look, and a careful one if need be. Yield outputs, known rows and verdicts."""
     x = standardised(x)
@@ -78,7 +140,6 @@ def _search(
     # Logarithmic beyond a few deviations, where real tails would otherwise be full of gaps.
     unit = _TRIMMED * (high - low) / 1.35
     t = _TRIMMED * np.arcsinh((y - middle) / unit).clip(-100, 100)  # Lest squares overflow.
-    gap = _GAP + math.log(y.shape[1]) / 2  # More outputs bring more chances of a false one.
     errors, sizes, _ = _left_out(x, t, t.clip(-_TRIMMED, _TRIMMED), sources, _QUICK_ROWS)
     is_suspect = [
         np.any(_beyond_gap(*each[1:], math.sqrt(gap)) | _heavy_tail(*each, math.sqrt(gap)))
@@ -131,6 +192,8 @@ def _left_out(
     """Return left-out errors, their sizes, and the scales of a kernel fitted to so many `rows`."""
     order = np.random.default_rng(0).permutation(np.flatnonzero(~np.isnan(t).all(axis=1)))
     seen = np.isin(np.arange(len(x)), order[:rows])
+    if t.shape[1] > _FEW:  # Left at 0, gaps would pass for noise.
+        fill(winsorised)
     kernel = fitted_kernels(x, np.nan_to_num(winsorised), sources, seen[None])
     kernel = replace(kernel, noise=kernel.noise.clip(1e-4))  # Exact rows must invert stably too.
     errors, sizes = np.full((2, *t.shape), np.nan)

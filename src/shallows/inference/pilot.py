@@ -49,9 +49,14 @@ class Pilot(NamedTuple):
     trust: float = 0.0
 
     @classmethod
-    def of(cls, x: Numbers, y: Numbers, sources: NDArray[np.intp], seen: Mask) -> Pilot:
-        """Look at coded rows, once for each row of `seen`, which says which of them to use."""
-        x, y = standardised(x), standardised(y)
+    def of(
+        cls, x: Numbers, y: Numbers, sources: NDArray[np.intp], seen: Mask, *, pooled: bool = False
+    ) -> Pilot:
+        """Look at coded rows, once for each row of `seen`, which says which of them to use.
+
+        Targets that are `pooled` keep their sizes beside each other.
+        """
+        x, y = standardised(x), y / np.sqrt(np.mean(y**2)) if pooled else standardised(y)
         y = y[:, y.any(axis=0)]
         if not (x.any() and y.size and np.isfinite(x).all()) or x.shape[1] > MOST_INPUTS:
             return cls(np.ones((len(seen), x.shape[1])))
@@ -147,6 +152,17 @@ def fitted_kernels(x: Numbers, y: Numbers, sources: NDArray[np.intp], seen: Mask
         direction = mean / (1 - 0.7**step) / (np.sqrt(square / (1 - 0.95**step)) + 1e-3)
         logs += _RATE * min(1, 2 - 2 * step / (steps + 1)) * direction
     return Matern.of(logs)
+
+
+def left_out_matrix(x: Numbers, y: Numbers, sources: NDArray[np.intp]) -> Numbers:
+    """Return the matrix that takes targets to the left-out errors of a kernel that suits `y`."""
+    x, everyone = standardised(x), np.ones((1, len(x)), bool)
+    kernel = fitted_kernels(x, y / (np.sqrt(np.mean(y**2)) or 1), sources, everyone)
+    matrix, order = np.zeros((len(x), len(x))), np.random.default_rng(0).permutation(len(x))
+    for block in np.array_split(order, 1 + len(x) // (5 * BLOCK)):
+        precision = kernel.precision(x[block])[0][0]
+        matrix[np.ix_(block, block)] = precision / precision.diagonal()[:, None]
+    return matrix
 
 
 def standardised(columns: Numbers) -> Numbers:

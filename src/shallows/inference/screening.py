@@ -36,12 +36,13 @@ class SetAside:
     @classmethod
     def of(cls, data: Dataset, coding: Coding | None = None) -> SetAside:
         """Examine the targets by themselves, or beside the inputs that a `coding` gives."""
-        rows = Sample.of(data, _EXAMINED_ROWS)
-        is_whole = len(rows.y) == data.rows_with_weight
+        rows = Sample.of(data, min(_EXAMINED_ROWS, data.sample_limit))
+        # Among very many outputs, every row has some beyond the sample's.
+        is_whole = len(rows.y) == data.rows_with_weight or data.sample_limit < _EXAMINED_ROWS
         if not is_whole:
             ends = np.fmin.reduce(rows.y), np.fmax.reduce(rows.y)
             rows = Sample.joined(rows, _beyond(data, *ends).thinned(_EXAMINED_ROWS // 4))
-        x = _tamed(Encoder(coding, HOST).features(rows.x)) if coding else None
+        x = tamed(Encoder(coding, HOST).features(rows.x)) if coding else None
         is_outlier, is_doubtful = find_outliers(x, rows.y, coding.sources if coding else None)
         cells = _cells(rows, is_outlier)
         if is_outlier.any() and not is_whole:  # Other rows go if they are as far out as these.
@@ -87,7 +88,7 @@ class SetAside:
         return replace(block, y=y)
 
 
-def _tamed(x: Numbers) -> Numbers:
+def tamed(x: Numbers) -> Numbers:
     """Return inputs of about one size, with no gaps, in which a faulty cell crowds no others."""
     x = np.where(np.isnan(x).all(axis=0), 0, x)
     x = np.nan_to_num(x - np.nanmedian(x, axis=0))
@@ -101,5 +102,5 @@ def _beyond(data: Dataset, low: Numbers, high: Numbers) -> Sample:
 
 
 def _cells(rows: Sample, chosen: Mask) -> RowNumbers:
-    outputs = chosen.shape[1]
-    return np.sort((rows.numbers[:, None] * outputs + np.arange(outputs))[chosen])
+    places, outputs = np.nonzero(chosen)
+    return np.sort(rows.numbers[places] * chosen.shape[1] + outputs)

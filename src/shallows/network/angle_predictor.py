@@ -3,9 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
-
-import numpy as np
 
 from shallows.backend import Array, Backend
 from shallows.coding.angles import angle_deviation, angle_of, angle_quantile, angle_slope, places
@@ -24,9 +21,6 @@ class AnglePredictor(Predictor):
     def __init__(self, model: Model, backend: Backend, arrays: Sequence[Array] = ()) -> None:
         coding = model.output_scaling
         sines, periods, starts = map(list, zip(*coding.angles, strict=True))
-        if posterior := model.posterior:  # A sine's errors are lopsided where its angle's are not.
-            skew = posterior.skew * ~np.isin(range(len(coding.gain)), sines)[:, None]
-            model = replace(model, posterior=replace(posterior, skew=skew))
         super().__init__(model, backend, arrays)
         self._count, self._widest = coding.count, backend.widest
         self._sines = backend.asarray(sines, "int64")

@@ -21,6 +21,7 @@ from shallows.coding import Coding, Feature, TargetCoding
 from shallows.coding.angles import Angle
 from shallows.files import write_file
 from shallows.network.architecture import Architecture
+from shallows.network.core import Core
 from shallows.network.model import Model
 from shallows.network.old_files import NO_LIMIT, upgrade
 from shallows.network.posterior import SCORES, Posterior
@@ -34,6 +35,7 @@ _PROBE = (-2.5, -0.75, 0.25, 0.625, 3.0)
 """Net inputs whose outputs are stored, to tell a function from another of the same name."""
 _INPUTS = "offset", "gain", "low", "high", "softness"
 _OUTPUTS = "offset", "gain", "excess", "ceiling", "low", "high"
+_CORE = "basis", "variances", "remainder"
 
 
 def write(
@@ -47,6 +49,15 @@ def write(
 
     The file at `path` is replaced only once the new one is complete.
     """
+    description, arrays = _parts(model, is_ensemble)
+    if series:
+        description["series"], arrays = series[0], arrays | series[1]
+    arrays = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
+    description["checksum"] = checksum(description, arrays)
+    write_file(path, safetensors.numpy.save(arrays, {"shallows": json.dumps(description)}))
+
+
+def _parts(model: Model, is_ensemble: bool) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
     inputs, outputs = model.input_scaling, model.output_scaling
     description = {
         "version": FORMAT_VERSION,
@@ -80,11 +91,12 @@ def write(
         arrays |= {f"posterior_{name}": array for name, array in vars(model.posterior).items()}
     if model.extent is not None:
         arrays["extent"] = model.extent
-    if series:
-        description["series"], arrays = series[0], arrays | series[1]
-    arrays = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
-    description["checksum"] = checksum(description, arrays)
-    write_file(path, safetensors.numpy.save(arrays, {"shallows": json.dumps(description)}))
+    if core := model.core:
+        inner, own = _parts(core.model, is_ensemble)
+        description["core"] = inner | {"side": core.side}
+        own |= {name: getattr(core, name) for name in _CORE}
+        arrays |= {f"core_{name}": array for name, array in own.items()}
+    return description, arrays
 
 
 @contextmanager
@@ -190,7 +202,29 @@ def _model(description: dict[str, Any], arrays: dict[str, NDArray[Any]]) -> Mode
         flat_output=field("flat_output", bool),
         posterior=_posterior(arrays, layers.sizes, weights) if field("posterior", bool) else None,
         extent=_array(arrays, "extent", (2, inputs)) if "extent" in arrays else None,
+        core=_core(field("core", dict), arrays, layers, weights) if "core" in description else None,
     )
+
+
+def _core(
+    description: dict[str, Any],
+    arrays: Mapping[str, NDArray[Any]],
+    layers: Architecture,
+    weights: NDArray[Any],
+) -> Core:
+    own = {name[5:]: array for name, array in arrays.items() if name.startswith("core_")}
+    model, side = _model(description, own), description["side"]
+    sizes, end = [*model.architecture.sizes], 0 if side == "input" else -1
+    rank = len(model.input_scaling.columns) if side == "input" else sizes[-1]
+    sizes[end] = columns = layers.sizes[end]
+    is_alike = (model.members, model.dtype) == (len(weights), weights.dtype.name)
+    if side not in ("input", "output") or tuple(sizes) != layers.sizes or not is_alike:
+        raise ValueError("its core does not fit its layers.")
+    shapes = (rank, columns), (rank + 1,), (columns,)
+    found = [_array(arrays, f"core_{n}", shape) for n, shape in zip(_CORE, shapes, strict=True)]
+    if any((array < 0).any() for array in found[1:]):
+        raise ValueError("its core has a negative variance.")
+    return Core(model, side, *found)
 
 
 def _posterior(

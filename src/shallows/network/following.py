@@ -52,8 +52,8 @@ def _work(model: Model, method: Prediction, rows: int, columns: int) -> Work:
     results = sizes[-1]
     if method is Predictor.jacobian:
         operations, results = operations * (1 + results), results * columns
-    elif method is not Predictor.outputs and model.posterior:
-        operations += results * model.posterior.root.size
+    elif method is not Predictor.outputs and (posterior := model.innermost.posterior):
+        operations += posterior.noise.shape[1] * posterior.root.size
     kernels = 10 * len(sizes)
     return Work(rows * operations, model.dtype, kernels, 0, 8 * rows * (columns + results), kernels)
 

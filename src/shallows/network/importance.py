@@ -10,7 +10,7 @@ from shallows.network.predictor import Predictor
 from shallows.tables.partitions import is_partitioned
 from shallows.tables.table import ColumnStack
 
-_CELLS = 1 << 16
+_CELLS, _OUTPUT_CELLS = 1 << 16, 1 << 22
 _PAIRS = 256, 4096
 """The fewest and the most pairs of rows. The most give a share to within about 3% of itself."""
 
@@ -48,7 +48,12 @@ def importance(model: Model, backend: Backend, x: Numbers, *, by_output: bool = 
 
 
 def _total_effects(predictor: Predictor, x: Numbers) -> Numbers:
-    x = x[np.isfinite(predictor.layer_outputs(x)).all(axis=1)]
+    outputs = predictor.model.architecture.sizes[-1]
+
+    def in_parts(rows: Numbers) -> list[Numbers]:
+        return np.array_split(rows, 1 + len(rows) * outputs // _OUTPUT_CELLS)
+
+    x = x[np.concat([np.isfinite(predictor.layer_outputs(a)).all(axis=1) for a in in_parts(x)])]
     if len(x) < 2:
         raise ValueError(
             "Importance compares the predictions for different rows, so x needs at least two "
@@ -56,13 +61,14 @@ def _total_effects(predictor: Predictor, x: Numbers) -> Numbers:
         )
     pairs = np.arange(_pair_count(x.shape[1]))
     others = (pairs + np.random.default_rng(0).integers(1, len(x), len(pairs))) % len(x)
-    before = predictor.layer_outputs(rows := x[pairs % len(x)])
-    effects = np.zeros((before.shape[1], x.shape[1]))
-    for column in np.unique(predictor.model.input_scaling.sources):
-        own, rows[:, column] = rows[:, column].copy(), x[others, column]
-        effects[:, column] = np.mean((predictor.layer_outputs(rows) - before) ** 2, axis=0)
-        rows[:, column] = own
-    return effects
+    effects = np.zeros((outputs, x.shape[1]))
+    for rows, partners in zip(in_parts(x[pairs % len(x)]), in_parts(x[others]), strict=True):
+        before = predictor.layer_outputs(rows)
+        for column in np.unique(predictor.model.input_scaling.sources):
+            own, rows[:, column] = rows[:, column].copy(), partners[:, column]
+            effects[:, column] += np.sum((predictor.layer_outputs(rows) - before) ** 2, axis=0)
+            rows[:, column] = own
+    return effects / len(pairs)
 
 
 def _pair_count(columns: int) -> int:

@@ -13,6 +13,7 @@ from shallows.coding.inputs import Coding
 from shallows.coding.scaling import Scaling
 from shallows.coding.targets import TargetCoding
 from shallows.network.architecture import Architecture
+from shallows.network.core import Core
 from shallows.network.monotone import require_monotone
 from shallows.network.posterior import Posterior
 from shallows.tables.columns import Name
@@ -56,6 +57,9 @@ class Model:
         ``"poisson"``, ``"mae"`` or ``"residual"``, if it was last trained on one of those.
     knows_more : bool
         Whether it has learnt from gradients, equations or cheap runs, as well as from its rows.
+    core : Core, optional
+        The smaller model that these very weights were made from, if its inputs or its outputs are
+        reduced. That one has the posterior.
     """
 
     architecture: Architecture
@@ -74,6 +78,7 @@ class Model:
     monotone: tuple[int, ...] = ()
     loss: str | None = None
     knows_more: bool = False
+    core: Core | None = None
 
     def __post_init__(self) -> None:
         sizes = self.architecture.sizes
@@ -103,6 +108,16 @@ class Model:
     def is_linear(self) -> bool:
         """Whether neither a hidden layer nor a step bends the inputs' effects."""
         return not (self.architecture.bends or self.input_scaling.of_kind("step").any())
+
+    @property
+    def innermost(self) -> Model:
+        """The model that training changes: this one, or its core's."""
+        return self.core.model.innermost if self.core else self
+
+    @property
+    def has_error_bars(self) -> bool:
+        """Whether it has a posterior, or its core has."""
+        return self.innermost.posterior is not None
 
     @property
     def is_for_counts(self) -> bool:
@@ -149,16 +164,19 @@ class Model:
         posterior = self.posterior and replace(
             self.posterior, root=self.posterior.root.astype(dtype)
         )
-        return replace(self, weights=weights, posterior=posterior)
+        core = self.core and replace(self.core, model=self.core.model.astype(dtype))
+        return replace(self, weights=weights, posterior=posterior, core=core)
 
     def edited(self, **changes: Any) -> Model:
         """Return this model with other weights, functions or scaling, and so no posterior."""
-        return replace(self, posterior=None, extent=None, first_rows=0, **changes)
+        return replace(self, posterior=None, extent=None, first_rows=0, core=None, **changes)
 
     def member(self, index: int) -> Model:
         """Return one member on its own."""
         posterior = self.posterior and self.posterior.member(index)
-        return replace(self, weights=self.weights[index : index + 1], posterior=posterior)
+        core = self.core and replace(self.core, model=self.core.model.member(index))
+        weights = self.weights[index : index + 1]
+        return replace(self, weights=weights, posterior=posterior, core=core)
 
 
 def checked_scaling(scaling: object, name: str, columns: int) -> Scaling:

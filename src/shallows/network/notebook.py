@@ -22,7 +22,7 @@ def network_html(model: Model, kind: str, backend: str) -> str:
     if targets.classes:
         outputs = f"the probability of {_listed(targets.classes[-sizes[-1] :])}"
     notes = f"Outputs: {outputs}{', modelled by the logarithm' * targets.log}."
-    notes += " It has error bars." if model.posterior else ""
+    notes += " It has error bars." if model.has_error_bars else ""
     notes += "" if model.trainer else " It has not been trained here."
     inputs = [
         (index if column.name is None else column.name, column.kind, _listed(column.categories))

@@ -129,7 +129,7 @@ class Uncertainty:
             return [backend.asarray(np.ascontiguousarray(array)[..., None]) for array in arrays]
 
         p, self.backend, self._bends = posterior, backend, bends
-        self._root = backend.asarray(p.root)
+        self._root, self.scores, self.is_whole = backend.asarray(p.root), p.scores, p.is_whole
         self._is_triangular = not np.triu(p.root, 1).any()
         self._noise = on_device(
             p.noise, p.inflation, p.uncovered, p.retained, p.scatter, p.target_variance

@@ -21,6 +21,8 @@ from shallows.network.model import Model
 from shallows.network.passes import Pass
 from shallows.network.posterior import Uncertainty
 from shallows.network.resolution import require_float32_resolution
+from shallows.network.slope_pass import SlopePass
+from shallows.network.uncertainty import ThroughCore, uncertainty_of
 from shallows.tables.samples import refuse_infinity
 from shallows.tables.table import ColumnStack
 from shallows.transfer import TransferFunction
@@ -81,8 +83,7 @@ class Predictor:
     def quantiles(self, x: Array, *, chances: Sequence[float]) -> Array:
         """Return these quantiles of new targets, along a last axis."""
         numbers = self._numbers_per_row + self._uncertainty.numbers_per_row
-        assert self.model.posterior is not None
-        scores = self.model.posterior.scores(chances)
+        scores = self._uncertainty.scores(chances)
         if _is_one_row(x):  # The scores go with the row, so one recording serves all chances.
             row = np.concat([self._encoder.with_lookups(x), scores.reshape(1, -1)], axis=1)
             found = self._recorded(
@@ -94,13 +95,15 @@ class Predictor:
 
     def noise_profile(self, x: Array) -> Array:
         """Return the factor on the noise variance at one block of rows, samples by outputs."""
+        assert isinstance(self._uncertainty, Uncertainty)
         return self._uncertainty.profile(self.forward(x)).mT
 
     def jacobian(self, x: Array) -> Array:
         """Return the derivatives of `outputs`, samples by outputs by the user's columns."""
         _ = self._belongs  # A recording can neither make nor keep arrays from the host.
-        outputs = self.model.architecture.sizes[-1]
-        return self._predict("jacobian", self._jacobian, x, self._numbers_per_row * outputs)
+        sizes = self.model.architecture.sizes
+        numbers = self._numbers_per_row * sizes[0 if self._goes_forward else -1]
+        return self._predict("jacobian", self._jacobian, x, numbers)
 
     def forward(self, x: Array) -> Pass:
         """Run the layers on one block of `Coding.numbers`, on the device."""
@@ -113,7 +116,8 @@ class Predictor:
         the kind of array that `x` is, with the dtype that `Network.predict` describes. Given a
         `name`, `compute` is pure, and a recording of it may be kept under that name.
         """
-        backend, size = self.backend, self.backend.block_rows(numbers)
+        backend = self.backend  # Each block reads all of the weights, so none is much smaller.
+        size = max(backend.block_rows(numbers), self.model.weights.size // numbers)
         on_host = isinstance(x, np.ndarray | ColumnStack)
         if not (on_host or backend.has_values(x)):
             return compute(x, self._device_dtype(x))
@@ -217,28 +221,16 @@ class Predictor:
         return forward, self._uncertainty.variance(forward, features.mT, noise=noise).mT
 
     @cached_property
-    def _uncertainty(self) -> Uncertainty:
-        model = self.model
-        if model.posterior is None:
-            raise ValueError(
-                "This network has no error bars. They come from a finished run of train on two "
-                "rows or more, by a gradient method on values; assigning discards them. "
-                "To fit them to the present weights, call train(net, x, y, epochs=0). "
-                "A large network with more weights than targets also needs validation rows. "
-                "A classifier has none: its probabilities are its uncertainty."
-            )
-        layers, coding = model.architecture, model.input_scaling
-        bends = layers.has_hidden_layers or not model.is_linear
-        unflagged = ~np.isin(coding.sources, coding.sources[coding.of_kind("gap")]) & coding.fills
-        self._excess = self.backend.asarray(model.output_scaling.excess)
-        self._is_whole = self.backend.asarray(model.posterior.is_whole)
-        kinds = {"bends": bends, "counts": model.is_for_counts}
-        return Uncertainty(model.posterior, self.backend, layers.weight_count, unflagged, **kinds)
+    def _uncertainty(self) -> Uncertainty | ThroughCore:
+        found = uncertainty_of(self.model, self.backend)
+        self._excess = self.backend.asarray(self.model.output_scaling.excess)
+        self._is_whole = self.backend.asarray(found.is_whole)
+        return found
 
     def _jacobian(self, x: Array, dtype: str) -> Array:
         backend, xp = self.backend, self.backend.xp
         forward = self._forward(features := self._encoder.features(x))
-        by_member = forward.to_inputs(0, forward.sensitivities()[0])
+        by_member = self._slopes(forward)
         shares = self._over_members(average_slopes, forward)[:, None, :, :]
         slopes = backend.fuse(_weighted_sum)(by_member, shares)[0, ...]
         targets = self._mean(forward), *self._output
@@ -253,6 +245,22 @@ class Predictor:
             slopes = backend.matmul(xp.reshape(slopes, (rows * outputs, inputs)), self._belongs)
             slopes = xp.reshape(slopes, (rows, outputs, self._belongs.shape[1]))
         return xp.astype(slopes, getattr(xp, dtype), copy=False)
+
+    def _slopes(self, forward: Pass) -> Array:
+        """Return the layers' derivatives, members by inputs by outputs by rows."""
+        if not self._goes_forward:
+            return forward.to_inputs(0, forward.sensitivities()[0])
+        backend, xp, x = self.backend, self.backend.xp, forward.inputs[0]
+        each = xp.eye(x.shape[0], dtype=x.dtype, device=backend.device)[:, :, None]
+        slopes = SlopePass(backend, self.model.architecture, self._arrays, x, each).slopes
+        return xp.permute_dims(slopes, (0, 2, 1, 3))
+
+    @property
+    def _goes_forward(self) -> bool:
+        """Whether slopes are carried from each input, as the outputs outnumber all other units."""
+        layers = self.model.architecture
+        is_elementwise = not any(f.fullderiv for f in layers.transfers)
+        return is_elementwise and 2 * layers.sizes[-1] > sum(layers.sizes)
 
     @cached_property
     def _belongs(self) -> Array | None:

@@ -43,7 +43,7 @@ def regressor_of(net: Any) -> Network:
 def with_band(net: Network, x: Any, level: float) -> tuple[Numbers, list[Numbers]]:
     """Return the predictions, and the two ends of their interval if the network has error bars."""
     means = columns(net(x), "the prediction")
-    ends = net.interval(x, level) if net.model.posterior is not None else ()
+    ends = net.interval(x, level) if net.model.has_error_bars else ()
     return means, [columns(end, "the band") for end in ends]
 
 

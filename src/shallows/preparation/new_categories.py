@@ -12,6 +12,7 @@ from shallows.backend import Numbers
 from shallows.coding import Coding, Feature
 from shallows.data.statistics import ColumnStatistics
 from shallows.network import Model
+from shallows.network.core import inside
 from shallows.network.posterior import Posterior
 from shallows.tables.cells import Series, category_name, folded
 from shallows.tables.column_kinds import ValueCounts
@@ -29,13 +30,15 @@ def with_new_categories(model: Model, table: Table) -> Model:
 
     An indicator is 0 on all other rows, so their predictions and error bars stay as they are.
     """
-    room = 0 if 0 in model.architecture.frozen else _MOST_NEW
+    is_reduced = model.core and model.core.side == "input"
+    room = 0 if 0 in model.architecture.frozen or is_reduced else _MOST_NEW
     for index, series in enumerate(table.series()):
         column = model.input_scaling.columns[index]
         where = f"x's {column_label(model.columns, index)}"
         names = _unseen(column, series, where) if column.kind == "category" else []
         if names[room:]:
-            why = f"only {room} are added at once" if room else "the first layer is frozen"
+            why = "the inputs are reduced" if is_reduced else "the first layer is frozen"
+            why = f"only {room} are added at once" if room else why
             warn(f"{where} has the new category {names[room]!r:.60}, a gap for now, as {why}.")
         if names[:room]:
             model = _widened(model, index, sorted(names[:room]))
@@ -100,6 +103,7 @@ def _widened(model: Model, index: int, names: list[str]) -> Model:
         input_scaling=coding,
         posterior=model.posterior and _widened_posterior(model, model.posterior, count),
         extent=None if model.extent is None else np.pad(model.extent, [(0, 0), (0, count)]),
+        core=model.core and replace(model.core, model=_widened(inside(model), index, names)),
     )
 
 

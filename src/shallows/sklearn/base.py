@@ -201,8 +201,8 @@ class MLP(arguments.Arguments, BaseEstimator, ABC):  # type: ignore[misc]
         """Make the problem's model `network_`, and translate what depends on its plan."""
         coding = replace(problem.model.output_scaling, classes=self._labels())
         problem = replace(problem, model=replace(problem.model, output_scaling=coding))
-        self.network_ = network_of(problem.model, backend)
-        self._sampled_rows = sampled_rows(problem.fitted.x)[:, : samples.x.shape[1]]
+        self.network_ = network_of((rows := problem.observations).whole(problem.model), backend)
+        self._sampled_rows = sampled_rows(rows.unreduced.distinct.x)
         self.n_layers_ = len(self.network_.sizes)
         return translation.with_alpha_and_tol(self, solver, self._loss(), problem)
 

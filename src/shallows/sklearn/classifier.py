@@ -16,6 +16,7 @@ from sklearn.utils.multiclass import check_classification_targets, unique_labels
 
 from shallows.backend import Array, Namespace, backend_of, get_backend
 from shallows.coding.targets import Label
+from shallows.preparation.outputs import MOST_CLASSES
 from shallows.sklearn.base import MLP
 from shallows.sklearn.data import Samples, checked_weights, device_of, on_host, plain_labels
 from shallows.sklearn.translation import LossUnits
@@ -121,6 +122,11 @@ class MLPClassifier(ClassifierMixin, MLP):  # type: ignore[misc]
             )
         found = unique_labels(y)
         classes = found if classes is None else classes
+        if y.ndim == 1 and len(classes) > max(MOST_CLASSES, len(y) / 2):
+            raise ValueError(
+                f"y has {len(classes):,} distinct labels, most of them on one row only, so they "
+                "are not classes that can be learnt. For values, use MLPRegressor."
+            )
         if first:
             self._set_classes(classes, multilabel=y.ndim == 2)
         if not np.array_equal(classes, self.classes_) or not np.isin(found, classes).all():

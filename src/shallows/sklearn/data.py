@@ -145,20 +145,26 @@ def _checked_values(y: Any) -> Any:
         table = table_or_array(y, "y", None)
         numbers = np.asarray(table.numbers([Column()] * table.shape[1], "y"))
         y = numbers if len(np.shape(y)) > 1 else numbers[:, 0]
-    if isinstance(y := on_host(y), np.ndarray) and y.dtype.kind == "c":
+    return _check_y(_real(on_host(y)), dtype=np.float64, ensure_all_finite="allow-nan")
+
+
+def _real(y: Any) -> Any:
+    if isinstance(y, np.ndarray) and y.dtype.kind == "c":
         raise ValueError(f"Complex data not supported, but y is {y.dtype}. {SPLIT_COMPLEX}")
-    return _check_y(y, dtype=np.float64, ensure_all_finite="allow-nan")
+    return y
 
 
 def _checked_labels(y: Any) -> Any:
     if np.ma.is_masked(y):
         raise ValueError("y has masked labels. Drop those rows, or use shallows.fit.")
-    return _check_y(plain_labels(y), dtype=None)
+    return _check_y(_real(plain_labels(y)), dtype=None)
 
 
 def plain_labels(y: Any) -> Any:
     """Return labels on the host, with the name of each category that scikit-learn cannot take."""
     table = Table.of(y)
+    if table and [series.dtype for series in table.series()] == [nw.Int128]:  # NumPy lacks it.
+        return np.reshape(table.series()[0].to_list(), np.shape(y))
     if not (table and [*map(declared_content, table.series())] == ["category"]):
         return on_host(y)
     cells = table.series()[0].to_list()

@@ -14,6 +14,8 @@ from shallows.objective.gauss_newton import gauss_newton_cost
 
 BAYESIAN_EPOCHS = 60
 """Bayesian regularisation is affordable if so many epochs of it are."""
+BAYESIAN_RANK = 16
+"""The most components of the outputs for which it is."""
 LARGEST_POSTERIOR = 4_000_000
 """The most numbers in the members' matrices together: 32 MB in float64."""
 _OPERATIONS_A_ROW = 1.2e8
@@ -32,6 +34,11 @@ def bayesian_epochs(architecture: Architecture, rows: int, fixed: float = 0) -> 
     return _budget(rows) / (gauss_newton_cost(architecture, rows) + 3 * order**3 + fixed)
 
 
+def allowance(data: Summary) -> float:
+    """Return the factor on the budget. Components of many outputs are worth several fits."""
+    return max(1, min(min(data.scores, BAYESIAN_RANK) / 3, _BUDGETED_ROWS[1] / max(data.size, 1)))
+
+
 def adam_epochs(architecture: Architecture, rows: int) -> tuple[int, float]:
     """Return how many epochs are wanted, and how many one member can have."""
     wanted = clip(_ADAM_STEPS * batch_size(rows) // rows, 10, 200)
@@ -47,7 +54,7 @@ def is_solvable(architecture: Architecture, members: int, data: Summary) -> bool
     if data.is_partitioned:  # Workers share the sums over rows, but one machine solves the system.
         return members * architecture.weight_count**3 <= _AFFORDABLE_EPOCH / 10
     epoch = members * gauss_newton_cost(architecture, data.size)
-    return epoch <= max(_AFFORDABLE_EPOCH, _budget(data.size) / BAYESIAN_EPOCHS)
+    return epoch <= max(_AFFORDABLE_EPOCH, allowance(data) * _budget(data.size) / BAYESIAN_EPOCHS)
 
 
 def posterior_order(model: Model, rows: int, epochs: int, *, is_second_order: bool) -> int:

@@ -64,6 +64,8 @@ class Candidate:
         One of `_DECAYS`.
     is_cautious : bool
         Whether a model of the logarithm is held back above the largest target.
+    ranks : (int, int)
+        How many components stand for the inputs and for the outputs, if any do.
     handicap : float
         What its error is multiplied by. It is infinite if it is only there for comparison.
     """
@@ -76,6 +78,7 @@ class Candidate:
     is_first_order: bool = False
     decay: float | None = None
     is_cautious: bool = False
+    ranks: tuple[int, int] = 0, 0
     handicap: float = 1.0
 
     def __str__(self) -> str:
@@ -86,6 +89,8 @@ class Candidate:
             "warped inputs": self.warps,
             "log target": self.log,
             f"{KEPT_INPUTS} inputs": self.is_narrowed,
+            f"inputs reduced to {self.ranks[0]}": self.ranks[0],
+            f"outputs reduced to {self.ranks[1]}": self.ranks[1],
             f"penalty {self.decay or 0:.3g}": self.decay,
         }
         return ", ".join(parts + [note for note, holds in notes.items() if holds])
@@ -126,9 +131,9 @@ class Candidate:
         inputs = ends.sizes[0] + self._steps(coding, data.size) * _values(coding)
         ends = replace(ends, sizes=(inputs, ends.sizes[-1]))
         if self.shape in ("linear", "additive"):
-            is_dear = budget.bayesian_epochs(ends, data.size) < BAYESIAN_EPOCHS / 3
-            return replace(self, is_first_order=is_dear)
-        if not self.network(ends, data, rows.design, fewest=1.5)[2]:
+            epochs = budget.bayesian_epochs(ends, data.size) * budget.allowance(data)
+            return replace(self, is_first_order=epochs < BAYESIAN_EPOCHS / 3)
+        if not self.network(ends, data, rows.design, fewest=0.5 if data.scores else 1.5)[2]:
             return self
         # Those that are trained by Adam all have the same layers.
         names = "silu", "silu" if rows.loss.name == "crossentropy" else self.transfers[-1]
@@ -153,11 +158,10 @@ class Candidate:
             return ends, design.members or 1, self.is_first_order
         read = min(inputs, KEPT_INPUTS) if self.is_narrowed else inputs
         is_gifted = design.hidden is not None or data.is_partitioned  # Workers share the cost.
-        for hidden in self._layers(
-            read, outputs, design, classifies=last not in (purelin, exp_link)
-        ):
+        classifies, unit = last not in (purelin, exp_link), BAYESIAN_EPOCHS / budget.allowance(data)
+        for hidden in self._layers(read, outputs, design, data, classifies=classifies):
             small = shaped(hidden, read)
-            affordable = budget.bayesian_epochs(small, data.size) / BAYESIAN_EPOCHS
+            affordable = budget.bayesian_epochs(small, data.size) / unit
             is_filled = data.size * outputs >= 1.5 * small.weight_count or self.shape == "wide"
             if is_filled and (is_gifted or affordable >= MEMBERS):
                 break
@@ -171,11 +175,15 @@ class Candidate:
         return wide, design.members or clip(affordable / wanted, 1, MEMBERS), True
 
     def _layers(
-        self, inputs: int, outputs: int, design: Design, *, classifies: bool
+        self, inputs: int, outputs: int, design: Design, data: Summary, *, classifies: bool
     ) -> list[tuple[int, ...]]:
         """Return hidden layers in order of preference."""
         if design.hidden is not None:
             return [design.hidden]
+        if (
+            self.shape == "deep" and data.scores
+        ):  # The later components need few units of their own.
+            return [(first, max(second, outputs + 2)) for first, second in _DEEP[:2]]
         if self.shape == "deep":
             return [(max(first, 2 * outputs), max(second, outputs)) for first, second in _DEEP]
         most, fewest = _DEEP[0][0], _DEEP[-1][0]
@@ -208,7 +216,8 @@ def candidates_for(
     may_alter &= not rows.equations  # Steps could meet an equation at its points, and only there.
 
     def warped(candidate: Candidate, *, log: bool = log) -> Candidate:
-        changed = replace(candidate, warps=True, log=log, is_cautious=log and pilot.is_noisy)
+        warps = not rows.rank("input")
+        changed = replace(candidate, warps=warps, log=log, is_cautious=log and pilot.is_noisy)
         return (candidate if design.is_plain else changed).costed(rows, size)
 
     may_be_linear = is_open and not rows.equations  # It could win by giving up on an equation.
@@ -228,14 +237,17 @@ def candidates_for(
         warped(replace(each, warps=False)) if each.warps else each.costed(rows, size)
         for each in networks
     ]
-    if may_alter and not design.is_smooth:
+    if rows.rank("input"):  # A first layer cannot hold steps of the scores.
+        found.append(warped(linear))
+    elif may_alter and not design.is_smooth and (pilot.is_noisy or not size.scores):
         curves = Candidate("linear" if warped(Candidate("additive")).is_first_order else "additive")
         curves = replace(curves, handicap=handicap)
         others = [warped(curves), warped(curves, log=False)]
         if for_values and pilot.is_noisy and inputs <= KEPT_INPUTS <= size.rows / 4:
             others += [warped(Candidate("binned"), log=False)]
         found += [each for each in others if not each.is_first_order]
-    return list(dict.fromkeys(found))
+    ranks = rows.rank("input"), rows.rank("output")
+    return [replace(each, ranks=ranks) for each in dict.fromkeys(found)]
 
 
 def _values(coding: Coding) -> int:

@@ -155,7 +155,7 @@ def _without_validation(rows: Observations) -> Observations:
 def _plain(like: Observations, data: Dataset) -> Observations:
     """Return `data` as rows for which a network with the same columns is to be chosen."""
     ends = new_model(Architecture((1, data.outputs), (purelin,)), 1, True, "float64", like.seed)
-    design = Design(transform=None if like.model.output_scaling.log else "auto")
+    design = Design(transform=None if like.model.output_scaling.log else "auto", may_reduce=False)
     seconds = like.options.max_time and like.options.max_time / 4
     options = Options(design=design, loss="mse", max_time=seconds)
     model = _with_inputs(ends, like.model, Sample.of(data).x)

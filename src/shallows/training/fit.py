@@ -18,6 +18,7 @@ from shallows.training.options import Design, Options, hidden_sizes, is_auto
 from shallows.training.placing import home_of
 from shallows.training.preparing import prepare
 from shallows.training.record import TrainingRecord
+from shallows.training.reduction import require_few_enough
 from shallows.training.solving import solve
 from shallows.training.train import train
 
@@ -99,6 +100,7 @@ def fit(
     outputs, transfer, classes = choose_outputs(y, task, home)
     if target_transform == "log" and transfer != "purelin":
         raise ValueError("target_transform is for values, but y holds classes.")
+    require_few_enough(outputs)
     inputs = count_columns(x, home)
     if inputs == outputs > _MOST_TRANSPOSED_OUTPUTS >= np.shape(y)[0]:
         raise ValueError(
@@ -111,7 +113,7 @@ def fit(
     if transfer == "logsig" and is_auto(chosen.loss):
         chosen.loss = "crossentropy"
     problem = prepare(ends.model, backend, x, y, sample_weight, chosen, progress)
-    net = network_of(problem.model, backend)
+    net = network_of(problem.observations.whole(problem.model), backend)
     with problem.fitted.batch_backend.running():
         solve(net, problem, progress, callback)
     return net

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -22,7 +23,11 @@ from shallows.training.candidates import default_candidate
 from shallows.training.observations import Observations
 from shallows.training.options import Design, Options, is_auto
 from shallows.training.plan import FEWEST_ROWS
+from shallows.training.problem import Problem
+from shallows.training.projection import Projection
+from shallows.training.reduction import has_plain_loss
 from shallows.training.solving import solve
+from shallows.transfer import TransferFunction
 
 _GROWTH = 1.5
 """With so many times its first rows, a user's network gains more from a new start than it loses."""
@@ -83,21 +88,15 @@ def needs_hidden_layers(rows: Observations) -> bool:
     return len(y) >= fewest and np.nanmean(np.sort(sizes, axis=0)[:-1]) > STRONG_EVIDENCE
 
 
-def with_hidden_layers(model: Model, rows: Observations) -> Model:
+def with_hidden_layers(rows: Observations) -> Model:
     """Return a network with hidden layers that has learnt the model's answers over its range."""
+    model = rows.model
     coding, backend = model.input_scaling, rows.given.backend
     made_up = Rehearsal.of(model, rows.seed, least=ROWS)
     data = Dataset(backend, backend.asarray(made_up.x), backend.asarray(made_up.y))
-    features = tuple(each for each in coding.features if each.kind != "step")
-    zeros, design = np.zeros(len(features)), Design(members=model.members, dtype=model.dtype)
-    ends = Architecture((len(features), data.outputs), model.architecture.transfers)
-    blank = replace(
-        new_model(ends, 1, True, model.dtype, model.seed),
-        input_scaling=Coding(zeros, zeros + 1, columns=coding.columns, features=features),
-        output_scaling=model.output_scaling,
-        monotone=model.monotone,
-        loss=model.loss,
-    )
+    design = Design(members=model.members, dtype=model.dtype)
+    blank = _blank(model, (), model.architecture.transfers)
+    blank = blank.settled("output") if rows.rank("output") else blank
     # A prior would prune the units that the answers do not need, and the new rows need those.
     options = Options(
         design=design,
@@ -107,14 +106,72 @@ def with_hidden_layers(model: Model, rows: Observations) -> Model:
         epochs=BAYESIAN_EPOCHS // 2,
     )
     warps = bool(np.isfinite(coding.low).any() or np.isfinite(coding.high).any())
-    lesson = Observations(blank, options, rows.loss, data, data)
+    lesson = Observations(blank, options, rows.loss, data, data, outer=rows.outer)
     problem = replace(default_candidate(lesson), warps=warps).problem(lesson).started()
-    solve(pupil := Network.from_model(problem.model, backend), problem)
-    kept = {
-        name: getattr(model, name)
-        for name in ("flat_output", "row_keys", "first_rows", "choice", "knows_more")
-    }
-    return replace(pupil.model, **kept)
+    return _taught(problem, model)
+
+
+def needs_components(rows: Observations) -> bool:
+    """Say whether new rows lie further from the outputs' components than the network's error."""
+    model, core = rows.model, rows.model.core
+    if not (core and core.side == "output" and (posterior := core.model.posterior)):
+        return False
+    if not (_is_free(model, rows.options) and rows.share_seen <= 0.5 and has_plain_loss(rows)):
+        return False
+    sample = _few(rows)
+    kept = Projection(model).of_sample(sample).y @ core.basis
+    distances = np.sort(np.nansum((sample.targets(model) - kept) ** 2, axis=1))
+    error = posterior.noise.mean(axis=0) @ np.sum(core.link[0] ** 2, axis=1) + core.remainder.sum()
+    return bool(distances[:-1].sum() > STRONG_EVIDENCE * error * len(distances))
+
+
+def with_new_components(rows: Observations, plan: Callable[[Observations], Problem]) -> Model:
+    """Return a new network, of the new rows and of the model's answers over its earlier range."""
+    model, core, new = rows.model, rows.model.core, _few(rows)
+    assert core is not None
+    answers, coding = Rehearsal.of(core.model, rows.seed), model.output_scaling
+    x, y = (
+        each[: min(model.first_rows, rows.given.sample_limit)] for each in (answers.x, answers.y)
+    )
+    y = np.random.default_rng(rows.seed).normal(y @ core.basis, np.sqrt(core.remainder))
+    weight = np.full(len(x), new.weight.mean())
+    old = Sample(np.arange(len(x)), x, y / coding.gain + coding.offset, weight)
+    data, layers = Sample.joined(old, new).like(rows.given), model.architecture
+    if model.choice:
+        blank, design = _blank(model, (), layers.transfers[-1:]), Design(folds=0)
+        design = replace(design, members=model.members)
+    else:
+        blank, design = _blank(model, layers.sizes[1:-1], layers.transfers), None
+    lesson = Observations(blank, Options(design=design, loss="mse"), rows.loss, data, data)
+    return replace(_taught(plan(lesson), model), first_rows=model.first_rows + len(new.y))
+
+
+def _few(rows: Observations) -> Sample:
+    return Sample.of(rows.distinct, min(ROWS, rows.given.sample_limit // 4))
+
+
+def _blank(model: Model, hidden: tuple[int, ...], transfers: tuple[TransferFunction, ...]) -> Model:
+    """Return an untrained model that codes the columns as this one does, but for their scaling."""
+    coding = model.input_scaling
+    features = tuple(each for each in coding.features if each.kind != "step")
+    layers = Architecture((len(features), *hidden, model.architecture.sizes[-1]), transfers)
+    zeros, members = np.zeros(len(features)), model.members if hidden else 1
+    coding = Coding(zeros, zeros + 1, columns=coding.columns, features=features, fills=coding.fills)
+    return replace(
+        new_model(layers, members, True, model.dtype, model.seed),
+        input_scaling=coding,
+        output_scaling=model.output_scaling,
+        monotone=model.monotone,
+        loss=model.loss,
+    )
+
+
+def _taught(problem: Problem, teacher: Model) -> Model:
+    """Solve the problem, and return its model with what the `teacher` says of its past."""
+    solve(pupil := Network.from_model(problem.model, problem.fitted.batch_backend), problem)
+    kept = "flat_output", "row_keys", "first_rows", "choice", "knows_more"
+    changes = {name: getattr(teacher, name) for name in kept}
+    return replace(pupil.model, **changes)
 
 
 def _is_free(model: Model, options: Options) -> bool:

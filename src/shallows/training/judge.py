@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -11,11 +12,13 @@ from shallows.coding.angles import lowered, nearest
 from shallows.data.holdout import drawn_folds
 from shallows.data.sample import Sample
 from shallows.data.statistics import ColumnStatistics
+from shallows.inference.components import kinship
 from shallows.inference.error_bars import LeftOut
 from shallows.likelihoods.noise import STRONG_EVIDENCE
 from shallows.training.candidates import MEMBERS, Candidate
 from shallows.training.observations import Observations
 from shallows.training.options import is_auto
+from shallows.training.projection import Projection
 from shallows.training.record import CrossValidation, Score
 from shallows.training.trials import Trial
 
@@ -40,6 +43,8 @@ class Entry(NamedTuple):
 class Judge:
     """Divides a `sample` of the rows into folds, and scores what is predicted for them.
 
+    The folds are `like` another judge's, if that has the same rows in another form.
+
     Attributes
     ----------
     seen : ndarray
@@ -48,17 +53,20 @@ class Judge:
         Whether the targets are values that are all above zero, and may be taken for ratios.
     """
 
-    def __init__(self, rows: Observations) -> None:
+    def __init__(self, rows: Observations, like: Judge | None = None) -> None:
         folds, data, groups = rows.design.folds, rows.distinct, rows.options.groups
         self._rows, self._classifies = rows, rows.loss.name == "crossentropy"
         summary = rows.summary
         most = max(_MOST_ROWS * summary.rows // summary.size, _FEWEST_FOR_ONE_FOLD)
-        self.sample = Sample.of(data, most if is_auto(folds) else summary.rows)
+        most = most if is_auto(folds) else summary.rows
+        self.sample = Sample.of(data, min(most, data.sample_limit // 4))
         groups = self.sample.numbers if groups is None else groups[self.sample.numbers]
         count = min(MEMBERS, len(np.unique(groups))) if is_auto(folds) else folds
         enough = max(ROWS_FOR_EVERY_FOLD * summary.rows / summary.size, _FEWEST_FOR_ONE_FOLD)
         trained = 1 if is_auto(folds) and len(groups) > enough else count
         self.seen = drawn_folds(self.sample.y, groups, count, rows.seed) != np.c_[:trained]
+        if like and np.array_equal(like.sample.numbers, self.sample.numbers):
+            self.seen = like.seen
         is_open = is_auto(rows.design.transform) and not self._classifies
         is_open &= not (rows.model.is_for_counts or (rows.slopes and rows.slopes.lacks_targets))
         is_open &= not rows.model.output_scaling.angles
@@ -74,6 +82,24 @@ class Judge:
         if weights := trial.problem.class_weights:
             predictions = weights.multiplied(predictions, 1)
         return Entry(trial.candidate, trial.judged, predictions, trial.kept_inputs())
+
+    def adopted(self, entry: Entry, other: Judge) -> Entry:
+        """Return the entry of a judge of these rows' scores, as one for the rows themselves."""
+        places = np.searchsorted(other.sample.numbers[:-1], self.sample.numbers)
+        judged = entry.judged[places] & (other.sample.numbers[places] == self.sample.numbers)
+        predictions = entry.predictions[places]
+        if other._rows.rank("output"):
+            predictions = Projection(other._rows.outer[-1].model).targets(predictions)
+        return entry._replace(judged=judged, predictions=predictions)
+
+    def overall(self, entry: Entry) -> float:
+        """Return a `score` in which outputs count by their size too, as far as they are akin."""
+        rows = self._targets(self.sample).take(entry.judged)
+        if not self._rows.loss.is_gaussian:
+            return self.score(entry, entry.judged)
+        error = self._error(rows, entry.predictions[entry.judged]) + np.finfo(float).tiny
+        pooled = kinship(np.nanstd(rows.y, axis=0)) * np.log(error)
+        return self.score(entry, entry.judged) + float(np.nan_to_num(pooled, nan=np.inf))
 
     def score(self, entry: Entry, judged: Mask) -> float:
         """Return the log loss on the `judged` rows, or for values the logarithm of the error.
@@ -92,34 +118,36 @@ class Judge:
             y, predicted = np.sqrt(np.maximum(both, 0)) if self.is_positive else both
             spread = np.nanstd(y, axis=0)  # An output that never varies has no say.
             sizes = np.abs(predicted - y) / np.where(spread > 0, spread, np.inf)
+            if self._rows.rank("output"):  # Together, scores make one curve.
+                sizes = np.linalg.norm(predicted - y, axis=1, keepdims=True)
+                sizes /= np.linalg.norm(spread)
             errors = np.array([np.sqrt(_mean(sizes**2, rows)), _mean(sizes, rows)])
             score = np.log(errors + np.finfo(np.float32).eps).mean()
         # It takes strong evidence to give up a line, which extrapolates, or to predict below 0.
         # A monotone network is about as safe as a line.
         may_stray = entry.candidate.shape != "linear" and not self._rows.model.monotone
-        faults = may_stray + self.is_positive * np.sum(predictions < 0)
+        faults = may_stray + self.is_positive * np.sum(predictions < 0) / predictions.shape[1]
         cost = 1 if self._classifies else STRONG_EVIDENCE
         return float(np.nan_to_num(score, nan=np.inf) + cost * faults / len(rows.y))
 
-    def account(self, ranked: list[Entry]) -> CrossValidation:
+    def account(self, ranked: Iterable[Entry]) -> CrossValidation:
         """Report the errors on the rows as they were given, each repeated reading among them."""
         rows, places = self.sample, np.arange(len(self.sample.y))
         if repeats := self._rows.repeats:
             rows = repeats.readings.take(is_sampled := np.isin(repeats.sets, rows.numbers))
             places = np.searchsorted(self.sample.numbers, repeats.sets[is_sampled])
-        rows, left_out, scores = self._targets(rows), [], []
+        rows, left_out, scores = self._targets(rows), None, []
         angles = self._rows.model.output_scaling.angles
         rows = rows._replace(y=lowered(rows.y, angles))
         for entry in ranked:
             judged = entry.judged[places]
             own, predictions = rows.take(judged), lowered(entry.predictions[places[judged]], angles)
-            left_out.append(LeftOut(own, predictions))
+            left_out = left_out or LeftOut(own, predictions)
             error = self._error(own, nearest(predictions, own.y, angles))
             scores.append(Score(str(entry.candidate), error))
         shape = len(self._rows.given), rows.y.shape[1]
-        return CrossValidation(
-            tuple(scores), left_out[0], shape[: 2 - self._rows.model.flat_output]
-        )
+        assert left_out is not None
+        return CrossValidation(tuple(scores), left_out, shape[: 2 - self._rows.model.flat_output])
 
     def _targets(self, rows: Sample) -> Sample:
         """Return the rows in the user's units, and without their inputs, which take much memory."""

@@ -20,6 +20,7 @@ from shallows.inference.contradictions import without_contradictions
 from shallows.inference.screening import SetAside
 from shallows.likelihoods import Likelihood, choose_loss
 from shallows.network import Model
+from shallows.network.core import Side, around
 from shallows.preparation.constraints import (
     for_counts,
     require_possible,
@@ -54,6 +55,9 @@ class Observations:
     slopes : KnownSlopes or None
         The gradients, at rows of those `given`.
     equations : tuple of Equation
+    outer : tuple of Observations
+        If these rows hold the scores of components, those that they were reduced from, beginning
+        with the user's. The model of each has a core.
     """
 
     model: Model
@@ -70,6 +74,7 @@ class Observations:
     keys: tuple[int, ...] = ()
     slopes: KnownSlopes | None = None
     equations: tuple[Equation, ...] = ()
+    outer: tuple[Observations, ...] = ()
 
     @classmethod
     def of(
@@ -130,7 +135,29 @@ class Observations:
 
     @property
     def outlier_rows(self) -> RowNumbers:
-        return np.unique(self.outliers.cells // self.given.outputs)
+        rows = (each.outliers.cells // each.given.outputs for each in (*self.outer, self))
+        return np.unique(np.concat([*rows]))
+
+    @property
+    def doubtful_rows(self) -> RowNumbers:
+        rows = (each.outliers.doubtful // each.given.outputs for each in (*self.outer, self))
+        return np.unique(np.concat([*rows]))
+
+    @property
+    def unreduced(self) -> Observations:
+        """The rows with the user's own columns."""
+        return self.outer[0] if self.outer else self
+
+    def rank(self, side: Side) -> int:
+        """Return how many components stand for that side's columns, or 0 if it is not reduced."""
+        cores = (each.model.core for each in self.outer)
+        return sum(len(core.basis) for core in cores if core and core.side == side)
+
+    def whole(self, model: Model) -> Model:
+        """Return a model of these rows as one of the user's columns."""
+        for each in reversed(self.outer):
+            model = around(each.model, model)
+        return model
 
     @property
     def summary(self) -> Summary:
@@ -140,7 +167,8 @@ class Observations:
         slopes = sum(len(each.at) for each in self.equations)
         if self.slopes:
             slopes += math.ceil(np.sum(~np.isnan(self.slopes.slopes)) / self.given.outputs)
-        return Summary(rows, self.distinct.is_partitioned, self.share_seen, is_new, slopes)
+        is_partitioned, scores = self.distinct.is_partitioned, self.rank("output")
+        return Summary(rows, is_partitioned, self.share_seen, is_new, slopes, scores)
 
     def of_sample(self, sample: Sample, backend: Backend | None = None) -> Observations:
         """Return some of the `distinct` rows as all that there are, with their gradients."""
@@ -154,9 +182,8 @@ class Observations:
             is_spare = np.isnan(slopes.y).all(axis=1)  # With no target, it is in no sample.
             slopes = slopes._replace(numbers=places).take((places >= 0) | is_spare)
         options = replace(self.options, groups=None)
-        return Observations(
-            self.model, options, self.loss, data, data, slopes=slopes, equations=self.equations
-        )
+        known = {"slopes": slopes, "equations": self.equations, "outer": self.outer}
+        return Observations(self.model, options, self.loss, data, data, **known)  # type: ignore[arg-type]
 
     def examined(self) -> Observations:
         """Set aside the targets that the other rows contradict, given their inputs."""
@@ -174,7 +201,7 @@ class Observations:
             cells = slopes.numbers[:, None] * given.outputs + np.arange(given.outputs)
             found = replace(found, slopes=slopes.without(np.isin(cells, outliers.cells)[..., None]))
         rows, repeats = given.rows_with_weight, None
-        is_small = rows <= min(MOST_ROWS, MOST_NUMBERS // given.x.shape[1])
+        is_small = rows <= min(MOST_ROWS, MOST_NUMBERS // given.x.shape[1], given.sample_limit // 4)
         if is_small and not options.is_literal(self.loss):
             sample, listed = Sample.of(given, rows), options.has_validation_rows
             apart = np.isin(sample.numbers, options.validation if listed else [])[:, None]

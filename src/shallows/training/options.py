@@ -32,6 +32,8 @@ class Design:
     """Whether the network was sized for a method that takes no Gauss-Newton steps."""
     is_smooth: bool = False
     """Whether the rows are made up from a smooth function, which steps follow only roughly."""
+    may_reduce: bool = True
+    """Whether principal components may stand for the inputs or the targets."""
 
     def __post_init__(self) -> None:
         if self.transform not in ("auto", "log", None):

@@ -22,6 +22,7 @@ from shallows.training.observations import Observations
 from shallows.training.options import Options, is_auto
 from shallows.training.placing import contest_place, home_of, moved_to, noted, placed
 from shallows.training.problem import Problem
+from shallows.training.reduction import peeled, require_few_enough, unjudged
 
 
 def prepare(
@@ -40,6 +41,7 @@ def prepare(
     The problem's rows are on the backend that is to run it. `patience` is that of a rule by which
     the caller may stop the run, and serves only to estimate its length.
     """
+    require_few_enough(model.architecture.sizes[-1])
     asked, backend = backend, home_of(backend, x, y, weight, options)
     observed = partial(Observations.of, backend=backend, x=x, y=y, weight=weight)
     with backend.running():
@@ -58,9 +60,11 @@ def prepare(
                     "it has learnt more than this. Pass all that it learnt from, or fit anew."
                 )
         rows = observed(model, options=(options := replace(options, design=design)))
-        if further.needs_hidden_layers(rows):
-            rows = observed(further.with_hidden_layers(model, rows), options=options)
         plan = partial(_planned, progress=progress)
+        if further.needs_components(rows):
+            rows = observed(further.with_new_components(rows, plan), options=options)
+        if further.needs_hidden_layers(rows := peeled(rows)):
+            rows = peeled(observed(further.with_hidden_layers(rows), options=options))
         problem = plan(rows) if options.low_fidelity is None else with_cheap_runs(rows, plan)
         problem = marched(problem)
     if is_automatic(backend):
@@ -75,7 +79,7 @@ def prepare(
 
 
 def _planned(rows: Observations, progress: bool | str) -> Problem:
-    return _chosen(rows, progress) if rows.options.design else _as_built(rows)
+    return _chosen(rows, progress) if rows.options.design else _as_built(unjudged(rows))
 
 
 def _as_built(rows: Observations) -> Problem:
@@ -98,7 +102,7 @@ def _chosen(rows: Observations, progress: bool | str) -> Problem:
         with backend.running():
             problem = winning_problem(moved_to(backend, rows), progress)
         return noted(problem, backend, why, "The contest")
-    problem = default_candidate(rows).problem(rows).scaled()
+    problem = default_candidate(rows := unjudged(rows)).problem(rows).scaled()
     pilot = problem.first_look()
     if pilot.is_noisy and pilot.trust and problem.plan.architecture.sizes[3:]:
         problem = default_candidate(rows, pilot).problem(rows).scaled()

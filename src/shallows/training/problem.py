@@ -148,6 +148,7 @@ class Problem:
             gain = GROSS_GAIN if design and design.is_plain else LEAST_GAIN
             # A linear network must see its inputs as they are, unless warping them is judged.
             least = WARP_GAIN if self.warps else None if model.is_linear else gain
+            least = None if self.observations.rank("input") else least  # A layer cannot hold that.
             inputs = ColumnStatistics.of_features(self.fitted, model.input_scaling, least)
             for equation in self.observations.equations:
                 points = Dataset(HOST, equation.at, np.zeros((len(equation.at), 1)))
@@ -179,7 +180,8 @@ class Problem:
                 model = replace(model, output_scaling=coding)
             # One network keeps a plain scaling, so that its weights can be given in raw units.
             is_unbounded = (self.plan.relevance and model.members > 1) or self.warps
-            if x and design and is_unbounded and not design.is_plain:
+            is_plain = not design or design.is_plain or self.observations.rank("input")
+            if x and is_unbounded and not is_plain:
                 model = replace(model, input_scaling=with_limits(model.input_scaling, x))
         weights = ClassWeights.of(fitted) if self.plan.evens_classes else None
         if weights:
@@ -202,7 +204,8 @@ class Problem:
         """Look at a sample of a `scaled` problem's rows, or at those that each fold has `seen`."""
         rows, model = Sample.of(self.fitted, ROWS if seen is None else seen.shape[1]), self.model
         seen = np.ones((1, len(rows.y)), dtype=bool) if seen is None else seen
-        pilot = Pilot.of(rows.inputs(model), rows.targets(model), model.input_scaling.sources, seen)
+        coded = rows.inputs(model), rows.targets(model), model.input_scaling.sources
+        pilot = Pilot.of(*coded, seen, pooled=self.observations.rank("output") > 0)
         if self.observations.has_terms:
             return informed(pilot, self._terms(model, self.fitted.backend), model)
         return pilot

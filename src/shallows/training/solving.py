@@ -56,7 +56,7 @@ def solve(
                 run.advance()
                 bar.show(run.record)
                 if callback is not None:
-                    net.model = run.rounded(run.model(run.latest))
+                    net.model = problem.observations.whole(run.rounded(run.model(run.latest)))
                     with net.fixed("it is being trained"):
                         if callback(run.record):
                             run.stop(StopReason.CALLBACK)
@@ -76,8 +76,7 @@ def solve(
     if isinstance(run.objective, WithTerms) and is_fitted:
         with run.backend.running():
             warn_of_unexplained(run.objective, run.model(run.best))
-    rows = problem.observations
-    warn_of_outliers(run.record.outliers, np.unique(rows.outliers.doubtful // rows.given.outputs))
+    warn_of_outliers(run.record.outliers, problem.observations.doubtful_rows)
     return run.record
 
 
@@ -113,9 +112,9 @@ def _keep_best(net: Network, run: Run, problem: Problem, *, error_bars: bool = T
         if not run.objective.has_noise:
             model = replace(model, extent=extent_of(data, run.objective.model.extent))
         model = replace(model, first_rows=problem.model.first_rows)
-        is_as_before = np.array_equal(model.weights, net.model.weights)
-        earlier = net.model.posterior if is_as_before else None
-        net.model, net.record = run.rounded(replace(model, posterior=earlier)), run.record
+        before, whole = net.model.innermost, problem.observations.whole
+        earlier = before.posterior if np.array_equal(model.weights, before.weights) else None
+        net.model, net.record = whole(run.rounded(replace(model, posterior=earlier))), run.record
         if not error_bars:
             return
         model = replace(model, posterior=_posterior(run, problem, model))
@@ -123,7 +122,7 @@ def _keep_best(net: Network, run: Run, problem: Problem, *, error_bars: bool = T
             model = problem.made_up.with_error_bars(model)
         if _must_restore_mean(run, problem):
             model = with_mean_restored(model, problem.fitted.in_float64())
-        net.model = run.rounded(model)
+        net.model = whole(run.rounded(model))
 
 
 def _must_restore_mean(run: Run, problem: Problem) -> bool:
