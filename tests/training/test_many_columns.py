@@ -273,3 +273,35 @@ def test_curves_in_dask_arrays_give_the_same_network(surrogate):
 def test_too_many_outputs_are_refused():
     with pytest.raises(ValueError, match="at most 250,000"):
         sh.fit(X, np.broadcast_to(0.0, (120, 250_001)))
+
+
+@pytest.mark.once
+def test_a_number_beside_a_spectrum_is_not_lost_among_its_components(rng):
+    warmth, later = rng.uniform(10, 30, (2, 120))
+    net = sh.fit(np.c_[spectra(X, rng), warmth], content(X) + warmth / 20, members=1, seed=0)
+    assert rmse(net(np.c_[spectra(NEW, rng), later]), content(NEW) + later / 20) < 0.01
+
+
+@pytest.mark.once
+def test_a_gap_in_a_spectrum_widens_the_error_bars(calibration):
+    net, new = calibration[0], calibration[1].copy()
+    new[:, 30:40] = np.nan
+    assert coverage(net, new, content(NEW)) > 0.9
+
+
+@pytest.mark.once
+def test_the_test_loss_has_what_the_components_leave_out():
+    bumpy = cosines(NEW) + 0.3 * np.exp(-(((T - 0.5) / 0.02) ** 2))
+    net = sh.fit(X, cosines(X), test=(NEW, bumpy), epochs=20, **QUICK)
+    assert net.record.test_loss[-1] == pytest.approx(rmse(net(NEW), bumpy) ** 2, rel=0.3)
+
+
+@pytest.mark.once
+def test_runs_that_stopped_early_do_not_spoil_the_rest_of_the_curve(rng):
+    def measured(x):
+        return cosines(x) + rng.normal(0, 0.02, (len(x), len(T)))
+
+    net = sh.fit(X, measured(X), epochs=30, **QUICK)
+    before = rmse(net(NEW), cosines(NEW))
+    sh.train(net, NEW[:40], np.where(T < 0.5, measured(NEW[:40]), np.nan))
+    assert rmse(net(NEW), cosines(NEW)) < 1.1 * before

@@ -13,7 +13,7 @@ import scipy
 
 from shallows.backend import Numbers
 from shallows.data.splits import RowNumbers
-from shallows.inference.pilot import left_out_matrix
+from shallows.inference.pilot import left_out_matrix, standardised
 
 MOST_RANK = 128
 """A first-order network's last hidden layer has so many units, and so has no greater rank."""
@@ -30,6 +30,8 @@ what stands above the noise. Networks have up to a thirtieth of that error."""
 _SPARE = 4
 """So many components of inputs are kept beyond those that stand above the noise. A faint one may
 carry the target, and relevance fades it if it does not."""
+_UNCORRECTED = 0.2
+"""The share of independence in `correction_of`, so that no column is made sure by chance."""
 _FILLINGS = 24
 _CELLS = 1 << 20
 
@@ -64,6 +66,7 @@ def of_inputs(x: Numbers, most: int) -> Components:
     Standardised, the empty parts of a spectrum would be all noise, and as loud as its peaks.
     """
     weights = np.ones(x.shape[1])
+    fill(x)
     for looked_at in _LOOKED_AT // 8, _LOOKED_AT, _LOOKED_AT:
         scores, axes, variances = _decomposed(x, looked_at)
         rank = min(_above_noise(variances, *x.shape), len(x) // 3, x.shape[1] // 2)
@@ -114,11 +117,40 @@ def kinship(deviations: Numbers) -> float:
 
     They do if many are about as large as the largest, or if each is about as large as the next.
     """
-    sizes = deviations[deviations > 0] / deviations.max()
+    sizes = deviations[deviations > 0] / (deviations.max() or 1)
     if len(sizes) < 2 or not np.ptp(logs := np.log(sizes)):
         return 1.0
     evenness = np.mean(sizes**2) ** 2 / np.mean(sizes**4)
     return float(max(evenness, 1 - np.mean(np.diff(logs) ** 2) / (2 * logs.var())))
+
+
+def correction_of(errors: Numbers, axes: Numbers) -> Numbers:
+    """Return each column's variance over what it would be if the scores' `errors` were unrelated.
+
+    The rows count alike, since a few would otherwise decide.
+    """
+    errors = errors[(sizes := np.linalg.norm(errors, axis=1)) > 0] / sizes[sizes > 0, None]
+    products = errors.T @ errors
+    apart = products.diagonal() @ axes**2
+    ratios = np.sum(axes * (products @ axes), axis=0) / np.where(apart > 0, apart, 1)
+    return np.asarray(_UNCORRECTED + (1 - _UNCORRECTED) * ratios)
+
+
+def loners(x: Numbers, found: Components, y: Numbers) -> RowNumbers:
+    """Return the inputs that have little in common with the rest, and may bear on the targets.
+
+    A few of them are all kept. More are mostly the empty parts of a spectrum, so each has to
+    explain something that the components do not.
+    """
+    scores, axes = found.scores[:, : found.rank - _SPARE], found.axes[: found.rank - _SPARE]
+    own = np.flatnonzero(2 * remainder(x, scores, axes) > np.mean(x**2, axis=0))
+    if len(own) <= 2 * _SPARE:
+        return own
+    errors_of = left_out_matrix(found.scores[:, : found.rank], y, np.arange(found.rank))
+    ours, theirs = (standardised(errors_of @ each) for each in (x[:, own], y))
+    z = np.abs(ours.T @ theirs).max(axis=1) / np.sqrt(len(x))
+    best = np.argsort(-z)[: 2 * _SPARE]
+    return np.sort(own[best[z[best] > 1 + np.sqrt(2 * np.log(z.size * y.shape[1]))]])
 
 
 def remainder(columns: Numbers, scores: Numbers, axes: Numbers) -> Numbers:

@@ -37,6 +37,9 @@ class Core:
         What each component adds to the columns' total, and last what the next one would.
     remainder : ndarray
         The variance of each column that the components leave out.
+    correction : ndarray
+        For each, the factor on the variance that the scores would give it if their errors were
+        independent.
     """
 
     model: Model
@@ -44,6 +47,7 @@ class Core:
     basis: Numbers
     variances: Numbers
     remainder: Numbers
+    correction: Numbers
 
     @property
     def link(self) -> tuple[Numbers, Numbers]:

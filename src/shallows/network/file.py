@@ -35,7 +35,7 @@ _PROBE = (-2.5, -0.75, 0.25, 0.625, 3.0)
 """Net inputs whose outputs are stored, to tell a function from another of the same name."""
 _INPUTS = "offset", "gain", "low", "high", "softness"
 _OUTPUTS = "offset", "gain", "excess", "ceiling", "low", "high"
-_CORE = "basis", "variances", "remainder"
+_CORE = "basis", "variances", "remainder", "correction"
 
 
 def write(
@@ -220,7 +220,7 @@ def _core(
     is_alike = (model.members, model.dtype) == (len(weights), weights.dtype.name)
     if side not in ("input", "output") or tuple(sizes) != layers.sizes or not is_alike:
         raise ValueError("its core does not fit its layers.")
-    shapes = (rank, columns), (rank + 1,), (columns,)
+    shapes = (rank, columns), (rank + 1,), (columns,), (columns,)
     found = [_array(arrays, f"core_{n}", shape) for n, shape in zip(_CORE, shapes, strict=True)]
     if any((array < 0).any() for array in found[1:]):
         raise ValueError("its core has a negative variance.")

@@ -153,14 +153,15 @@ class Uncertainty:
         (self._one,) = on_device(np.ones(1))
         self._noise_varies = bool(p.levels.any())
 
-    def variance(self, forward: Pass, features: Array, *, noise: bool) -> Array:
+    def variance(self, forward: Pass, features: Array, *unsure: Array, noise: bool) -> Array:
         """Return the variance about the members' mean, outputs by rows, of new targets.
 
-        Without `noise`, it is that of the function itself. The `features` are inputs by rows.
+        Without `noise`, it is that of the function itself. The `features` are inputs by rows, as
+        is `unsure`, which is how far each may be from the truth.
         """
         fuse, x = self.backend.fuse, forward.inputs[0]
         leverage = leverages(forward, self._root, is_triangular=self._is_triangular)
-        novelty = fuse(_novelty)(x, features, *self._ranges, bends=self._bends)
+        novelty = fuse(_novelty)(x, features, *self._ranges, *unsure, bends=self._bends)
         rows = forward.output(), leverage, self.profile(forward), novelty
         return fuse(_variance)(*rows, *self._noise, noise=noise, **self._counts)[0, ...]
 
@@ -188,8 +189,10 @@ def _variance(xp: Namespace, *arrays: Array, noise: bool, counts: bool, is_parti
 
 def _novelty(xp: Namespace, x: Array, features: Array, *arrays: Array, bends: bool) -> Array:
     """Return the share of the targets' variance that is added for inputs unlike any in training."""
-    shares, low, high, half_range, relevance = arrays
+    shares, low, high, half_range, relevance, *unsure = arrays
     novelty = xp.where(xp.isnan(features), shares, 0.0)
+    for each in unsure:  # An even spread has a third of its half range's square for its variance.
+        novelty = novelty + 3 * relevance * (xp.astype(each, low.dtype) / half_range) ** 2
     if bends:
         # Saturated units have no slope, so the leverage levels off away from the data.
         # There the function is given an unknown slope: the targets' spread for each half range.

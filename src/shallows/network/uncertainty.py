@@ -54,26 +54,34 @@ class ThroughCore:
         self.is_whole: Numbers = self._inner.is_whole
         dtype = model.dtype if core.side == "input" else backend.widest
         if core.side == "output":
-            matrix, bias = matrix**2, core.remainder
+            matrix, bias = core.correction * matrix**2, core.remainder
         self._matrix, self._added = (
             backend.asarray(each.copy(), dtype) for each in (matrix.T, bias[:, None])
         )
+        self._sizes = backend.asarray(np.abs(matrix.T), dtype) if core.side == "input" else None
 
     def scores(self, chances: Sequence[float]) -> Numbers:
         if self._side == "input":
             return self._inner.scores(chances)
         return np.tile([*map(NormalDist().inv_cdf, chances)], (self._added.shape[0], 1))
 
-    def variance(self, forward: Pass, features: Array, *, noise: bool) -> Array:
+    def variance(self, forward: Pass, features: Array, *unsure: Array, noise: bool) -> Array:
         backend, x = self.backend, forward.inputs[0]
         if self._side == "input":
+            # A gap is filled with the mean, which is about 1 from the truth, as are its neighbours.
+            gaps = backend.fuse(_gaps)(features, x)
+            unsure = (backend.matmul(self._sizes, gaps),)
             x = features = backend.fuse(_sum)(backend.matmul(self._matrix, x), self._added)
         inner = Pass(backend, self._layers, self._arrays, x)
-        variance = self._inner.variance(inner, features, noise=noise)
+        variance = self._inner.variance(inner, features, *unsure, noise=noise)
         if self._side == "input":
             return variance
         variance = backend.matmul(self._matrix, variance)
         return backend.fuse(_sum)(variance, self._added) if noise else variance
+
+
+def _gaps(xp: Namespace, features: Array, x: Array) -> Array:
+    return xp.astype(xp.isnan(features), x.dtype)
 
 
 def _sum(xp: Namespace, a: Array, b: Array) -> Array:

@@ -101,7 +101,7 @@ class Judge:
         if not self._rows.loss.is_gaussian:
             return self.score(entry, entry.judged)
         error = self._error(rows, entry.predictions[entry.judged]) + np.finfo(float).tiny
-        pooled = kinship(np.nanstd(rows.y, axis=0)) * np.log(error)
+        pooled = kinship(_deviations(rows.y)) * np.log(error)
         pooled -= 2 * _NEAR_TIE / len(rows.y) ** 0.5 * bool(entry.candidate.ranks[0])
         return self.score(entry, entry.judged) + float(np.nan_to_num(pooled, nan=np.inf))
 
@@ -120,7 +120,7 @@ class Judge:
         else:
             both = np.array([rows.y, predictions])
             y, predicted = np.sqrt(np.maximum(both, 0)) if self.is_positive else both
-            spread = np.nanstd(y, axis=0)  # An output that never varies has no say.
+            spread = _deviations(y)  # An output that never varies has no say.
             sizes = np.abs(predicted - y) / np.where(spread > 0, spread, np.inf)
             if self._rows.rank("output"):  # Together, scores make one curve.
                 sizes = np.linalg.norm(predicted - y, axis=1, keepdims=True)
@@ -171,6 +171,11 @@ class Judge:
         if self._rows.loss.f.fullderiv:
             return np.asarray(-np.sum(y * np.log(p), axis=1, keepdims=True))
         return np.asarray(-np.nanmean(y * np.log(p) + (1 - y) * np.log1p(-p), 1, keepdims=True))
+
+
+def _deviations(y: Numbers) -> Numbers:
+    """Return each column's, or 0 if none of it is known."""
+    return np.asarray(np.nanstd(np.where(np.isnan(y).all(axis=0), 0, y), axis=0))
 
 
 def _mean(losses: Numbers, rows: Sample) -> Numbers:

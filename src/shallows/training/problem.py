@@ -104,6 +104,9 @@ class Problem:
         plan, keys = make_plan(rows.summary, rows.model, rows.loss, rows.options), rows.keys
         if plan.trainer.name == "update" or plan.rehearses:
             keys = tuple(sorted({*keys, *rows.model.row_keys})[: len(rows.model.row_keys) or None])
+        if isinstance(plan.trainer, BayesianUpdate) and rows.rank("output"):  # Gaps lower it.
+            precision = rows.distinct.total_weight / rows.unreduced.distinct.total_weight
+            plan = replace(plan, trainer=replace(plan.trainer, precision=precision))
         model = replace(rows.model, trainer=plan.trainer.name, row_keys=keys)
         model = replace(model, knows_more=model.knows_more or rows.has_terms)
         data, (split, as_given), repeats = rows.distinct, rows.split(plan.holdout), rows.repeats

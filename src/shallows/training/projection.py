@@ -14,10 +14,13 @@ from shallows.data import Dataset
 from shallows.data.sample import ROWS, Sample
 from shallows.data.statistics import ColumnStatistics
 from shallows.inference import components
+from shallows.inference.components import MOST_RANK
+from shallows.inference.pilot import standardised
 from shallows.inference.screening import tamed
 from shallows.network import Model
 from shallows.network.core import Core
 from shallows.network.network import new_model
+from shallows.network.predictor import Predictor
 from shallows.preparation.intake import placed_inputs
 from shallows.preparation.ranges import with_limits, with_scaling
 
@@ -28,7 +31,7 @@ _FURTHEST = 30.0
 """A target that lies so many times as far out as most in its row says nothing of the others. It is
 at the faint edge of a field, which varies by orders of magnitude."""
 _TYPICAL_ERROR = 10.0
-"""About how many times the remainder a network's squared error is."""
+"""About how many times the first component that is left out a network's squared error is."""
 
 
 def with_input_core(model: Model, data: Dataset, most: int) -> Model | None:
@@ -37,22 +40,31 @@ def with_input_core(model: Model, data: Dataset, most: int) -> Model | None:
     coding = with_limits(with_scaling(model, statistics, None).input_scaling, statistics)
     model = replace(model, input_scaling=replace(coding, fills=True))
     is_value = coding.of_kind("value") & ~statistics.is_constant
-    x = _sample(data, len(is_value)).inputs(model)[:, is_value]
+    sample = _sample(data, len(is_value))
+    x = sample.inputs(model)[:, is_value]
     if not (x := x - x.mean(axis=0)).any():
         return None
-    weights, axes, _, variances, rank = components.of_inputs(x, most)
+    x[np.isnan(sample.x[:, coding.sources[is_value]])] = np.nan
+    weights, axes, _, variances, rank = found = components.of_inputs(x, most)
     if 2 * variances[:rank].sum() < variances.sum() or rank >= x.shape[1]:
         return None
-    others = np.flatnonzero(~coding.of_kind("value"))
+    y = standardised(np.nan_to_num(sample.y - ColumnStatistics.of(data, "y").mean)[:, :MOST_RANK])
+    is_kept = np.zeros(len(is_value), bool)
+    is_kept[np.flatnonzero(is_value)[components.loners(x, found, y)]] = True
+    is_reduced = np.isin(coding.sources, coding.sources[coding.of_kind("value") & ~is_kept])
+    is_kept |= ~coding.of_kind("value") & ~(coding.of_kind("gap") & is_reduced)
+    others = np.flatnonzero(is_kept)
     basis = np.zeros((rank + len(others), len(is_value)))
-    basis[:rank, is_value], basis[range(rank, len(basis)), others] = axes[:rank] * weights, 1
+    basis[:rank, is_value & ~is_kept] = (axes[:rank] * weights)[:, ~is_kept[is_value]]
+    basis[range(rank, len(basis)), others] = 1
     inner = replace(
         _new(model, len(basis), data.outputs),
         output_scaling=model.output_scaling,
         flat_output=model.flat_output,
         loss=model.loss,
     )
-    core = Core(inner, "input", basis, np.zeros(len(basis) + 1), np.zeros(len(is_value)))
+    nothing = np.zeros(len(is_value))
+    core = Core(inner, "input", basis, np.zeros(len(basis) + 1), nothing, nothing + 1)
     return replace(model, core=core)
 
 
@@ -65,6 +77,7 @@ def with_output_cores(model: Model, data: Dataset, most: int) -> list[Model]:
     y /= np.where(deviations > 0, deviations, np.inf)
     if not (np.fmax.reduce(y) > np.fmin.reduce(y)).any():
         return []
+    share_known = np.mean(~np.isnan(y), axis=0).clip(1 / len(y))  # A filled gap leaves nothing out.
     x = tamed(Encoder(model.input_scaling, HOST).features(x))
     weights, axes, scores, variances, wanted = components.of_outputs(
         y, deviations, x, model.input_scaling.sources
@@ -83,8 +96,8 @@ def with_output_cores(model: Model, data: Dataset, most: int) -> list[Model]:
             awaits_scaling=("input",),
         )
         basis, own = axes[:rank] * size / unit, np.r_[variances, 0][: rank + 1]
-        remainder = components.remainder(y, scores[:, :rank], axes[:rank])
-        core = Core(inner, "output", basis, own, remainder)
+        remainder = components.remainder(y, scores[:, :rank], axes[:rank]) / share_known
+        core = Core(inner, "output", basis, own, remainder, np.ones(len(gain)))
         return replace(model, output_scaling=coding, core=core)
 
     return [of_rank(rank) for rank in sorted({min(wanted, most), wanted})]
@@ -106,7 +119,7 @@ class Projection:
         if self.core.side == "input":
             inputs = Encoder(self.model.input_scaling, backend)(block.x, "float64")
             return replace(block, x=backend.matmul(inputs, backend.asarray(self.core.basis.T)))
-        scores, trust = map(backend.asarray, self._scores(backend.to_numpy(block.y)))
+        scores, trust = map(backend.asarray, self._scores(block))
         weight = trust if block.weight is None else trust * block.weight
         return replace(block, y=scores, weight=weight)
 
@@ -114,15 +127,15 @@ class Projection:
         """Return the core's rows. Those in memory are worked out once, since they are small."""
         is_input, xp, edited = self.core.side == "input", data.backend.xp, data.edited(self)
         if not is_input:
-            left_out = np.mean(self.core.remainder / self.model.output_scaling.gain**2)
-            edited = replace(edited, scores=len(self.core.basis), spread=np.array([left_out]))
+            squares, weight = np.sum(data.map(self._left_out), axis=0)
+            edited = replace(edited, scores=len(self.core.basis), spread=np.r_[squares / weight])
         if data.is_partitioned:
             return edited
         blocks = [(each.x,) if is_input else (each.y, each.weight) for each in edited.blocks()]
-        first, *weight = (xp.concat(arrays) for arrays in zip(*blocks, strict=True))
+        first, *weights = (xp.concat(arrays) for arrays in zip(*blocks, strict=True))
         if is_input:
             return replace(data, x=placed_inputs(data.backend, first))
-        return replace(edited, y=first, weight=weight[0], edits=())
+        return replace(edited, y=first, weight=weights[0], edits=())
 
     def of_sample(self, rows: Sample) -> Sample:
         """Return the core's rows for some that are on the host."""
@@ -134,16 +147,30 @@ class Projection:
         """Return the targets, in the user's units, that have these scores."""
         return self.model.output_scaling.undo(scores @ self.core.basis)
 
-    def _scores(self, y: Numbers) -> tuple[Numbers, Numbers]:
+    def _left_out(self, part: Dataset) -> Numbers:
+        """Sum the weighted squares of what the components miss of the targets, and the weights."""
+        totals, to_numpy, coding = np.zeros(2), part.backend.to_numpy, self.model.output_scaling
+        for block in part.blocks():
+            y, weight = to_numpy(block.y), to_numpy(block.row_weights())
+            errors = y - coding.offset - self._scores(block)[0] @ self.core.basis / coding.gain
+            totals += np.nansum(weight * errors**2), np.sum(weight * ~np.isnan(errors))
+        return totals
+
+    def _scores(self, block: Dataset) -> tuple[Numbers, Numbers]:
         """Return the scores of targets, and a column of weights, which gaps make less than 1."""
-        coding, core = self.model.output_scaling, self.core
+        coding, core, y = self.model.output_scaling, self.core, block.backend.to_numpy(block.y)
         y, length = (y - coding.offset) * coding.gain, np.linalg.norm(core.basis[0])
         sizes = np.abs(np.nan_to_num(y)) / self._deviations
         y[sizes > _FURTHEST * np.maximum(np.median(sizes, axis=1, keepdims=True), 1)] = np.nan
         is_lost, doubt = np.isnan(y).all(axis=1), np.zeros(len(y))
         if (rows := np.isnan(y).any(axis=1) & ~is_lost).any():
-            y[rows], doubt[rows] = components.filled(y[rows], core.basis / length, core.variances)
-        error = _TYPICAL_ERROR * (core.remainder.sum() + components.ROUNDING * core.variances[0])
+            expected = 0.0  # A trained network knows better than the mean what a gap would hold.
+            if self.model.trainer:
+                x = block.backend.to_numpy(block.x)[rows]
+                expected = Predictor(self.model, HOST).layer_outputs(x)
+            rest = components.filled(y[rows] - expected, core.basis / length, core.variances)
+            y[rows], doubt[rows] = expected + rest[0], rest[1]
+        error = _TYPICAL_ERROR * (core.variances[-1] + components.ROUNDING * core.variances[0])
         return y @ core.basis.T / length**2, error / (error + doubt[:, None])
 
     @cached_property

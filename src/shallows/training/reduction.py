@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from shallows.inference.components import MOST_RANK
+from shallows.inference.components import MOST_RANK, correction_of
 from shallows.inference.error_bars import LeftOut
 from shallows.inference.screening import SetAside
 from shallows.network import Model
@@ -47,7 +47,8 @@ def alternatives(rows: Observations) -> list[Observations]:
         if outputs <= MOST_RANK:  # Then no plain network's last hidden layer limits its rank.
             models = [each for each in models[:1] if _rank(each) < outputs]
         found += [_inner(form, each) for each in models]
-        if outputs <= MOST_RANK or not models or (models[1:] and outputs <= _PLAIN_OUTPUTS):
+        is_unsure = (models[1:] or _has_gaps(rows)) and outputs <= _PLAIN_OUTPUTS
+        if outputs <= MOST_RANK or not models or is_unsure:
             found.append(form)
     return found
 
@@ -59,6 +60,8 @@ def could_gain(rows: Observations, earlier: Observations, found: LeftOut) -> boo
     """
     core = earlier.outer[-1].model.core if earlier.rank("output") else None
     if not core or len(core.remainder) <= MOST_RANK or rows.rank("input") != earlier.rank("input"):
+        return True
+    if not rows.rank("output") and _has_gaps(rows):  # Some patterns of gaps hide the components.
         return True
     error = np.nanmean((found.predictions - found.rows.y) ** 2) * np.sum(core.basis**2)
     return bool(core.remainder.sum() > _LEFT_OUT * (error + core.remainder.sum()))
@@ -87,14 +90,19 @@ def peeled(rows: Observations) -> Observations:
 
 
 def finished(problem: Problem) -> Problem:
-    """Return the problem with no limits on reduced inputs, if it would have none on plain ones."""
-    rows = problem.observations
-    if not rows.rank("input") or (problem.model.members > 1 and not rows.design.is_plain):
-        return problem
-    (first, *rest), coding = rows.outer, rows.outer[0].model.input_scaling
-    coding = replace(coding, low=coding.low - np.inf, high=coding.high + np.inf)
-    first = replace(first, model=replace(first.model, input_scaling=coding))
-    return replace(problem, observations=replace(rows, outer=(first, *rest)))
+    """Return a contest's problem with outer models that suit its winner."""
+    rows, outer = problem.observations, []
+    for each in rows.outer:
+        model, core, coding = each.model, each.model.core, each.model.input_scaling
+        assert core is not None
+        if core.side == "output" and (found := problem.left_out):
+            correction = correction_of(found.predictions - found.rows.y, core.basis)
+            model = replace(model, core=replace(core, correction=correction))
+        elif problem.model.members == 1 or rows.design.is_plain:  # It keeps a plain scaling.
+            coding = replace(coding, low=coding.low - np.inf, high=coding.high + np.inf)
+            model = replace(model, input_scaling=coding)
+        outer.append(replace(each, model=model))
+    return replace(problem, observations=replace(rows, outer=tuple(outer)))
 
 
 def require_few_enough(outputs: int) -> None:
@@ -123,6 +131,11 @@ def _knows_more(rows: Observations) -> bool:
 def has_plain_loss(rows: Observations) -> bool:
     """Say whether the loss is the squared error of linear outputs, which components preserve."""
     return rows.loss.name == "mse" and rows.loss.f == purelin
+
+
+def _has_gaps(rows: Observations) -> bool:
+    data = rows.distinct
+    return data.known_targets < (1 - _LEFT_OUT) * data.rows_with_weight * data.outputs
 
 
 def _rank(model: Model) -> int:

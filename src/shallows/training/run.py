@@ -237,7 +237,8 @@ class Run:
             figures["validation_loss"] = losses @ self._units + self.validation.merged_loss
             score = self._summed(losses)
         if self._test is not None:
-            figures["test_loss"] = self._test.losses(point.weights) @ self._units
+            losses = self._test.losses(point.weights)
+            figures["test_loss"] = losses @ self._units + self._test.merged_loss
         stable = point.value <= _BLOWN_UP * self._reference[members]
         self._keep_best(members, score, stable)
 
