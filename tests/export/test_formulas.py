@@ -11,7 +11,9 @@ from shallows.backend.tracer import trace
 
 pytestmark = pytest.mark.once
 
-ALONG = {"axis": -2, "keepdims": True}
+
+def along(axis):
+    return {"axis": axis, "keepdims": True}
 
 
 def unary(op):
@@ -47,14 +49,14 @@ ELEMENTWISE = {
     "nearly nothing": lambda xp, n: n * (1 + 1e-9) / (1 - 1e-9) + 1e-60,
 }
 OF_VECTORS = {
-    "sum": lambda xp, n, axis: n * xp.sum(abs(n), **ALONG),
-    "mean": lambda xp, n, axis: n * xp.mean(abs(n), **ALONG),
-    "max": lambda xp, n, axis: xp.ones_like(n) * xp.max(n, **ALONG),
-    "min": lambda xp, n, axis: xp.ones_like(n) * xp.min(n, **ALONG),
-    "sum of a sum": lambda xp, n, axis: n * xp.sum(xp.sum(abs(n), **ALONG), **ALONG),
+    "sum": lambda xp, n, axis: n * xp.sum(abs(n), **along(axis)),
+    "mean": lambda xp, n, axis: n * xp.mean(abs(n), **along(axis)),
+    "max": lambda xp, n, axis: xp.ones_like(n) * xp.max(n, **along(axis)),
+    "min": lambda xp, n, axis: xp.ones_like(n) * xp.min(n, **along(axis)),
+    "sum of a sum": lambda xp, n, axis: n * xp.sum(xp.sum(abs(n), **along(axis)), **along(axis)),
     "position": lambda xp, n, axis: n / xp.cumulative_sum(xp.ones_like(n), axis=axis),
     "position of a sum": lambda xp, n, axis: (
-        n * xp.cumulative_sum(xp.ones_like(xp.sum(n, **ALONG)), axis=axis)
+        n * xp.cumulative_sum(xp.ones_like(xp.sum(n, **along(axis))), axis=axis)
     ),
 }
 FUNCTIONS = {
@@ -142,7 +144,7 @@ def test_a_function_of_vectors_exports_for_one_unit(run):
         (lambda xp, n: np.asarray(n), "calls NumPy"),
         (lambda xp, n: xp.acos(n), "xp.acos is not traced"),
         (lambda xp, n: n - xp.max(n, axis=-1, keepdims=True), "another axis"),
-        (lambda xp, n: xp.sum(n, **ALONG), "one value for each unit"),
+        (lambda xp, n: xp.sum(n, **along(-2)), "one value for each unit"),
         (lambda xp, n: xp.astype(n, xp.float16), "float16"),
     ],
 )
