@@ -15,6 +15,13 @@ ROOT = Path(__file__).parent.resolve()
 PROJECT = nox.project.load_toml(ROOT / "pyproject.toml")
 BACKENDS = "numpy", "array_api_strict", "torch", "jax", "cupy"
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+PROGRAMS = {
+    "octave": "octave-cli",
+    "gfortran": "gfortran",
+    "gcc-arm-none-eabi": "arm-none-eabi-gcc",
+    "libreoffice-calc": "localc",
+}
+"""Debian's packages, and a program of each."""
 ON_ARM = {
     "backend": ["fuse", "linear_algebra", "numpy_kernels", "record", "recur", "replay"],
     "transfer": ["accuracy", "special_values"],
@@ -52,7 +59,7 @@ def tests(session, backend):
     if backend == "numpy":
         install("all")
         session.install(*group("formats"))
-        pytest(threads={})
+        pytest("not program", threads={})
     elif backend == "array_api_strict":
         install("sklearn", "matlab", "plot")
         session.install("./tests/plugin")
@@ -69,6 +76,20 @@ def tests(session, backend):
     else:
         install("sklearn", "matlab", "plot", os.environ.get("SHALLOWS_CUDA", "cuda13"))
         pytest()
+
+
+@nox.session
+def exports(session):
+    """Run each export in the program that it is for. As root on Debian, it installs those."""
+    missing = [package for package, program in PROGRAMS.items() if not shutil.which(program)]
+    if missing and shutil.which("apt-get") and os.geteuid() == 0:
+        install = "apt-get", "install", "-y", "-qq", "--no-install-recommends"
+        quietly = {"external": True, "silent": True, "env": {"DEBIAN_FRONTEND": "noninteractive"}}
+        session.run("apt-get", "update", "-qq", **quietly)
+        session.run(*install, *missing, "libnewlib-dev", **quietly)
+    session.install("-e", ".[all]", *group("test", "formats"))
+    arguments = "-m", "program", "tests/export", *session.posargs
+    run_pytest(session, *arguments, SHALLOWS_PROGRAMS="required", **ONE_THREAD)
 
 
 @nox.session

@@ -141,3 +141,8 @@ def own():
         return sh.TransferFunction(name, formula, lambda xp, n, *_, **__: n, **options)
 
     return make
+
+
+@pytest.fixture(scope="session")
+def notation():
+    return NOTATION

@@ -9,64 +9,20 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+from exported import CODING, HOSTILE, WITH_STEP, coded, messy_table, numbers
 
 import shallows as sh
-from shallows.coding import Coding, Feature, TargetCoding
+from shallows.coding import Coding, Feature
 from shallows.coding.angles import Angle
 from shallows.export import to_c, to_equations, to_onnx
 from shallows.tables.columns import Column
 
 pytestmark = pytest.mark.once
 
-HOSTILE = ("*/", '"); exit(', "=1+1", "??/", "a\nb", "a-b", "a_b", "A_b", "{unit}", "温度", "%s\\")
-CODING = Coding(
-    offset=[2, 19000, 0.5, 0.25, 0.25, 1, 0, 0.1],
-    gain=[0.5, 0.01, 2, 1, 3, 0.5, 1, 1],
-    low=[-1, *[-np.inf] * 7],
-    high=[1, 0.5, *[np.inf] * 6],
-    softness=0.5,
-    columns=(
-        Column("flow */"),
-        Column("=1+1", "category", HOSTILE),
-        Column("day", "date"),
-        Column("serial", "unused"),
-        Column("town", "category", tuple(f"Town {k}" for k in range(1000))),
-    ),
-    features=(
-        *(Feature(0), Feature(2), Feature(0, "gap"), Feature(1, "is", (1,)), Feature(1, "gap")),
-        Feature(1, "lookup", tuple(np.cos(np.arange(len(HOSTILE))))),
-        Feature(4, "lookup", tuple(np.sin(np.arange(1000)))),
-        Feature(2, "wave", (7, 0.25)),
-    ),
-    fills=True,
-)
-WITH_STEP = (*CODING.features[:-1], Feature(0, "step", (2.5, 0.4)))
-
 
 @pytest.fixture
 def table(rng):
-    days = pd.to_timedelta(rng.integers(-200, 200, 60) + 19000, "D")
-    table = pd.DataFrame(
-        {
-            "flow */": 2 + rng.standard_cauchy(60) ** 3,
-            "=1+1": rng.choice([*HOSTILE, "unseen"], 60),
-            "day": pd.Timestamp("1970-01-01") + days,
-            "serial": [f"no. {k}" for k in range(60)],
-            "town": [f"Town {k}" for k in [0, 999, *rng.integers(1100, size=58)]],
-        }
-    )
-    return table.mask(rng.random(table.shape) < 0.1)
-
-
-def coded(outputs=2, transfer="purelin", members=2, coding=CODING, **targets):
-    net = sh.Ensemble([8, 4, outputs], ["tansig", transfer], members=members, seed=0)
-    net.input_scaling = coding
-    net.output_scaling = TargetCoding(np.zeros(outputs), np.ones(outputs), **targets)
-    return net
-
-
-def numbers(net, table):
-    return np.asarray(net.input_scaling.numbers(table), float)
+    return messy_table(rng)
 
 
 def test_exports_agree_on_raw_columns_with_gaps_and_unseen_categories(run, table):

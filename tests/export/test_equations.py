@@ -2,6 +2,8 @@ import ast
 import re
 from dataclasses import replace
 
+import numpy as np
+import pandas as pd
 import pytest
 
 import shallows as sh
@@ -14,7 +16,7 @@ pytestmark = pytest.mark.once
 @pytest.mark.parametrize(
     ("name", "lines"),
     [
-        ("purelin", ["a1_1 = n1_1"]),
+        ("purelin", ["y_1 = n1_1"]),
         ("tansig", ["a1_1 = tanh(n1_1)"]),
         ("logsig", ["a1_1 = 1 / (1 + exp(-n1_1))"]),
         ("poslin", ["a1_1 = max(n1_1, 0)"]),
@@ -22,10 +24,10 @@ pytestmark = pytest.mark.once
         (
             "softmax",
             [
-                "t1_1 = max(n1_1, n1_2)",
-                "t1_2_1 = exp(n1_1 - t1_1)",
-                "t1_3 = t1_2_1 + t1_2_2",
-                "a1_1 = t1_2_1 / t1_3",
+                "t_1 = max(n1_1, n1_2)",
+                "t_2 = exp(n1_1 - t_1)",
+                "t_4 = t_2 + t_3",
+                "a1_1 = t_2 / t_4",
             ],
         ),
     ],
@@ -51,3 +53,46 @@ def test_column_names_read_back_and_cannot_start_a_cell():
     assert tuple(map(ast.literal_eval, literals)) == names
     assert literals[0] == '"Größe (mm)"'
     assert not set("=,;\t") & set("".join(literals))
+
+
+def test_wide_layers_keep_within_a_spreadsheets_limits(run_equations, rng):
+    net, x = sh.Network([280, 260], ["softmax"], seed=0), rng.normal(size=(2, 280))
+    lines = to_equations(net).splitlines()
+    assert max(map(len, lines)) < 8192
+    assert max(line.count(",") for line in lines) < 255
+    np.testing.assert_allclose(run_equations([(net, x)])[0], net(x), rtol=1e-12)
+
+
+@pytest.fixture
+def pumps(rng):
+    kinds = rng.choice(["steel", "=cast iron"], 100)
+    x = pd.DataFrame({"flow rate": rng.uniform(1, 5, 100), "exp": rng.uniform(2000, 2020, 100)})
+    head = 3 * x["flow rate"] - x["exp"] / 50 + 2 * (kinds == "steel")
+    return x.assign(kind=kinds), head.rename("head")
+
+
+def test_a_linear_network_is_printed_as_one_line_in_the_users_names(pumps):
+    lines = to_equations(sh.fit(*pumps, hidden=[], seed=0), for_print=True).splitlines()
+    assert lines[:2] == ['# flow_rate is "flow rate"', '# exp_1 is "exp"']
+    assert [line for line in lines if not line.startswith("#")] == [
+        r'head = 3 * flow_rate - 0.02 * exp_1 - 2 * (kind == "\x3dcast iron") + 2'
+    ]
+
+
+@pytest.mark.parametrize("has_gaps", [False, True])
+def test_printed_equations_predict_as_the_network_does(pumps, notation, has_gaps):
+    x, y = pumps[0].copy(), np.sin(pumps[1] / 4)
+    x.loc[: 9 * has_gaps - 1, "exp"] = np.nan
+    net = sh.fit(x, y, hidden=[3], members=2, epochs=20, seed=0)
+    text = to_equations(net, for_print=True)
+    values = dict(
+        zip(
+            ["flow_rate", "exp_1", "kind"],
+            map(np.asarray, x.to_dict("series").values()),
+            strict=True,
+        )
+    )
+    exec(text, {"__builtins__": notation}, values)
+    np.testing.assert_allclose(values["head"], net(x), atol=3e-4 * np.ptp(y))
+    assert ("ISERROR" in text) == has_gaps
+    assert not re.search(r"\d{10}", text)

@@ -2,16 +2,11 @@
 
 from __future__ import annotations
 
-import re
-import unicodedata
 from collections.abc import Iterable, Iterator
 
-import numpy as np
-
 from shallows.export.c_syntax import TYPES, block, comment, literal, loop, string
-from shallows.export.legend import legend, output_names, quoted, summary
-from shallows.network.labels import has_several_labels
-from shallows.network.model import Model
+from shallows.export.legend import identifiers, quoted
+from shallows.export.program import Program
 
 _FIND = """\
 /* The index of the name that is this text, ignoring spaces around it; or else of the one name that
@@ -37,35 +32,47 @@ static {real} {name}_find(const char *const *names, int count, const char *text)
     return similar == 1 ? ({real})found : ({real})NAN;
 }}"""
 
+_USES = {
+    "y": "Writes the outputs for one sample",
+    "in_range": "1 if every input is within the range of the training rows, else 0",
+    "std": "Writes the standard deviation of a new measurement about each output",
+}
+
 
 class Interface:
     """The parts of the file that hold the user's names, each as lines."""
 
-    def __init__(self, model: Model, name: str) -> None:
-        self.model, self.name = model, name
-        self.real = real = TYPES[model.dtype]
-        self.columns, self.classes = model.input_scaling.columns, model.output_scaling.classes
+    def __init__(self, program: Program, name: str) -> None:
+        self.legend, self.name, self.y = program.legend, name, program.results["y"]
+        self.real = real = TYPES[self.y.dtype.name]
+        self.columns, self.classes = self.legend.columns, self.legend.classes
         self.has_categories = any(column.categories for column in self.columns)
-        self.signature = f"void {name}(const {real} *x, {real} *y)"
+        signatures = {
+            "y": f"void {name}(const {real} *x, {real} *y)",
+            "in_range": f"int {name}_in_range(const {real} *x)",
+            "std": f"void {name}_std(const {real} *x, {real} *std)",
+        }
+        self.signatures = {result: signatures[result] for result in program.results}
         self.category_signature = f"{real} {name}_category(int input, const char *text)"
         self.label_signature = f"const char *{name}_label(const {real} *y)"
         self.labels_signature = f"void {name}_labels(const {real} *y, int *labels)"
 
     def heading(self) -> Iterator[list[str]]:
         """Yield the opening comment and the declarations, which can serve as a header."""
-        inputs, outputs = len(self.columns), self.model.output_scaling.count
+        inputs, outputs = len(self.columns), self.y.size
         about = [
-            summary(self.model),
+            self.legend.summary,
             f"It reads x[{inputs}], one sample, and writes y[{outputs}].",
-            *(f"  {line}" for line in legend(self.model, "{}[{}]", 0, "NAN")),
+            *(f"  {line}" for line in self.legend.lines("{}[{}]", 0, "NAN")),
         ]
         yield [*comment(about), "", "#include <math.h>"]
         yield from self.enumerations()
-        yield [f"{self.signature};"]
+        for result, signature in self.signatures.items():
+            yield [f"/* {_USES[result]} */", f"{signature};"]
         if self.has_categories:
             use = "/* What to put in x[input] for a category, from its name in UTF-8 */"
             yield [use, f"{self.category_signature};"]
-        if has_several_labels(self.model):
+        if self.legend.threshold is not None:
             yield [
                 "/* Writes 1 or 0 for each label, given the outputs */",
                 f"{self.labels_signature};",
@@ -75,12 +82,12 @@ class Interface:
 
     def enumerations(self) -> Iterator[list[str]]:
         taken: set[str] = set()
-        inputs = _identifiers(f"{self.name}_x", self.model.columns or (), taken)
-        outputs = _identifiers(f"{self.name}_y", output_names(self.model), taken)
+        inputs = identifiers(f"{self.name}_x", self.legend.inputs, taken)
+        outputs = identifiers(f"{self.name}_y", self.legend.outputs, taken)
         enumerations = {"Indices in x": inputs, "Indices in y": outputs}
         for i, column in enumerate(self.columns):
             prefix = list(inputs)[i] if inputs else f"{self.name}_x_{i}"
-            enumerations[f"Values of x[{i}]"] = _identifiers(prefix, column.categories, taken)
+            enumerations[f"Values of x[{i}]"] = identifiers(prefix, column.categories, taken)
         for title, members in enumerations.items():
             if members:
                 lines = (f"    {each}, /* {quoted(text)} */" for each, text in members.items())
@@ -91,13 +98,13 @@ class Interface:
         if self.has_categories:
             yield _FIND.format(name=self.name, real=self.real).splitlines()
             yield block(self.category_signature, self.category())
-        if has_several_labels(self.model):
-            middle = np.mean(self.model.architecture.transfers[-1].output, dtype=self.model.dtype)
-            each = loop(self.model.output_scaling.count, f"labels[i] = y[i] > {literal(middle)};")
+        if self.legend.threshold is not None:
+            middle = self.y.dtype.type(self.legend.threshold)
+            each = loop(self.y.size, f"labels[i] = y[i] > {literal(middle)};")
             yield block(self.labels_signature, each)
         if self.classes:
             best = ["const int best = 2 * y[0] > 1;"]
-            if (outputs := self.model.architecture.sizes[-1]) > 1:
+            if (outputs := self.y.size) > 1:
                 best = ["int best = 0;", *loop(outputs, "if (y[i] > y[best]) best = i;")]
             body = [*_strings("labels", self.classes), *best, "return labels[best];"]
             yield block(self.label_signature, body)
@@ -109,20 +116,6 @@ class Interface:
                 body = [*_strings("names", column.categories), find]
                 yield from block(f"if (input == {i} && text)", body)
         yield f"return ({self.real})NAN;"
-
-
-def _identifiers(prefix: str, names: Iterable[object], taken: set[str]) -> dict[str, object]:
-    """Return a new identifier for each name: its letters and digits, and its index if need be."""
-    identifiers = {}
-    for index, name in enumerate(names):
-        letters = unicodedata.normalize("NFKD", str(name)).encode("ascii", "ignore").decode()
-        words = re.findall("[A-Za-z0-9]+", letters[:48]) or [str(index)]
-        identifier = "_".join([prefix, *words])
-        while identifier in taken:
-            identifier += f"_{index}"
-        taken.add(identifier)
-        identifiers[identifier] = name
-    return identifiers
 
 
 def _strings(name: str, texts: Iterable[object]) -> list[str]:

@@ -9,11 +9,13 @@ from typing import Any
 import numpy as np
 
 from shallows.coding import Coding, Scaling
-from shallows.export.c_printer import Printer
-from shallows.export.c_syntax import block, comment, loop, table
+from shallows.export.c_printer import CPrinter
+from shallows.export.c_syntax import TYPES, block, comment, loop, table
 from shallows.export.legend import quoted
-from shallows.export.source import TracedModel
+from shallows.export.lowering import exportable, name_layers
+from shallows.export.symbolic import Symbolic
 from shallows.network import Model
+from shallows.network.passes import Pass, activate
 from shallows.series import SeriesModel
 
 _MOST_ROUNDING = 0.02
@@ -33,12 +35,12 @@ static {real} {name}_median({real} *a) {{
 }}"""
 
 
-class SeriesFile(Printer):
+class SeriesFile:
     """The parts of the file, as lines. The state holds scaled values, the latest first."""
 
     def __init__(self, series: SeriesModel, name: str, dtype: Any) -> None:
-        super().__init__(TracedModel(_on_regressors(series), dtype), name)
-        self.series = series
+        self.model, self.series, self.name = exportable(_on_regressors(series), dtype), series, name
+        self.real, self.printer = TYPES[self.model.dtype], CPrinter(name)
         if self.model.dtype == "float32":
             _require_precision(series)
         self.x_rows = max(series.delays.inputs) + 1 if series.delays.inputs else 0
@@ -52,11 +54,11 @@ class SeriesFile(Printer):
 
     def parts(self) -> list[list[str]]:
         median = _MEDIAN.format(name=self.name, real=self.real, members=self.model.members)
-        functions = [*self.layers(), median.splitlines(), self.advance(), self.measure()]
+        functions = [self.layers(), median.splitlines(), self.advance(), self.measure()]
         return [
             *self.heading(),
             [f"#ifndef {self.name}_DECLARATIONS_ONLY", "#include <math.h>"],
-            *self.helpers.values(),
+            *self.printer.shared.values(),
             *functions,
             self.start(),
             self.step(),
@@ -91,13 +93,16 @@ class SeriesFile(Printer):
         for key, signature in self.signatures.items():
             yield [f"/* {comments[key]} */", f"{signature};"]
 
-    def layers(self) -> Iterator[list[str]]:
-        """Yield the layers. The last reads the regressors too, after the layer before it."""
-        *hidden, last = self.traced.layers
-        shortcut = self.series.shortcut.astype(self.model.dtype)[self.traced.members]
-        matrix = np.concat([last.matrix, shortcut], axis=-2) if hidden else last.matrix + shortcut
-        for k, layer in enumerate([*hidden, last._replace(matrix=matrix)], 1):
-            yield self.layer(k, layer)
+    def layers(self) -> list[str]:
+        """Return the function from each member's scaled regressors to its scaled estimates."""
+        model, backend, real = self.model, Symbolic(), self.real
+        layers, shortcut = model.architecture, self.series.shortcut.astype(model.dtype)
+        x = backend.input("in", (model.members, layers.sizes[0], 1), model.dtype)
+        name_layers(forward := Pass(backend, layers, layers.split(np, model.weights), x))
+        n = forward.products[-1] + forward.biases[-1], backend.matmul(shortcut.mT, x)
+        estimates = backend.flat(backend.fuse(activate)(*n, f=layers.transfers[-1]))
+        head = f"static void {self.name}_layers(const {real} *in, {real} *out)"
+        return block(head, self.printer.body({"out": estimates}))
 
     def advance(self) -> list[str]:
         series, real = self.series, self.real
@@ -105,7 +110,7 @@ class SeriesFile(Printer):
         body = loop(series.outputs, *loop(self.model.members, *moves, index="member"))
         if self.x_rows:
             moves = _moved_back("x", self.x_rows, "[i]", self.scaled("x[i]"))
-            body = [*_scaling_tables(series.input_scaling), *body, *loop(series.inputs, *moves)]
+            body = [*self.scaling_tables(series.input_scaling), *body, *loop(series.inputs, *moves)]
         else:
             body.append("(void)x;")
         head = f"static void {self.name}_advance({self.name}_state *state, const {real} *x)"
@@ -116,7 +121,7 @@ class SeriesFile(Printer):
         members = loop(self.model.members, setting, index="member")
         body = loop(self.series.outputs, "if (isnan(y[i])) continue;", *members)
         return block(
-            self.signatures["measure"], [*_scaling_tables(self.model.output_scaling), *body]
+            self.signatures["measure"], [*self.scaling_tables(self.model.output_scaling), *body]
         )
 
     def start(self) -> list[str]:
@@ -139,48 +144,52 @@ class SeriesFile(Printer):
             "state->y[0][i][member] = value < low[i] ? low[i] : value > high[i] ? high[i] : value;"
         )
         keep = [
-            f"const {real} value = out[i];",
+            f"const {real} value = out[member * {outputs} + i];",
             clip if series.clips else "state->y[0][i][member] = value;",
             "sound[i] += value > low[i] && value < high[i];",
         ]
         combine = [
             f"{real} values[{members}];",
             *loop(members, "values[member] = state->y[0][i][member];", index="member"),
-            f"y[i] = ({real})((double){name}_median(values) / gain[i] + offset[i]);",
+            f"y[i] = {name}_median(values) / gain[i] + offset[i];",
             f"strayed = strayed || 2 * sound[i] <= {members};",
         ]
         body = [
-            *_scaling_tables(self.model.output_scaling),
+            *self.scaling_tables(self.model.output_scaling),
             *table("low", low),
             *table("high", high),
             f"int sound[{outputs}] = {{0}}, strayed = 0;",
             "",
             f"{name}_advance(state, x);",
-            *loop(members, *self.network(), *loop(outputs, *keep), index="member"),
+            *self.network(),
+            *loop(members, *loop(outputs, *keep), index="member"),
             *loop(outputs, *combine),
             "return strayed;",
         ]
         return block(self.signatures["step"], body)
 
     def network(self) -> list[str]:
-        """Return the lines that put one member's scaled estimate in ``out``."""
-        delays, inputs, real = self.series.delays, self.series.inputs, self.real
-        regressors, *hidden, outputs = self.model.architecture.sizes
-        x_start = hidden[-1] if hidden else 0
-        y_start = x_start + len(delays.inputs) * inputs
-        between = {f"a{k}": units for k, units in enumerate(hidden[:-1], 1)}
-        before_last = [f"last + {x_start}", *between] if hidden else []
-        return [
-            "/* The last layer reads the layer before it, and then the regressors. */",
-            f"{real} last[{x_start + regressors}], out[{outputs}];",
-            *(f"{real} {array}[{units}];" for array, units in between.items()),
+        """Return the lines that put the members' scaled estimates in ``out``."""
+        delays, inputs, members = self.series.delays, self.series.inputs, self.model.members
+        regressors, outputs = self.model.architecture.sizes[0], self.series.outputs
+        x_start, y_start = f"member * {regressors}", len(delays.inputs) * inputs
+        y_source = "state->y[{}][i][member]"
+        gathering = [
             *_gathered("x_delays", delays.inputs, inputs, x_start, "state->x[{}][i]"),
-            *_gathered("y_delays", delays.feedback, outputs, y_start, "state->y[{}][i][member]"),
-            *self.layer_calls([*before_last, "last", "out"]),
+            *_gathered("y_delays", delays.feedback, outputs, f"{x_start} + {y_start}", y_source),
+        ]
+        return [
+            f"{self.real} in[{members * regressors}], out[{members * outputs}];",
+            *loop(members, *gathering, index="member"),
+            f"{self.name}_layers(in, out);",
         ]
 
     def scaled(self, value: str) -> str:
-        return f"({self.real})(((double){value} - offset[i]) * gain[i])"
+        return f"({value} - offset[i]) * gain[i]"
+
+    def scaling_tables(self, scaling: Scaling) -> list[str]:
+        offset, gain = (each.astype(self.model.dtype) for each in (scaling.offset, scaling.gain))
+        return [*table("offset", offset), *table("gain", gain)]
 
 
 def _moved_back(field: str, rows: int, at: str, latest: str) -> list[str]:
@@ -190,17 +199,13 @@ def _moved_back(field: str, rows: int, at: str, latest: str) -> list[str]:
     return [*older, f"state->{field}[0]{at} = {latest};"]
 
 
-def _gathered(name: str, delays: tuple[int, ...], width: int, start: int, source: str) -> list[str]:
-    """Return the lines that copy one delay line's regressors to ``last``, from place `start`."""
+def _gathered(name: str, delays: tuple[int, ...], width: int, start: str, source: str) -> list[str]:
+    """Return the lines that copy one delay line's regressors to ``in``, from place `start`."""
     if not delays:
         return []
-    copy = f"last[{start} + k * {width} + i] = {source.format(f'{name}[k]')};"
+    copy = f"in[{start} + k * {width} + i] = {source.format(f'{name}[k]')};"
     listed = f"static const int {name}[{len(delays)}] = {{{', '.join(map(str, delays))}}};"
     return [listed, *loop(len(delays), *loop(width, copy), index="k")]
-
-
-def _scaling_tables(scaling: Scaling) -> list[str]:
-    return [*table("offset", scaling.offset), *table("gain", scaling.gain)]
 
 
 def _on_regressors(series: SeriesModel) -> Model:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-TYPES = {"bool": "int", "float32": "float", "float64": "double"}
+TYPES = {"bool": "int", "int64": "int", "float32": "float", "float64": "double"}
 
 
 def string(text: object) -> str:
@@ -23,7 +23,7 @@ def string(text: object) -> str:
 
 def literal(value: Any) -> str:
     """Return the fewest digits that read back as this NumPy scalar."""
-    if isinstance(value, np.bool):
+    if isinstance(value, np.bool | np.integer):
         return str(int(value))
     single = isinstance(value, np.float32)
     if math.isfinite(value):

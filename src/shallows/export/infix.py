@@ -1,14 +1,15 @@
-"""Printing a graph as a few assignments of infix expressions, for C and for equations."""
+"""Printing a program as a few assignments of infix expressions, in any language that has those."""
 
 from __future__ import annotations
 
+import itertools
+from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Collection, Iterable, Iterator
 from enum import IntEnum
 from typing import NamedTuple
 
-from shallows.backend.graph import REDUCTIONS, Graph, Node
-from shallows.export.source import per_unit
+from shallows.export.program import ELEMENTWISE, STEP, Value, ordered, uses
 
 
 class Binding(IntEnum):
@@ -31,16 +32,6 @@ class Term(NamedTuple):
     def within(self, binding: int) -> str:
         """Return the text, in brackets unless it binds at least as tightly as `binding`."""
         return self.text if self.binding >= binding else f"({self.text})"
-
-
-class Step(NamedTuple):
-    """Give `name` the value of `term` or, if there is a `reduction`, that of it over the units."""
-
-    name: str
-    term: Term
-    node: Node
-    per_unit: bool
-    reduction: str | None = None
 
 
 OPERATORS = {
@@ -72,38 +63,49 @@ def number(digits: str) -> Term:
     return Term(digits, Binding.PREFIX if digits.startswith("-") else Binding.ATOM)
 
 
-def assignments(
-    graph: Graph,
-    inputs: Sequence[Term],
-    spell: Callable[..., Term],
-    name: Callable[[int, bool], str] = lambda count, per_unit: f"t{count}",
-) -> tuple[list[Step], Term]:
-    """Return steps for the reductions and for what is used twice, and then the graph's result.
+class Printer(ABC):
+    """Prints a program as a few assignments, each of an expression that may hold several values.
 
-    ``spell(node, *operands)`` writes one operation, and ``name(count, per_unit)`` names a step.
+    Attributes
+    ----------
+    names : dict
+        The name of each input, and of each value that has been assigned.
     """
-    uses = Counter(graph.outputs)
-    for index, node in reversed(list(enumerate(graph.nodes))):
-        if uses[index] and node.op != "constant":  # A constant uses only its operand's shape.
-            uses.update(node.operands)
 
-    varies = per_unit(graph)
-    terms = list(inputs)
-    steps: list[Step] = []
-    for index, node in list(enumerate(graph.nodes))[len(inputs) :]:
-        operands = [terms[each] for each in node.operands]
-        reduction = None
-        if not uses[index]:
-            term = Term("")
-        elif node.op in (*REDUCTIONS, "position") and not varies[node.operands[0]]:
-            term = operands[0]  # Along an axis of length one, these change nothing.
-        elif node.op in REDUCTIONS:
-            term, reduction = operands[0], node.op
-        else:
-            term = spell(node, *operands)
-        if reduction or (uses[index] > 1 and node.op not in ("constant", "position")):
-            step = Step(name(len(steps) + 1, varies[index]), term, node, varies[index], reduction)
-            steps.append(step)
-            term = Term(step.name)
-        terms.append(term)
-    return steps, terms[graph.outputs[0]]
+    inlined = ELEMENTWISE
+    """The operations that `spell` writes within an expression, and whose operands may be so too."""
+
+    def __init__(self) -> None:
+        self.names: dict[Value, str] = {}
+
+    @abstractmethod
+    def spell(self, value: Value, *operands: Term) -> Term:
+        """Return the expression of a constant, or of an operation that is `inlined`."""
+
+    @abstractmethod
+    def assign(self, name: str, value: Value) -> Iterable[str]:
+        """Return the lines that give a value this name. `term` and `names` have its operands."""
+
+    def refer(self, value: Value) -> Term:
+        """Return the expression of a value that has a name."""
+        return Term(self.names[value])
+
+    def term(self, value: Value) -> Term:
+        """Return a value's expression, which is its name if it has been assigned."""
+        if value in self.names:
+            return self.refer(value)
+        return self.spell(value, *map(self.term, value.operands))
+
+    def statements(self, results: Collection[Value]) -> Iterator[str]:
+        """Yield the lines after which each of the `results` has a `term`."""
+        values, counts = ordered(results), uses(results) + Counter(results)
+        needed = {each for a in values if a.op not in self.inlined for each in a.operands}
+        steps = (f"{STEP}_{number}" for number in itertools.count(1))
+        for value in values:
+            is_shared = value.name or counts[value] > 1 or value in needed
+            if value.op == "input":
+                self.names.setdefault(value, value.name)
+            elif value.op != "constant" and (is_shared or value.op not in self.inlined):
+                name = value.name if value.name not in ("", STEP) else next(steps)
+                yield from self.assign(name, value)
+                self.names[value] = name

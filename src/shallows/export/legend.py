@@ -1,10 +1,17 @@
-"""What an export says of itself in comments: what it is, and what its inputs and outputs mean."""
+"""What an export says of itself: what it is, and what its inputs and outputs mean."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 
+from shallows.coding.angles import Angle
+from shallows.coding.targets import Label
+from shallows.network.labels import has_several_labels
 from shallows.network.model import Model
+from shallows.tables.columns import Column
 from shallows.transfer import log_softmax
 
 _KINDS = {
@@ -15,41 +22,95 @@ _KINDS = {
 }
 
 
-def summary(model: Model) -> str:
-    """Say in a sentence what was exported."""
-    shape = model.architecture
-    what = f"The mean of {model.members} networks" if model.members > 1 else "A network"
-    return f"{what} of shape {shape}, exported by shallows with the scaling inside."
+@dataclass(frozen=True)
+class Legend:
+    """All of the user's text that an export holds.
 
-
-def legend(model: Model, element: str, first: int, gap: str) -> Iterator[str]:
-    """Yield a line for each input and output that has a name or a kind to tell.
-
-    `element` formats a vector's name and an index from `first`, and `gap` is how NaN is written.
+    Attributes
+    ----------
+    summary : str
+        A sentence on what was exported. It has none of the user's text.
+    columns : tuple of Column
+    inputs, outputs : tuple
+        Each column's name, and each output's class or target's name. Either is empty if unknown.
+    targets : tuple
+        The targets' names. A classifier has at most one.
+    classes : tuple
+        The labels, if the largest output gives one. A lone output is the second's probability.
+    threshold : float, optional
+        If each output is a yes or a no of its own, it is a yes above this.
+    is_flat : bool
+        Whether ``net(x)`` is 1-D.
+    fills : bool
+        Whether a gap is filled in.
     """
-    coding = model.input_scaling
-    for i, column in enumerate(coding.columns, first):
-        if column.name is not None or column.kind != "number" or column.period:
-            name = "unnamed" if column.name is None else quoted(column.name)
-            wraps = f", with a period of {column.period:g}" if column.period else ""
-            yield f"{element.format('x', i)} is {name}{_KINDS[column.kind]}{wraps}"
-        yield from (f"  {k} for {quoted(each)}" for k, each in enumerate(column.categories))
-    if coding.fills:
-        yield f"Give {gap} for a gap, and it is filled in."
-    what = "the probability of " if model.output_scaling.classes else ""
-    if what and model.architecture.transfers[-1] == log_softmax:
-        what = f"the logarithm of {what}"
-    for i, output in enumerate(output_names(model), first):
-        yield f"{element.format('y', i)} is {what}{quoted(output)}"
-    for i, period, start in model.output_scaling.angles:
-        yield f"{element.format('y', first + i)} wraps round, from {start:g} to {start + period:g}"
+
+    summary: str
+    columns: tuple[Column, ...]
+    inputs: tuple[object, ...]
+    outputs: tuple[object, ...]
+    targets: tuple[object, ...] = ()
+    classes: tuple[Label, ...] = ()
+    threshold: float | None = None
+    is_flat: bool = False
+    fills: bool = False
+    angles: tuple[Angle, ...] = ()
+    is_logarithm: bool = False
+
+    @classmethod
+    def of(cls, model: Model) -> Legend:
+        layers, targets = model.architecture, model.output_scaling
+        what = f"The mean of {model.members} networks" if model.members > 1 else "A network"
+        names, last = targets.classes or targets.names or (), layers.transfers[-1]
+        return cls(
+            f"{what} of shape {layers}, exported by shallows with the scaling inside.",
+            model.input_scaling.columns,
+            model.columns or (),
+            names[-targets.count :] if len(names) >= targets.count else (),
+            targets.names or (),
+            targets.classes or (),
+            sum(last.output) / 2 if has_several_labels(model) else None,
+            model.flat_output,
+            model.input_scaling.fills,
+            targets.angles,
+            last == log_softmax,
+        )
+
+    def lines(self, element: str, first: int, gap: str) -> Iterator[str]:
+        """Yield a line for each input and output that has a name or a kind to tell.
+
+        `element` formats a vector's name and an index from `first`, and `gap` is how NaN is
+        written. Each line is inert inside a comment.
+        """
+        for i, column in enumerate(self.columns, first):
+            if column.name is not None or column.kind != "number" or column.period:
+                name = "unnamed" if column.name is None else quoted(column.name)
+                wraps = f", with a period of {column.period:g}" if column.period else ""
+                yield f"{element.format('x', i)} is {name}{_KINDS[column.kind]}{wraps}"
+            yield from (f"  {k} for {quoted(each)}" for k, each in enumerate(column.categories))
+        if self.fills:
+            yield f"Give {gap} for a gap, and it is filled in."
+        what = "the logarithm of " * self.is_logarithm + "the probability of "
+        for i, output in enumerate(self.outputs, first):
+            yield f"{element.format('y', i)} is {what * bool(self.classes)}{quoted(output)}"
+        for i, period, start in self.angles:
+            ends = f"from {start:g} to {start + period:g}"
+            yield f"{element.format('y', first + i)} wraps round, {ends}"
 
 
-def output_names(model: Model) -> tuple[object, ...]:
-    """Return each output's class or target's name, or nothing if they are not known."""
-    targets, outputs = model.output_scaling, model.output_scaling.count
-    names = targets.classes or targets.names or ()
-    return names[-outputs:] if len(names) >= outputs else ()
+def identifiers(prefix: str, names: Iterable[object], taken: set[str]) -> dict[str, object]:
+    """Return a new identifier for each name: its letters and digits, and its index if need be."""
+    found = {}
+    for index, name in enumerate(names):
+        letters = unicodedata.normalize("NFKD", str(name)).encode("ascii", "ignore").decode()
+        words = re.findall("[A-Za-z0-9]+", letters[:48]) or [str(index)]
+        identifier = "_".join([prefix] * bool(prefix) + words)
+        identifier = identifier if identifier.isidentifier() else f"v_{identifier}"
+        while identifier in taken:
+            identifier += f"_{index}"
+        taken.add(identifier)
+        found[identifier] = name
+    return found
 
 
 def quoted(name: object) -> str:

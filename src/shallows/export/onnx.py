@@ -6,22 +6,17 @@ import json
 import os
 from collections.abc import Sequence
 from functools import cached_property
-from itertools import groupby
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from shallows.backend import Array, Formula, Namespace
-from shallows.backend.graph import Graph, Node
-from shallows.coding import Feature
-from shallows.coding.angles import places
+from shallows.backend import Formula
 from shallows.export import identities
-from shallows.export.legend import summary
-from shallows.export.source import TracedModel, network_of, rewritten
+from shallows.export.legend import Legend
+from shallows.export.lowering import lowered, network_of
+from shallows.export.program import ELEMENTWISE, Program, Value, ordered, substituted
 from shallows.files import write_file
-from shallows.network.labels import has_several_labels
-from shallows.network.model import Model
 
 _OPSET, _IR_VERSION = 13, 7  # Those of ONNX 1.8.
 
@@ -45,10 +40,6 @@ def _in_float64(identity: Formula) -> Formula:
     return lambda xp, x: identity(xp, x) if x.dtype == xp.float64 else getattr(xp, op)(x)
 
 
-def _nan_or_zero(xp: Namespace, x: Array) -> Array:
-    return xp.sum(xp.where(xp.isnan(x), x, 0.0), axis=-1, keepdims=True)
-
-
 _SUBSTITUTES: dict[str, Formula] = {
     # ONNX lacks these.
     "expm1": identities.expm1,
@@ -66,8 +57,6 @@ _SUBSTITUTES: dict[str, Formula] = {
     # Its releases differ on whether these pass NaN on.
     "maximum": lambda xp, x, y: xp.where((x > y) | xp.isnan(x), x, y),
     "minimum": lambda xp, x, y: xp.where((x < y) | xp.isnan(x), x, y),
-    "max": lambda xp, x: xp.max(x, axis=-1, keepdims=True) + _nan_or_zero(xp, x),
-    "min": lambda xp, x: xp.min(x, axis=-1, keepdims=True) + _nan_or_zero(xp, x),
 }
 
 
@@ -96,26 +85,25 @@ def to_onnx(net: Any, path: str | os.PathLike[str], *, dtype: Any = "float64") -
     ...     print(onnx.helper.printable_value_info(onnx.load(path).graph.input[0]))
     %x[DOUBLE, samplesx8]
     """
-    write_file(path, _Builder(TracedModel(network_of(net).model, dtype)).serialized())
+    write_file(path, _Graph(lowered(network_of(net).model, dtype=dtype)).serialized())
 
 
-def _metadata(model: Model) -> dict[str, str]:
-    columns, targets = model.input_scaling.columns, model.output_scaling
-    kinds = [column.kind for column in columns]
+def _metadata(legend: Legend) -> dict[str, str]:
+    columns, kinds = legend.columns, [column.kind for column in legend.columns]
     entries = {
-        "columns": model.columns,
+        "columns": legend.inputs,
         "kinds": kinds if set(kinds) != {"number"} else None,
         "categories": [column.categories for column in columns] if "category" in kinds else None,
-        "targets": targets.names,
-        "classes": targets.classes,
+        "targets": legend.targets,
+        "classes": legend.classes,
     }
     return {key: json.dumps(value) for key, value in entries.items() if value}
 
 
-class _Builder:
-    """Collects nodes and constants. Tensors are members (if several) by samples by units."""
+class _Graph:
+    """Collects nodes and constants. A value is a tensor of samples by its elements."""
 
-    def __init__(self, traced: TracedModel) -> None:
+    def __init__(self, program: Program) -> None:
         try:
             import onnx
         except ImportError as error:
@@ -123,131 +111,111 @@ class _Builder:
                 'to_onnx needs the onnx package, from the extra of that name: pip install ".[onnx]"'
             ) from error
         self.onnx = onnx
-        self.traced, self.model = traced, traced.model
+        self.program = substituted(program, _SUBSTITUTES)
         self.nodes: list[Any] = []
         self.constants: list[Any] = []
 
     def serialized(self) -> bytes:
-        model, helper = self.model, self.onnx.helper
-        x = self.declared("x", model.dtype, len(model.input_scaling.columns))
-        y = self.network()
-        if model.flat_output:
-            results = [self.result("y", self.node("Squeeze", y, self.indices(1)), model.dtype)]
-        else:
-            results = [self.result("y", y, model.dtype, model.output_scaling.count)]
-        if classes := model.output_scaling.classes:
-            results.append(self.label(y, classes))
-        if has_several_labels(model):
-            middle = self.constant(
-                np.mean(model.architecture.transfers[-1].output, dtype=model.dtype)
+        program, legend, helper = self.program, self.program.legend, self.onnx.helper
+        tensors: dict[Value, str] = {}
+        for value in ordered(program.results.values()):
+            operands = [tensors[each] for each in value.operands]
+            tensors[value] = self.operation(value, *operands)
+        inputs = [self.declared(name, a.dtype, a.size) for name, a in program.inputs.items()]
+        results = []
+        for name, value in program.results.items():
+            tensor = tensors[value] = self.by_samples(value, tensors[value])
+            if legend.is_flat and name == "y":
+                tensor = self.node("Squeeze", tensor, self.indices(1))
+            shape = [] if legend.is_flat and name == "y" else [value.size]
+            results.append(self.result(name, tensor, value.dtype, *shape))
+        y = program.results["y"]
+        if legend.classes:
+            results.append(self.label(y, tensors[y], legend.classes))
+        if legend.threshold is not None:
+            middle = self.constant(np.array(legend.threshold, y.dtype))
+            results.append(
+                self.result("label", self.node("Greater", tensors[y], middle), bool, y.size)
             )
-            labels = self.node("Greater", y, middle)
-            results.append(self.result("label", labels, bool, model.output_scaling.count))
         proto = helper.make_model(
-            helper.make_graph(self.nodes, "network", [x], results, self.constants),
+            helper.make_graph(self.nodes, "network", inputs, results, self.constants),
             opset_imports=[helper.make_opsetid("", _OPSET)],
             ir_version=_IR_VERSION,
             producer_name="shallows",
-            doc_string=summary(model),
+            doc_string=legend.summary,
         )
-        helper.set_model_props(proto, _metadata(model))
+        helper.set_model_props(proto, _metadata(legend))
         content: bytes = proto.SerializeToString()
         return content
 
-    def network(self) -> str:
-        """Return the outputs, in the user's units."""
-        traced = self.traced
-        graph, arrays = traced.inputs(squashes=bool(self.model.input_scaling.squashes.any()))
-        a = self.formula(graph, self.features(), *map(self.operand, arrays.values()))
-        for layer in traced.layers:
-            product = self.node("MatMul", a, self.constant(layer.matrix))
-            n = self.node("Add", product, self.operand(layer.bias[..., None, :]))
-            a = self.formula(layer.graph, n)
-        if self.model.members > 1:
-            a = self.node("Squeeze", self.formula(traced.average, a, axis=0), self.indices(0))
-        graph, arrays = traced.outputs()
-        y = self.formula(graph, a, *map(self.operand, arrays.values()))
-        return self.with_angles(y) if self.model.output_scaling.angles else y
-
-    def with_angles(self, y: str) -> str:
-        """Return the targets, given outputs that have a sine and a cosine for each angle."""
-        coding = self.model.output_scaling
-        sines, *settings = zip(*coding.angles, strict=True)
-        plain, *point = (
-            self.node("Gather", y, self.indices(*each), axis=1)
-            for each in (range(coding.count), sines, range(coding.count, len(coding.gain)))
-        )
-        operands = (self.operand(np.array(each, float)) for each in settings)
-        both = self.node(
-            "Concat", plain, self.formula(self.traced.angle(), *point, *operands), axis=1
-        )
-        return self.node("Gather", both, self.indices(*places(coding.angles, coding.count)), axis=1)
-
-    def label(self, y: str, classes: Sequence[object]) -> Any:
+    def label(self, value: Value, y: str, classes: Sequence[object]) -> Any:
         """Add the result that is the most probable class."""
         labels = np.array(classes)
         if any(isinstance(label, str) for label in classes):
             labels = np.array([str(label).encode(errors="replace") for label in classes], object)
-        if self.model.architecture.sizes[-1] == 1:
-            one = self.constant(np.ones((), self.model.dtype))
+        if value.size == 1:
+            one = self.constant(np.ones((), value.dtype))
             y = self.node("Concat", self.node("Sub", one, y), y, axis=1)
         best = self.node("ArgMax", y, axis=1, keepdims=0)
         return self.result("label", self.node("Gather", self.constant(labels), best), labels.dtype)
 
-    def features(self) -> str:
-        """Return the first layer's inputs before they are scaled, in float64."""
-        coding, x = self.model.input_scaling, "x"
-        if self.model.dtype != "float64":
-            x = self.node("Cast", x, to=self.onnx.TensorProto.DOUBLE)
-        if coding.is_columnwise:
-            return x
-        counts = np.array([len(column.categories) for column in coding.columns], float)
-        if counts.any():
-            indices = self.formula(self.traced.category, x, self.constant(counts))
-            x = self.node("Where", self.constant(counts > 0), indices, x)
-        runs = groupby(coding.features, key=lambda feature: feature.kind)
-        return self.node("Concat", *(self.run_of(list(run), x) for _, run in runs), axis=1)
-
-    def run_of(self, features: Sequence[Feature], x: str) -> str:
-        """Return features of one kind, which are computed together."""
-        v = self.node("Gather", x, self.indices(*(each.column for each in features)), axis=1)
-        tables = [np.array(each.values, float) for each in features]
-        if features[0].kind != "lookup":
-            values = list(map(self.operand, np.transpose(tables)))
-        else:
-            known = self.node("Where", self.node("Equal", v, v), v, self.constant(np.zeros(())))
-            index = self.node("Cast", known, to=self.onnx.TensorProto.INT64)
-            starts = np.cumsum([0, *map(len, tables[:-1])])
-            cells = self.node("Add", index, self.indices(*starts))
-            values = [self.node("Gather", self.constant(np.concatenate(tables)), cells)]
-        return self.formula(self.traced.feature(features[0]), v, *values)
-
-    def formula(self, graph: Graph, *inputs: str, axis: int = -1) -> str:
-        graph, tensors = rewritten(graph, _SUBSTITUTES), list(inputs)
-        for node in graph.nodes[len(inputs) :]:
-            operands = [tensors[each] for each in node.operands]
-            tensors.append(self.operation(node, *operands, axis=axis))
-        return tensors[graph.outputs[0]]
-
-    def operation(self, node: Node, *operands: str, axis: int) -> str:
-        match node.op:
-            case "constant" if operands:
-                value = self.constant(np.array(node.value, node.dtype))
-                return self.node("Expand", value, self.node("Shape", *operands))
+    def operation(self, value: Value, *operands: str) -> str:
+        if value.op not in ELEMENTWISE:
+            operands = tuple(map(self.by_samples, value.operands, operands))
+        match value.op:
+            case "input":
+                return value.name
             case "constant":
-                return self.operand(np.array(node.value, node.dtype))
-            case "position":
-                return self.node("CumSum", *operands, self.constant(np.array(axis, np.int64)))
+                return self.operand(value.data)
+            case "take":
+                return self.node("Gather", *operands, self.indices(*value.data), axis=1)
+            case "concat":
+                return self.node("Concat", *operands, axis=1)
+            case "lookup":
+                index = self.node("Cast", *operands, to=self.onnx.TensorProto.INT64)
+                starts = self.indices(*np.cumsum([0, *map(len, value.data[:-1])]))
+                table = self.constant(np.concatenate(value.data))
+                return self.node("Gather", table, self.node("Add", index, starts))
+            case "product":
+                return self.product(operands[0], *value.data)
+            case "sum" | "max" | "min":
+                return self.reduction(value, *operands)
             case "astype":
-                to = self.onnx.helper.np_dtype_to_tensor_dtype(node.dtype)
+                to = self.onnx.helper.np_dtype_to_tensor_dtype(value.dtype)
                 return self.node("Cast", *operands, to=to)
             case "not_equal":
                 return self.node("Not", self.node("Equal", *operands))
-            case "sum":
-                return self.node("ReduceSum", *operands, self.indices(axis))
-            case "max" | "min":
-                return self.node(f"Reduce{node.op.title()}", *operands, axes=[axis])
-        return self.node(_OPERATORS.get(node.op, node.op.title()), *operands)
+        return self.node(_OPERATORS.get(value.op, value.op.title()), *operands)
+
+    def product(self, x: str, matrices: NDArray[Any], bias: NDArray[Any]) -> str:
+        if len(matrices) == 1:
+            return self.node(
+                "Add", self.node("MatMul", x, self.constant(matrices[0])), self.operand(bias)
+            )
+        x = self.node("Transpose", self.shaped(x, *matrices.shape[:2]), perm=[1, 0, 2])
+        x = self.node("Transpose", self.node("MatMul", x, self.constant(matrices)), perm=[1, 0, 2])
+        return self.node("Add", self.shaped(x, len(bias)), self.operand(bias))
+
+    def reduction(self, value: Value, x: str) -> str:
+        def total(x: str) -> str:
+            return self.node("ReduceSum", x, self.indices(2))
+
+        x = self.shaped(x, *value.data)
+        if value.op == "sum":
+            return self.shaped(total(x), value.size)
+        # onnxruntime's releases differ on whether these pass NaN on.
+        zero = self.constant(np.zeros((), value.dtype))
+        nan_or_zero = total(self.node("Where", self.node("Equal", x, x), zero, x))
+        extreme = self.node(f"Reduce{value.op.title()}", x, axes=[2])
+        return self.shaped(self.node("Add", extreme, nan_or_zero), value.size)
+
+    def shaped(self, x: str, *shape: int) -> str:
+        """Return a tensor with this shape after its axis of samples."""
+        return self.node("Reshape", x, self.indices(0, *shape))
+
+    def by_samples(self, value: Value, tensor: str) -> str:
+        """Return a tensor with a row for each sample, as a constant has not."""
+        return self.node("Expand", tensor, self.column_shape) if value.op == "constant" else tensor
 
     def operand(self, array: NDArray[Any]) -> str:
         """Return a constant for arithmetic, which keeps its digits through optimisation.
@@ -262,7 +230,9 @@ class _Builder:
 
     @cached_property
     def column_shape(self) -> str:
-        return self.node("Shape", self.node("Gather", "x", self.indices(0), axis=1))
+        return self.node(
+            "Shape", self.node("Gather", next(iter(self.program.inputs)), self.indices(0), axis=1)
+        )
 
     def result(self, name: str, tensor: str, dtype: Any, *shape: int) -> Any:
         self.nodes.append(self.onnx.helper.make_node("Identity", [tensor], [name], name))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from shallows.backend import get_backend
-from shallows.export.source import network_of
+from shallows.export.lowering import network_of
 
 
 def to_torch(net: Any) -> Any:

@@ -120,6 +120,12 @@ class Model:
         return self.innermost.posterior is not None
 
     @property
+    def training_extent(self) -> NDArray[np.float64] | None:
+        """The least and the greatest of each scaled input in training, if they are known."""
+        posterior = self.posterior
+        return np.array([posterior.low, posterior.high]) if posterior else self.extent
+
+    @property
     def is_for_counts(self) -> bool:
         """Whether the variance of a target is taken to be in proportion to its mean."""
         return self.loss == "poisson"

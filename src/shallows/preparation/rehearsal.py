@@ -41,7 +41,7 @@ def extent_of(data: Dataset, earlier: Numbers | None) -> Numbers:
 
 def leaves_range(model: Model, data: Dataset) -> bool:
     """Say whether the rows lie well outside the range of the inputs that matter to the model."""
-    if (extent := _extent(model)) is None:
+    if (extent := model.training_extent) is None:
         return False
     if model.architecture.has_hidden_layers and unlearnt_categories(model.input_scaling, extent[1]):
         return True  # With no hidden layer, a new category's weight touches no other row.
@@ -91,7 +91,7 @@ class Rehearsal:
         """Make up rows, at `least` so many points, over the range of a model that knows it."""
         rng = np.random.default_rng(seed)
         count = max(2 * model.architecture.weight_count, model.first_rows // 2, least)
-        x = _points(model, int(np.clip(count, *_POINTS)), rng)
+        x = points_within(model, int(np.clip(count, *_POINTS)), rng)
         bare = model.output_scaling.without_log().without_bounds()
         predictor = Predictor(replace(model, output_scaling=bare), HOST)
         mean, deviation = predictor.outputs(x), predictor.deviations(x) if model.posterior else 0
@@ -125,14 +125,9 @@ class Rehearsal:
         )
 
 
-def _extent(model: Model) -> Numbers | None:
-    posterior = model.posterior
-    return np.array([posterior.low, posterior.high]) if posterior else model.extent
-
-
-def _points(model: Model, count: int, rng: np.random.Generator) -> Numbers:
+def points_within(model: Model, count: int, rng: np.random.Generator) -> Numbers:
     """Draw rows of the user's columns, as numbers, evenly over what training covered."""
-    extent, coding = _extent(model), model.input_scaling
+    extent, coding = model.training_extent, model.input_scaling
     assert extent is not None
     inputs = rng.uniform(extent[0], extent[1], (count, extent.shape[1]))
     values = replace(coding, columns=(), features=()).undo(inputs)
