@@ -232,7 +232,7 @@ def package(session):
 @nox.session(venv_backend="virtualenv")
 def benchmarks(session):
     """Reproduce the manual's CPU figures: all, or those named, as in `-- adam transfer`."""
-    session.install("-e", ".[all]", *group("peers"))
+    session.install("-e", ".[all]", *group("peers", "formats"))
     speed = [
         "transfer",
         "adam",
@@ -243,6 +243,7 @@ def benchmarks(session):
         "cluster",
         "growth",
         "long_tables",
+        "exported",
     ]
     accuracy = ["fashion", "tables", "accuracy", "suite", "series"]
     accuracy += ["gradients", "cheap_runs", "monotone", "counts", "quantiles", "equations"]
