@@ -71,3 +71,11 @@ def asinh(xp: Namespace, x: Array) -> Array:
 def copysign(xp: Namespace, x: Array, y: Array) -> Array:
     negative = (y < 0) | (1 / y < 0)  # The second is for -0.
     return abs(x) * (1 - 2 * xp.astype(negative, x.dtype))
+
+
+def maximum(xp: Namespace, x: Array, y: Array) -> Array:
+    return xp.where((x > y) | xp.isnan(x), x, y)
+
+
+def minimum(xp: Namespace, x: Array, y: Array) -> Array:
+    return xp.where((x < y) | xp.isnan(x), x, y)
