@@ -129,6 +129,15 @@ def test_the_report_lists_an_installed_plug_in_and_why_cupy_is_unavailable(tmp_p
 
 
 @pytest.mark.once
+def test_the_report_takes_no_arguments():
+    command = [sys.executable, "-m", "shallows", "fit", "data.csv"]
+    run = subprocess.run(command, capture_output=True, text=True)
+    assert (run.returncode, run.stdout) == (2, "")
+    assert "usage: python -m shallows" in run.stderr
+    assert "unrecognized arguments: fit data.csv" in run.stderr
+
+
+@pytest.mark.once
 def test_importing_loads_nothing_optional():
     loaded = set(python("-c", "import shallows, sys; print(*sys.modules)").split())
     optional = {"cupy", "llvmlite", "sklearn", "matio", "onnx", "matplotlib", "dask", "pandas"}
