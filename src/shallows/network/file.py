@@ -49,6 +49,12 @@ def write(
 
     The file at `path` is replaced only once the new one is complete.
     """
+    if os.fspath(path).lower().endswith(".mat"):
+        raise ValueError(
+            f"save writes safetensors, not the MAT-file that {os.fspath(path)!r} suggests. For "
+            "MATLAB, shallows.export.to_matlab(net, 'predict.m') writes a function. To load the "
+            "network in Python again, end the name with .safetensors."
+        )
     description, arrays = _parts(model, is_ensemble)
     if series:
         description["series"], arrays = series[0], arrays | series[1]
