@@ -6,8 +6,10 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from statistics import median
 
 from shallows.coding.angles import Angle
+from shallows.coding.inputs import Coding
 from shallows.coding.targets import Label
 from shallows.network.labels import has_several_labels
 from shallows.network.model import Model
@@ -43,6 +45,8 @@ class Legend:
         Whether ``net(x)`` is 1-D.
     fills : bool
         Whether a gap is filled in.
+    typical : tuple of float
+        A number for each column: amid the centres of its scaling and its steps, or else 0.
     """
 
     summary: str
@@ -56,6 +60,7 @@ class Legend:
     fills: bool = False
     angles: tuple[Angle, ...] = ()
     is_logarithm: bool = False
+    typical: tuple[float, ...] = ()
 
     @classmethod
     def of(cls, model: Model) -> Legend:
@@ -74,6 +79,7 @@ class Legend:
             model.input_scaling.fills,
             targets.angles,
             last == log_softmax,
+            _typical(model.input_scaling),
         )
 
     def lines(self, element: str, first: int, gap: str) -> Iterator[str]:
@@ -96,6 +102,14 @@ class Legend:
         for i, period, start in self.angles:
             ends = f"from {start:g} to {start + period:g}"
             yield f"{element.format('y', first + i)} wraps round, {ends}"
+
+
+def _typical(coding: Coding) -> tuple[float, ...]:
+    centres: list[list[float]] = [[] for _ in coding.columns]
+    for feature, offset in zip(coding.features, coding.offset, strict=True):
+        if feature.kind in ("value", "step"):
+            centres[feature.column].append(feature.values[0] if feature.values else offset)
+    return tuple(float(median(each or [0])) for each in centres)
 
 
 def identifiers(prefix: str, names: Iterable[object], taken: set[str]) -> dict[str, object]:
