@@ -27,6 +27,8 @@ def scratch(tmp_path, monkeypatch):
     """Run in a folder that has the examples, and forget whatever gets registered."""
     for extra in "sklearn", "matio", "onnx", "onnxruntime", "matplotlib", "distributed":
         pytest.importorskip(extra)
+    for extra in "fmpy", "xlsxwriter":
+        pytest.importorskip(extra)
     importlib.import_module("matplotlib").use("agg")
     # Wine 8 lacks the call that the default, copy2, makes.
     shutil.copytree(ROOT / "examples", tmp_path / "examples", copy_function=shutil.copy)
@@ -40,6 +42,8 @@ def scratch(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("page", BLOCKS["PAGES"], ids=lambda page: page.name)
 def test_a_pages_examples_run_and_its_links_lead_somewhere(page):
+    if page.name == "simulators.md" and not shutil.which("cc"):
+        pytest.skip("there is no C compiler")
     plt, problems = importlib.import_module("matplotlib.pyplot"), re.compile(r"\w+(Warning|Error):")
     for example, printed in BLOCKS["run"](page):
         assert problems.findall(printed) == problems.findall(example["output"] or "")
@@ -77,6 +81,8 @@ def test_ci_runs_the_readmes_test_command():
 def test_docstring_examples_print_what_they_say():
     modules = [module.name for module in pkgutil.walk_packages(sh.__path__, "shallows.")]
     modules.remove("shallows.export.torch_module")  # It imports PyTorch.
+    if not shutil.which("cc"):
+        modules.remove("shallows.export.fmu")
     results = [doctest.testmod(importlib.import_module(module)) for module in modules]
     assert sum(result.attempted for result in results) > 50
     assert sum(result.failed for result in results) == 0

@@ -2,9 +2,20 @@
 
 from shallows.export.c import to_c
 from shallows.export.equations import to_equations
+from shallows.export.fmu import to_fmu
 from shallows.export.fortran import to_fortran
 from shallows.export.matlab_function import to_matlab
 from shallows.export.onnx import to_onnx
 from shallows.export.torch import to_torch
+from shallows.export.xlsx import to_xlsx
 
-__all__ = ["to_c", "to_equations", "to_fortran", "to_matlab", "to_onnx", "to_torch"]
+__all__ = [
+    "to_c",
+    "to_equations",
+    "to_fmu",
+    "to_fortran",
+    "to_matlab",
+    "to_onnx",
+    "to_torch",
+    "to_xlsx",
+]
