@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from shallows.backend import Formula, Numbers
+from shallows.backend import Array, Formula, Namespace, Numbers
 from shallows.export.lowering import lowered, network_of
 from shallows.export.program import BOOL, Program, Value, ordered, substituted, uses
 from shallows.export.scalars import for_plain_numbers, unrolled, with_sums_folded
 from shallows.export.smooth import for_optimisers
 
 
-def _count(xp: Any, *conditions: Any) -> Any:
+def _count(xp: Namespace, *conditions: Array) -> Array:
     return sum(xp.astype(each, xp.float64) for each in conditions)
 
 
@@ -85,10 +85,13 @@ def pyomo_block(program: Program, start: Numbers) -> Any:
     """Return a block for a program from ``x`` to ``y``, whose inputs are at `start`."""
     try:
         import pyomo.environ as pyo
+
+        from shallows.export.pyomo_outputs import Outputs
     except ImportError as error:
         raise ImportError(
             'to_pyomo needs the pyomo package, from the extra of that name: pip install ".[pyomo]"'
         ) from error
+    _refuse_caught_nan(program)
     program = for_optimisers(for_plain_numbers(unrolled(program)))
     program = with_sums_folded(substituted(program, _SUBSTITUTES))
     legend, results = program.legend, [*program.results.values()]
@@ -109,10 +112,20 @@ def pyomo_block(program: Program, start: Numbers) -> Any:
         if value.operands and value.dtype != BOOL and counts[value] > 1:
             found[value] = block.steps.add(len(block.steps), found[value])
     outputs = {index: found[each] for index, each in enumerate(results)}
-    block.outputs = pyo.Expression(range(len(outputs)), initialize=outputs)
+    block.outputs = Outputs(range(len(outputs)), initialize=outputs)
     block.named_inputs = dict(zip(legend.inputs, block.inputs.values(), strict=False))
     block.named_outputs = dict(zip(legend.outputs, block.outputs.values(), strict=False))
     return block
+
+
+def _refuse_caught_nan(program: Program) -> None:
+    for value in ordered(program.results.values()):
+        is_test = value.op == "not_equal" and value.operands[0] is value.operands[1]
+        if is_test and (op := value.operands[0].op) in ("sqrt", "log", "log1p", "pow"):
+            raise ValueError(
+                f"A transfer function tests whether {op} gave NaN, but Pyomo has no NaN. "
+                f"Test the argument of {op} instead."
+            )
 
 
 def _operation(pyo: Any, value: Value, *operands: Any) -> Any:

@@ -13,7 +13,6 @@ import numpy as np
 from shallows.backend import Array, Formula, Namespace
 from shallows.coding.inputs import squash
 from shallows.export.program import (
-    BOOL,
     ELEMENTWISE,
     Builder,
     Program,
@@ -48,9 +47,12 @@ def for_optimisers(program: Program) -> Program:
             "A transfer function rounds to float32, which an optimiser cannot do. "
             "Write it without that cast."
         )
-    for rule in without_infinity, _squashed, _logistic, _without_ties:
-        program = rewritten(program, rule)
-    return rewritten(substituted(program, _CHOICES), _guarded)
+    return rewritten(substituted(rewritten(program, _smoothed), _CHOICES), _guarded)
+
+
+def _smoothed(builder: Builder, value: Value, operands: list[Value]) -> Value | None:
+    rules = without_infinity, _squashed, _logistic, _without_ties
+    return next(filter(None, (rule(builder, value, operands) for rule in rules)), None)
 
 
 def _positive_part(xp: Namespace, x: Array) -> Array:
@@ -126,13 +128,13 @@ def _guarded(builder: Builder, value: Value, operands: list[Value]) -> Value | N
 
     @cache
     def safe(step: Value, is_taken_if: bool) -> Value:
-        if step.name or step.op not in ELEMENTWISE or step.dtype == BOOL:
+        if step.name or step.op not in ELEMENTWISE:
             return step
         parts = [safe(each, is_taken_if) for each in step.operands]
         if (k := _MAY_FAIL.get(step.op)) is not None and parts[k].op != "constant":
             branches = (parts[k], one) if is_taken_if else (one, parts[k])
             parts[k] = builder.apply("where", [condition, *branches], step.dtype)
-        return builder.apply(step.op, parts, step.dtype)
+        return step if parts == [*step.operands] else builder.apply(step.op, parts, step.dtype)
 
     branches = safe(operands[1], True), safe(operands[2], False)
     return builder.apply("where", [condition, *branches], value.dtype)
