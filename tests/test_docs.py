@@ -25,7 +25,8 @@ BLOCKS = runpy.run_path(ROOT / "docs/blocks.py")
 @pytest.fixture(autouse=True)
 def scratch(tmp_path, monkeypatch):
     """Run in a folder that has the examples, and forget whatever gets registered."""
-    for extra in "sklearn", "matio", "onnx", "onnxruntime", "matplotlib", "distributed":
+    extras = "sklearn", "matio", "onnx", "onnxruntime", "matplotlib", "distributed"
+    for extra in *extras, "casadi", "pyomo":
         pytest.importorskip(extra)
     for extra in "fmpy", "xlsxwriter":
         pytest.importorskip(extra)
