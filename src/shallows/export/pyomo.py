@@ -6,9 +6,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
-from shallows.backend import Array, Formula, Namespace, Numbers
+from shallows.backend import Array, Formula, Namespace
 from shallows.export.lowering import lowered, network_of
 from shallows.export.program import BOOL, Program, Value, ordered, substituted, uses
 from shallows.export.scalars import for_plain_numbers, unrolled, with_sums_folded
@@ -74,15 +72,11 @@ def to_pyomo(net: Any) -> Any:
     >>> np.allclose(pyo.value(m.cost), net([[0.5, -1]]))
     True
     """
-    model = network_of(net).model
-    coding = model.input_scaling
-    start, is_value = np.zeros(len(coding.columns)), coding.of_kind("value")
-    start[coding.sources[is_value]] = coding.offset[is_value]
-    return pyomo_block(lowered(model), start)
+    return pyomo_block(lowered(network_of(net).model))
 
 
-def pyomo_block(program: Program, start: Numbers) -> Any:
-    """Return a block for a program from ``x`` to ``y``, whose inputs are at `start`."""
+def pyomo_block(program: Program) -> Any:
+    """Return a block for a program from ``x`` to ``y``."""
     try:
         import pyomo.environ as pyo
 
@@ -96,7 +90,7 @@ def pyomo_block(program: Program, start: Numbers) -> Any:
     program = with_sums_folded(substituted(program, _SUBSTITUTES))
     legend, results = program.legend, [*program.results.values()]
     block = pyo.Block(concrete=True, doc=legend.summary)
-    block.inputs = pyo.Var(range(len(start)), initialize=dict(enumerate(start.tolist())))
+    block.inputs = pyo.Var(range(len(legend.typical)), initialize=dict(enumerate(legend.typical)))
     for variable, column in zip(block.inputs.values(), legend.columns, strict=True):
         if column.kind == "category":
             variable.fix(0)
