@@ -247,12 +247,13 @@ def benchmarks(session):
     ]
     accuracy = ["fashion", "tables", "accuracy", "suite", "series"]
     accuracy += ["gradients", "cheap_runs", "monotone", "counts", "quantiles", "equations"]
-    accuracy += ["curves", "spectra"]
+    accuracy += ["curves", "spectra", "small_networks"]
     runs = {
         "accuracy": [["--out", session.create_tmp()], ["--times"]],
         "suite": [["--set", "all"]],
         "curves": [[], ["--fresh"], ["--wide"]],
         "spectra": [[], ["--fresh"]],
+        "small_networks": [[], ["--fresh"]],
     }
     unpinned = {"OPENBLAS_CORETYPE": None, "OPENBLAS_L2_SIZE": None}  # They select slower kernels.
     for name in session.posargs or [*speed, "large", *accuracy]:
