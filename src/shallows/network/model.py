@@ -49,7 +49,8 @@ class Model:
     first_rows : int
         How many rows its scaling was fitted to, or 0 if that or its weights came from elsewhere.
     choice : tuple, optional
-        The `folds` and the `target_transform` with which `fit` chose its layers, if it did.
+        The `folds` and the `target_transform` with which `fit` chose its layers, if it did. Any
+        `max_weights` follows, and then the `hidden` that came with it.
     monotone : tuple of int
         For each column, 1 if the outputs only rise with it, -1 if they only fall, and else 0. It is
         empty if all are 0.
@@ -124,6 +125,11 @@ class Model:
         """The least and the greatest of each scaled input in training, if they are known."""
         posterior = self.posterior
         return np.array([posterior.low, posterior.high]) if posterior else self.extent
+
+    @property
+    def max_weights(self) -> int | None:
+        """The most weights that training may give it, if it was fitted with such a limit."""
+        return self.choice[2] if self.choice and self.choice[2:] else None
 
     @property
     def is_for_counts(self) -> bool:

@@ -31,13 +31,14 @@ def with_new_categories(model: Model, table: Table) -> Model:
     An indicator is 0 on all other rows, so their predictions and error bars stay as they are.
     """
     is_reduced = model.core and model.core.side == "input"
-    room = 0 if 0 in model.architecture.frozen or is_reduced else _MOST_NEW
+    room = 0 if 0 in model.architecture.frozen or is_reduced or model.max_weights else _MOST_NEW
     for index, series in enumerate(table.series()):
         column = model.input_scaling.columns[index]
         where = f"x's {column_label(model.columns, index)}"
         names = _unseen(column, series, where) if column.kind == "category" else []
         if names[room:]:
             why = "the inputs are reduced" if is_reduced else "the first layer is frozen"
+            why = "max_weights limits the network" if model.max_weights else why
             why = f"only {room} are added at once" if room else why
             warn(f"{where} has the new category {names[room]!r:.60}, a gap for now, as {why}.")
         if names[:room]:

@@ -34,13 +34,14 @@ _SWITCHES = ("shuffle", "warm_start", "nesterovs_momentum", "early_stopping")
 
 @dataclass(eq=False, repr=False)
 class Arguments:
-    """scikit-learn's arguments and five of our own. None leaves the choice to us."""
+    """scikit-learn's arguments and those of our own. None leaves the choice to us."""
 
     hidden_layer_sizes: int | Iterable[int] | None = None
     activation: str | TransferFunction | None = None
     _: KW_ONLY
     solver: str | Trainer[Any] = "auto"
     members: int | None = None
+    max_weights: int | None = None
     folds: int | str = "auto"
     backend: str | None = None
     monotone: dict[Any, int] | None = None

@@ -131,6 +131,8 @@ class MLP(arguments.Arguments, BaseEstimator, ABC):  # type: ignore[misc]
         if self.early_stopping:
             raise ValueError("partial_fit does not support early_stopping=True. Turn it off.")
         first = not hasattr(self, "network_")
+        if first and self.max_weights is not None:
+            raise ValueError("partial_fit cannot search for a network of max_weights. Fit first.")
         with self._all_or_nothing():
             samples = checked_samples(self, X, y, sample_weight, reset=first)
             samples = self._coded(samples, first=first, **coding)
@@ -218,6 +220,11 @@ class MLP(arguments.Arguments, BaseEstimator, ABC):  # type: ignore[misc]
                 "Further training cannot change hidden_layer_sizes, activation or members; the "
                 f"fitted network has {sizes}, {[f.name for f in transfers]} and {model.members}. "
                 "Fit a clone."
+            )
+        if self.max_weights != model.max_weights:
+            raise ValueError(
+                "Further training cannot change max_weights; the fitted network has "
+                f"{model.max_weights}. Fit a clone."
             )
 
     def _backend_for(self, x: Array) -> Backend:

@@ -39,6 +39,8 @@ class MLPClassifier(ClassifierMixin, MLP):  # type: ignore[misc]
         ``"lbfgs"``, what is left unset has scikit-learn's default. Our trainers serve too.
     members : int, optional
         How many networks to average.
+    max_weights : int, optional
+        As for `shallows.fit`: the best single network with at most so many weights and biases.
     folds : "auto" or int
         As for `shallows.fit`: 0 skips the contest between networks.
     backend : str, optional

@@ -35,11 +35,12 @@ def design_of(args: Arguments, solver: object, dtype: str, transform: str | None
     folds = 0 if args.folds == "auto" and (args.alpha, args.tol) != (None, None) else args.folds
     is_plain = args.members == 1
     design = Design(hidden, args.members, args.activation, None, folds, transform, is_plain)
+    design = replace(design, max_weights=args.max_weights)
     if solver not in SCIKIT_SOLVERS:
         return design
     return replace(
         design,
-        hidden=given(hidden, (_SCIKIT_UNITS,)),
+        hidden=hidden if args.max_weights else given(hidden, (_SCIKIT_UNITS,)),
         members=args.members or 1,
         transfer=args.activation or "relu",
         dtype=dtype,

@@ -24,6 +24,7 @@ from shallows.training.plan import FEWEST_ROWS
 from shallows.training.problem import Problem
 from shallows.training.record import Progress
 from shallows.training.reduction import alternatives, could_gain, finished
+from shallows.training.small_networks import small_trials
 from shallows.training.trials import Folds, HeldOut, Runs, Trial
 
 _ROUND = 14
@@ -146,6 +147,9 @@ def _trials(rows: Observations, judge: Judge) -> Iterator[Trial]:
     bayesian = replace(host, options=replace(rows.options, trainer="br"))
     look = Candidate("linear", warps=True, log=judge.is_positive).problem(bayesian).scaled()
     pilot, share = look.pilot(judge.seen), min(1, ROWS_FOR_EVERY_FOLD / count)
+    if rows.design.max_weights:
+        yield from small_trials(rows, judge.seen, pilot)
+        return
     slopes = round(share * rows.summary.slopes)
     size = Summary(round(share * count), False, slopes=slopes, scores=rows.rank("output"))
     for candidate in candidates_for(rows, size, pilot, log=judge.is_positive, total=total):

@@ -33,6 +33,7 @@ def fit(
     task: str = "auto",
     hidden: int | Iterable[int] | None = None,
     members: int | None = None,
+    max_weights: int | None = None,
     target_transform: str | None = "auto",
     folds: int | str = "auto",
     backend: str | Backend | None = None,
@@ -60,6 +61,9 @@ def fit(
         The hidden layers' sizes.
     members : int, optional
         How many networks to average.
+    max_weights : int, optional
+        Find the best single network with at most so many weights and biases. It may leave inputs
+        out, and further training keeps to the limit.
     target_transform : {"auto", "log", None}
         ``"log"`` models the logarithm of positive targets, and predicts their median. ``"auto"``
         lets the contest choose the logarithm, and still predicts the mean. None forbids it.
@@ -91,8 +95,9 @@ def fit(
         raise ValueError(f"task must be 'auto', 'regression' or 'classification'; got {task!r}.")
     _require_options_of_train(options)
     members = None if members is None else whole_number("members", members)
+    hidden = hidden_sizes(hidden, "hidden")
     design = Design(
-        hidden_sizes(hidden, "hidden"), members, folds=folds, transform=target_transform
+        hidden, members, folds=folds, transform=target_transform, max_weights=max_weights
     )
     chosen = Options(design=design, **options)
     backend = get_backend(backend or (None if isinstance(x, np.ndarray) else backend_of(x)))

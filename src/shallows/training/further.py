@@ -21,7 +21,7 @@ from shallows.tables.columns import Column
 from shallows.training.budget import BAYESIAN_EPOCHS
 from shallows.training.candidates import default_candidate
 from shallows.training.observations import Observations
-from shallows.training.options import Design, Options, is_auto
+from shallows.training.options import Design, Options, hidden_sizes, is_auto
 from shallows.training.plan import FEWEST_ROWS
 from shallows.training.problem import Problem
 from shallows.training.projection import Projection
@@ -53,9 +53,12 @@ def untrained(model: Model, design: Design | None) -> tuple[Model, Design | None
     (_, *hidden, outputs), transfers = model.architecture.sizes, model.architecture.transfers
     targets, coding = model.output_scaling, model.input_scaling
     if model.choice:
-        folds, transform = model.choice
+        folds, transform, most, fixed = (*model.choice, None, None)[:4]
         members = model.members if hidden or model.members > 1 else None
-        design = design or Design(members=members, folds=folds, transform=transform)
+        fixed = hidden_sizes(fixed, "hidden")
+        design = design or Design(
+            fixed, members, folds=folds, transform=transform, max_weights=most
+        )
         hidden, transfers = [], transfers[-1:]
     layers = Architecture((len(coding.columns), *hidden, outputs), transfers)
     new = new_model(layers, model.members, True, model.dtype, model.seed)
@@ -73,7 +76,7 @@ def untrained(model: Model, design: Design | None) -> tuple[Model, Design | None
 def needs_hidden_layers(rows: Observations) -> bool:
     """Say whether `fit` chose none, and most of the new `rows` now contradict its network."""
     model, data = rows.model, rows.distinct
-    is_shallow = model.choice and not model.architecture.has_hidden_layers
+    is_shallow = model.choice and not (model.architecture.has_hidden_layers or model.max_weights)
     if not (is_shallow and _is_free(model, rows.options) and rows.share_seen <= 0.5):
         return False
     sample = Sample.of(data)

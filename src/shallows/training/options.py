@@ -34,6 +34,8 @@ class Design:
     """Whether the rows are made up from a smooth function, which steps follow only roughly."""
     may_reduce: bool = True
     """Whether principal components may stand for the inputs or the targets."""
+    max_weights: Any = None
+    """The most weights and biases that the network may have, if it is to be a single small one."""
 
     def __post_init__(self) -> None:
         if self.transform not in ("auto", "log", None):
@@ -42,6 +44,20 @@ class Design:
             )
         if not is_auto(self.folds) and whole_number("folds", self.folds, least=0) == 1:
             raise ValueError("folds must be 'auto', 0 for no contest, or at least 2; got 1.")
+        if self.max_weights is not None:
+            object.__setattr__(self, "max_weights", whole_number("max_weights", self.max_weights))
+            if self.members not in (None, 1):
+                raise ValueError(
+                    f"max_weights asks for a single network, but members is {self.members}. "
+                    "Leave members out."
+                )
+
+    @property
+    def choice(self) -> tuple[Any, ...] | None:
+        """What a `Model` keeps of it, so that it can be chosen again on more rows."""
+        if self.max_weights:
+            return self.folds, self.transform, self.max_weights, self.hidden
+        return (self.folds, self.transform) if self.hidden is None else None
 
 
 @dataclass(kw_only=True)

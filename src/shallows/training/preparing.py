@@ -23,6 +23,7 @@ from shallows.training.options import Options, is_auto
 from shallows.training.placing import contest_place, home_of, moved_to, noted, placed
 from shallows.training.problem import Problem
 from shallows.training.reduction import peeled, require_few_enough, unjudged
+from shallows.training.small_networks import from_best_start, limited, unjudged_problem
 
 
 def prepare(
@@ -51,7 +52,8 @@ def prepare(
             plain = replace(
                 model, output_scaling=model.output_scaling.without_log().without_bounds()
             )
-            plain = replace(plain, knows_more=model.knows_more and not options.tells_more)
+            knows_more = model.knows_more and not options.tells_more
+            plain = replace(plain, knows_more=knows_more, choice=None)
             if observed(plain, options=Options(loss="mse")).share_seen == 1:
                 model, design = further.untrained(model, options.design)
             elif must_start:
@@ -73,12 +75,14 @@ def prepare(
         problem = noted(problem, backend, None if backend is asked else "the rows were there")
     if "input" not in model.awaits_scaling:
         return problem
-    choice = (design.folds, design.transform) if design and design.hidden is None else None
+    choice = design.choice if design else None
     model = replace(problem.model, first_rows=len(rows.given), choice=choice)
     return replace(problem, model=model)
 
 
 def _planned(rows: Observations, progress: bool | str) -> Problem:
+    if rows.design.max_weights:
+        return from_best_start(_chosen(limited(rows), progress))
     return _chosen(rows, progress) if rows.options.design else _as_built(unjudged(rows))
 
 
@@ -102,6 +106,8 @@ def _chosen(rows: Observations, progress: bool | str) -> Problem:
         with backend.running():
             problem = winning_problem(moved_to(backend, rows), progress)
         return noted(problem, backend, why, "The contest")
+    if rows.design.max_weights:
+        return unjudged_problem(rows)
     problem = default_candidate(rows := unjudged(rows)).problem(rows).scaled()
     pilot = problem.first_look()
     if pilot.is_noisy and pilot.trust and problem.plan.architecture.sizes[3:]:
