@@ -116,3 +116,12 @@ def test_float32_needs_no_double_arithmetic(example, tmp_path, built):
     for row, y in zip(numbers(net, rows).astype(np.float32, order="C"), found, strict=True):
         library.predict(row.ctypes, y.ctypes)
     np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.program
+@pytest.mark.parametrize("y", [Y, X[:, 0] ** 3 * X[:, 1]], ids=["noisy", "exact"])
+def test_a_calibration_of_forty_weights_takes_under_a_kilobyte(y, tmp_path):
+    net = sh.fit(X, y, max_weights=40, seed=0)
+    assert net.parameters.size > 20
+    size, _ = for_a_cortex(net, tmp_path)
+    assert size < 1000
