@@ -8,7 +8,7 @@ import pytest
 
 import shallows as sh
 from shallows.export import to_c, to_equations, to_onnx
-from shallows.series.model import Labels
+from shallows.series.labels import Labels
 
 pytestmark = pytest.mark.once
 

@@ -15,8 +15,9 @@ from shallows.identification.stages import Fold
 from shallows.identification.structures import LEAST_ROWS
 from shallows.inference.outliers import find_outliers
 from shallows.series import NARX
-from shallows.series.model import Labels, bounds_around
-from shallows.series.records import Signal, measured
+from shallows.series.labels import Labels
+from shallows.series.model import bounds_around
+from shallows.series.records import Signal, labels_of, matched, measured
 from shallows.series.stretches import Stretches
 from shallows.training.options import Options, is_auto
 
@@ -60,10 +61,10 @@ class SeriesProblem:
             labels, inputs, outputs = narx.model.labels, narx.model.inputs, narx.model.outputs
         else:
             _require_something_to_read(narx, first_x, first_y)
-            labels = Labels(first_x.columns, first_y.columns, first_x.seconds or first_y.seconds)
+            labels = labels_of(first_x, first_y)
             inputs, outputs = first_x.values.shape[1], first_y.values.shape[1]
-        xs = [each.matching(inputs, labels.inputs, labels.seconds) for each, _ in pairs]
-        y = np.concat([each.matching(outputs, labels.outputs, labels.seconds) for _, each in pairs])
+        xs, ys = map(list, zip(*(matched(*p, inputs, outputs, labels) for p in pairs), strict=True))
+        y = np.concat(ys)
         is_code = _fault_codes(y) if options.leaves_loss_open else np.zeros(y.shape, dtype=bool)
         ends = np.cumsum([len(each) for each in xs])
         if options.leaves_loss_open and inputs:

@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from shallows.arguments import number_within, whole_number
+from shallows.arguments import whole_number
 from shallows.coding import Scaling
 from shallows.network import Model, file
 from shallows.series.delays import Delays, checked_delays
-from shallows.series.model import Labels, SeriesModel, unbounded
+from shallows.series.labels import Labels
+from shallows.series.model import SeriesModel, unbounded
 
 
 def write(path: str | os.PathLike[str], model: SeriesModel, horizon: int | None) -> None:
@@ -52,7 +53,7 @@ def parse(
     variances = array("series_variances", (None, outputs)) if fields["error_bars"] else None
     if variances is not None and (variances < 0).any():
         raise ValueError("its series_variances are negative.")
-    labels, horizon = fields["labels"], fields["horizon"]
+    horizon = fields["horizon"]
     model = SeriesModel(
         network,
         array("series_shortcut", (network.members, regressors, outputs)),
@@ -61,16 +62,6 @@ def parse(
         array("series_bounds", (2, outputs)) if fields["bounded"] else unbounded(outputs),
         bool(fields["clips"]),
         variances,
-        Labels(
-            _names(labels["inputs"], inputs),
-            _names(labels["outputs"], outputs),
-            labels["seconds"] and number_within("its seconds", labels["seconds"]),
-        ),
+        Labels.parse(fields["labels"], inputs, outputs),
     )
     return model, None if horizon is None else whole_number("its horizon", horizon)
-
-
-def _names(names: Any, count: int) -> tuple[str, ...] | None:
-    if names is not None and (len(names), {*map(type, names)}) != (count, {str}):
-        raise ValueError(f"its labels are not {count} names.")
-    return None if names is None else tuple(names)

@@ -12,16 +12,8 @@ from shallows.backend import Numbers
 from shallows.coding import Scaling
 from shallows.network import Model
 from shallows.series.delays import Delays
+from shallows.series.labels import Labels
 from shallows.series.loop import WithShortcut
-
-
-@dataclass(frozen=True)
-class Labels:
-    """What tables said of a record: its columns' names, and the seconds from row to row."""
-
-    inputs: tuple[str, ...] | None = None
-    outputs: tuple[str, ...] | None = None
-    seconds: float | None = None
 
 
 @dataclass(frozen=True, eq=False)

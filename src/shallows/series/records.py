@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from shallows.backend import Backend, Numbers
 from shallows.backend.intake import real_array
+from shallows.series.labels import Labels
 from shallows.tables.cells import is_zoned
 from shallows.tables.table import Table, as_frame_or_series
 
@@ -165,6 +166,21 @@ def measured(x: Any, y: Any) -> list[tuple[Signal, Signal]]:
         require_same_start(inputs, outputs)
         pairs.append((inputs, outputs))
     return pairs
+
+
+def labels_of(x: Signal, y: Signal) -> Labels:
+    """Return what a model is to remember of an experiment's tables."""
+    return Labels(x.columns, y.columns, x.seconds or y.seconds)
+
+
+def matched(
+    x: Signal, y: Signal, inputs: int, outputs: int, labels: Labels
+) -> tuple[Numbers, Numbers]:
+    """Return an experiment's values in a model's order of columns, if they are the model's."""
+    return (
+        x.matching(inputs, labels.inputs, labels.seconds),
+        y.matching(outputs, labels.outputs, labels.seconds),
+    )
 
 
 def require_same_start(x: Signal, y: Signal) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 from shallows.arguments import warn
 from shallows.backend import Array, Backend, Numbers
 from shallows.series.model import SeriesModel
-from shallows.series.records import Signal, experiments, measured, require_same_start
+from shallows.series.records import Signal, experiments, matched, measured, require_same_start
 from shallows.series.simulator import Simulator
 from shallows.series.stretches import Rows
 
@@ -126,11 +126,7 @@ def predictions(model: SeriesModel, x: Any, y: Any, steps: int) -> list[Request]
 
 def values_for(model: SeriesModel, x: Signal, y: Signal) -> tuple[Numbers, Numbers]:
     """Return an experiment's values, in the model's order of columns."""
-    labels = model.labels
-    return (
-        x.matching(model.inputs, labels.inputs, labels.seconds),
-        y.matching(model.outputs, labels.outputs, labels.seconds),
-    )
+    return matched(x, y, model.inputs, model.outputs, model.labels)
 
 
 def _free_run(model: SeriesModel, x: Signal, start: Signal | None) -> Request:
