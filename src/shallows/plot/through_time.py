@@ -121,7 +121,7 @@ def simulation(
         result = model.predict(x, y, steps, return_std=has_band)
     means, stds = result if has_band else (result, 0 * result)
 
-    times = next((each.times for each in (outputs, inputs) if each.times is not None), None)
+    times = next((each.times.values for each in (outputs, inputs) if each.times), None)
     at = times if times is not None and times.dtype.kind != "m" else np.arange(len(y))
     names = output_names(model.model.labels.outputs, y.shape[1])
     chosen = range(y.shape[1]) if output is None else [output]

@@ -10,19 +10,23 @@ from shallows.arguments import number_within
 
 @dataclass(frozen=True)
 class Labels:
-    """What tables said of a record: its columns' names, and the seconds from row to row."""
+    """What tables said of a record: its columns' names, and its step, as `Times` has it."""
 
     inputs: tuple[str, ...] | None = None
     outputs: tuple[str, ...] | None = None
     seconds: float | None = None
+    working_days: bool | None = None
 
     @classmethod
     def parse(cls, fields: dict[str, Any], inputs: int, outputs: int) -> Labels:
         """Check what a file holds for a model with so many inputs and outputs."""
+        if not isinstance(working_days := fields.get("working_days"), bool | None):
+            raise ValueError("its working_days is neither true nor false.")
         return cls(
             _names(fields["inputs"], inputs),
             _names(fields["outputs"], outputs),
             fields["seconds"] and number_within("its seconds", fields["seconds"]),
+            working_days,
         )
 
 

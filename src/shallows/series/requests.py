@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from shallows.arguments import warn
-from shallows.backend import Array, Backend, Numbers
+from shallows.backend import Array, Numbers
 from shallows.series.model import SeriesModel
 from shallows.series.records import Signal, experiments, matched, measured, require_same_start
 from shallows.series.simulator import Simulator
@@ -30,8 +32,8 @@ class Request:
     first : int
         How many rows the result leaves out.
     is_flat : bool
-    backend : Backend, optional
-        Where the result goes, if not to NumPy.
+    convert : callable, optional
+        Turns a result into the array or table that the user gets, if that is not NumPy's.
     """
 
     x: Numbers
@@ -41,7 +43,7 @@ class Request:
     given: int
     first: int
     is_flat: bool
-    backend: Backend | None
+    convert: Callable[[Numbers], Any] | None
 
     def answer(self, simulator: Simulator, with_std: bool) -> tuple[Array, Array]:
         """Return the estimates and their standard deviations, and warn if they ran away."""
@@ -63,7 +65,7 @@ class Request:
 
     def _shaped(self, values: Numbers) -> Array:
         values = values[self.first :, 0] if self.is_flat else values[self.first :]
-        return self.backend.asarray(values) if self.backend else values
+        return self.convert(values) if self.convert else values
 
 
 def simulations(model: SeriesModel, x: Any, y_start: Any) -> list[Request]:
@@ -85,7 +87,9 @@ def simulations(model: SeriesModel, x: Any, y_start: Any) -> list[Request]:
     return requests
 
 
-def forecasts(model: SeriesModel, x: Any, y_past: Any, steps: int) -> list[Request]:
+def forecasts(
+    model: SeriesModel, x: Any, y_past: Any, steps: int, dated: bool = False
+) -> list[Request]:
     """Check the arguments of `NARX.forecast`."""
     requests = []
     for inputs, past in experiments(x, y_past, "y_past"):
@@ -99,7 +103,8 @@ def forecasts(model: SeriesModel, x: Any, y_past: Any, steps: int) -> list[Reque
                 f"x must cover the {len(past)} rows of {past.name} and the {steps} to forecast, so "
                 f"it needs {rows} rows; got {None if inputs is None else len(inputs)}."
             )
-        requests.append(replace(_free_run(model, inputs, past), first=len(past)))
+        request = replace(_free_run(model, inputs, past), first=len(past))
+        requests.append(replace(request, convert=_dating(model, past, steps)) if dated else request)
     return requests
 
 
@@ -119,8 +124,8 @@ def predictions(model: SeriesModel, x: Any, y: Any, steps: int) -> list[Request]
         earliest = np.maximum(earliest, rows - min(steps if delays.feedback else 1, len(ys)) + 1)
         origins = np.append(starts, len(ys))[np.searchsorted(starts, earliest)]
         rows, origins = rows[origins <= rows], origins[origins <= rows]
-        backend = inputs.backend or outputs.backend
-        requests.append(Request(xs, ys, rows, origins, 0, 0, outputs.is_flat, backend))
+        convert = _in_kind(inputs, outputs)
+        requests.append(Request(xs, ys, rows, origins, 0, 0, outputs.is_flat, convert))
     return requests
 
 
@@ -158,8 +163,21 @@ def _free_run(model: SeriesModel, x: Signal, start: Signal | None) -> Request:
         )
     else:
         origins = np.full_like(rows, len(known))
-    backend = x.backend or start.backend
-    return Request(xs, ys, rows, origins, len(known), 0, start.is_flat, backend)
+    return Request(xs, ys, rows, origins, len(known), 0, start.is_flat, _in_kind(x, start))
+
+
+def _in_kind(x: Signal, y: Signal) -> Callable[[Numbers], Array] | None:
+    return backend.asarray if (backend := x.backend or y.backend) else None
+
+
+def _dating(model: SeriesModel, past: Signal, steps: int) -> Callable[[Numbers], Any]:
+    if not (past.times and past.times.is_timed):
+        raise ValueError(
+            f"dated=True needs dates to go on from, but {past.name} has none. Give it as a table "
+            "with an index or a column of dates, or leave out dated to get an array."
+        )
+    later = past.times.following(steps, model.labels, past.name)
+    return partial(past.like, later=later, columns=model.labels.outputs)
 
 
 def _runaway(row: int, output: int, low: float, high: float) -> str:
