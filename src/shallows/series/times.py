@@ -195,7 +195,7 @@ def _step(times: NDArray[Any], name: str) -> tuple[float | None, bool | None]:
         if (
             is_monthly
             and months[0]
-            and (np.ptp(steps) or (_monthly_rules(days) == days).all(1).any())
+            and (np.ptp(steps) or np.equal(_monthly_rules(days), days).all(1).any())
         ):
             return float(months[0] * _MONTH), None
         if np.is_busday(days).all() and (np.busday_count(days[:-1], days[1:]) == 1).all():
