@@ -22,7 +22,13 @@ def by_hand():
                     a = np.tanh(n)
                 y.append(np.clip(n + regressors @ shortcut, *model.limits))
             runs.append(y)
-        return scaling.undo(np.median(runs, axis=0))
+        if not model.clips or model.softness is None:
+            return scaling.undo(np.median(runs, axis=0))
+        weights = np.ones_like(runs)
+        for _ in range(6):
+            squares = (runs - np.average(runs, 0, weights)) ** 2
+            weights = 1 / (1.5 * np.average(squares, 0, weights) + model.softness**2 + squares)
+        return scaling.undo(np.average(runs, 0, weights))
 
     return by_hand
 

@@ -17,6 +17,7 @@ from shallows.export.symbolic import Symbolic
 from shallows.network import Model
 from shallows.network.passes import Pass, activate
 from shallows.series import SeriesModel
+from shallows.series.combination import combined
 
 _MOST_ROUNDING = 0.02
 """The share of a step's held-out error, or of a hundredth of the range, that rounding may add."""
@@ -45,6 +46,7 @@ class SeriesFile:
             _require_precision(series)
         self.x_rows = max(series.delays.inputs) + 1 if series.delays.inputs else 0
         self.y_rows = series.delays.depth + 1
+        self.combination = "median" if series.smoothing is None else "centre"
         state, real = f"{name}_state *state", self.real
         self.signatures = {
             "start": f"void {name}_start({state}, const {real} *x, const {real} *y)",
@@ -53,8 +55,7 @@ class SeriesFile:
         }
 
     def parts(self) -> list[list[str]]:
-        median = _MEDIAN.format(name=self.name, real=self.real, members=self.model.members)
-        functions = [self.layers(), median.splitlines(), self.advance(), self.measure()]
+        functions = [self.layers(), self.centre(), self.advance(), self.measure()]
         return [
             *self.heading(),
             [f"#ifndef {self.name}_DECLARATIONS_ONLY", "#include <math.h>"],
@@ -68,7 +69,7 @@ class SeriesFile:
     def heading(self) -> Iterator[list[str]]:
         series, name, members = self.series, self.name, self.model.members
         what = (
-            f"The median of {members} time-series networks"
+            f"The {self.combination} of {members} time-series networks"
             if members > 1
             else "A time-series network"
         )
@@ -103,6 +104,17 @@ class SeriesFile:
         estimates = backend.flat(backend.fuse(activate)(*n, f=layers.transfers[-1]))
         head = f"static void {self.name}_layers(const {real} *in, {real} *out)"
         return block(head, self.printer.body({"out": estimates}))
+
+    def centre(self) -> list[str]:
+        """Return the function that combines the members' values of one output."""
+        name, real, members, backend = self.name, self.real, self.model.members, Symbolic()
+        if self.series.smoothing is None:
+            return _MEDIAN.format(name=name, real=real, members=members).splitlines()
+        values = backend.input("a", (members,), self.model.dtype)
+        centre = backend.flat(combined(backend, values, self.series.smoothing))
+        body = [f"{real} centre[1];", *self.printer.body({"centre": centre}), "return centre[0];"]
+        about = "/* A smooth centre of the members' values, which a few stray ones do not move. */"
+        return [about, *block(f"static {real} {name}_centre(const {real} *a)", body)]
 
     def advance(self) -> list[str]:
         series, real = self.series, self.real
@@ -151,7 +163,7 @@ class SeriesFile:
         combine = [
             f"{real} values[{members}];",
             *loop(members, "values[member] = state->y[0][i][member];", index="member"),
-            f"y[i] = {name}_median(values) / gain[i] + offset[i];",
+            f"y[i] = {name}_{self.combination}(values) / gain[i] + offset[i];",
             f"strayed = strayed || 2 * sound[i] <= {members};",
         ]
         body = [

@@ -90,7 +90,8 @@ def to_series_model(net: Stored) -> SeriesModel:
     layers[0] = StoredLayer(weights, bias, f)
     network = to_layers_model(layers, output, Scaling.identity(weights.shape[1]))
     shortcut = np.zeros((1, weights.shape[1], len(scaling.gain)))
-    return SeriesModel(network, shortcut, delays, input_scaling, _bounds(output, scaling))
+    bounds = _bounds(output, scaling)
+    return SeriesModel(network, shortcut, delays, input_scaling, bounds, softness=None)
 
 
 def _chain(net: Stored) -> tuple[list[int], bool]:

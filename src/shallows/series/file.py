@@ -27,6 +27,7 @@ def write(path: str | os.PathLike[str], model: SeriesModel, horizon: int | None)
         "horizon": horizon,
         "bounded": is_bounded,
         "clips": model.clips,
+        "softness": model.softness,
         "error_bars": model.variances is not None,
         "labels": asdict(model.labels),
     }
@@ -53,7 +54,9 @@ def parse(
     variances = array("series_variances", (None, outputs)) if fields["error_bars"] else None
     if variances is not None and (variances < 0).any():
         raise ValueError("its series_variances are negative.")
-    horizon = fields["horizon"]
+    horizon, softness = fields["horizon"], fields.get("softness")
+    if softness is not None and not (isinstance(softness, float) and 1e-12 <= softness <= 1e12):
+        raise ValueError(f"its softness is not a number from 1e-12 to 1e12; got {softness!r}.")
     model = SeriesModel(
         network,
         array("series_shortcut", (network.members, regressors, outputs)),
@@ -63,5 +66,6 @@ def parse(
         bool(fields["clips"]),
         variances,
         Labels.parse(fields["labels"], inputs, outputs),
+        softness,
     )
     return model, None if horizon is None else whole_number("its horizon", horizon)

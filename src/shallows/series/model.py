@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from shallows.backend import Numbers
 from shallows.coding import Scaling
 from shallows.network import Model
+from shallows.series.combination import SOFTNESS
 from shallows.series.delays import Delays
 from shallows.series.labels import Labels
 from shallows.series.loop import WithShortcut
@@ -18,7 +19,7 @@ from shallows.series.loop import WithShortcut
 
 @dataclass(frozen=True, eq=False)
 class SeriesModel:
-    """Members that are each simulated on their own. The result is their median.
+    """Members that are each simulated on their own. The result is their centre.
 
     Attributes
     ----------
@@ -36,6 +37,10 @@ class SeriesModel:
         The scaled outputs' squared errors on held-out rows, octaves by outputs: row k is for
         estimates that are up to ``2**k`` steps from the last measurement, and over half that.
     labels : Labels
+    softness : float, optional
+        Members that agree to within this, in scaled units, are averaged; see `smooth_centre`. With
+        None the result is the median. So it is if the members are not clipped, since they may
+        then overflow.
     """
 
     network: Model
@@ -46,6 +51,7 @@ class SeriesModel:
     clips: bool = False
     variances: Numbers | None = None
     labels: Labels = field(default_factory=Labels)
+    softness: float | None = SOFTNESS
 
     def __post_init__(self) -> None:
         if self.delays.width(self.inputs, self.outputs) != self.architecture.sizes[0]:
@@ -75,6 +81,11 @@ class SeriesModel:
     def limits(self) -> Numbers:
         """What the members' outputs are clipped to."""
         return self.bounds if self.clips else unbounded(self.outputs)
+
+    @property
+    def smoothing(self) -> float | None:
+        """The softness with which the members are combined, or None for their median."""
+        return self.softness if self.clips and self.network.members > 1 else None
 
     def variance_after(self, steps: NDArray[np.intp]) -> Numbers:
         """Return the held-out variance of each scaled output, so many steps from a measurement."""

@@ -13,10 +13,12 @@ from shallows.arguments import whole_number
 from shallows.backend import Backend, BackendError, get_backend
 from shallows.series import file
 from shallows.series.delays import checked_delays
+from shallows.series.linearisation import linearized
 from shallows.series.model import SeriesModel
 from shallows.series.records import is_several
 from shallows.series.requests import Request, forecasts, predictions, simulations
 from shallows.series.simulator import Simulator
+from shallows.series.stepping import State, Stepper
 
 MOST_MEMBERS = 100
 """Every member is chosen from several trained networks, so more would take hours."""
@@ -52,7 +54,8 @@ class NARX:
     horizon : int, optional
         How many steps ahead the model is trained to be right. By default, in a free run.
     members : "auto" or int
-        How many networks are simulated. The result is their median.
+        How many networks are simulated. The result is a smooth centre of them, which ignores
+        a few that stray.
     seed : int, optional
         Fixes the starting weights.
     backend : str or Backend, optional
@@ -70,10 +73,11 @@ class NARX:
     array([0.  , 1.  , 1.5 , 1.75])
     """
 
-    __slots__ = ("_backend", "_design", "_model", "_simulator", "record")
+    __slots__ = ("_backend", "_design", "_model", "_simulator", "_stepper", "record")
 
     _model: SeriesModel | None
     _simulator: Simulator | None
+    _stepper: Stepper | None
     record: Any
     """The record of the last training, or None. A saved, pickled or copied model has none."""
 
@@ -137,7 +141,7 @@ class NARX:
 
     @model.setter
     def model(self, model: SeriesModel) -> None:
-        self._model, self._simulator = model, None
+        self._model, self._simulator, self._stepper = model, None, None
 
     @property
     def input_delays(self) -> list[int] | str:
@@ -219,6 +223,68 @@ class NARX:
         requests = forecasts(self.model, x, y_past, whole_number("steps", steps))
         return self._answer(requests, is_several(y_past), return_std)
 
+    def start(self, x_past: Any, y_past: Any = None) -> State:
+        """Return the state after some measured rows, for `step` to go on from.
+
+        Parameters
+        ----------
+        x_past, y_past : array_like or table
+            The same rows of both, of which the last `warmup` are enough. `x_past` is None for a
+            model without inputs, and a model without feedback needs no `y_past`.
+        """
+        return self._stepping().start(x_past, y_past)
+
+    def step(self, state: State, x_now: Any = None, measured: Any = None) -> tuple[State, Any]:
+        """Estimate the next row. Steps give what `simulate` does, or with `measured`, `predict`.
+
+        Arrays of PyTorch or JAX are answered in kind, with gradients. Unlike `simulate`, a step
+        does not warn if the model runs away.
+
+        Parameters
+        ----------
+        state : State
+            From `start` or from the step before. It does not change, so it can be used again.
+        x_now : array_like, dict or row of a table
+            That row's inputs. A leading axis steps so many schedules at once.
+        measured : array_like, dict or row of a table, optional
+            That row's measured outputs, which later steps go on from. NaN is ignored.
+
+        Returns
+        -------
+        state : State
+        y_next : array
+            The estimate, which does not depend on `measured`. It has a last axis of outputs,
+            unless the model was trained on a `y` of one dimension.
+
+        Examples
+        --------
+        >>> import numpy as np, shallows as sh
+        >>> x, y = np.random.default_rng(0).normal(size=200), np.zeros(200)
+        >>> for t in range(1, 200):
+        ...     y[t] = 0.5 * y[t - 1] + x[t]
+        >>> model = NARX([0], [1], hidden=[])
+        >>> record = sh.train(model, x, y)
+        >>> state, y_next = model.step(model.start([0], [2]), [1, 2, 3])
+        >>> y_next.round(3)
+        array([2., 3., 4.])
+        """
+        return self._stepping().step(state, x_now, measured)
+
+    def linearize(self, x: Any, y: Any = None) -> Any:
+        """Return a discrete ``scipy.signal.StateSpace`` about the steady state for one row `x`.
+
+        Its inputs and outputs are departures from that point, in the user's units. Its ``dt`` is
+        the seconds from row to row, or True if training saw no times.
+
+        Parameters
+        ----------
+        x : array_like, dict or row of a table
+        y : array_like, dict or row of a table, optional
+            The outputs to linearize about. They are needed where the model has no single steady
+            state, as an integrator has not. The result then has the slopes of one step from `y`.
+        """
+        return linearized(self.model, x, y)
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to one safetensors file, which `load` opens on any backend."""
         file.write(path, self.model, self.horizon)
@@ -256,7 +322,11 @@ class NARX:
 
     def _become(self, design: SeriesDesign, model: SeriesModel | None, backend: Backend) -> None:
         self._design, self._model, self._backend, self.record = design, model, backend, None
-        self._simulator = None
+        self._simulator = self._stepper = None
+
+    def _stepping(self) -> Stepper:
+        self._stepper = self._stepper or Stepper(self.model, self._backend)
+        return self._stepper
 
     def _answer(self, requests: list[Request], as_list: bool, return_std: bool) -> Any:
         with self._backend.running():

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from shallows.backend import Array, Backend, Mask, Numbers
+from shallows.series.combination import smooth_centre
 from shallows.series.loop import Loop, Segments
 from shallows.series.model import SeriesModel, octave
 from shallows.series.stretches import Rows
@@ -20,6 +21,7 @@ class Estimates(NamedTuple):
     """Scaled results, each with a last axis of outputs."""
 
     median: Numbers
+    """The members' median, or their smooth centre if the model has a softness."""
     spread: Numbers
     """The variance among the members, measured so that a few stray ones do not count."""
     strayed: Mask
@@ -88,7 +90,10 @@ class Simulator:
     def _combined(self, series: Array) -> Estimates:
         backend, xp, (low, high) = self.backend, self.backend.xp, self._bounds
         members = xp.permute_dims(series, (0, 3, 1, 2))
-        median = self._median(members)
+        if (softness := self.model.smoothing) is None:
+            median = self._median(members)
+        else:
+            median = backend.fuse(smooth_centre)(series, softness=softness, axis=2)[:, :, 0, :].mT
         spread = self._median((members - median[..., None]) ** 2) / _MEDIAN_SQUARE
         is_sound = (members > low) & (members < high)
         strayed = 2 * xp.count_nonzero(is_sound, axis=-1) <= members.shape[-1]

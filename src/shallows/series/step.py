@@ -1,0 +1,95 @@
+"""One step of a time-series model, on a flat state. Stepping and its exports all run this."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from shallows.backend import Array, Backend, Namespace
+from shallows.network.passes import UNITS, Pass
+from shallows.series.combination import combined
+from shallows.series.model import SeriesModel
+from shallows.transfer import TransferFunction
+
+
+class Step:
+    """A model's arrays on a backend. Schedules run along the last axis of all that it is given.
+
+    A state is in the user's units. It holds the latest `x_rows` rows of x, and then the latest
+    `y_rows` rows of y, both oldest first. Each of its rows of y is repeated for every member.
+    """
+
+    def __init__(self, model: SeriesModel, backend: Backend) -> None:
+        self.model, self.backend = model, backend
+        delays, members = model.delays, model.network.members
+        self.x_rows, self.y_rows = max(delays.inputs, default=0), delays.depth
+        self.size = self.x_rows * model.inputs + self.y_rows * members * model.outputs
+
+        def constant(array: Array) -> Array:
+            return backend.asarray(np.array(array, np.float64))
+
+        *self._layers, self._shortcut = map(constant, model.arrays)
+        self._limits = [constant(each[:, None]) for each in model.bounds] if model.clips else []
+        x, y = ([s.offset, s.gain] for s in (model.input_scaling, model.network.output_scaling))
+        scalings = np.tile(x, self.x_rows + 1), np.tile(y, self.y_rows * members)
+        self._scaling = [constant(each[:, None]) for each in np.hstack(scalings)]
+        self._output_scaling = [constant(each[:, None]) for each in y]
+
+        # Where each member's regressors are, once this row of x has joined the earlier ones.
+        xs = np.arange(scalings[0].shape[1]).reshape(self.x_rows + 1, model.inputs)
+        ys = xs.size + np.arange(scalings[1].shape[1]).reshape(self.y_rows, members, -1)
+        places = [np.tile(xs[-1 - delay], (members, 1)) for delay in delays.inputs]
+        places += [ys[-delay] for delay in delays.feedback]
+        self._places = backend.asarray(np.hstack(places).ravel())
+
+    def __call__(self, state: Array, x: Array, measured: Array = None) -> tuple[Array, Array]:
+        """Return the next state, and the estimate of the row whose inputs are `x`."""
+        backend, xp, model = self.backend, self.backend.xp, self.model
+        members, split, count = model.network.members, self.x_rows * model.inputs, state.shape[1]
+        known = _joined(xp, state, (0, split), x, (split, self.size))
+        scaled = backend.fuse(_scaled)(known, *self._scaling)
+        regressors = xp.reshape(xp.take(scaled, self._places, axis=0), (members, -1, count))
+        estimates = self.estimates(regressors)
+        y = combined(backend, estimates, model.smoothing)
+        y, latest = (backend.fuse(_unscaled)(a, *self._output_scaling) for a in (y, estimates))
+        if measured is not None:
+            latest = backend.fuse(_corrected)(latest, measured)
+        latest, split = xp.reshape(latest, (-1, count)), split + model.inputs
+        kept = (model.inputs, split), (split + latest.shape[0], known.shape[0])
+        return _joined(xp, known, *kept, latest), y[0, ...]
+
+    def estimates(self, regressors: Array) -> Array:
+        """Return each member's scaled outputs, from its scaled regressors."""
+        backend, layers = self.backend, self.model.network.architecture
+        forward = Pass(backend, layers, self._layers, regressors)
+        direct = backend.matmul(self._shortcut.mT, regressors)
+        terms = forward.products[-1], forward.biases[-1], direct
+        return backend.fuse(_output)(*terms, *self._limits, f=layers.transfers[-1])
+
+
+def _joined(xp: Namespace, source: Array, *parts: Array) -> Array:
+    """Join arrays and ranges of the rows of `source`, leaving out whichever are empty."""
+    arrays = [source[slice(*a), :] if isinstance(a, tuple) else a for a in parts if _has_rows(a)]
+    return xp.concat(arrays, axis=0)
+
+
+def _has_rows(part: Array) -> bool:
+    return bool(part[0] < part[1]) if isinstance(part, tuple) else part is not None
+
+
+def _scaled(xp: Namespace, values: Array, offset: Array, gain: Array) -> Array:
+    return (values - offset) * gain
+
+
+def _unscaled(xp: Namespace, values: Array, offset: Array, gain: Array) -> Array:
+    return values / gain + offset
+
+
+def _corrected(xp: Namespace, estimates: Array, measured: Array) -> Array:
+    return xp.where(xp.isnan(measured), estimates, measured)
+
+
+def _output(
+    xp: Namespace, z: Array, bias: Array, direct: Array, *limits: Array, f: TransferFunction
+) -> Array:
+    y = f.value(xp, (z + bias) + direct, UNITS)
+    return xp.minimum(xp.maximum(y, limits[0]), limits[1]) if limits else y
