@@ -93,10 +93,15 @@ def test_a_backends_arrays_are_answered_in_kind(random_narx, backend, host, rng,
         close(host(y_next), model.predict(x, y)[4])
 
 
+@pytest.mark.once
 def test_rows_are_matched_by_name(random_narx, rng, close):
     pd = pytest.importorskip("pandas")
-    model, (x, y) = random_narx(labels=Labels(("a", "b"), ("c", "d"))), rng.normal(size=(2, 4, 2))
+    model, (x, y) = (
+        random_narx(labels=Labels(("a", "b"), ("c", "d"), 60.0)),
+        rng.normal(size=(2, 4, 2)),
+    )
     log = pd.DataFrame(np.hstack([x, y]), columns=[*"abcd"])[[*"dbca"]]
+    log.index = pd.date_range("2020", periods=4, freq="min")
     state, (wanted, y_next) = (
         model.start(log[:3], log[:3]),
         model.step(model.start(x[:3], y[:3]), x[3], y[3]),
@@ -109,6 +114,7 @@ def test_rows_are_matched_by_name(random_narx, rng, close):
         model.step(state, {"a": 1})
 
 
+@pytest.mark.once
 def test_bad_input_is_refused_with_its_cure(random_narx, rng):
     model, (x, y) = random_narx(), rng.normal(size=(2, 3, 2))
     state = model.start(x, y)
@@ -134,6 +140,7 @@ def test_bad_input_is_refused_with_its_cure(random_narx, rng):
             model.start(*arguments)
 
 
+@pytest.mark.once
 def test_the_slope_has_no_jumps_where_the_median_has(random_narx):
     def largest_jump(model, points):
         x = np.outer(np.linspace(-3, 3, points), [1, -1])
@@ -146,6 +153,7 @@ def test_the_slope_has_no_jumps_where_the_median_has(random_narx):
     assert largest_jump(median, 20_000) > 0.5 * largest_jump(median, 2000)
 
 
+@pytest.mark.once
 def test_a_diverged_member_does_not_move_the_result(random_narx, rng):
     one = random_narx(members=1, clips=True).model
     network = replace(one.network, weights=np.repeat(one.network.weights, 10, axis=0))
@@ -158,6 +166,7 @@ def test_a_diverged_member_does_not_move_the_result(random_narx, rng):
     np.testing.assert_allclose(*gains, 0, 0.005)
 
 
+@pytest.mark.once
 def test_a_file_without_a_softness_keeps_the_median(random_narx, tmp_path, monkeypatch):
     model, path, write = random_narx(clips=True), tmp_path / "a.safetensors", file.file.write
     model.save(path)
@@ -176,17 +185,19 @@ def gain(system):
     return system.C @ np.linalg.solve(np.eye(len(system.A)) - system.A, system.B) + system.D
 
 
+@pytest.mark.once
 @pytest.mark.parametrize("shape", [*SHAPES[:3], {"delays": ((0, 1), ())}])
 def test_the_linear_system_follows_a_small_step(random_narx, shape):
     from scipy.signal import dlsim
 
-    model, x = random_narx(**shape), np.tile([0.3, -0.2], (240, 1))
+    model, x = random_narx(**shape).to("numpy"), np.tile([0.3, -0.2], (240, 1))
     system, nudge = model.linearize(x[0]), np.outer(np.arange(240) >= 200, [1.0, -2.0])
     moved, still = (model.simulate(x + h * nudge, np.zeros((5, 2)))[200:] for h in (1e-6, 0))
     wanted = (moved - still) / 1e-6
     np.testing.assert_allclose(dlsim(system, nudge[200:])[1], wanted, 0, 0.01 * abs(wanted).max())
 
 
+@pytest.mark.once
 def test_a_known_plant_has_its_pole_gain_and_time_step():
     system = linear(0.002, 0.999, seconds=60.0).linearize(1.0)
     np.testing.assert_allclose(

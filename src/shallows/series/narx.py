@@ -215,12 +215,25 @@ class NARX:
         requests = predictions(self.model, x, y, whole_number("steps", steps))
         return self._answer(requests, is_several(x) or is_several(y), return_std)
 
-    def forecast(self, y_past: Any, steps: int, x: Any = None, *, return_std: bool = False) -> Any:
+    def forecast(
+        self,
+        y_past: Any,
+        steps: int,
+        x: Any = None,
+        *,
+        return_std: bool = False,
+        dated: bool = False,
+    ) -> Any:
         """Return the `steps` rows that follow `y_past`.
 
         `x` covers both the past and those rows. The results are otherwise those of `simulate`.
+
+        Parameters
+        ----------
+        dated : bool
+            Whether to give tables with the dates of the forecast rows, where `y_past` has dates.
         """
-        requests = forecasts(self.model, x, y_past, whole_number("steps", steps))
+        requests = forecasts(self.model, x, y_past, whole_number("steps", steps), dated=dated)
         return self._answer(requests, is_several(y_past), return_std)
 
     def start(self, x_past: Any, y_past: Any = None) -> State:

@@ -58,5 +58,5 @@ def reduced(system: System) -> System:
 def _gramian_root(a: Numbers, b: Numbers) -> Numbers:
     """Return a root of the sum of ``a**k @ b @ b.T @ a.T**k``. Each round doubles its terms."""
     while np.abs(a).max() > 1e-12:
-        b, a = np.linalg.qr(np.hstack([b, a @ b]).T, mode="r").T, a @ a
+        b, a = np.linalg.qr(np.hstack([b, a @ b]).T).R.T, a @ a
     return b

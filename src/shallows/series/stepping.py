@@ -10,6 +10,7 @@ import numpy as np
 
 from shallows.backend import Array, Backend, Namespace, with_float64
 from shallows.backend.intake import float_name, real_array
+from shallows.series.labels import Labels
 from shallows.series.model import SeriesModel
 from shallows.series.records import Signal, require_same_start
 from shallows.series.rows import owner_of, row_of, widened
@@ -71,7 +72,9 @@ class Stepper:
         counts = {a.shape[0] for a in (vector, x, measured) if a is not None and a.ndim == 2}
         if len(counts - {1}) > 1:
             given = zip(("state", "x_now", "measured"), (vector, x, measured), strict=True)
-            sizes = (f"{name} has {a.shape[0]}" for name, a in given if getattr(a, "ndim", 0) == 2)
+            sizes = (
+                f"{name} has {a.shape[0]}" for name, a in given if a is not None and a.ndim == 2
+            )
             raise ValueError(
                 f"The numbers of schedules differ: {', '.join(sizes)}. Give each the same, or one."
             )
@@ -159,8 +162,8 @@ class Stepper:
     def _past(self, x_past: Any, y_past: Any) -> tuple[Array, Array]:
         """Return the rows of x and of y that a state keeps."""
         model, labels = self.model, self.model.labels
-        x, x_signal = _record(x_past, "x_past", model.inputs, labels.inputs, labels.seconds)
-        y, y_signal = _record(y_past, "y_past", model.outputs, labels.outputs, labels.seconds)
+        x, x_signal = _record(x_past, "x_past", model.inputs, labels.inputs, labels)
+        y, y_signal = _record(y_past, "y_past", model.outputs, labels.outputs, labels)
         if x is not None and y is not None and x.shape[0] != y.shape[0]:
             raise ValueError(
                 f"x_past has {x.shape[0]} rows, but y_past has {y.shape[0]}. They need the same "
@@ -189,16 +192,16 @@ class _PackedStep:
 
 
 def _record(
-    data: Any, name: str, width: int, columns: tuple[str, ...] | None, seconds: float | None
+    data: Any, name: str, width: int, columns: tuple[str, ...] | None, labels: Labels
 ) -> tuple[Array, Signal | None]:
     """Return rows by columns. A library's array stays in it, and so keeps its gradients."""
     if data is None:
         return None, None
     if not owner_of(data):
         signal = Signal.of(data, name)
-        return signal.matching(width, columns, seconds), signal
+        return signal.matching(width, columns, labels), signal
     array, _ = real_array(data, name)
-    Signal.of(np.zeros(array.shape), name).matching(width, None, None)
+    Signal.of(np.zeros(array.shape), name).matching(width, None, labels)
     return array[:, None] if array.ndim == 1 else array, None
 
 
