@@ -11,6 +11,7 @@ import numpy as np
 
 from shallows.arguments import warn
 from shallows.backend import Array, Numbers
+from shallows.series.gaps import Readings
 from shallows.series.model import SeriesModel
 from shallows.series.records import Signal, experiments, matched, measured, require_same_start
 from shallows.series.simulator import Simulator
@@ -25,10 +26,11 @@ class Request:
     ----------
     x, y : ndarray
         Of one length, with NaN for what is not known.
+    readings : Readings
     rows, origins : ndarray of int
         The rows to estimate, and for each the first row whose output is not read.
     given : int
-        How many rows of `y` the result begins with.
+        In so many first rows, the result repeats the readings.
     first : int
         How many rows the result leaves out.
     is_flat : bool
@@ -38,6 +40,7 @@ class Request:
 
     x: Numbers
     y: Numbers
+    readings: Readings
     rows: Rows
     origins: Rows
     given: int
@@ -48,16 +51,20 @@ class Request:
     def answer(self, simulator: Simulator, with_std: bool) -> tuple[Array, Array]:
         """Return the estimates and their standard deviations, and warn if they ran away."""
         model, scaling = simulator.model, simulator.model.network.output_scaling
-        variance = model.variance_after(self.rows - self.origins + 1) if with_std else np.nan
+        variance: Any = np.nan
+        if with_std:
+            steps = self.readings.steps(self.rows, self.origins).T
+            variance = np.transpose([model.variance_after(s)[:, i] for i, s in enumerate(steps)])
         # A gap that these rows do not read must not reach them as 0 times NaN.
         x = np.nan_to_num(model.input_scaling.apply(self.x), copy=False)
-        y = np.nan_to_num(scaling.apply(self.y), copy=False)
+        y = self.readings.filled(simulator, x, scaling.apply(self.y), self.origins)
         median, spread, strayed = simulator.estimates(x, y, self.rows, self.origins)
 
         mean, std = np.full((2, *self.y.shape), np.nan)
-        mean[: self.given], std[: self.given] = self.y[: self.given], 0
         mean[self.rows] = scaling.undo(median)
         std[self.rows] = np.sqrt(variance + spread) / np.abs(scaling.gain)
+        is_read = np.nonzero(~np.isnan(self.y[: self.given]))
+        mean[is_read], std[is_read] = self.y[is_read], 0
         for place, output in np.argwhere(strayed)[:1]:
             ends = np.sort(scaling.undo(model.bounds)[:, output])
             warn(_runaway(self.rows[place] - self.first, output, *ends), RuntimeWarning)
@@ -103,7 +110,7 @@ def forecasts(
                 f"x must cover the {len(past)} rows of {past.name} and the {steps} to forecast, so "
                 f"it needs {rows} rows; got {None if inputs is None else len(inputs)}."
             )
-        request = replace(_free_run(model, inputs, past), first=len(past))
+        request = _free_run(model, inputs, past, first=len(past))
         requests.append(replace(request, convert=_dating(model, past, steps)) if dated else request)
     return requests
 
@@ -116,16 +123,11 @@ def predictions(model: SeriesModel, x: Any, y: Any, steps: int) -> list[Request]
     for inputs, outputs in measured(x, y):
         _require_rows(outputs, delays.warmup)
         xs, ys = values_for(model, inputs, outputs)
-        rows = np.arange(delays.warmup, len(ys))
-        # A run may start wherever the outputs that it reads are known, and ends at a gap in x.
-        is_driven = ~_reads_gap(xs, delays.inputs, rows)
-        starts = rows[~_reads_gap(ys, tuple(range(1, max(delays.feedback, default=0) + 1)), rows)]
-        earliest = np.maximum.accumulate(np.where(is_driven, 0, rows + 1))
-        earliest = np.maximum(earliest, rows - min(steps if delays.feedback else 1, len(ys)) + 1)
-        origins = np.append(starts, len(ys))[np.searchsorted(starts, earliest)]
-        rows, origins = rows[origins <= rows], origins[origins <= rows]
+        readings = Readings(delays, xs, ys)
+        rows = np.flatnonzero(readings.is_running)
+        origins = readings.origins(rows, steps)
         convert = _in_kind(inputs, outputs)
-        requests.append(Request(xs, ys, rows, origins, 0, 0, outputs.is_flat, convert))
+        requests.append(Request(xs, ys, readings, rows, origins, 0, 0, outputs.is_flat, convert))
     return requests
 
 
@@ -134,7 +136,7 @@ def values_for(model: SeriesModel, x: Signal, y: Signal) -> tuple[Numbers, Numbe
     return matched(x, y, model.inputs, model.outputs, model.labels)
 
 
-def _free_run(model: SeriesModel, x: Signal, start: Signal | None) -> Request:
+def _free_run(model: SeriesModel, x: Signal, start: Signal | None, first: int = 0) -> Request:
     delays = model.delays
     if start is None:
         start = Signal("y_start", np.empty((0, model.outputs)), model.network.flat_output)
@@ -147,23 +149,22 @@ def _free_run(model: SeriesModel, x: Signal, start: Signal | None) -> Request:
     require_same_start(x, start)
     xs, known = values_for(model, x, start)
     ys = np.concat([known, np.full((len(xs) - len(known), model.outputs), np.nan)])
-    rows = np.arange(max(len(known), delays.warmup), len(xs))
-    is_blind = _reads_gap(xs, delays.inputs, rows)
-    if not delays.feedback:
-        rows = origins = rows[~is_blind]
-    elif np.isnan(known[-delays.depth :]).any():
+    readings = Readings(delays, xs, ys, must_start=True)
+    if delays.feedback and not readings.is_running[len(known) :].all():
+        for row in len(known) + np.flatnonzero(~readings.is_driven[len(known) :])[:1]:
+            raise ValueError(
+                f"{x.name} has a gap that row {row} depends on, and a free run cannot cross it. "
+                "Fill the gap, or simulate each side of it from its own measured rows."
+            )
+        since = "" if readings.is_driven[delays.warmup :].all() else f" since {x.name}'s last gap"
         raise ValueError(
-            f"{start.name} has a gap in its last {delays.depth} rows, which the model starts from. "
-            "Fill it, or start from other rows."
+            f"{start.name} has an output with no reading{since}, so the model has nothing to start "
+            "from. Give it more rows, or a guess in place of the NaN."
         )
-    elif is_blind.any():
-        raise ValueError(
-            f"{x.name} has a gap that row {rows[is_blind][0]} depends on, and a free run cannot "
-            "cross it. Fill the gap, or simulate each side of it from its own measured rows."
-        )
-    else:
-        origins = np.full_like(rows, len(known))
-    return Request(xs, ys, rows, origins, len(known), 0, start.is_flat, _in_kind(x, start))
+    rows = np.flatnonzero(readings.is_running & np.isnan(ys).any(axis=1))
+    rows = rows[rows >= first]
+    origins, convert = readings.origins(rows), _in_kind(x, start)
+    return Request(xs, ys, readings, rows, origins, len(known), first, start.is_flat, convert)
 
 
 def _in_kind(x: Signal, y: Signal) -> Callable[[Numbers], Array] | None:
@@ -195,10 +196,3 @@ def _require_rows(signal: Signal, warmup: int) -> None:
             f"{signal.name} has {len(signal)} rows, but the model looks {warmup} back, so it needs "
             f"at least {warmup + 1} rows."
         )
-
-
-def _reads_gap(values: Numbers, delays: tuple[int, ...], rows: Rows) -> Any:
-    gaps, found = np.asarray(np.isnan(values).any(axis=1)), np.zeros(len(rows), dtype=bool)
-    for delay in delays if gaps.any() else ():
-        found |= gaps[rows - delay]
-    return found
