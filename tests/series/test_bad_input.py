@@ -95,7 +95,7 @@ def test_automatic_delays_suit_a_short_record():
         (lambda m: m.simulate(X), "y_start has 0 rows"),
         (lambda m: m.simulate(X, Y), r"none to simulate. Pass only the first rows: y\[:3\]"),
         (lambda m: m.simulate(X[:, :1], Y[:3]), "x has 1 columns, but the model has 2"),
-        (lambda m: m.simulate(X, with_cell(Y, 2, np.nan)[:3]), "y_start has a gap"),
+        (lambda m: m.simulate(X, Y[:3] * [1, np.nan]), "y_start has an output with no reading"),
         (lambda m: m.simulate(with_cell(X, 20, np.nan), Y[:3]), "gap that row 20 depends on"),
         (lambda m: m.predict(X), "call simulate"),
         (lambda m: m.predict(None, Y), "x has 0 columns"),
