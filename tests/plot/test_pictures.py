@@ -10,6 +10,7 @@ from drawing import once, plot, plt, texts
 from numpy.testing import assert_allclose, assert_array_equal
 
 import shallows as sh
+from shallows.series.residuals import residuals_of
 
 
 def heights(ax):
@@ -172,3 +173,30 @@ def test_only_an_index_of_dates_is_labelled_with_dates(random_narx, rng):
     for index, tick in (range(30), "10"), (pd.date_range("2024-03-01", periods=30), "Mar"):
         ax = plot.simulation(model, x, pd.DataFrame(y, index), output=0)
         assert tick in texts(ax.get_xticklabels())
+
+
+@once
+def test_a_simulation_starts_from_the_first_reading(random_narx, rng):
+    model, (x, y) = random_narx(), rng.normal(size=(2, 30, 2))
+    y[:4] = np.nan
+    drawn = plot.simulation(model, x, y, output=0).lines[1].get_ydata()
+    assert_array_equal(drawn, model.simulate(x, y[:5])[:, 0])
+
+
+@once
+def test_residuals_are_those_of_one_step_errors(random_narx, rng):
+    model, (x, y) = random_narx(), rng.normal(size=(2, 80, 2))
+    y[40] = np.nan
+    errors = y - model.predict(x, y)
+    errors[[41, 43]] = np.nan
+    found = residuals_of(errors, x)
+    own, _, second = plot.residuals(model, x, y, output=1)
+    assert_allclose(own.lines[0].get_ydata(), found.autocorrelation[1, 26:])
+    assert_allclose(second.lines[0].get_data(), [found.lags, found.cross_correlation[1, 1]])
+    band = second.collections[0].get_paths()[0].vertices[:, 1].max()
+    assert band == found.cross_correlation_band[1, 1]
+    assert f"p = {found.whiteness_each[1]:.2g} for whiteness" in texts(own.get_legend().texts)[0]
+    assert f"p = {found.independence_each[1, 1]:.2g}" in texts(second.get_legend().texts)[0]
+    y[::2] = np.nan
+    with pytest.raises(ValueError, match="no one-step errors"):
+        plot.residuals(model, x, y)

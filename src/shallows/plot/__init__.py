@@ -16,7 +16,7 @@ from shallows.plot.classes import calibration, confusion, roc
 from shallows.plot.functions import bars, transfer
 from shallows.plot.inputs import importance, response
 from shallows.plot.predicted_curves import curves
-from shallows.plot.through_time import simulation, training
+from shallows.plot.through_time import residuals, simulation, training
 from shallows.plot.values import coverage, cross_validation, errors, regression, regressions
 
 __all__ = [
@@ -30,6 +30,7 @@ __all__ = [
     "importance",
     "regression",
     "regressions",
+    "residuals",
     "response",
     "roc",
     "simulation",
