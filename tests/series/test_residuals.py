@@ -37,7 +37,9 @@ def test_false_alarms_come_one_time_in_twenty(case):
         found = residuals_of(e, u)
         auto = np.abs(found.autocorrelation[0, 26:]) > found.autocorrelation_band[0, 26:]
         cross = np.abs(found.cross_correlation[0, 0, 26:]) > found.cross_correlation_band[0, 0]
-        alarms.append([found.whiteness < 0.05, auto.mean(), found.independence < 0.05, cross.mean()])
+        alarms.append(
+            [found.whiteness < 0.05, auto.mean(), found.independence < 0.05, cross.mean()]
+        )
     rates = np.mean(alarms, axis=0)
     if case == "coloured":
         assert rates[0] == 1
