@@ -10,7 +10,6 @@ import pytest
 
 import shallows as sh
 from shallows.series.labels import Labels
-from shallows.series.requests import forecasts
 
 pytestmark = pytest.mark.once
 
@@ -32,7 +31,7 @@ def trained(index=None, rows=40):
 
 
 def dated(model, y_past, steps, x):
-    return model._answer(forecasts(model.model, x, y_past, steps, dated=True), False, True)
+    return model.forecast(y_past, steps, x, return_std=True, dated=True)
 
 
 @pytest.fixture(scope="module")
