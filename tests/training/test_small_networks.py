@@ -88,6 +88,29 @@ def test_an_angle_and_two_outputs_count_toward_the_limit(rng):
     assert rmse(net(x + 360), y) < 0.02
 
 
+def curves(x):
+    return np.exp(-np.outer(1 + x[:, 0], np.linspace(0, 1, 50))) + x[:, 1:]
+
+
+@pytest.mark.once
+@pytest.mark.parametrize("folds", [0, 2])
+def test_many_outputs_are_trained_as_components_and_counted_in_full(rng, folds):
+    x = rng.uniform(size=(40, 2))
+    net = small(x, curves(x), 220, folds=folds)
+    assert net.record.plan.architecture.sizes[-1] < 10
+    assert f"It has {net.parameters.size} weights" in str(net.record.plan)
+    assert rmse(net(NEW), curves(NEW)) < 0.002
+    sizes = net.sizes
+    sh.train(net, x + 1, curves(x + 1) + np.sin(np.arange(50)) * x[:, :1])
+    assert net.sizes == sizes
+
+
+@pytest.mark.once
+def test_a_refusal_names_the_outputs_if_they_are_the_cause():
+    with pytest.raises(ValueError, match="Each of the 50 outputs needs 2 of its own"):
+        sh.fit(NEW[:40], curves(NEW[:40]), max_weights=40)
+
+
 @pytest.mark.once
 def test_gradients_make_up_for_few_rows(rng):
     x = rng.uniform(size=(9, 2))

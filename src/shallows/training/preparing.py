@@ -107,7 +107,7 @@ def _chosen(rows: Observations, progress: bool | str) -> Problem:
             problem = winning_problem(moved_to(backend, rows), progress)
         return noted(problem, backend, why, "The contest")
     if rows.design.max_weights:
-        return unjudged_problem(rows)
+        return unjudged_problem(unjudged(rows))
     problem = default_candidate(rows := unjudged(rows)).problem(rows).scaled()
     pilot = problem.first_look()
     if pilot.is_noisy and pilot.trust and problem.plan.architecture.sizes[3:]:

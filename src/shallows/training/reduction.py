@@ -34,6 +34,8 @@ _INPUT_RANK = 30
 
 def alternatives(rows: Observations) -> list[Observations]:
     """Return the forms of the rows that each get a contest. Reduced ones come first."""
+    if rows.design.max_weights:  # So few units could not give more than the components hold.
+        return [unjudged(rows)]
     forms = [rows]
     coding, is_open = rows.model.input_scaling, _may_reduce(rows)
     is_wide = coding.of_kind("value").sum() > KEPT_INPUTS and not coding.of_kind("lookup").any()
@@ -75,7 +77,10 @@ def unjudged(rows: Observations) -> Observations:
     if not rows.options.design:  # A design's rows have been examined already.
         rows = rows.examined()
     hidden = rows.design.hidden or model.architecture.sizes[1:-1]
-    models = with_output_cores(model, rows.distinct, hidden[-1] if hidden else MOST_RANK)
+    most = hidden[-1] if hidden else MOST_RANK
+    if limit := rows.design.max_weights:  # Each unit of the last hidden layer feeds every output.
+        most = max(min(limit // outputs, most), BAYESIAN_RANK)
+    models = with_output_cores(model, rows.distinct, most)
     return _inner(rows, models[0]) if models and 2 * _rank(models[0]) <= outputs else rows
 
 

@@ -78,7 +78,8 @@ class Starts(Trial):
     def __init__(self, candidate: Small, rows: Observations, seen: Mask, pilot: Pilot) -> None:
         self._sample, self._seen, self._runs = Sample.of(rows.distinct, seen.shape[1]), seen, []
         self._kept = candidate.kept(rows, pilot.relevance.mean(axis=0))
-        ends = replace(rows.model.architecture, sizes=(candidate.inputs, _outputs(rows)))
+        ends = rows.model.architecture
+        ends = replace(ends, sizes=(candidate.inputs, ends.sizes[-1]))
         starts = min(candidate.network(ends, rows.summary, rows.design)[1], _FOLD_STARTS)
         for each, relevance in zip(seen, pilot.relevance, strict=True):
             part, kept = rows.of_sample(self._sample.take(each)), candidate.kept(rows, relevance)
@@ -113,13 +114,20 @@ def limited(rows: Observations) -> Observations:
             " No input can be left out that is monotone or a category's effect, nor any if there "
             f"are gradients, equations or over {MOST_INPUTS:,} inputs."
         )
+        each = (design.hidden or (fewest,))[-1] + 1
+        cure = "Raise max_weights, or ask for fewer columns or units."
+        if (outputs := _outputs(rows)) > 1 and each * outputs > design.max_weights:
+            cure = (
+                f"Each of the {outputs} outputs needs {each} of its own. Raise max_weights, or fit "
+                "fewer outputs."
+            )
         raise ValueError(
             f"max_weights is {design.max_weights}, but {why} a network of {sizes}, which has "
             f"{count} weights and biases.{staying * (fewest > 1 and design.hidden is None)} "
-            "Raise max_weights, or ask for fewer columns or units."
+            f"{cure}"
         )
     transform = None if is_auto(design.transform) else design.transform
-    design = replace(design, transform=transform, is_plain=True, may_reduce=False)
+    design = replace(design, transform=transform, is_plain=True)
     # The gradient is slight along the narrow valleys that a small network has to follow.
     least = given(rows.options.min_gradient, 0.0)
     return replace(rows, options=replace(rows.options, design=design, min_gradient=least))
@@ -140,9 +148,10 @@ def unjudged_problem(rows: Observations) -> Problem:
 
 def from_best_start(problem: Problem) -> Problem:
     """Train the problem's members for a while, and return that of going on with the best alone."""
-    plan, started = problem.plan, time.perf_counter()
-    count, limit = plan.architecture.weight_count, problem.observations.design.max_weights
-    reason = f"It has {count} weights, and max_weights is {limit}."
+    plan, rows, started = problem.plan, problem.observations, time.perf_counter()
+    (inputs, *hidden, _), count = plan.architecture.sizes, plan.architecture.weight_count
+    whole = _weights(rows, inputs, tuple(hidden))
+    reason = f"It has {whole} weights, and max_weights is {rows.design.max_weights}."
     if plan.members > 1:
         epochs = min(plan.epochs, _SLOWNESS * BAYESIAN_EPOCHS)
         run = Run(replace(problem, plan=replace(plan, epochs=epochs, max_time=plan.max_time / 2)))
@@ -178,7 +187,8 @@ def _candidates(rows: Observations, relevance: Numbers) -> list[Small]:
         return [Small.of(design.hidden, total, names[0])]
     # A generous limit is no reason to be larger than the network that fit would train without one.
     usual = default_candidate(rows).network(rows.model.architecture, rows.summary, design)[0]
-    limit, fewest = min(design.max_weights, usual.weight_count), max(int(staying.sum()), 1)
+    limit = min(design.max_weights, _weights(rows, usual.sizes[0], usual.sizes[1:-1]))
+    fewest = max(int(staying.sum()), 1)
     ranked = np.sort(np.where(staying, 1, relevance))[::-1]
     drops = -np.diff(np.log(ranked + np.finfo(np.float32).eps))
 
@@ -214,7 +224,8 @@ def _staying(rows: Observations) -> Mask:
 
 
 def _outputs(rows: Observations) -> int:
-    return rows.model.architecture.sizes[-1]
+    """Count the whole network's outputs, even where the rows are those of their components."""
+    return (rows.outer[0] if rows.outer else rows).model.architecture.sizes[-1]
 
 
 def _weights(rows: Observations, inputs: int, hidden: tuple[int, ...]) -> int:
