@@ -289,3 +289,13 @@ def test_one_row_gives_no_error_bars():
     sh.train(net, [[1, 2]], [3])
     with pytest.raises(ValueError, match="no error bars"):
         net.predict([50, -9], return_std=True)
+
+
+@pytest.mark.once
+def test_the_deviation_of_a_logarithmic_model_is_never_nan_far_outside_its_range(rng):
+    x = rng.uniform(size=(60, 1))
+    net = sh.fit(x, np.exp(3 * x[:, 0] + rng.normal(0, 0.3, 60)), hidden=[], target_transform="log")
+    far = np.outer([-1, 1], np.geomspace(10, 1e6, 30)).reshape(-1, 1)
+    mean, deviation = net.predict(far, return_std=True)
+    assert not np.isnan(deviation[np.isfinite(mean)]).any()
+    assert np.isposinf(deviation[29])

@@ -13,6 +13,9 @@ from shallows.coding.targets import unscale, within
 
 _MOST_SKEWNESS = 4.0
 """Beyond this, Wilson and Hilferty's upper quantiles fall short. The true ones change little."""
+_NEGLIGIBLE_FROM = 40.0
+"""From this exponent on, the smaller term of a lognormal's variance is lost in the larger one. It
+is held there, or both would overflow and their difference be NaN."""
 
 
 def deviation(xp: Namespace, variance: Array, gain: Array, *, dtype: str) -> Array:
@@ -25,8 +28,11 @@ def lognormal_deviation(
 ) -> Array:
     """Return the standard deviation of a lognormal distribution, about the prediction."""
     square, excess = (xp.sqrt(variance) / arrays[1]) ** 2, excess * float(noise)
-    growth = xp.expm1(2 * (square - excess)) - 2 * xp.expm1(square / 2 - excess)
-    return xp.astype(unscale(xp, a, *arrays, log=True) * xp.sqrt(growth), getattr(xp, dtype))
+    smaller = xp.expm1(xp.minimum(square / 2 - excess, _NEGLIGIBLE_FROM))
+    growth = xp.sqrt(xp.expm1(2 * (square - excess)) - 2 * smaller)
+    # A prediction that has underflowed to 0 must not meet an infinite growth.
+    prediction = xp.where(growth == xp.inf, 1.0, unscale(xp, a, *arrays, log=True))
+    return xp.astype(prediction * growth, getattr(xp, dtype))
 
 
 def bounded_deviation(xp: Namespace, *arrays: Array, log: bool, noise: bool, dtype: str) -> Array:
