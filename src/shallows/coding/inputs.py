@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress, groupby
@@ -42,6 +43,8 @@ class Coding(Scaling):
         By default each column's value.
     fills : bool
         Whether a gap becomes 0, which is the training rows' mean, or stays NaN.
+    gap_columns : tuple of int
+        The columns that had gaps in training, whether or not a feature still tells of them.
     """
 
     low: NDArray[np.float64] = -np.inf  # type: ignore[assignment]
@@ -50,6 +53,7 @@ class Coding(Scaling):
     columns: tuple[Column, ...] = ()
     features: tuple[Feature, ...] = ()
     fills: bool = False
+    gap_columns: tuple[int, ...] = ()
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -70,6 +74,8 @@ class Coding(Scaling):
             self.is_columnwise or all(each.suits(self.columns) for each in self.features)
         ):
             raise ValueError(f"The coding needs {width} features, each of which suits its column.")
+        flagged = {feature.column for feature in self.features if feature.kind == "gap"}
+        object.__setattr__(self, "gap_columns", tuple(sorted({*self.gap_columns, *flagged})))
 
     @cached_property
     def names(self) -> tuple[Name, ...] | None:
@@ -157,7 +163,12 @@ class Coding(Scaling):
         """Return the coding of the same columns that gives only these of its inputs."""
         offset, gain, low, high, softness = (array[kept] for array in self.arrays)
         features = tuple(compress(self.features, kept))
-        return Coding(offset, gain, low, high, softness, self.columns, features, self.fills)
+        rest = self.columns, features, self.fills, self.gap_columns
+        return Coding(offset, gain, low, high, softness, *rest)
+
+    def with_gaps_in(self, columns: Iterable[int]) -> Coding:
+        """Return the coding that knows of gaps in these columns too."""
+        return replace(self, gap_columns=(*self.gap_columns, *map(int, columns)))
 
     def with_scaling(self, scaling: Scaling) -> Coding:
         """Return the coding of the same columns that scales them so, and squashes none."""
@@ -167,12 +178,13 @@ class Coding(Scaling):
             columns=self.columns,
             features=self.features,
             fills=self.fills,
+            gap_columns=self.gap_columns,
         )
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Coding):
             return self.is_plain and super().__eq__(other)
-        mine, theirs = ((each.columns, each.features, each.fills) for each in (self, other))
+        mine, theirs = ((c.columns, c.features, c.fills, c.gap_columns) for c in (self, other))
         return mine == theirs and np.array_equal(self.arrays, other.arrays)
 
     @property

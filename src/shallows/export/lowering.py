@@ -98,7 +98,7 @@ def _in_range(model: Model, given: Symbol, x: Symbol, inputs: Symbol) -> Array:
     if ends is not None and not core:
         is_value, own = coding.of_kind("value"), replace(coding, columns=(), features=()).undo(ends)
         limits[:, coding.sources[is_value]] = _widened(own, x.dtype)[:, is_value]
-    read, gapped = np.unique(coding.sources), coding.sources[coding.of_kind("gap")]
+    read, gapped = np.unique(coding.sources), coding.gap_columns
     cells = (backend.xp.take(each, read, axis=1) for each in (x, given))
     flags = np.isin(read, gapped).astype(x.dtype)
     found = backend.fuse(_all_within)(*cells, *limits[:, read].astype(x.dtype), flags)

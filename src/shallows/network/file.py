@@ -73,6 +73,7 @@ def _parts(model: Model, is_ensemble: bool) -> tuple[dict[str, Any], dict[str, N
         "columns": [[c.name, c.kind, c.categories, c.has_zone, c.period] for c in inputs.columns],
         "features": [[each.column, each.kind, each.values] for each in inputs.features],
         "fills": inputs.fills,
+        "gap_columns": inputs.gap_columns,
         "targets": outputs.names,
         "classes": outputs.classes,
         "log": outputs.log,
@@ -179,6 +180,10 @@ def _model(description: dict[str, Any], arrays: dict[str, NDArray[Any]]) -> Mode
         features=tuple(Feature(n, kind, tuple(rest)) for n, kind, rest in field("features", list)),
         fills=field("fills", bool),
     )
+    gapped, count = description.get("gap_columns", ()), len(input_scaling.columns)
+    if not all(type(each) is int and 0 <= each < count for each in gapped):
+        raise ValueError("its gap_columns names a column that there is not.")
+    input_scaling = input_scaling.with_gaps_in(gapped)
     output_scaling = TargetCoding(
         **{name: _unlimited(_array(arrays, f"output_{name}", (outputs,))) for name in _OUTPUTS},
         names=optional_tuple("targets"),

@@ -10,6 +10,7 @@ import numpy as np
 
 from shallows.backend import Array, Backend, Namespace, Numbers
 from shallows.network.core import Core
+from shallows.network.labels import has_several_labels
 from shallows.network.model import Model
 from shallows.network.passes import Pass
 from shallows.network.posterior import Uncertainty
@@ -17,6 +18,9 @@ from shallows.network.posterior import Uncertainty
 
 def uncertainty_of(model: Model, backend: Backend) -> Uncertainty | ThroughCore:
     """Put on a device what a model's error bars need, or say that it has none."""
+    is_classifier = model.output_scaling.classes or has_several_labels(model)
+    if is_classifier and not model.has_error_bars:
+        raise ValueError("A classifier has no error bars: its probabilities are its uncertainty.")
     if model.core:
         return ThroughCore(model.core, backend)
     if (posterior := model.posterior) is None:

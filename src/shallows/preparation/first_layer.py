@@ -115,7 +115,7 @@ def with_steps(coding: Coding, x: Numbers, count: int) -> Coding:
     zeros = np.zeros(len(features))
     return Coding(
         zeros, zeros + 1, columns=coding.columns, features=tuple(features), fills=coding.fills
-    )
+    ).with_gaps_in(coding.gap_columns)
 
 
 def with_first_layer(model: Model, coding: Coding) -> Model:

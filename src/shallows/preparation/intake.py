@@ -99,7 +99,9 @@ def checked_dataset(
         model = with_features(model, columns, x, has_gaps, (classes or y.shape[1] + 1) - 1)
         model = with_month_days(model, data)
     if has_gaps.any():
-        model = replace(model, input_scaling=replace(model.input_scaling, fills=True))
+        coding = replace(model.input_scaling, fills=True)
+        coding = coding if role else coding.with_gaps_in(np.flatnonzero(has_gaps))
+        model = replace(model, input_scaling=coding)
     return model, data
 
 

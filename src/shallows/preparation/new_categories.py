@@ -91,6 +91,7 @@ def _widened(model: Model, index: int, names: list[str]) -> Model:
     plain = Coding(np.zeros(count), np.ones(count))
     offset, gain, low, high, softness = np.hstack([old.arrays, plain.arrays])
     coding = Coding(offset, gain, low, high, softness, tuple(columns), tuple(features), old.fills)
+    coding = coding.with_gaps_in(old.gap_columns)
 
     # Its weights undo the other indicators' being 0, so a category starts as the average one.
     is_rival = [(each.column, each.kind) == (index, "is") for each in old.features]

@@ -144,7 +144,7 @@ def points_within(model: Model, count: int, rng: np.random.Generator) -> Numbers
     for index, column in enumerate(coding.columns):
         if known := [k for k in range(len(column.categories)) if (index, k) not in unlearnt]:
             x[:, index] = rng.choice(known, count)
-    gapped = [feature.column for feature in coding.features if feature.kind == "gap"]
+    gapped = coding.gap_columns
     for index in gapped:
         x[rng.random(count) < _GAPS / len(gapped), index] = np.nan
     return x

@@ -140,7 +140,7 @@ def with_new_components(rows: Observations, plan: Callable[[Observations], Probl
     weight = np.full(len(x), new.weight.mean())
     old = Sample(np.arange(len(x)), x, y / coding.gain + coding.offset, weight)
     data, layers = Sample.joined(old, new).like(rows.given), model.architecture
-    if model.choice:
+    if model.choice and not model.max_weights:
         blank, design = _blank(model, (), layers.transfers[-1:]), Design(folds=0)
         design = replace(design, members=model.members)
     else:
@@ -162,7 +162,7 @@ def _blank(model: Model, hidden: tuple[int, ...], transfers: tuple[TransferFunct
     coding = Coding(zeros, zeros + 1, columns=coding.columns, features=features, fills=coding.fills)
     return replace(
         new_model(layers, members, True, model.dtype, model.seed),
-        input_scaling=coding,
+        input_scaling=coding.with_gaps_in(model.input_scaling.gap_columns),
         output_scaling=model.output_scaling,
         monotone=model.monotone,
         loss=model.loss,
