@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 import shallows as sh
+from shallows.coding import Coding
 from shallows.export import to_equations
 from shallows.tables.columns import Column
 
@@ -96,3 +97,36 @@ def test_printed_equations_predict_as_the_network_does(pumps, notation, has_gaps
     np.testing.assert_allclose(values["head"], net(x), atol=3e-4 * np.ptp(y))
     assert ("ISERROR" in text) == has_gaps
     assert not re.search(r"\d{10}", text)
+    assert text.count("ISERROR(exp_1)") == has_gaps
+    assert text.count("ISERROR") == 2 * has_gaps
+
+
+def printed(net, x, notation):
+    """Return the equations for print, having checked that they predict as the network does."""
+    text = to_equations(net, for_print=True)
+    values = {f"x_{k}": column for k, column in enumerate(x.T, 1)}
+    exec(text, {"__builtins__": notation}, values)
+    np.testing.assert_allclose(values["y_1"], net(x), atol=3e-4 * np.ptp(net(x)))
+    return text
+
+
+def test_a_squashed_input_and_softplus_are_printed_plainly(rng, notation):
+    x = rng.uniform(size=(80, 1))
+    net = sh.Network([1, 2, 1], ["softplus", "purelin"], seed=0)
+    net.input_scaling = Coding([0], [1], low=1 / 3, high=1 / 3, softness=1 / 7)
+    sh.train(net, x, np.sqrt(x[:, 0]), epochs=5)
+    text = printed(net, x, notation)
+    assert text.count("ln(1 + exp(") == 2
+    assert text.count("ln(1 + ") == text.count("ln(") == 3
+    assert not re.search(r"\d{10}|>|max", text)
+
+
+@pytest.mark.parametrize("ceiling", [5.0, 100.0])
+def test_a_ceiling_is_printed_only_if_it_is_reached(rng, notation, ceiling):
+    x = rng.uniform(size=(60, 2))
+    net = sh.fit(x, np.exp(x @ [1, 2]), hidden=[], target_transform="log")
+    targets = replace(net.output_scaling, ceiling=np.array([ceiling]))
+    net = sh.Network.from_model(replace(net.model, output_scaling=targets), net.backend)
+    text = printed(net, x, notation)
+    assert ("IF" in text) == (ceiling < np.exp(3))
+    assert "< 0, 0," not in text

@@ -8,7 +8,7 @@ import pytest
 from exported import every_example, examples, numbers, required
 
 import shallows as sh
-from shallows.export import to_c
+from shallows.export import to_c, to_equations
 
 pytestmark = pytest.mark.once
 
@@ -45,6 +45,23 @@ def test_a_gap_is_in_range_only_where_training_had_gaps(built):
     table = pd.DataFrame({"a": np.where(NOISE > 1, np.nan, X[:, 0]), "kind": ["p", "q"] * 40})
     library = built(sh.fit(table, Y, **QUICK))
     assert in_range(library, [[np.nan, 0], [3, 1], [3, np.nan], [3, 2], [9, 0]]) == [1, 1, 0, 0, 0]
+
+
+def test_gaps_are_remembered_when_their_indicator_is_dropped(built, notation, tmp_path):
+    x = np.c_[np.where(NOISE > 1, np.nan, X[:, 0]), X[:, 1]]
+    sh.fit(x, X[:, 0] + X[:, 1] / 30, max_weights=3, seed=0).save(tmp_path / "net")
+    net, rows = sh.load(tmp_path / "net"), np.array([[np.nan, 350], [3, np.nan]])
+    assert [feature.kind for feature in net.input_scaling.features] == ["value", "value"]
+    assert in_range(built(net), rows) == [1, 0]
+    values = {"x_1": rows[:1, 0], "x_2": rows[:1, 1]}
+    exec(to_equations(net, for_print=True), {"__builtins__": notation}, values)
+    np.testing.assert_allclose(values["y_1"], net(rows[:1]), rtol=1e-3)
+
+
+def test_gaps_that_only_further_training_met_are_in_range(built):
+    net = sh.fit(X[:50], Y[:50], **QUICK)
+    sh.train(net, np.c_[X[50:, 0], np.where(NOISE > 0, np.nan, X[:, 1])[50:]], Y[50:], epochs=2)
+    assert in_range(built(net), [[np.nan, 350], [3, np.nan]]) == [0, 1]
 
 
 def test_a_network_that_knows_no_range_takes_any_finite_number(built):
@@ -89,6 +106,12 @@ def test_error_bars_are_those_of_the_network(built, kind):
 def test_error_bars_are_refused_where_there_are_none(tmp_path):
     with pytest.raises(ValueError, match="no error bars"):
         to_c(sh.Network([1, 1]), tmp_path / "net.c", std=True)
+
+
+@pytest.mark.parametrize("y", [Y > 3.5, np.digitize(Y, [3, 4]).astype(str), np.c_[Y > 3, Y > 4]])
+def test_a_classifier_is_told_first_that_it_has_no_error_bars(y, tmp_path):
+    with pytest.raises(ValueError, match=r"^A classifier has no error bars"):
+        to_c(sh.fit(X, y, **QUICK), tmp_path / "net.c", std=True)
 
 
 def for_a_cortex(net, folder, **options):

@@ -22,7 +22,7 @@ def to_equations(net: Any, *, for_print: bool = False) -> str:
     ----------
     net : Network, Ensemble or fitted estimator
     for_print : bool
-        Whether to give the shortest form that holds over the training range, as for a paper. It
+        Whether to give a short form that holds over the training range, as for a paper. It
         has the user's own names, the scaling folded into the weights, as few digits as will do,
         and no handling of gaps in columns that had none.
 

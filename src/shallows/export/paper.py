@@ -1,4 +1,4 @@
-"""The shortest equations that predict as a network does over its training range."""
+"""Short equations that predict as a network does over its training range."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from functools import partial
 import numpy as np
 
 from shallows.backend import Numbers
+from shallows.coding.inputs import HOST
 from shallows.export.formulas import NAMES, FormulaPrinter, for_spreadsheets
 from shallows.export.infix import Binding, Term, infix, number
 from shallows.export.legend import identifiers, quoted
@@ -23,16 +24,20 @@ from shallows.export.program import (
     Value,
     ordered,
     rewritten,
+    substituted,
     uses,
 )
 from shallows.export.scalars import dot, for_plain_numbers, unrolled, with_sums_folded
 from shallows.network import Model
+from shallows.network.predictor import Predictor
 from shallows.preparation.rehearsal import points_within
 
 _DIGITS = range(4, 17)
 _TOLERANCE = 1e-4
 """Rounding moves no output by more than this share of its range, at so many `_POINTS`."""
 _POINTS = 1000
+_SAFE_EXPONENT = 100
+"""A net input that stays below this at the `_POINTS` is far from 709, where exp overflows."""
 
 
 def for_a_paper(model: Model) -> Iterator[str]:
@@ -41,13 +46,16 @@ def for_a_paper(model: Model) -> Iterator[str]:
     if ends is not None:  # Limits that no training row reached only serve rows far outside.
         low = np.where(ends[0] < coding.low, coding.low, -np.inf)
         high = np.where(ends[1] > coding.high, coding.high, np.inf)
+        x = points_within(model, _POINTS, np.random.default_rng(0))
+        model = _without_idle_ceiling(model, x)
         model = replace(model, input_scaling=replace(coding, low=low, high=high))
-    gaps = [f"x_{column + 1}" for column in coding.sources[coding.of_kind("gap")]]
+    gaps = [f"x_{column + 1}" for column in coding.gap_columns]
     program = for_plain_numbers(unrolled(lowered(model)), gaps)
-    program = with_sums_folded(program)
+    program = with_sums_folded(rewritten(program, _without_idle_limits))
     if ends is not None:
-        program = _shortest(program, points_within(model, _POINTS, np.random.default_rng(0)))
-    program = for_spreadsheets(program)
+        program = rewritten(program, partial(_plain_softplus, _evaluated(program, x)))
+        program = _shortest(program, x)
+    program = for_spreadsheets(substituted(program, {"log1p": lambda xp, t: xp.log(1 + t)}))
     counts, legend = uses(program.results.values()), program.legend
     for value in (values := ordered(program.results.values())):
         is_unit = re.fullmatch(r"(m\d+_)?a[1-9]\d*_\d+", value.name) and counts[value]
@@ -95,6 +103,52 @@ class _WithCategories(FormulaPrinter):
         return terms[0] if value.op == "astype" else super().spell(value, *terms)
 
 
+def _without_idle_ceiling(model: Model, x: Numbers) -> Model:
+    """Drop a ceiling that is reached neither at the rows `x` nor at the corners nearest them."""
+    targets = model.output_scaling
+    if np.isinf(targets.ceiling).all():
+        return model
+    low, high = np.fmin.reduce(x), np.fmax.reduce(x)
+    rows = np.concat([x, np.where(x - low < high - x, low, high)])
+    bare = replace(model, output_scaling=replace(targets, ceiling=np.full(1, np.inf)))
+    return model if (Predictor(bare, HOST).outputs(rows) > targets.ceiling).any() else bare
+
+
+def _without_idle_limits(builder: Builder, value: Value, operands: list[Value]) -> Value | None:
+    """A rule that drops a floor of 0 under an exponential, and a clip between equal limits."""
+    if value.op == "less" and operands[1].equals(0) and _is_positive(operands[0]):
+        return builder.constant(False)
+    if value.op != "where" or (operands[0].op, operands[2].op) != ("less", "where"):
+        return None
+    (u, limit), (test, *choices) = operands[0].operands, operands[2].operands
+    is_clip = test.op == "greater" and [*test.operands, *choices] == [u, limit, limit, u]
+    return limit if is_clip and operands[1] is limit else None
+
+
+def _is_positive(value: Value) -> bool:
+    if value.op == "constant":
+        return bool(value.data[0] >= 0)
+    keeps_sign = value.op in ("add", "multiply", "divide", "astype")
+    keeps_sign |= value.op == "dot" and min(np.r_[value.data]) >= 0
+    return value.op == "exp" or (keeps_sign and all(map(_is_positive, value.operands)))
+
+
+def _plain_softplus(
+    at: Mapping[Value, Numbers], builder: Builder, value: Value, operands: list[Value]
+) -> Value | None:
+    """A rule that writes softplus as a textbook does, where that cannot overflow."""
+    if value.op != "add" or [each.op for each in operands] != ["maximum", "log1p"]:
+        return None
+    n = operands[0].operands[0]
+    is_softplus = operands == [
+        builder.formula(lambda xp, n: xp.maximum(n, 0.0), n),
+        builder.formula(lambda xp, n: xp.log1p(xp.exp(-xp.abs(n))), n),
+    ]
+    if is_softplus and at[value].max() < _SAFE_EXPONENT:
+        return builder.formula(lambda xp, n: xp.log1p(xp.exp(n)), n)
+    return None
+
+
 def _shortest(program: Program, x: Numbers) -> Program:
     """Return the program with the fewest digits that keep to the `_TOLERANCE` at the rows `x`."""
     values = _evaluated(program, x)
@@ -111,7 +165,11 @@ def _shortest(program: Program, x: Numbers) -> Program:
 def _rounded(
     digits: int, at: Mapping[Value, Numbers], builder: Builder, value: Value, operands: list[Value]
 ) -> Value | None:
-    """A rule that rounds weights, and takes a term that is lost in that rounding for its mean."""
+    """A rule that rounds numbers, and takes a term that is lost in that rounding for its mean."""
+    if value.op == "constant" and value.dtype != bool:
+        # One that is short already, such as a period or a category's index, is meant exactly.
+        is_long = float(f"{value.data[0]:.12g}") != value.data[0]
+        return builder.constant(float(f"{value.data[0]:.{digits}g}")) if is_long else None
     if value.op != "dot":
         return None
     terms = value.data[0][:, None] * np.array([at[each] for each in value.operands])

@@ -92,13 +92,13 @@ def for_plain_numbers(program: Program, gaps: Collection[str] = ()) -> Program:
     """
     may_lack = {program.inputs[name] for name in gaps}
     for value in ordered(program.results.values()):
-        if may_lack.intersection(value.operands):
+        if may_lack.intersection(value.operands) and not _is_gap_test(value):
             may_lack.add(value)
 
     def rule(builder: Builder, value: Value, operands: list[Value]) -> Value | None:
         last = operands[-1] if value.op in ELEMENTWISE else value
         number = float(last.data[0]) if last.op == "constant" else 0.0
-        if value.op == "not_equal" and operands[0] is last and value not in may_lack:
+        if _is_gap_test(value) and value.operands[0] not in may_lack:
             return builder.constant(False)
         if value.op == "where" and np.isnan(number) and value not in may_lack:
             return operands[1]
@@ -107,6 +107,10 @@ def for_plain_numbers(program: Program, gaps: Collection[str] = ()) -> Program:
         return without_infinity(builder, value, operands)
 
     return rewritten(program, rule)
+
+
+def _is_gap_test(value: Value) -> bool:
+    return value.op == "not_equal" and value.operands[0] is value.operands[1]
 
 
 def with_sums_folded(program: Program) -> Program:
