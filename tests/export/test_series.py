@@ -2,12 +2,13 @@
 
 import ctypes
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
 
 import shallows as sh
-from shallows.export import to_c, to_equations, to_onnx
+from shallows.export import to_c, to_equations, to_onnx, to_pyomo, to_xlsx
 from shallows.series.labels import Labels
 
 pytestmark = pytest.mark.once
@@ -88,8 +89,9 @@ def test_a_runaway_is_clipped_alike_and_reported(random_narx, exported, rng):
 def test_what_cannot_be_exported_is_refused(random_narx, tmp_path):
     with pytest.raises(ValueError, match="float32 is too coarse"):
         to_c(random_narx(variances=np.full((1, 2), 1e-14)), tmp_path / "a.c", dtype="float32")
-    with pytest.raises(TypeError, match="only to_c"):
-        to_equations(random_narx())
-    with pytest.raises(TypeError, match="only to_c"):
-        to_onnx(random_narx(), tmp_path / "a.onnx")
+    for export in to_equations, to_pyomo, partial(to_xlsx, path=tmp_path / "a.xlsx"):
+        with pytest.raises(TypeError, match=r"keeps a state.*Use to_c"):
+            export(random_narx())
+    with pytest.raises(ValueError, match="float64 alone"):
+        to_onnx(random_narx(), tmp_path / "a.onnx", dtype="float32")
     assert not list(tmp_path.iterdir())

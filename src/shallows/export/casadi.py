@@ -6,10 +6,10 @@ import math
 from itertools import islice
 from typing import Any
 
-from shallows.export.lowering import lowered, network_of
 from shallows.export.program import BOOL, Program, Value, ordered
 from shallows.export.scalars import unrolled
 from shallows.export.smooth import for_optimisers
+from shallows.export.step_lowering import program_of
 
 # Any other operation has the same name in CasADi.
 _NAMES = {
@@ -38,9 +38,12 @@ def to_casadi(net: Any) -> Any:
     a gap as NaN. A classifier gives probabilities. The function takes numbers, ``SX`` or ``MX``,
     and has two derivatives wherever the network has. This needs the ``casadi`` extra.
 
+    A `NARX` gives one step, from ``state`` and ``x`` to ``next_state`` and ``y``. The first state
+    is ``model.start(x_past, y_past).vector``.
+
     Parameters
     ----------
-    net : Network, Ensemble or fitted estimator
+    net : Network, Ensemble, NARX or fitted estimator
 
     Examples
     --------
@@ -54,7 +57,7 @@ def to_casadi(net: Any) -> Any:
     >>> np.allclose(slopes([1, 2, 3]).full(), net.jacobian([[1, 2, 3]])[0])
     True
     """
-    return casadi_function(lowered(network_of(net).model), "net")
+    return casadi_function(program_of(net), "net")
 
 
 def casadi_function(program: Program, name: str) -> Any:

@@ -20,12 +20,18 @@ from shallows.export.c import joined
 from shallows.export.c_printer import CPrinter
 from shallows.export.c_syntax import block, comment, literal, loop
 from shallows.export.fmu_description import Variable, description, variables_of
+from shallows.export.fmu_series import series_parts, series_variables
 from shallows.export.legend import identifiers
-from shallows.export.lowering import lowered, network_of
 from shallows.export.program import Program
+from shallows.export.step_lowering import program_of
 from shallows.files import write_file
+from shallows.series import NARX, SeriesModel
 
 _PLATFORMS = {"win32": ("win", "dll"), "darwin": ("darwin", "dylib")}
+_TIMELESS = """\
+/* A network has no state, so time does nothing. */
+static void begin(Values *v) {}
+static int advance(Values *v, double time, double step) { return 0; }"""
 
 
 def to_fmu(net: Any, path: str | os.PathLike[str]) -> None:
@@ -36,9 +42,13 @@ def to_fmu(net: Any, path: str | os.PathLike[str]) -> None:
     output ``in_range`` says whether the inputs are like those in training, and a classifier gives
     its label too. This needs a C compiler: ``cc``, or the command in the variable ``CC``.
 
+    A `NARX` advances one row every ``step_seconds``, and holds its outputs in between. Before the
+    start its inputs are taken to have had their first values, and each output that of its
+    parameter, such as ``level_start``. It has no ``in_range``.
+
     Parameters
     ----------
-    net : Network, Ensemble or fitted estimator
+    net : Network, Ensemble, NARX or fitted estimator
     path : str or path-like
         The file to write, after which the model is named. If the export fails, a file that is
         there stays as it was.
@@ -53,10 +63,11 @@ def to_fmu(net: Any, path: str | os.PathLike[str]) -> None:
     ...         print(unit.namelist()[:2])
     ['modelDescription.xml', 'sources/strength.c']
     """
-    program = lowered(network_of(net).model, "in_range")
+    program = program_of(net, "in_range")
+    series = net.model if isinstance(net, NARX) else None
     (name,) = identifiers("", [Path(path).stem or "network"], set())
-    variables = variables_of(program)
-    model = joined(_parts(program, variables))
+    variables = series_variables(series, program) if series else variables_of(program)
+    model = joined(_parts(program, variables, series))
     guid = f"{{{uuid.uuid5(uuid.NAMESPACE_OID, model + ascii(variables))}}}"
     interface = resources.files(__package__).joinpath("fmu_interface.c").read_text("utf-8")
     source = f'{model}\n#define MODEL_GUID "{guid}"\n\n{interface}'.encode()
@@ -72,7 +83,9 @@ def to_fmu(net: Any, path: str | os.PathLike[str]) -> None:
     write_file(path, content.getvalue())
 
 
-def _parts(program: Program, variables: list[Variable]) -> Iterator[list[str]]:
+def _parts(
+    program: Program, variables: list[Variable], series: SeriesModel | None
+) -> Iterator[list[str]]:
     """Yield what ``fmu_interface.c`` takes as given."""
     printer = CPrinter("network")
     body = printer.body(program.results)
@@ -85,13 +98,21 @@ def _parts(program: Program, variables: list[Variable]) -> Iterator[list[str]]:
     yield from printer.shared.values()
     unused = [f"(void){name};" for name, a in program.inputs.items() if a not in printer.names]
     yield block(f"static void predict({', '.join(parameters)})", unused + body)
-    yield ["typedef struct {", *(f"    double {a}[{n}];" for a, n in sizes.items()), "} Values;"]
-    yield block("static void update(Values *v)", [predict, *_labels(program)])
+    if series:
+        yield from series_parts(series, sizes, predict)
+    else:
+        yield [
+            "typedef struct {",
+            *(f"    double {a}[{n}];" for a, n in sizes.items()),
+            "} Values;",
+        ]
+        yield block("static void update(Values *v)", [predict, *_labels(program)])
+        yield _TIMELESS.splitlines()
     yield [
         "static const struct { size_t offset; char type; int is_input; double start; } slots[] = {",
         *(
             f"    {{offsetof(Values, {each.array}) + {each.index} * sizeof(double), "
-            f"'{each.type[0]}', {int(each.is_input)}, {literal(each.start)}}},"
+            f"'{each.type[0]}', {int(each.causality != 'output')}, {literal(each.start)}}},"
             for each in variables
         ),
         "};",

@@ -13,9 +13,10 @@ from shallows.export.program import Program
 
 @dataclass(frozen=True)
 class Variable:
-    """An input or output, which is element `index` of the C array `array`.
+    """An input, output or parameter, which is element `index` of the C array `array`.
 
     An enumeration is held as an index of its `items`, though a simulator counts them from 1.
+    An output that `is_direct` follows the inputs without waiting for time to pass.
     """
 
     name: str
@@ -25,10 +26,13 @@ class Variable:
     items: tuple[object, ...] = ()
     start: float = 0.0
     about: str = ""
+    is_direct: bool = True
 
     @property
-    def is_input(self) -> bool:
-        return self.array == "x"
+    def causality(self) -> str:
+        return {"x": "input", "y_start": "parameter", "seconds": "parameter"}.get(
+            self.array, "output"
+        )
 
 
 def variables_of(program: Program) -> list[Variable]:
@@ -45,12 +49,15 @@ def variables_of(program: Program) -> list[Variable]:
         items = (*legend.classes, "unknown") if legend.classes else ()
         found.append(Variable(name, "label", i, "Enumeration" if items else "Boolean", items))
     about = "Whether every input is within the range of the training rows"
+    return with_unique_names([*found, Variable("in_range", "in_range", 0, "Boolean", about=about)])
+
+
+def with_unique_names(variables: Sequence[Variable]) -> list[Variable]:
+    """Rename whichever variables clash. The last keeps its name, which is not the user's."""
+    *found, last = variables
     # Simulators add a variable that is called time.
-    _, _, *names = _unique(["time", "in_range", *(each.name for each in found)])
-    return [
-        *(replace(each, name=name) for each, name in zip(found, names, strict=True)),
-        Variable("in_range", "in_range", 0, "Boolean", about=about),
-    ]
+    _, _, *names = _unique(["time", last.name, *(each.name for each in found)])
+    return [*(replace(each, name=name) for each, name in zip(found, names, strict=True)), last]
 
 
 def description(name: str, guid: str, summary: str, variables: Sequence[Variable]) -> bytes:
@@ -68,11 +75,14 @@ def description(name: str, guid: str, summary: str, variables: Sequence[Variable
     declared.extend([_declared(each, k, types) for k, each in enumerate(variables)])
     root.extend([types, declared] if len(types) else [declared])
     structure = SubElement(root, "ModelStructure")
-    inputs = " ".join(str(k) for k, each in enumerate(variables, 1) if each.is_input)
-    for unknowns in SubElement(structure, "Outputs"), SubElement(structure, "InitialUnknowns"):
-        for k, each in enumerate(variables, 1):
-            if not each.is_input:
-                SubElement(unknowns, "Unknown", index=str(k), dependencies=inputs)
+    numbered = {str(k): each for k, each in enumerate(variables, 1)}
+    inputs = " ".join(k for k, each in numbered.items() if each.causality == "input")
+    known = " ".join(k for k, each in numbered.items() if each.causality != "output")
+    outputs, initial = SubElement(structure, "Outputs"), SubElement(structure, "InitialUnknowns")
+    for k, each in numbered.items():
+        if each.causality == "output":
+            SubElement(outputs, "Unknown", index=k, dependencies=inputs * each.is_direct)
+            SubElement(initial, "Unknown", index=k, dependencies=known)
     indent(root)
     content: bytes = tostring(root, "UTF-8", xml_declaration=True)
     return content
@@ -81,12 +91,13 @@ def description(name: str, guid: str, summary: str, variables: Sequence[Variable
 def _declared(variable: Variable, reference: int, types: Element) -> Element:
     """Return a variable's element, and add its enumeration, if it has one, to `types`."""
     element = Element("ScalarVariable", name=variable.name, valueReference=str(reference))
-    element.set("causality", "input" if variable.is_input else "output")
-    element.set("variability", "continuous" if variable.type == "Real" else "discrete")
+    element.set("causality", variable.causality)
+    variability = "continuous" if variable.type == "Real" else "discrete"
+    element.set("variability", "fixed" if variable.causality == "parameter" else variability)
     if variable.about:
         element.set("description", variable.about)
     value = SubElement(element, variable.type)
-    if variable.is_input:
+    if variable.causality != "output":
         value.set("start", repr(int(variable.start) + 1 if variable.items else variable.start))
     if variable.items:
         value.set("declaredType", name := f"shallows_enumeration_{reference}")

@@ -1,6 +1,7 @@
 /* The functions of FMI 2 for co-simulation. They take as given: Values, which is all that an
- * instance remembers; update, which computes its outputs; slots, which describes the variable with
- * each value reference; and MODEL_GUID. The standard's types are spelt as their plain C types.
+ * instance remembers; update, which computes its outputs; begin, which ends initialisation;
+ * advance, which lets time pass, or returns 1; slots, which describes the variable with each value
+ * reference; and MODEL_GUID. The standard's types are spelt as their plain C types.
  *
  * To link several units into one program, define FMI2_FUNCTION_PREFIX for each. */
 
@@ -94,9 +95,17 @@ API(int, fmi2Reset)(void *m) {
     return STATUS_OK;
 }
 
-/* This is where a model with a state would advance it. A network has none, so time does nothing. */
+API(int, fmi2ExitInitializationMode)(void *m) {
+    refresh(m);
+    begin(&((Instance *)m)->values);
+    return STATUS_OK;
+}
+
 API(int, fmi2DoStep)(void *m, double time, double step, int is_final) {
     refresh(m);
+    if (advance(&((Instance *)m)->values, time, step)) {
+        return refuse(m, "step_seconds must be positive, and time must run forwards.");
+    }
     return STATUS_OK;
 }
 
@@ -168,7 +177,6 @@ API(int, fmi2SetupExperiment)(void *m, int has_tolerance, double tolerance, doub
     return STATUS_OK;
 }
 API(int, fmi2EnterInitializationMode)(void *m) { return STATUS_OK; }
-API(int, fmi2ExitInitializationMode)(void *m) { return STATUS_OK; }
 API(int, fmi2Terminate)(void *m) { return STATUS_OK; }
 
 /* The description offers none of these, but simulators look for every function. */

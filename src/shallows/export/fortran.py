@@ -11,8 +11,8 @@ from typing import Any
 
 from shallows.export.fortran_printer import FortranPrinter, declared
 from shallows.export.legend import Legend
-from shallows.export.lowering import lowered, network_of
 from shallows.export.program import Program
+from shallows.export.step_lowering import program_of
 from shallows.files import write_file
 
 _INTRINSIC_SUBROUTINES = """
@@ -39,9 +39,12 @@ def to_fortran(net: Any, path: str | os.PathLike[str], *, name: str = "predict")
     has labels. If several can hold at once, ``predict_labels(y)`` gives a logical for each. The
     opening comment lists the inputs, the outputs and the index of each category, from 0.
 
+    A `NARX` gives one step, ``predict(state, x, next_state, y)``, and no other procedure. The
+    opening comment describes the state.
+
     Parameters
     ----------
-    net : Network, Ensemble or fitted estimator
+    net : Network, Ensemble, NARX or fitted estimator
     path : str or path-like
         The file to write, in free form. If the export fails, a file that is there stays as it was.
     name : str
@@ -62,7 +65,7 @@ def to_fortran(net: Any, path: str | os.PathLike[str], *, name: str = "predict")
         raise ValueError(
             f"name must be a letter and then up to 53 ASCII letters, digits or _; got {name!r}."
         )
-    write_file(path, module_file(lowered(network_of(net).model, "in_range"), name).encode())
+    write_file(path, module_file(program_of(net, "in_range"), name).encode())
 
 
 def module_file(program: Program, name: str) -> str:

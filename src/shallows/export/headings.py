@@ -17,7 +17,7 @@ class Headings(NamedTuple):
     @classmethod
     def of(cls, program: Program) -> Headings:
         legend, labels = program.legend, []
-        inputs = [*map(str, legend.inputs)] or _numbered("x", program.inputs["x"].size)
+        inputs = [*map(str, legend.inputs)] or _numbered("x", len(legend.columns))
         outputs = [*map(str, legend.outputs)] or _numbered("y", program.results["y"].size)
         if legend.classes:
             outputs = [f"{'log ' * legend.is_logarithm}P({each})" for each in outputs]

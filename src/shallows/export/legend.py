@@ -47,6 +47,8 @@ class Legend:
         Whether a gap is filled in.
     typical : tuple of float
         A number for each column: amid the centres of its scaling and its steps, or else 0.
+    notes : tuple of str
+        Lines on any other inputs and results. They have none of the user's text.
     """
 
     summary: str
@@ -61,6 +63,7 @@ class Legend:
     angles: tuple[Angle, ...] = ()
     is_logarithm: bool = False
     typical: tuple[float, ...] = ()
+    notes: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, model: Model) -> Legend:
@@ -102,6 +105,7 @@ class Legend:
         for i, period, start in self.angles:
             ends = f"from {start:g} to {start + period:g}"
             yield f"{element.format('y', first + i)} wraps round, {ends}"
+        yield from self.notes
 
 
 def _typical(coding: Coding) -> tuple[float, ...]:

@@ -27,7 +27,10 @@ from shallows.transfer import TransferFunction
 def network_of(net: Any) -> Network:
     """Return a network as it is, or the one inside a fitted estimator."""
     if isinstance(net, NARX):
-        raise TypeError("A NARX keeps a state from row to row, which only to_c can export.")
+        raise TypeError(
+            "A NARX keeps a state from row to row, which this export cannot hold. Use to_c, "
+            "to_casadi, to_fmu, to_fortran, to_matlab or to_onnx."
+        )
     if not isinstance(network := getattr(net, "network_", net), Network):
         raise TypeError(
             f"net must be a Network, an Ensemble, or an MLPRegressor or MLPClassifier that has "

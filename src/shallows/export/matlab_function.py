@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from shallows.export.legend import Legend
-from shallows.export.lowering import lowered, network_of
 from shallows.export.matlab_printer import MatlabPrinter, literal, string
 from shallows.export.program import Program
+from shallows.export.step_lowering import program_of
 from shallows.files import write_file
 
 # MATLAB's, and then those that Octave adds.
@@ -32,6 +32,11 @@ elseif size({x}, 1) ~= {rows}
 end
 {x} = full(double({x}));"""
 
+_SAME_COLUMNS = """\
+if size({other}, 2) ~= size({first}, 2)
+    error('shallows:columns', '{first} and {other} must have the same number of columns.');
+end"""
+
 
 def to_matlab(net: Any, path: str | os.PathLike[str]) -> None:
     """Write a function file for MATLAB or Octave, which needs no toolbox.
@@ -43,9 +48,11 @@ def to_matlab(net: Any, path: str | os.PathLike[str]) -> None:
 
     It is tested in Octave, and written for MATLAB from R2016b on, which has not been tried.
 
+    A `NARX` gives one step, ``[next_state, y] = plant(state, x)``. Its help describes the state.
+
     Parameters
     ----------
-    net : Network, Ensemble or fitted estimator
+    net : Network, Ensemble, NARX or fitted estimator
     path : str or path-like
         The file to write, whose name is an identifier and ``.m``. If the export fails, a file that
         is there stays as it was.
@@ -59,7 +66,7 @@ def to_matlab(net: Any, path: str | os.PathLike[str]) -> None:
     ...     path.read_text().splitlines()[0]
     'function y = strength(x)'
     """
-    program, file = lowered(network_of(net).model), Path(path)
+    program, file = program_of(net), Path(path)
     if not re.fullmatch(r"[A-Za-z]\w{0,62}\.m", file.name, re.ASCII):
         raise ValueError(
             f"The function is named after its file, which is {file.name!r}. Use a letter, then up "
@@ -72,6 +79,8 @@ def function_file(program: Program, name: str) -> str:
     """Return the text of a function from the program's inputs to its results, and any labels."""
     printer, legend = MatlabPrinter(), program.legend
     checks = [_CHECK.format(x=x, rows=value.size) for x, value in program.inputs.items()]
+    first, *others = program.inputs
+    checks += [_SAME_COLUMNS.format(first=first, other=each) for each in others]
     labels = [*_labels(legend, program.results["y"].size)]
     body = [*"\n".join(checks).splitlines(), "", *printer.body(program), *labels]
     code = [*(line and f"    {line}" for line in body), "end"]

@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from shallows.backend import Formula
 from shallows.export import identities
 from shallows.export.legend import Legend
-from shallows.export.lowering import lowered, network_of
 from shallows.export.program import ELEMENTWISE, Program, Value, ordered, substituted
+from shallows.export.step_lowering import program_of
 from shallows.files import write_file
 
 _OPSET, _IR_VERSION = 13, 7  # Those of ONNX 1.8.
@@ -68,9 +68,12 @@ def to_onnx(net: Any, path: str | os.PathLike[str], *, dtype: Any = "float64") -
     labels, or with a yes or no for each output, has a second output, ``label``, which is
     ``net.classify(x)``. This needs the ``onnx`` extra.
 
+    A `NARX` gives one step in float64, from ``state`` and ``x`` to ``next_state`` and ``y``, with a
+    row for each schedule. The first state is ``model.start(x_past, y_past).vector``.
+
     Parameters
     ----------
-    net : Network, Ensemble or fitted estimator
+    net : Network, Ensemble, NARX or fitted estimator
     path : str or path-like
         The file to write. If the export fails, a file that is there stays as it was.
     dtype : {"float64", "float32"}
@@ -85,17 +88,18 @@ def to_onnx(net: Any, path: str | os.PathLike[str], *, dtype: Any = "float64") -
     ...     print(onnx.helper.printable_value_info(onnx.load(path).graph.input[0]))
     %x[DOUBLE, samplesx8]
     """
-    write_file(path, _Graph(lowered(network_of(net).model, dtype=dtype)).serialized())
+    write_file(path, _Graph(program_of(net, dtype=dtype)).serialized())
 
 
 def _metadata(legend: Legend) -> dict[str, str]:
     columns, kinds = legend.columns, [column.kind for column in legend.columns]
     entries = {
         "columns": legend.inputs,
-        "kinds": kinds if set(kinds) != {"number"} else None,
+        "kinds": kinds if set(kinds) - {"number"} else None,
         "categories": [column.categories for column in columns] if "category" in kinds else None,
         "targets": legend.targets,
         "classes": legend.classes,
+        "notes": legend.notes,
     }
     return {key: json.dumps(value) for key, value in entries.items() if value}
 
