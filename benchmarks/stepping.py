@@ -24,7 +24,7 @@ def speed(model: sh.NARX, x: np.ndarray, y: np.ndarray) -> None:
         "step": lambda: model.step(state, x[first]),
         "step of 40 schedules": lambda: model.step(states, schedules),
     }
-    times = {name: each.best for name, each in race(rivals).items()}
+    times = {name: each.best for name, each in race(rivals, 50, 0.002).items()}
     for name, seconds in times.items():
         print(f"{name}: {1e6 * seconds:.0f} µs")
     forecast, one, many = times.values()

@@ -48,8 +48,10 @@ def reduced(system: System) -> System:
     if not values[0]:
         return System(np.zeros((1, 1)), 0 * b[:1], 0 * c[:, :1], d)
     # The response moves by at most twice the sum of the Hankel values that are dropped, and its
-    # peak is at least the largest.
-    order = np.count_nonzero(2 * np.cumsum(values[::-1]) > _TOLERANCE * values[0])
+    # peak is at least the largest. A resonance can dwarf the steady gain, which matters too.
+    gain = np.linalg.norm(c @ np.linalg.solve(np.eye(len(a)) - a, b) + d, 2)
+    size = np.clip(gain, values[0] / 100, values[0])
+    order = np.count_nonzero(2 * np.cumsum(values[::-1]) > _TOLERANCE * size)
     roots = np.sqrt(values[:order])
     expand, project = reached @ right[:order].T / roots, (seen @ left[:, :order] / roots).T
     return System(project @ a @ expand, project @ b, c @ expand, d)
