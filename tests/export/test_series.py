@@ -76,6 +76,36 @@ def test_steps_are_a_simulation_and_with_measurements_a_prediction(
     np.testing.assert_array_equal(run(x, y, True)[0], simulated)
 
 
+def test_sparse_readings_keep_a_slow_plant_on_course(exported, rng):
+    from scipy.signal import lfilter
+
+    same, layers = sh.Scaling.identity, sh.network.Architecture.of([3, 1])
+    network = sh.network.Model(layers, np.zeros((1, 4)), same(3), same(1))
+    shortcut, bounds = np.array([[[0.01], [1.8], [-0.81]]]), np.array([[-9.0], [9.0]])
+    delays = sh.series.Delays((1,), (1, 2))
+    model = sh.NARX.from_model(sh.series.SeriesModel(network, shortcut, delays, same(1), bounds))
+    x = np.repeat(rng.uniform(-1, 1, (20, 1)), 20, axis=0)
+    truth = lfilter([0, 0.01], [1, -1.8, 0.81], x, axis=0)  # A double pole at 0.9.
+    y = truth + rng.normal(0, 0.001, truth.shape)
+    y[2:][np.arange(len(y) - 2) % 5 < 4] = np.nan
+    found, strayed = exported(model)(x, y, True)
+    assert not strayed
+    np.testing.assert_allclose(found, truth[2:], 0, 0.01)
+    np.testing.assert_allclose(found, model.predict(x, y)[2:], 0, 1e-12)
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+def test_scattered_readings_are_taken_in_as_by_step(random_narx, exported, rng, dtype):
+    model, (x, y) = random_narx(members=4, clips=True), rng.normal(size=(2, 50, 2))
+    y[3:][rng.random((47, 2)) < 0.6] = np.nan
+    state, wanted = model.start(x[:3], y[:3]), []
+    for row, reading in zip(x[3:], y[3:], strict=True):
+        state, y_next = model.step(state, row, reading)
+        wanted.append(y_next)
+    found, _ = exported(model, dtype)(x, y, True)
+    np.testing.assert_allclose(found, wanted, 0, 1e3 * np.finfo(dtype).eps)
+
+
 def test_a_runaway_is_clipped_alike_and_reported(random_narx, exported, rng):
     model = random_narx(clips=True).model
     model = sh.NARX.from_model(replace(model, shortcut=np.abs(10 * model.shortcut)))

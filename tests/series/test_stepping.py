@@ -46,6 +46,23 @@ def linear(on_x, on_y, seconds=None):
     return sh.NARX.from_model(model)
 
 
+def slow_plant(rng):
+    """Return the exact model of a double pole at 0.9, and a noisy reading of every fifth row."""
+    from scipy.signal import lfilter
+
+    same, layers = sh.Scaling.identity, sh.network.Architecture.of([3, 1])
+    network = sh.network.Model(layers, np.zeros((1, 4)), same(3), same(1))
+    shortcut, bounds = np.array([[[0.01], [1.8], [-0.81]]]), np.array([[-9.0], [9.0]])
+    model = sh.series.SeriesModel(
+        network, shortcut, sh.series.Delays((1,), (1, 2)), same(1), bounds
+    )
+    x = np.repeat(rng.uniform(-1, 1, (20, 1)), 20, axis=0)
+    truth = lfilter([0, 0.01], [1, -1.8, 0.81], x, axis=0)
+    y = truth + rng.normal(0, 0.001, truth.shape)
+    y[2:][np.arange(len(y) - 2) % 5 < 4] = np.nan
+    return sh.NARX.from_model(model), x, y, truth
+
+
 @pytest.mark.parametrize("shape", SHAPES)
 def test_steps_are_a_simulation_and_with_readings_a_prediction(random_narx, rng, close, shape):
     model = random_narx(**shape)
@@ -54,6 +71,47 @@ def test_steps_are_a_simulation_and_with_readings_a_prediction(random_narx, rng,
     close(stepped(model, x, y, True), model.predict(x, y)[first:])
     y[first:] = np.nan
     close(stepped(model, x, y, True), stepped(model, x, y))
+
+
+def test_sparse_readings_keep_a_slow_plant_on_course(rng, close):
+    model, x, y, truth = slow_plant(rng)
+    found = stepped(model, x, y, True)
+    np.testing.assert_allclose(found, truth[2:], 0, 0.01)
+    close(found, model.predict(x, y)[2:])
+
+
+def test_one_member_predicts_through_gaps_of_any_length(random_narx, rng, close):
+    model, (x, y) = random_narx(members=1, delays=((0,), (1, 2, 4))), rng.normal(size=(2, 24, 2))
+    y[[4, 6, 7, 10, 11, 12, *range(14, 21)]] = np.nan
+    close(stepped(model, x, y, True), model.predict(x, y)[4:])
+
+
+@pytest.mark.parametrize("on_device", [False, True])
+def test_a_reading_tilts_its_own_output_and_schedule(
+    random_narx, backend, host, rng, close, on_device
+):
+    model, (x, y), gap = random_narx(clips=True), rng.normal(size=(2, 6, 2)), np.nan
+    given, back = (backend.asarray, host) if on_device else (np.asarray, np.asarray)
+    state, _ = model.step(model.start(x[:3], y[:3]), given(x[3]))
+    state, _ = model.step(state, x[4], [[gap, gap], [gap, 1.0]])
+    close(back(state.age), [[2, 2], [2, 0]])
+    free, read = (model.step(state, x[5], a)[0] for a in (None, [[2.0, gap], [2.0, 2.0]]))
+    close(back(read.age), [[0, 3], [0, 0]])
+    before, after = (back(a.vector)[:, 4:].reshape(2, 3, 3, 2) for a in (free, read))
+    shares = np.array([[[1, 0], [2, 0], [3, 0]], [[1, 0], [2, 0], [3, 3]]]) / 3
+    close(after, before + shares[:, :, None, :] * (2 - before[:, -1:]))
+
+
+@pytest.mark.parametrize("schedules", [(), (3,)])
+def test_a_step_warns_where_a_simulation_runs_away(schedules):
+    model = linear(1.0, 2.0)
+    state = model.start([0], [1])
+    for _ in range(3):
+        state, _ = model.step(state, np.zeros(schedules))
+    with pytest.warns(RuntimeWarning, match="runs away in this step: output 0 leaves -9 to 9"):
+        model.step(state, 0.0)
+    with pytest.warns(RuntimeWarning, match="runs away at row 4"):
+        model.simulate(np.zeros(5), [1])
 
 
 def test_the_smooth_centre_is_as_written_out(random_narx, by_hand, rng, close):
@@ -80,7 +138,8 @@ def test_one_input_and_a_flat_output_need_no_axis(close):
     assert np.ndim(y_next) == 0
     close(y_next, 4.0)
     state, _ = model.step(state, [0, 1, 2], measured=10)
-    close(model.step(state, 0.0)[1], [5.0, 7.0, 9.0])
+    with pytest.warns(RuntimeWarning, match="runs away"):  # The last schedule reaches the bound.
+        close(model.step(state, 0.0)[1], [5.0, 7.0, 9.0])
 
 
 def test_a_backends_arrays_are_answered_in_kind(random_narx, backend, host, rng, close):
@@ -126,6 +185,7 @@ def test_bad_input_is_refused_with_its_cure(random_narx, rng):
         ((state, x, y[:2]), "x_now has 3, measured has 2"),
         ((state, {"a": 1}), "trained without"),
         ((random_narx().start(x, y), x[0]), "another model"),
+        ((state._replace(age=np.zeros((3, 2))), x[0]), "Pick the same schedules"),
         ((model.step(state, x[0]), x[0]), "returns a pair"),
     ]:
         with pytest.raises((ValueError, TypeError), match=message):

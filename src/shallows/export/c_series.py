@@ -85,11 +85,12 @@ class SeriesFile:
         yield [f"enum {{ {name}_warmup = {series.delays.warmup} }};"]
         fields = [f"{self.real} x[{self.x_rows}][{series.inputs}];"] if self.x_rows else []
         fields.append(f"{self.real} y[{self.y_rows}][{series.outputs}][{members}];")
+        fields.append(f"{self.real} age[{series.outputs}]; /* Rows since each output's reading */")
         yield [*block("typedef struct", fields)[:-1], f"}} {name}_state;"]
         comments = {
             "start": f"Begin from {name}_warmup measured rows of x and of y, the oldest first.",
             "step": "Estimate the next row of y from that of x. Returns 1 if it runs away, else 0.",
-            "measure": "After a step, replace its estimate by the measured y, except where NAN.",
+            "measure": "After a step, tilt the estimates to meet the measured y, except where NAN.",
         }
         for key, signature in self.signatures.items():
             yield [f"/* {comments[key]} */", f"{signature};"]
@@ -119,7 +120,8 @@ class SeriesFile:
     def advance(self) -> list[str]:
         series, real = self.series, self.real
         moves = _moved_back("y", self.y_rows, "[i][member]", f"({real})NAN")
-        body = loop(series.outputs, *loop(self.model.members, *moves, index="member"))
+        members = loop(self.model.members, *moves, index="member")
+        body = loop(series.outputs, *members, "state->age[i] += 1;")
         if self.x_rows:
             moves = _moved_back("x", self.x_rows, "[i]", self.scaled("x[i]"))
             body = [*self.scaling_tables(series.input_scaling), *body, *loop(series.inputs, *moves)]
@@ -129,9 +131,23 @@ class SeriesFile:
         return ["/* Make room for a row, and take in its inputs */", *block(head, body)]
 
     def measure(self) -> list[str]:
-        setting = f"state->y[0][i][member] = {self.scaled('y[i]')};"
-        members = loop(self.model.members, setting, index="member")
-        body = loop(self.series.outputs, "if (isnan(y[i])) continue;", *members)
+        """Return the function that takes in readings, as `Step.measure` does."""
+        real = self.real
+        tilt = [
+            f"const {real} miss = reading - state->y[0][i][member];",
+            *block(
+                f"for (int k = 1; k < {self.y_rows} && ({real})k < state->age[i]; k++)",
+                [f"state->y[k][i][member] += (1 - ({real})k / state->age[i]) * miss;"],
+            ),
+            "state->y[0][i][member] = reading;",
+        ]
+        body = loop(
+            self.series.outputs,
+            "if (isnan(y[i])) continue;",
+            f"const {real} reading = {self.scaled('y[i]')};",
+            *loop(self.model.members, *tilt, index="member"),
+            "state->age[i] = 0;",
+        )
         return block(
             self.signatures["measure"], [*self.scaling_tables(self.model.output_scaling), *body]
         )

@@ -28,7 +28,9 @@ class Step:
             return backend.asarray(np.array(array, np.float64))
 
         *self._layers, self._shortcut = map(constant, model.arrays)
-        self._limits = [constant(each[:, None]) for each in model.bounds] if model.clips else []
+        self._bounds = [constant(each[:, None]) for each in model.bounds]
+        self._limits = self._bounds if model.clips else []
+        self._rows_back = constant(np.arange(self.y_rows)[::-1, None, None, None])
         x, y = ([s.offset, s.gain] for s in (model.input_scaling, model.network.output_scaling))
         scalings = np.tile(x, self.x_rows + 1), np.tile(y, self.y_rows * members)
         self._scaling = [constant(each[:, None]) for each in np.hstack(scalings)]
@@ -41,8 +43,12 @@ class Step:
         places += [ys[-delay] for delay in delays.feedback]
         self._places = backend.asarray(np.hstack(places).ravel())
 
-    def __call__(self, state: Array, x: Array, measured: Array = None) -> tuple[Array, Array]:
+    def __call__(self, state: Array, x: Array) -> tuple[Array, Array]:
         """Return the next state, and the estimate of the row whose inputs are `x`."""
+        return self.advance(state, x)[:2]
+
+    def advance(self, state: Array, x: Array) -> tuple[Array, Array, Array]:
+        """Return the next state, the estimate, and each member's scaled estimate."""
         backend, xp, model = self.backend, self.backend.xp, self.model
         members, split, count = model.network.members, self.x_rows * model.inputs, state.shape[1]
         known = _joined(xp, state, (0, split), x, (split, self.size))
@@ -51,11 +57,26 @@ class Step:
         estimates = self.estimates(regressors)
         y = combined(backend, estimates, model.smoothing)
         y, latest = (backend.fuse(_unscaled)(a, *self._output_scaling) for a in (y, estimates))
-        if measured is not None:
-            latest = backend.fuse(_corrected)(latest, measured)
         latest, split = xp.reshape(latest, (-1, count)), split + model.inputs
         kept = (model.inputs, split), (split + latest.shape[0], known.shape[0])
-        return _joined(xp, known, *kept, latest), y[0, ...]
+        return _joined(xp, known, *kept, latest), y[0, ...], estimates
+
+    def measure(self, state: Array, age: Array, measured: Array) -> tuple[Array, Array]:
+        """Return the state after a step, tilted to meet that row's readings, and their next age.
+
+        `age` is how many rows before that one each output has gone without a reading. The tilt is
+        that of `Readings`, which says why it is needed, but each member is tilted by its own miss.
+        """
+        backend, xp, count = self.backend, self.backend.xp, state.shape[1]
+        split = self.x_rows * self.model.inputs
+        ys = xp.reshape(state[split:, :], (self.y_rows, -1, self.model.outputs, count))
+        ys = backend.fuse(_tilted)(ys, ys[-1:, ...], measured, age, self._rows_back)
+        state = _joined(xp, state, (0, split), xp.reshape(ys, (-1, count)))
+        return state, backend.fuse(_aged)(age, measured)
+
+    def sound_members(self, estimates: Array) -> Array:
+        """Return for each output how many members' scaled estimates are inside the bounds."""
+        return self.backend.fuse(_count_inside)(estimates, *self._bounds)[0, ...]
 
     def estimates(self, regressors: Array) -> Array:
         """Return each member's scaled outputs, from its scaled regressors."""
@@ -84,8 +105,22 @@ def _unscaled(xp: Namespace, values: Array, offset: Array, gain: Array) -> Array
     return values / gain + offset
 
 
-def _corrected(xp: Namespace, estimates: Array, measured: Array) -> Array:
-    return xp.where(xp.isnan(measured), estimates, measured)
+def _tilted(
+    xp: Namespace, ys: Array, latest: Array, measured: Array, age: Array, back: Array
+) -> Array:
+    is_gap = xp.isnan(measured)
+    miss = xp.where(is_gap, 0.0, measured - latest)  # A NaN here would reach the gradients.
+    tilted = xp.where(back == 0, measured, ys + (1 - back / (age + 1)) * miss)
+    return xp.where(is_gap | (back > age), ys, tilted)
+
+
+def _aged(xp: Namespace, age: Array, measured: Array) -> Array:
+    return xp.where(xp.isnan(measured), age + 1, 0.0)
+
+
+def _count_inside(xp: Namespace, values: Array, low: Array, high: Array) -> Array:
+    is_inside = (values > low) & (values < high)
+    return xp.sum(xp.astype(is_inside, values.dtype), axis=0, keepdims=True)
 
 
 def _output(

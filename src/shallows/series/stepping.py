@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from shallows.arguments import warn
 from shallows.backend import Array, Backend, Namespace, with_float64
 from shallows.backend.intake import float_name, real_array
 from shallows.series.labels import Labels
@@ -31,10 +32,14 @@ class State(NamedTuple):
         each row of y is there once for every member. A leading axis is schedules.
     checksum : float
         Tells which model the state belongs to.
+    age : array
+        For each output, how many of the latest rows had no reading. The next reading tilts the
+        estimates of those rows. It has a leading axis of schedules if `vector` has.
     """
 
     vector: Array
     checksum: float
+    age: Array
 
 
 class Stepper:
@@ -58,13 +63,14 @@ class Stepper:
         xp, (x, y) = (owner.xp, (widened(x, owner), widened(y, owner))) if owner else (np, (x, y))
         y = xp.broadcast_to(y[:, None, :], (self._y_rows, model.network.members, model.outputs))
         vector = xp.concat([xp.reshape(x, (math.prod(x.shape),)), xp.reshape(y, (-1,))])
+        age = xp.zeros_like(y[0, 0, :], dtype=vector.dtype)
         if not owner:
-            vector.flags.writeable = False
-        return State(vector, self._checksum)
+            vector.flags.writeable = age.flags.writeable = False
+        return State(vector, self._checksum, age)
 
     def step(self, state: State, x_now: Any, measured: Any) -> tuple[State, Array]:
         """Return the next state, and the estimate of one row."""
-        vector, labels, x = self._vector(state), self.model.labels, None
+        (vector, age), labels, x = self._arrays(state), self.model.labels, None
         if self._inputs or x_now is not None:
             x = row_of(x_now, "x_now", self._inputs, labels.inputs)
         if measured is not None:
@@ -79,23 +85,28 @@ class Stepper:
                 f"The numbers of schedules differ: {', '.join(sizes)}. Give each the same, or one."
             )
         count = max(counts, default=1)
-        if owner := owner_of(x, vector, measured):
-            vector, y = self._on_device(owner, count, vector, x, measured)
+        if owner := owner_of(x, vector, measured, age):
+            vector, age, y = self._on_device(owner, count, vector, x, measured, age)
         else:
-            vector, y = self._on_host(count, vector, x, measured)
+            vector, age, y = self._on_host(count, vector, x, measured, age)
         if not counts:
-            vector, y = vector[0, :], y[0, :]
+            vector, age, y = vector[0, :], age[0, :], y[0, :]
         if self.model.network.flat_output:
             y = y[:, 0] if counts else y[0]
-        return State(vector, state.checksum), y
+        return State(vector, state.checksum, age), y
 
-    def _on_host(self, count: int, vector: Array, x: Array, measured: Array) -> tuple[Array, Array]:
-        size, end = self._size, self._size + self._inputs
-        packed = np.empty((1, end + self._outputs, count))
+    def _on_host(
+        self, count: int, vector: Array, x: Array, measured: Array, age: Array
+    ) -> tuple[Array, Array, Array]:
+        size, outputs = self._size, self._outputs
+        aged = size + outputs
+        end = aged + outputs
+        packed = np.empty((1, end + self._inputs, count))
         rows = packed[0].T
-        rows[:, :size], rows[:, end:] = vector, np.nan if measured is None else measured
+        rows[:, :size], rows[:, size:aged] = vector, age
+        rows[:, aged:end] = np.nan if measured is None else measured
         if x is not None:
-            rows[:, size:end] = x
+            rows[:, end:] = x
             if not math.isfinite(sum(x.ravel().tolist())):
                 _require_inputs(np, x)
         if measured is not None:
@@ -107,16 +118,19 @@ class Stepper:
             self._eager = Backend.record(self._home, work)
         with self._home.running():
             found = (self._recording if count <= _MOST_RECORDED else self._eager)(packed)[0].T
-        vector = found[:, :size]
-        vector.flags.writeable = False
-        return vector, found[:, size:].copy()
+        found.setflags(write=False)
+        sound = found[:, end:]
+        fewest = min(sound.tolist()[0]) if count == 1 else sound.min()
+        if 2 * fewest <= self.model.network.members:
+            warn(_runaway(self.model, int(sound.min(axis=0).argmin())), RuntimeWarning)
+        return found[:, :size], found[:, size:aged], found[:, aged:end].copy()
 
-    def _on_device(self, backend: Backend, count: int, *given: Array) -> tuple[Array, Array]:
+    def _on_device(self, backend: Backend, count: int, *given: Array) -> tuple[Array, Array, Array]:
         xp, like = backend.xp, given[1] if owner_of(given[1]) else None
         with backend.running():
             arrays = [None if each is None else widened(each, backend) for each in given]
             for array, require in zip(
-                arrays[1:], (_require_inputs, _require_readings), strict=True
+                arrays[1:3], (_require_inputs, _require_readings), strict=True
             ):
                 if array is not None and backend.has_values(array):
                     require(xp, array)
@@ -124,21 +138,26 @@ class Stepper:
             step = self._steps.get(key) or Step(self.model, backend)
             if all(backend.has_values(each) for each in arrays if each is not None):
                 self._steps[key] = step
-            columns = (
+            columns: list[Array] = [
                 a if a is None else xp.broadcast_to(a, (count, a.shape[-1])).mT for a in arrays
-            )
-            vector, y = step(*columns)
+            ]
+            vector, x, measured, age = columns
+            vector, y = step(vector, x)
+            if measured is None:
+                age = age + 1
+            else:
+                vector, age = step.measure(vector, age, measured)
             if like is not None and float_name(xp, like.dtype):
                 y = xp.astype(y, like.dtype, copy=False)
-            return vector.mT, y.mT
+            return vector.mT, age.mT, y.mT
 
-    def _vector(self, state: State) -> Array:
+    def _arrays(self, state: State) -> tuple[Array, Array]:
         if not isinstance(state, State):
             raise TypeError(
                 f"state must come from model.start or model.step; got {type(state).__name__}. A "
                 "step returns a pair: state, y_next = model.step(state, x_now)."
             )
-        vector, checksum = state
+        vector, checksum, age = state
         if checksum.__class__ is float:
             is_ours = checksum == self._checksum
         else:  # A library that takes the state as a tree has made an array of it.
@@ -157,7 +176,14 @@ class Stepper:
                 f"state.vector has shape {tuple(vector.shape)}, but this model's has {self._size} "
                 "numbers for each schedule."
             )
-        return vector
+        if age.__class__ is not np.ndarray:
+            age, _ = real_array(age, "state.age")
+        if age.shape != (self._outputs,) and age.shape != (*vector.shape[:-1], self._outputs):
+            raise ValueError(
+                f"state.age has shape {tuple(age.shape)}, but state.vector needs "
+                f"{(*vector.shape[:-1], self._outputs)}. Pick the same schedules from both."
+            )
+        return vector, age
 
     def _past(self, x_past: Any, y_past: Any) -> tuple[Array, Array]:
         """Return the rows of x and of y that a state keeps."""
@@ -178,16 +204,22 @@ class Stepper:
 
 
 class _PackedStep:
-    """A step from one array to one, which is the quickest kind of work for a backend to repeat."""
+    """A step from one array to one, which is the quickest kind of work for a backend to repeat.
+
+    It takes the vector, the age, the readings and x. It gives the next vector, the next age, the
+    estimate and the number of sound members.
+    """
 
     def __init__(self, step: Step) -> None:
         self._step = step
 
     def __call__(self, packed: Array) -> Array:
         step, rows = self._step, packed[0, ...]
-        end = step.size + step.model.inputs
-        x = rows[step.size : end, :] if step.model.inputs else None
-        found = step(rows[: step.size, :], x, rows[end:, :])
+        aged, end = step.size + step.model.outputs, step.size + 2 * step.model.outputs
+        x = rows[end:, :] if step.model.inputs else None
+        vector, y, estimates = step.advance(rows[: step.size, :], x)
+        vector, age = step.measure(vector, rows[step.size : aged, :], rows[aged:end, :])
+        found = vector, age, y, step.sound_members(estimates)
         return step.backend.xp.concat(found, axis=0)[None, ...]
 
 
@@ -219,6 +251,16 @@ def _latest(record: Array, name: str, rows: int) -> Array:
             "start from other rows."
         )
     return record
+
+
+def _runaway(model: SeriesModel, output: int) -> str:
+    low, high = np.sort(model.network.output_scaling.undo(model.bounds)[:, output])
+    what = f"leaves {low:.4g} to {high:.4g}, which is three times the range of the training data"
+    return (
+        f"The model runs away in this step: output {output} "
+        f"{what if np.isfinite(low) else 'overflows'}. Do not trust it. Either the model is "
+        "unstable, or these inputs and this state are unlike its training data."
+    )
 
 
 def _require_inputs(xp: Namespace, x: Array) -> None:
