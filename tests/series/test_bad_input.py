@@ -6,7 +6,8 @@ import pytest
 
 import shallows as sh
 
-pytestmark = pytest.mark.once
+# The records here are noise, of which training rightly warns.
+pytestmark = [pytest.mark.once, pytest.mark.filterwarnings("ignore:.*no better than.*mean")]
 
 X, Y = np.random.default_rng(0).normal(size=(2, 40, 2))
 HOURS = pd.date_range("2024-03-30", periods=40, freq="h", tz="Europe/Oslo")
@@ -51,7 +52,7 @@ def test_settings(settings, error, message):
         (X[:3], Y[:3], {}, "y has 3 rows, but the delays reach 3 back.*at least 4"),
         ([X, X[:2]], [Y, Y[:2]], {}, r"y\[1\] has 2 rows"),
         (X[:9], Y[:9], {}, "6 rows that can be estimated, but training needs at least 10"),
-        (X, np.where(np.arange(40) % 4, Y[:, 0], np.nan), {}, "0 rows that.*after each gap"),
+        (np.where(np.arange(40) % 4, X[:, 0], np.nan), Y, {}, "0 rows that.*after each gap"),
         (X, Y * np.nan, {}, "no row without a gap"),
         (X[:0], Y[:0, 0], {}, "0 rows"),
         (X[1:], Y, {}, "x has 39 rows, but y has 40"),

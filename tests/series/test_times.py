@@ -11,7 +11,8 @@ import pytest
 import shallows as sh
 from shallows.series.labels import Labels
 
-pytestmark = pytest.mark.once
+# The records here are noise, of which training rightly warns.
+pytestmark = [pytest.mark.once, pytest.mark.filterwarnings("ignore:.*no better than.*mean")]
 
 X, Y = np.random.default_rng(0).normal(size=(2, 40))
 

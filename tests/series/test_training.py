@@ -61,7 +61,7 @@ def test_the_record_compares_with_a_linear_model_and_persistence(trained, satura
     assert errors["model"].free_run < errors["linear"].free_run < errors["persistence"].free_run
     assert errors["persistence"].one_step == pytest.approx(rmse(y[17:], y[16:-1]), rel=0.02)
     assert all(name in repr(trained.record) for name in errors)
-    assert "The median of 10 networks" in str(trained.record.plan)
+    assert "An ensemble of 10 networks" in str(trained.record.plan)
 
 
 @searches
@@ -99,11 +99,11 @@ def test_experiments_of_several_signals_with_gaps(saturating):
 
 
 @searches
-def test_a_gap_is_the_same_as_two_experiments(saturating):
+def test_a_gap_in_x_is_the_same_as_two_experiments(saturating):
     x, _, y = saturating(0, 150)
     split, gapped = small(), small()
     sh.train(split, [x[:80], x[81:]], [y[:80], y[81:]], epochs=3)
-    sh.train(gapped, x, np.where(np.arange(150) == 80, np.nan, y), epochs=3)
+    sh.train(gapped, np.where(np.arange(150) == 80, np.nan, x), y, epochs=3)
     np.testing.assert_array_equal(split.simulate(x, y[:1]), gapped.simulate(x, y[:1]))
 
 
