@@ -11,6 +11,7 @@ import scipy
 from shallows.backend import Backend, Numbers
 from shallows.series import SeriesModel
 from shallows.series.model import octave
+from shallows.series.residuals import Residuals, residuals_of
 from shallows.series.simulator import Simulator
 from shallows.series.stretches import Rows, Stretches
 
@@ -28,17 +29,30 @@ def model_errors(trials: Sequence[Trial], backend: Backend) -> Numbers:
     """Return each scaled output's mean squared error: of one step, and then of the free run."""
     squares = []
     for model, held in trials:
-        simulator, (rows, starts) = Simulator(model, backend), _origins(held)
-        runs = [simulator.estimates(held.x, held.y, rows, each).median for each in (rows, starts)]
-        squares.append((runs - held.y[rows]) ** 2)
-    return np.asarray(np.concat(squares, axis=1).mean(axis=1))
+        simulator, (rows, *origins) = Simulator(model, backend), _origins(held)
+        runs = [simulator.estimates(held.x, held.y, rows, each).median for each in origins]
+        squares.append(np.where(held.known[rows], runs - held.y[rows], 0) ** 2)
+    readings = sum(held.known[held.counts].sum(axis=0) for _, held in trials)
+    return np.asarray(np.concat(squares, axis=1).sum(axis=1) / readings)
+
+
+def residuals(trials: Sequence[Trial], backend: Backend) -> Residuals:
+    """Test the errors of one step, for the rows that follow readings."""
+    data = trials[0][1]
+    errors = np.full(data.y.shape, np.nan)
+    for model, held in trials:
+        rows = np.flatnonzero(held.counts & held.starts)[:_MOST_STEPS]
+        estimates = Simulator(model, backend).estimates(data.x, data.y, rows, rows).median
+        errors[rows] = np.where(held.known[rows], estimates - data.y[rows], np.nan)
+    return residuals_of(errors, data.x)
 
 
 def persistence_errors(folds: Sequence[Stretches]) -> Numbers:
     """Return `model_errors` for repeating the last measurement."""
     y, origins = folds[0].y, np.hstack([_origins(held) for held in folds])
+    rows, origins = origins[0], origins[1:]
     last = np.where(np.isnan(y[origins - 1]), y[origins], y[origins - 1])
-    return np.asarray(np.mean((last - y[origins[0]]) ** 2, axis=1))
+    return np.asarray(np.mean((last - y[rows]) ** 2, axis=1, where=folds[0].known[rows]))
 
 
 def variances(trials: Sequence[Trial], backend: Backend) -> Numbers:
@@ -49,7 +63,9 @@ def variances(trials: Sequence[Trial], backend: Backend) -> Numbers:
     """
     tables = np.array([_by_octave(Simulator(model, backend), held) for model, held in trials])
     worst = np.fmax.reduce(tables)
-    worst = worst[: np.count_nonzero(~np.isnan(worst).all(axis=1))]
+    worst = worst[: np.flatnonzero(~np.isnan(worst).all(axis=1)).max(initial=0) + 1]
+    # Where readings are far apart, the first steps have none, and take the nearest that do.
+    worst[0] = worst[np.argmin(np.isnan(worst), axis=0), np.arange(worst.shape[1])]
     # The later octaves rest on few rows, and knowing less cannot make an estimate better.
     return np.asarray(np.nan_to_num(np.fmax.accumulate(worst)))
 
@@ -59,10 +75,11 @@ def rows_alike(correlation: Any) -> Any:
     return np.maximum((1 + correlation) / np.maximum(1 - correlation, 1e-9), 1)
 
 
-def _origins(held: Stretches) -> tuple[Rows, Rows]:
-    """Return the origin of each row's estimate: itself for one step, and then for the free run."""
-    starts, stops = held.spans.T
-    return np.flatnonzero(held.counts), np.repeat(starts, stops - starts)
+def _origins(held: Stretches) -> tuple[Rows, Rows, Rows]:
+    """Return the rows, and the origin of each one's estimate in one step and in the free run."""
+    rows, (starts, stops) = np.flatnonzero(held.counts), held.spans.T
+    first = np.repeat(starts, stops - starts)
+    return rows, np.maximum(held.origins()[rows], first), first
 
 
 def _by_octave(simulator: Simulator, held: Stretches) -> Numbers:
@@ -70,7 +87,7 @@ def _by_octave(simulator: Simulator, held: Stretches) -> Numbers:
 
     They are widened by Student's t at 95%, as a fold may hold only a few independent errors.
     """
-    rows, stops = np.flatnonzero(held.counts), held.spans[:, 1]
+    rows, stops = np.flatnonzero(held.counts & held.starts), held.spans[:, 1]
     steps = min(held.longest, _MOST_STEPS) if simulator.model.delays.feedback else 1
     # Few runs reach the last steps, so those share the octave before.
     octaves = octave(np.minimum(np.arange(1, steps + 1), max(steps // 2, 2)))
@@ -82,12 +99,14 @@ def _by_octave(simulator: Simulator, held: Stretches) -> Numbers:
         ends = stops[np.searchsorted(stops, origins, side="right")]
         for now, these, block in simulator.runs(held.x, held.y, origins, length):
             at = origins[these] + np.arange(now.start, now.stop)[:, None]
-            is_held = (at < ends[these])[:, :, None]
-            errors = np.where(is_held, block.median - held.y[np.minimum(at, ends[these] - 1)], 0)
+            within = np.minimum(at, ends[these] - 1)
+            is_held = (at == within)[:, :, None] & held.known[within]
+            errors = np.where(is_held, block.median - held.y[within], 0)
             np.add.at(sums, octaves[now], np.sum(errors**2, axis=1))
             np.add.at(counts, octaves[now], np.sum(is_held, axis=1))
             lagged += np.sum(errors[1:] * errors[:-1], axis=(0, 1))
-            paired += np.sum(is_held[1:] * (errors[1:] ** 2 + errors[:-1] ** 2) / 2, axis=(0, 1))
+            pairs = is_held[1:] & is_held[:-1]
+            paired += np.sum(pairs * (errors[1:] ** 2 + errors[:-1] ** 2) / 2, axis=(0, 1))
     alike = rows_alike(np.nan_to_num(lagged / paired))
     freedom = len(rows) / np.minimum(alike, 2.0 ** np.arange(len(sums))[:, None])
     widening = scipy.special.stdtrit(

@@ -11,6 +11,7 @@ from shallows.arguments import warn
 from shallows.backend import Mask, Numbers
 from shallows.coding import Scaling, TargetCoding
 from shallows.data.splits import RowNumbers
+from shallows.identification.control import controlled_inputs, whitened
 from shallows.identification.stages import Fold
 from shallows.identification.structures import LEAST_ROWS
 from shallows.inference.outliers import find_outliers
@@ -38,6 +39,8 @@ class SeriesProblem:
         The rows that the user gave for validation.
     outliers : ndarray
         The rows in which y held a fault code, counted through all of the experiments.
+    controlled : list of int
+        The inputs that a controller computed from the outputs.
     """
 
     data: Stretches
@@ -47,6 +50,7 @@ class SeriesProblem:
     output_scaling: TargetCoding
     labels: Labels
     outliers: RowNumbers
+    controlled: list[int]
 
     @classmethod
     def of(cls, narx: NARX, x: Any, y: Any, options: Options) -> SeriesProblem:
@@ -80,15 +84,25 @@ class SeriesProblem:
             x_scaling = Scaling(*_standardising(data.x[counts]))
             y_scaling = TargetCoding(*_standardising(data.y[counts]))
         data = replace(data, x=x_scaling.apply(data.x), y=y_scaling.apply(data.y))
+        controlled = controlled_inputs(data.where(is_training))
+        if controlled and narx.horizon is None:
+            data = whitened(data, data.where(is_training))
         given = data.where(~is_training) if options.has_validation_data else None
         signals = [each for _, each in pairs]
-        return cls(data.where(is_training), given, signals, x_scaling, y_scaling, labels, outliers)
+        data = data.where(is_training)
+        return cls(data, given, signals, x_scaling, y_scaling, labels, outliers, controlled)
 
     @property
     def bounds(self) -> Numbers:
         """See `SeriesModel.bounds`."""
         y = self.data.y[self.data.counts]
         return bounds_around(y.min(axis=0), y.max(axis=0))
+
+    @property
+    def input_range(self) -> Numbers:
+        """See `SeriesModel.input_range`."""
+        x = self.data.x[self.data.counts]
+        return np.array([x.min(axis=0), x.max(axis=0)])
 
     def require_rows(self, warmup: int) -> None:
         """Refuse records that are too short for the longest delay."""
@@ -100,29 +114,33 @@ class SeriesProblem:
                 )
         sides = ("y", self.data, LEAST_ROWS), ("The validation data", self.given, 1)
         for name, data, least in sides:
-            if data is not None and (rows := data.after(warmup).rows) < least:
+            if data is not None and (rows := _measured_rows(data.after(warmup))) < least:
                 raise ValueError(
                     f"{name} has {rows} rows that can be estimated, but training needs at least "
                     f"{least}. The delays reach {warmup} back, so the first {warmup} rows of a "
-                    "record, and those after each gap, only serve to start from."
+                    "record, and those after each gap in x, only serve to start from."
                 )
 
     def folds(self, warmup: int, options: Options, count: int) -> list[Fold]:
         """Return so many folds. They are all alike if the user chose what to hold out."""
-        data = self.data.after(warmup)
+        data = self.data.after(warmup).startable()
 
         def holding(held: Mask) -> Fold:
-            return Fold(data.where(~held), data.where(held))
+            return Fold(data.where(~held).startable(), data.where(held).startable())
 
         if self.given is not None:
             self.require_rows(warmup)
-            return [Fold(data, self.given.after(warmup))] * count
+            return [Fold(data, self.given.after(warmup).startable())] * count
         if is_auto(options.validation):
             return [holding(held) for held in data.folds(FOLDS)[:count]]
         if not options.validation:
             return [Fold(data, data)] * count
         fitted = min(max(round((1 - options.validation) * data.rows), 1), data.rows - 1)
         return [holding(np.cumsum(data.counts) > fitted)] * count
+
+
+def _measured_rows(data: Stretches) -> int:
+    return int(np.count_nonzero(data.known[data.counts].any(axis=1)))
 
 
 def _require_something_to_read(narx: NARX, x: Signal, y: Signal) -> None:

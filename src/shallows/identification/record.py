@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -28,9 +29,17 @@ class SeriesRecord(TrainingRecord):
         On held-out rows, of ``"model"``, which is what training kept; of ``"linear"``, the best
         least-squares ARX model; and of ``"persistence"``, which repeats the last measurement. It
         is empty if nothing was held out.
+    controlled : list
+        The inputs that a controller computed from the outputs, by name if they have one.
+    whiteness, independence : float
+        The p-values of the held-out one-step errors being white, and being independent of earlier
+        inputs; see `plot.residuals`. They are NaN if there are too few such errors.
     """
 
     errors: dict[str, HeldOutErrors] = field(default_factory=dict)
+    controlled: list[int | str] = field(default_factory=list)
+    whiteness: float = math.nan
+    independence: float = math.nan
 
     def __repr__(self) -> str:
         rows = self._error_table()
@@ -43,7 +52,10 @@ class SeriesRecord(TrainingRecord):
         return display.panel(self._headline(), display.table(rows[0], rows[1:]) if rows else "")
 
     def _headline(self) -> str:
-        return f"Trained in {self.seconds:.1f} s. {self.plan.reasons[0]}"
+        headline = f"Trained in {self.seconds:.1f} s. {self.plan.reasons[0]}"
+        if self.controlled:
+            headline += f" The record was taken under feedback control of {self.controlled}."
+        return headline
 
     def _error_table(self) -> list[tuple[str, str, str]]:
         rows = [("held-out RMSE", "one step", "free run")] if self.errors else []

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -83,6 +83,16 @@ class Search:
         epochs = runs * min(given(options.epochs, _USUAL_EPOCHS), _USUAL_EPOCHS)
         return whole_run(epoch, epochs, options, 8 * data.rows * layers.sizes[0])
 
+    def or_one_step(self) -> Search:
+        """Return this search, or the same for one step ahead if that is clearly better.
+
+        Whitened errors are of one step too, so the two compare. A plant that is stable only
+        under its controller has no free run to be trained on.
+        """
+        nearer = replace(self, design=replace(self.design, horizon=1))
+        is_unstable = self.beats(total_error(nearer.linear[1]), total_error(self.linear[1]))
+        return nearer if is_unstable else self
+
     def least_squares(self) -> list[Fitted]:
         """Return each fold's ARX model, of the structure that is best over all of them."""
         fits = [
@@ -90,8 +100,9 @@ class Search:
         ]
         return min(fits, key=total_error)
 
+    @cached_property
     def linear(self) -> tuple[Structure, list[Fitted]]:
-        """Return the best structure for a linear model that is trained on its simulations."""
+        """The best structure for a linear model that is trained on its runs, and its fits."""
         fits = {s: [self._linear(s, fold, True) for fold in self._samples] for s in self.structures}
         # A longer structure has to be better by more than rounding or chance.
         least = min(map(total_error, fits.values()))
@@ -102,8 +113,15 @@ class Search:
         return self._linear(structure, Fold(data, data), True)
 
     def networks(self) -> list[list[Fitted]]:
-        """Return the best few networks of each fold, for as many folds as there is time for."""
-        candidates = [(structure, start) for structure in self.structures for start in Start]
+        """Return the best few networks of each fold, for as many folds as there is time for.
+
+        They model differences as the best linear model does, and as a plain integrator, whose
+        merit a linear model cannot show if its inputs do not act linearly.
+        """
+        levels = [each for each in self.structures if not each.differences]
+        integrators = [each for each in self.structures if each.inputs and not each.feedback]
+        structures = dict.fromkeys([*levels, self.linear[0], *integrators])
+        candidates = [(structure, start) for structure in structures for start in Start]
         members = self.design.members or MEMBERS
         seed = given(self.stages.options.seed, self.design.seed)
         shares = np.diff(np.ceil(np.linspace(0, members, len(self.folds) + 1))).astype(int)

@@ -145,7 +145,8 @@ class Stages:
         validation = None
         if fold.held is not fold.fitted:
             validation = self._objective(coordinates, weights, fold.held, horizon)
-        plan = self._plan(objective, fold.fitted.rows, horizon, epochs)
+        rows = max(fold.fitted.readings // fold.fitted.y.shape[1], 1)
+        plan = self._plan(objective, rows, horizon, epochs)
         objective.prior = plan.prior
         run = Run(_Stage(plan, objective, validation))
         try:

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from enum import Enum
+from functools import reduce
 
 import numpy as np
+import scipy
 
 from shallows.backend import Mask, Numbers
 from shallows.network import Architecture
@@ -18,6 +20,8 @@ from shallows.series.stretches import Stretches
 ORDERS = (2, 4, 8)
 UNITS = 8
 _LONGEST_MEMORY = 64
+_SEASONS = 2
+"""How many seasons back a seasonal model may read."""
 LEAST_ROWS = 10
 """Two rows for each fold."""
 _WHITENING = 0.25
@@ -37,14 +41,41 @@ class Start(Enum):
 
 @dataclass(frozen=True)
 class Structure:
-    """The delays that a candidate reads: a line for each input, and one for all the outputs."""
+    """The delays that a candidate reads: a line for each input, and one for all the outputs.
+
+    With `differences`, it reads and estimates the outputs' changes over each of those numbers of
+    rows in turn. It then knows nothing of their level, which suits an integrator or a trend.
+    """
 
     inputs: tuple[tuple[int, ...], ...]
     feedback: tuple[int, ...]
+    differences: tuple[int, ...] = ()
 
     @property
     def delays(self) -> Delays:
-        return Delays(tuple(sorted({d for line in self.inputs for d in line})), self.feedback)
+        spans = np.flatnonzero(self._change).tolist()
+        feedback = {delay + span for delay in (0, *self.feedback) for span in spans} - {0}
+        inputs = {delay for line in self.inputs for delay in line}
+        return Delays(tuple(sorted(inputs)), tuple(sorted(feedback)))
+
+    @property
+    def _change(self) -> Numbers:
+        """The weights on an output's present and past that give what is modelled."""
+        factors = (np.r_[1, np.zeros(span - 1), -1] for span in self.differences)
+        return reduce(np.convolve, factors, np.ones(1))
+
+    def features(self, outputs: int) -> tuple[Numbers, Numbers]:
+        """Return the matrices from its regressors to what it reads, and to what it adds to."""
+        delays, change = self.delays, self._change
+        lines = np.zeros((1 + len(self.feedback), delays.depth + 1))
+        for line, delay in zip(lines, (0, *self.feedback), strict=True):
+            line[delay : delay + len(change)] = change
+        inputs = np.diag(self.reads(delays, outputs)[: len(delays.inputs) * len(self.inputs)])
+        both = scipy.linalg.block_diag(
+            inputs, np.kron(lines[:, delays.feedback].T, np.eye(outputs))
+        )
+        present = np.arange(outputs) + len(inputs)
+        return np.delete(both, present, axis=1), -both[:, present]
 
     def reads(self, delays: Delays, outputs: int) -> Mask:
         """Say which of the regressors of `delays` it reads."""
@@ -53,19 +84,22 @@ class Structure:
         return np.array(inputs + feedback)
 
 
-def structures(design: SeriesDesign, data: Stretches) -> list[Structure]:
-    """Return the structures to try, of which the first is the smallest."""
+def structures(design: SeriesDesign, data: Stretches, controlled: list[int]) -> list[Structure]:
+    """Return the structures to try, the smallest first. `controlled` inputs do not act at once."""
     inputs, given, feedback = data.x.shape[1], design.input_delays, design.feedback_delays
     is_searched = inputs and given is None
-    dead = linear.dead_times(data, has_feedback=feedback != ()) if is_searched else [0] * inputs
+    least = [int(column in controlled) for column in range(inputs)]
+    dead = linear.dead_times(data, least, has_feedback=feedback != ()) if is_searched else least
 
-    def of_order(order: int) -> Structure:
+    def of_order(order: int, *differences: int) -> Structure:
         # A response that starts gently is noticed late, so a longer line also starts earlier.
         lead = min(order // 2, 4) if order > ORDERS[0] else 0
-        lines = [tuple(range(first := max(time - lead, 0), first + order + 1)) for time in dead]
+        firsts = [max(time - lead, earliest) for time, earliest in zip(dead, least, strict=True)]
+        lines = [tuple(range(first, first + order + 1)) for first in firsts]
         return Structure(
             tuple(line if given is None else given for line in lines),
             tuple(range(1, order + 1)) if feedback is None else feedback,
+            differences,
         )
 
     orders = [*ORDERS]
@@ -76,6 +110,14 @@ def structures(design: SeriesDesign, data: Stretches) -> list[Structure]:
         orders.append(linear.memory(data, data.x, min(dead), _LONGEST_MEMORY) - min(dead) + 4)
     orders = [order for order in orders if order in ORDERS or order > ORDERS[-1]]
     found = [of_order(order) for order in orders]
+    if feedback is None:
+        changes = [of_order(order, 1) for order in (orders[:1] if inputs else orders)]
+        found = [of_order(0, 1), *found, *changes]
+        if not inputs and (season := linear.season(data, _LONGEST_MEMORY)):
+            for differences in (1,), (season,), (1, season):
+                for years in range(_SEASONS + 1):
+                    lags = {year * season + lag for year in range(years + 1) for lag in (0, 1, 2)}
+                    found.append(Structure((), tuple(sorted(lags - {0})), differences))
     return list(dict.fromkeys(each for each in found if _fits(each, data))) or [of_order(1)]
 
 
@@ -84,24 +126,36 @@ def coordinates(
 ) -> Coordinates:
     """Return coordinates whose origin is the start, and in which training is well conditioned."""
     rows, delays, outputs = data.sample(linear.MOST_ROWS), structure.delays, data.y.shape[1]
-    regressors = data.regressors(delays, rows) * structure.reads(delays, outputs)
-    variances, directions = np.linalg.eigh(regressors.T @ regressors / len(rows))
+    regressors, (reads, carried) = data.regressors(delays, rows), structure.features(outputs)
+    targets, size = data.y[rows] - regressors @ carried, np.ones(outputs)
+    if structure.differences:  # Changes may be far smaller than the level, which is about 1.
+        size = np.sqrt(np.mean(targets**2, axis=0)) + 1e-12
+        reads[:, reads.shape[1] - len(structure.feedback) * outputs :] /= np.tile(
+            size, len(structure.feedback)
+        )
+    features = regressors @ reads
+    variances, directions = np.linalg.eigh(features.T @ features / len(rows))
     # A direction in which the record never moves cannot be learnt, and gets no weight.
-    moves = variances >= 1e-14 * variances[-1]
-    variances = variances[moves] if variances[-1] > 0 else np.ones(moves.sum())
+    moves = variances >= 1e-14 * variances.max(initial=0)
+    variances = variances[moves] if variances.any() else np.ones(moves.sum())
     gains = variances**-_WHITENING
-    basis = directions[:, moves] * gains / np.sqrt(variances @ gains**2)
+    basis = reads @ directions[:, moves] * gains / np.sqrt(variances @ gains**2)
 
-    architecture = WithShortcut.around(Architecture.of([basis.shape[1], *hidden, outputs]))
+    # What the changes are added to comes as the last features, whose weights cannot move.
+    free, whole = basis.shape[1], np.hstack([basis, carried]) if structure.differences else basis
+    architecture = WithShortcut.around(Architecture.of([whole.shape[1], *hidden, outputs]))
     centre, scale = np.zeros(architecture.weight_count), np.ones(architecture.weight_count)
+    *_, bias, shortcut = architecture.split(np, centre[None])
+    shortcut[0, free:] = np.eye(outputs)[: whole.shape[1] - free]
     if start is Start.ARX:
-        *_, bias, shortcut = architecture.split(np, centre[None])
-        shortcut[0], bias[0, :, 0], errors = linear.arx(regressors @ basis, data.y[rows])
+        shortcut[0, :free], bias[0, :, 0], errors = linear.arx(regressors @ basis, targets)
         # The hidden layers supply only what the linear model leaves, so their unit is small. One as
         # small as its errors would saturate them, and then they could not extrapolate.
-        *_, matrix, bias, shortcut = architecture.split(np, scale[None])
-        matrix[0] = bias[0, :, 0] = shortcut[0] = errors ** (0.25 if hidden else 0.5)
-    return Coordinates(architecture, delays, basis, centre, scale)
+        size *= (errors / size**2) ** (0.25 if hidden else 0.5)
+    *_, matrix, bias, shortcut = arrays = architecture.split(np, scale[None])
+    matrix[0] = bias[0, :, 0] = shortcut[0] = size
+    arrays[0][0, free:] = shortcut[0, free:] = 0
+    return Coordinates(architecture, delays, whole, centre, scale)
 
 
 def first_weights(architecture: WithShortcut, start: Start, rng: np.random.Generator) -> Numbers:
@@ -119,5 +173,5 @@ def first_weights(architecture: WithShortcut, start: Start, rng: np.random.Gener
 def _fits(structure: Structure, data: Stretches) -> bool:
     """Whether it leaves half the rows to estimate, and three of them for each regressor."""
     delays = structure.delays
-    regressors = structure.reads(delays, data.y.shape[1]).sum()
+    regressors = structure.features(data.y.shape[1])[0].any(axis=0).sum()
     return data.after(delays.warmup).rows >= max(data.rows / 2, 3 * regressors, LEAST_ROWS)

@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from shallows.backend import with_float64
+from shallows.arguments import warn
+from shallows.backend import Numbers, with_float64
 from shallows.backend.automatic import is_automatic, quickest
 from shallows.coding import Coding
 from shallows.identification import assessment
@@ -28,10 +29,14 @@ from shallows.series.objective import Coordinates
 from shallows.trainers import Trainer
 from shallows.training.options import Options
 from shallows.training.placing import with_place
-from shallows.training.record import Progress, TrainingRecord, summarise
+from shallows.training.record import Progress, StopReason, TrainingRecord, summarise
 from shallows.training.solving import require_callback, warn_of_outliers
 from shallows.training.train import train_with
 from shallows.transfer.checking import check_derivative
+
+_FAR = 1e3
+_USELESS = 0.98
+"""The best of several useless models has about this share of the mean's error, by luck."""
 
 
 class _Outcome(NamedTuple):
@@ -65,18 +70,41 @@ def train_series(
         if is_automatic(backend):
             stages.backend, why = quickest(search.work(narx.model if narx.is_trained else None))
         with (backend := stages.backend).running():
+            if problem.controlled and narx.horizon is None:
+                search = search.or_one_step()
             outcome = (_carry_on if narx.is_trained else _choose)(narx, problem, search)
             record, model = _record(outcome, stages), outcome.model
             if search.folds[0].held is not search.folds[0].fitted:
                 record.errors = _errors(outcome, problem, search)
+                tests = assessment.residuals(outcome.trials, backend)
+                record.whiteness, record.independence = tests.whiteness, tests.independence
                 model = replace(model, variances=assessment.variances(outcome.trials, backend))
     record.plan = with_place(record.plan, backend, why)
     record.seconds, record.outliers = stages.seconds, problem.outliers
+    names = problem.labels.inputs or range(model.inputs)
+    record.controlled = [names[column] for column in problem.controlled]
     narx.model, narx.record = model, record
     if stages.interruption:
         raise stages.interruption
     warn_of_outliers(record.outliers)
+    _warn_if_useless(record, problem)
     return record
+
+
+def _warn_if_useless(record: SeriesRecord, problem: SeriesProblem) -> None:
+    """Warn of an output that its mean foretells as well as the model does."""
+    if not record.errors or record.stop_reason in (StopReason.CALLBACK, StopReason.MAX_TIME):
+        return
+    data, errors = problem.data, record.errors["model"]
+    deviations = data.y[data.counts].std(axis=0, where=data.known[data.counts])
+    # With no input, or under a controller, a free run is not expected to follow the record.
+    error = errors.free_run if data.x.shape[1] and not problem.controlled else errors.one_step
+    is_useless = error * np.abs(problem.output_scaling.gain) >= _USELESS * deviations
+    for output in np.flatnonzero(is_useless & (deviations > 0))[:1]:
+        warn(
+            f"On held-out rows, the model of output {output} is no better than that output's "
+            "mean. Look for a missing input, or for a dead time that needs input_delays."
+        )
 
 
 def _require_supported(options: Options, sample_weight: Any) -> None:
@@ -113,7 +141,10 @@ def _search(narx: NARX, problem: SeriesProblem, stages: Stages) -> Search:
     else:
         given = (design.input_delays or ()) * bool(data.x.shape[1]) + (design.feedback_delays or ())
         problem.require_rows(max(given, default=1))
-        found, count = structures(design, data), min(design.members or MEMBERS, FOLDS)
+        found, count = (
+            structures(design, data, problem.controlled),
+            min(design.members or MEMBERS, FOLDS),
+        )
     problem.require_rows(found[0].delays.warmup)
     folds = problem.folds(max(each.delays.warmup for each in found), stages.options, count)
     return Search(stages, design, found, folds)
@@ -126,11 +157,11 @@ def _choose(narx: NARX, problem: SeriesProblem, search: Search) -> _Outcome:
         model = _model_of(fits, problem, search)
         pairs = zip(by_fold, search.folds, strict=True)
         trials = [(_model_of(each, problem, search), fold.held) for each, fold in pairs if each]
-        kind = f"The median of {len(fits)} networks" if len(fits) > 1 else "One network"
+        kind = f"An ensemble of {len(fits)} networks" if len(fits) > 1 else "One network"
         kind = kind if model.clips else "A linear model"
         return _Outcome(model, fits, trials, (f"{kind}, on {model.delays}.", *reasons))
 
-    structure, linear = search.linear()
+    structure, linear = search.linear
     reason = "No hidden layer was asked for."
     if narx.design.hidden != ():
         is_exact = not search.beats(0.0, total_error(linear))
@@ -142,7 +173,7 @@ def _choose(narx: NARX, problem: SeriesProblem, search: Search) -> _Outcome:
             fits = [fit for each in networks for fit in each]
             return outcome(fits, networks, "On held-out rows they beat the best linear model.")
         reason = "On held-out rows no network was clearly better."
-    rows = problem.data.after(structure.delays.warmup)
+    rows = problem.data.after(structure.delays.warmup).startable()
     return outcome([search.refitted(structure, rows)], [[fit] for fit in linear], reason)
 
 
@@ -163,11 +194,19 @@ def _carry_on(narx: NARX, problem: SeriesProblem, search: Search) -> _Outcome:
         model,
         network=model.network.edited(weights=join(np, layers)),
         shortcut=shortcut,
-        bounds=np.array([np.fmin(bounds, problem.bounds)[0], np.fmax(bounds, problem.bounds)[1]]),
+        bounds=_spanning(bounds, problem.bounds),
         variances=None,
+        input_range=None
+        if model.input_range is None
+        else _spanning(model.input_range, problem.input_range),
     )
     reason = f"Training carried on from the model's weights, on {model.delays}."
     return _Outcome(model, [fit], [(model, fold.held)], (reason,))
+
+
+def _spanning(one: Numbers, other: Numbers) -> Numbers:
+    """Return the least and the greatest values of two ranges."""
+    return np.array([np.fmin(one, other)[0], np.fmax(one, other)[1]])
 
 
 def _model_of(fits: Sequence[Fitted], problem: SeriesProblem, search: Search) -> SeriesModel:
@@ -193,9 +232,10 @@ def _model_of(fits: Sequence[Fitted], problem: SeriesProblem, search: Search) ->
     )
     is_linear = len(sizes) == 2  # It is as good beyond the range of the data as within it.
     scaling, bounds = problem.input_scaling, problem.bounds
-    return SeriesModel(
-        network, shortcut, delays, scaling, bounds, not is_linear, None, problem.labels
-    )
+    if all(fit.coordinates.integrates for fit in fits):
+        bounds = _FAR * bounds  # A trend is meant to leave the range of the data.
+    model = SeriesModel(network, shortcut, delays, scaling, bounds, not is_linear)
+    return replace(model, labels=problem.labels, input_range=problem.input_range)
 
 
 def _record(outcome: _Outcome, stages: Stages) -> SeriesRecord:

@@ -37,7 +37,7 @@ class Linearised:
     by_window : array
         The features' derivatives by the loop's window: the window's values by features.
     moves : array
-        1 where an output counts and was not clipped, else 0: members by outputs by steps by
+        0 where an output is padding or was clipped, else 1: members by outputs by steps by
         segments.
     recurrence : callable
         From `linear_recurrence`.
@@ -94,8 +94,8 @@ class Linearised:
         sums = [backend.matmul(a, weighted(d, adjoint)[:, :, 0, :].mT) for a, d in self._factors]
         return join(xp, sums)
 
-    def jacobians(self) -> Iterator[Array]:
-        """Yield S for a few steps at a time: members by weights by (steps, outputs, segments)."""
+    def jacobians(self) -> Iterator[tuple[slice, Array]]:
+        """Yield a few steps at a time, and their S: by outputs, segments, members and weights."""
         backend, xp = self.backend, self.backend.xp
         members, outputs, steps, segments = self._shape
         depth = self._feedback.shape[1]
@@ -117,8 +117,7 @@ class Linearised:
             outer = [backend.fuse(product)(a[now, ...], d[now, ...]) for a, d in factors]
             direct = xp.concat([xp.reshape(each, (*each.shape[:4], -1)) for each in outer], axis=4)
             series = self._recur(series[-depth:, ...], (), (feedback[now, ...], direct))
-            rows = xp.reshape(series[depth:, ...], (-1, members, weights))
-            yield xp.permute_dims(rows, (1, 2, 0))
+            yield now, series[depth:, ...]
 
     def _zeros(self, *shape: int) -> Array:
         return self.backend.xp.zeros(shape, dtype=self._feedback.dtype, device=self.backend.device)

@@ -29,11 +29,14 @@ def write(path: str | os.PathLike[str], model: SeriesModel, horizon: int | None)
         "clips": model.clips,
         "softness": model.softness,
         "error_bars": model.variances is not None,
+        "ranged": model.input_range is not None and model.inputs > 0,
         "labels": asdict(model.labels),
     }
     arrays = {"series_shortcut": model.shortcut}
     if model.inputs:
         arrays["series_scaling"] = np.array([model.input_scaling.offset, model.input_scaling.gain])
+    if model.input_range is not None and model.inputs:
+        arrays["series_range"] = model.input_range
     if is_bounded:
         arrays["series_bounds"] = model.bounds
     if model.variances is not None:
@@ -67,5 +70,6 @@ def parse(
         variances,
         Labels.parse(fields["labels"], inputs, outputs),
         softness,
+        array("series_range", (2, inputs)) if fields.get("ranged") else None,
     )
     return model, None if horizon is None else whole_number("its horizon", horizon)

@@ -10,7 +10,7 @@ from shallows.series.stretches import Rows, Stretches
 
 MOST_ROWS = 20_000
 """A sample of this many rows settles a few dozen coefficients well enough to start from."""
-_ROWS_A_DELAY = 10
+_ROWS_A_DELAY = 5
 _LONGEST_DEAD_TIME = 200
 _WINDOW = 9
 """How many delays of an input, and of the outputs, the search for a dead time fits at once."""
@@ -25,16 +25,17 @@ def arx(regressors: Numbers, targets: Numbers) -> tuple[Numbers, Numbers, Number
     return matrix, constant, np.mean((regressors @ matrix + constant - targets) ** 2, axis=0)
 
 
-def dead_times(data: Stretches, has_feedback: bool) -> list[int]:
+def dead_times(data: Stretches, least: list[int], has_feedback: bool) -> list[int]:
     """Return for each input the first of the few adjacent delays that best explain the outputs.
 
-    The input's square is tried with it, so that an even response is found too.
+    The input's square is tried with it, so that an even response is found too. No delay is below
+    the input's `least`.
     """
     reach = _reach(data, _LONGEST_DEAD_TIME)
     inputs, window = data.x.shape[1], min(_WINDOW, reach + 1)
     rows = data.after(reach).sample(MOST_ROWS // 4)
     past = [data.y[rows - delay] for delay in range(1, window) if has_feedback]
-    found = [0] * inputs
+    found = [*least]
 
     def lagged(column: int, first: int, stop: int) -> Numbers:
         values = data.x[rows[:, None] - np.arange(first, min(stop, reach + 1)), column]
@@ -56,7 +57,8 @@ def dead_times(data: Stretches, has_feedback: bool) -> list[int]:
             ]
         )
         # Among so many starts a late one wins by chance, unless it pays for being late.
-        found[column] = int(np.argmin(scores + np.log(len(rows)) * np.log1p(np.arange(reach + 1))))
+        scores += np.log(len(rows)) * np.log1p(np.arange(reach + 1))
+        found[column] = least[column] + int(np.argmin(scores[least[column] :]))
     return found
 
 
@@ -68,6 +70,18 @@ def memory(data: Stretches, signal: Numbers, first: int, most: int) -> int:
     gram = _gram(table - table.mean(axis=0))
     delays, targets = np.split(np.arange(len(gram)), [len(gram) - data.y.shape[1]])
     return first - 1 + int(_information(gram, delays, targets, len(rows), signal.shape[1]).argmin())
+
+
+def season(data: Stretches, most: int) -> int | None:
+    """Return the number of rows after which the outputs' changes repeat best, if there is room."""
+    reach = _reach(data, most)
+    rows = data.after(reach + 1).sample(MOST_ROWS // 4)
+    changes = np.diff(data.y, axis=0, prepend=np.nan)
+    changes -= changes[rows].mean(axis=0)
+    likeness = [
+        np.sum(changes[rows] * changes[rows - lag]) / lag**0.1 for lag in range(3, reach + 1)
+    ]
+    return 3 + int(np.argmax(likeness)) if likeness else None
 
 
 def _reach(data: Stretches, most: int) -> int:

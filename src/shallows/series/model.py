@@ -41,6 +41,8 @@ class SeriesModel:
         Members that agree to within this, in scaled units, are averaged; see `smooth_centre`. With
         None the result is the median. So it is if the members are not clipped, since they may
         then overflow.
+    input_range : ndarray, optional
+        The least and the greatest of each scaled input in training.
     """
 
     network: Model
@@ -52,6 +54,7 @@ class SeriesModel:
     variances: Numbers | None = None
     labels: Labels = field(default_factory=Labels)
     softness: float | None = SOFTNESS
+    input_range: Numbers | None = None
 
     def __post_init__(self) -> None:
         if self.delays.width(self.inputs, self.outputs) != self.architecture.sizes[0]:
@@ -95,6 +98,18 @@ class SeriesModel:
                 "Train it here, with validation='auto'; epochs=0 leaves its weights as they are."
             )
         return np.asarray(self.variances[np.minimum(octave(steps), len(self.variances) - 1)])
+
+    def reach(self, x: Numbers) -> Numbers:
+        """Return how far scaled inputs are from the middle of their range, whose ends are at 1.
+
+        An input that was constant in training is infinitely far at any other value.
+        """
+        if self.input_range is None:
+            return np.zeros_like(x)
+        low, high = self.input_range
+        distance = np.nan_to_num(np.abs(2 * x - (low + high)))
+        constant = np.where(distance > 1e-9, np.inf, 0)
+        return np.asarray(np.divide(distance, high - low, out=constant, where=high > low))
 
 
 def octave(steps: NDArray[np.intp]) -> NDArray[np.intp]:

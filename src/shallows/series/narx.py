@@ -208,8 +208,8 @@ class NARX:
     def predict(self, x: Any, y: Any = None, steps: int = 1, *, return_std: bool = False) -> Any:
         """Estimate each row from the inputs, and from the measured `y` up to `steps` rows before.
 
-        The first `warmup` rows are NaN, as are those just after a gap. The rows that follow them
-        are estimated from fewer than `steps` rows before, as nothing earlier is known. The
+        The first `warmup` rows are NaN, as are those just after a gap in `x`. The rows that follow
+        them are estimated from fewer than `steps` rows before, as nothing earlier is known. The
         arguments and results are otherwise those of `simulate`.
         """
         requests = predictions(self.model, x, y, whole_number("steps", steps))

@@ -19,6 +19,7 @@ from shallows.series.delays import Delays
 from shallows.series.derivatives import Linearised, linear_recurrence
 from shallows.series.loop import Loop, Segments, WithShortcut
 from shallows.series.stretches import Stretches
+from shallows.series.whitening import Whitening
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +38,11 @@ class Coordinates:
     centre_is_prior: bool = True
     """Whether there is a reason to pull the weights towards `centre`."""
 
+    @property
+    def integrates(self) -> bool:
+        """Whether the network's result is added to earlier outputs, by weights that are fixed."""
+        return not self.scale.all()
+
     @classmethod
     def plain(cls, architecture: WithShortcut, delays: Delays) -> Coordinates:
         """Return the coordinates that are just the network's weights."""
@@ -54,13 +60,16 @@ class _Block(NamedTuple):
     targets: Array
     """1 by outputs by steps by segments."""
     counts: Array
-    """1 for a row that counts, and 0 for padding: steps by segments."""
+    """1 for a reading, and 0 for a gap or padding: outputs by steps by segments."""
+    runs: Array
+    """0 for padding, and otherwise 1: steps by segments."""
 
 
 class ClosedLoop(Objective):
     """The mean squared error of simulations that restart from the measured rows every `horizon`.
 
-    With a horizon of 1 it is the usual error of one step ahead.
+    With a horizon of 1 it is the usual error of one step ahead. The errors go through the
+    data's `Whitening` first.
     """
 
     is_recordable = False
@@ -79,9 +88,10 @@ class ClosedLoop(Objective):
         self.loss, self.prior = SquaredError(model.architecture.transfers[-1]), Prior()
         self.architecture: WithShortcut = coordinates.architecture
         self._delays = coordinates.delays
-        self.observations = self._residuals = data.rows * int(data.y.shape[1])
+        self.observations = self._residuals = max(data.readings, 1)
         self._loop = Loop(backend, self.architecture.transfers, self._delays, limits)
         self._recurrence = linear_recurrence(backend)
+        self._whitening = Whitening(backend, data.taps)
         self._basis, self._centre, self._scale = map(
             backend.asarray, (coordinates.basis, coordinates.centre, coordinates.scale)
         )
@@ -92,9 +102,10 @@ class ClosedLoop(Objective):
             _Block(
                 Segments.of(backend, self._delays, data.x, data.y, rows),
                 backend.asarray(np.moveaxis(data.y[rows], -1, 0)[None].copy()),
-                backend.asarray(counts.astype(np.float64)),
+                backend.asarray(np.moveaxis(data.known[rows], -1, 0).copy() * runs.astype(float)),
+                backend.asarray(runs.astype(float)),
             )
-            for rows, counts in data.blocks(horizon, backend.block_rows(numbers))
+            for rows, runs in data.blocks(horizon, backend.block_rows(numbers))
         ]
 
     def error_statistics(self, weights: Array) -> tuple[float, float]:
@@ -112,7 +123,8 @@ class ClosedLoop(Objective):
         errors, gradient = [], 0.0
         for block, series in self._simulations(weights):
             errors.append(self._errors(block, series))
-            gradient = gradient + self._linearised(weights, block, series).pull_back(errors[-1])
+            pulled = self._whitening.transposed(errors[-1])
+            gradient = gradient + self._linearised(weights, block, series).pull_back(pulled)
         return self._mean_squares(errors), 2 / self.observations * self._scale * gradient
 
     def second_derivative(self, weights: Array, direction: Array) -> Array:
@@ -122,16 +134,20 @@ class ClosedLoop(Objective):
             here, behind, ahead = (
                 series[:, :, i * members : (i + 1) * members, :] for i in range(3)
             )
-            difference = self._steps((ahead - here) + (behind - here))
-            total = total + self._linearised(weights, block, here).pull_back(difference)
+            difference = self._whitening(self._steps((ahead - here) + (behind - here)))
+            pulled = self._whitening.transposed(block.counts * difference)
+            total = total + self._linearised(weights, block, here).pull_back(pulled)
         return 2 / (self.observations * PROBE**2) * self._scale * total
 
     def bears_float32(self, decay: Numbers, trace: Numbers) -> bool:
         return False  # A recurrence would amplify the rounding of its sensitivities.
 
     def curvature(self, weights: Array) -> WeightSpace:
-        linearised = (self._linearised(weights, *each) for each in self._simulations(weights))
-        (total,) = add_up((self.backend.gram(j),) for each in linearised for j in each.jacobians())
+        (total,) = add_up(
+            (self.backend.gram(jacobian),)
+            for block, series in self._simulations(weights)
+            for jacobian in self._jacobians(block, self._linearised(weights, block, series))
+        )
         scale = self._scale[:, None] * self._scale
         return WeightSpace(self.backend, 2 / self.observations * scale * total)
 
@@ -149,14 +165,23 @@ class ClosedLoop(Objective):
         return self.backend.xp.permute_dims(series[self._delays.depth :, ...], (2, 1, 0, 3))
 
     def _errors(self, block: _Block, series: Array) -> Array:
-        return self.backend.fuse(_error)(self._steps(series), block.targets, block.counts)
+        return block.counts * self._whitening(self._steps(series) - block.targets)
+
+    def _jacobians(self, block: _Block, linearised: Linearised) -> Iterator[Array]:
+        """Yield the errors' derivatives, a few steps at a time: members by weights by errors."""
+        xp, past = self.backend.xp, None
+        counts = xp.permute_dims(block.counts, (1, 0, 2))[..., None, None]
+        for now, of_outputs in linearised.jacobians():
+            of_errors, past = self._whitening.further(of_outputs, past)
+            rows = xp.reshape(of_errors * counts[now, ...], (-1, *of_errors.shape[-2:]))
+            yield xp.permute_dims(rows, (1, 2, 0))
 
     def _mean_squares(self, errors: list[Array]) -> Array:
         return sum(self.backend.xp.sum(e * e, axis=(2, 3)) for e in errors) / self.observations
 
     def _linearised(self, weights: Array, block: _Block, series: Array) -> Linearised:
         backend, xp, depth = self.backend, self.backend.xp, self._delays.depth
-        members, (steps, segments) = weights.shape[0], block.counts.shape
+        members, (steps, segments) = weights.shape[0], block.runs.shape
         drive = block.segments.drive[:-1, ...]
         outputs = xp.permute_dims(series, (2, 1, 0, 3))
         lagged = (outputs[:, :, depth - d : depth - d + steps, :] for d in self._delays.feedback)
@@ -165,7 +190,7 @@ class ClosedLoop(Objective):
             self._basis.mT, xp.reshape(regressors, (members, -1, steps * segments))
         )
         low, high = self._loop.low, self._loop.high
-        moves = backend.fuse(_moves)(self._steps(series), low, high, block.counts)
+        moves = backend.fuse(_moves)(self._steps(series), low, high, block.runs)
         return Linearised(
             backend,
             self.architecture,
@@ -177,9 +202,5 @@ class ClosedLoop(Objective):
         )
 
 
-def _error(xp: Namespace, outputs: Array, targets: Array, counts: Array) -> Array:
-    return counts * (outputs - targets)
-
-
-def _moves(xp: Namespace, outputs: Array, low: Array, high: Array, counts: Array) -> Array:
-    return xp.where((outputs > low) & (outputs < high), counts, 0.0)
+def _moves(xp: Namespace, outputs: Array, low: Array, high: Array, runs: Array) -> Array:
+    return xp.where((outputs > low) & (outputs < high), runs, 0.0)

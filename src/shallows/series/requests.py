@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import scipy
 
 from shallows.arguments import warn
 from shallows.backend import Array, Numbers
@@ -52,9 +53,14 @@ class Request:
         """Return the estimates and their standard deviations, and warn if they ran away."""
         model, scaling = simulator.model, simulator.model.network.output_scaling
         variance: Any = np.nan
+        reach = model.reach(model.input_scaling.apply(self.x))
+        for _, column in np.argwhere(np.isinf(reach[self.origins.min(initial=len(reach)) :]))[:1]:
+            name = (model.labels.inputs or range(model.inputs))[column]
+            warn(f"Input {name!r} was constant in training, so its effect here is not known.")
         if with_std:
             steps = self.readings.steps(self.rows, self.origins).T
             variance = np.transpose([model.variance_after(s)[:, i] for i, s in enumerate(steps)])
+            variance = variance * self._extrapolation(reach, model)[:, None] ** 2
         # A gap that these rows do not read must not reach them as 0 times NaN.
         x = np.nan_to_num(model.input_scaling.apply(self.x), copy=False)
         y = self.readings.filled(simulator, x, scaling.apply(self.y), self.origins)
@@ -69,6 +75,21 @@ class Request:
             ends = np.sort(scaling.undo(model.bounds)[:, output])
             warn(_runaway(self.rows[place] - self.first, output, *ends), RuntimeWarning)
         return self._shaped(mean), self._shaped(std)
+
+    def _extrapolation(self, reach: Numbers, model: SeriesModel) -> Numbers:
+        """Return how many times the held-out error to expect of each row, for its inputs' reach.
+
+        What a model leaves out grows at least as the square of an input. It lingers for as long as
+        the held-out errors take to reach half of their variance in a free run.
+        """
+        assert model.variances is not None
+        farthest = np.where(np.isinf(reach), 0, reach).max(axis=1, initial=1)
+        octaves = np.argmax(model.variances >= model.variances[-1] / 2, axis=0).max()
+        rows = model.delays.warmup + 2 ** int(octaves + 1)
+        recent = scipy.ndimage.maximum_filter1d(
+            farthest, rows, mode="nearest", origin=(rows - 1) // 2
+        )
+        return np.asarray(recent[self.rows] ** 2)
 
     def _shaped(self, values: Numbers) -> Array:
         values = values[self.first :, 0] if self.is_flat else values[self.first :]
@@ -182,7 +203,7 @@ def _dating(model: SeriesModel, past: Signal, steps: int) -> Callable[[Numbers],
 
 
 def _runaway(row: int, output: int, low: float, high: float) -> str:
-    what = f"leaves {low:.4g} to {high:.4g}, which is three times the range of the training data"
+    what = f"leaves {low:.4g} to {high:.4g}, far beyond the range of the training data"
     return (
         f"The simulation runs away at row {row}: output {output} "
         f"{what if np.isfinite(low) else 'overflows'}. Do not trust it. Either the model is "

@@ -16,6 +16,8 @@ Rows = NDArray[np.intp]
 
 _LEAST_FILL = 0.6
 """Segments share a block, padded to one length, if they are at least this much of its longest."""
+_RECENT = 0.5 ** np.arange(8)
+"""How much it matters to a simulation that each of the rows before it was measured."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,28 +27,47 @@ class Stretches:
     Attributes
     ----------
     x, y : ndarray
-        Rows by inputs and by outputs.
+        Rows by inputs and by outputs. Between its readings, an output is interpolated.
     counts : ndarray of bool
         The rows to estimate. The rows before a stretch of them supply its starting values.
+    known : ndarray of bool
+        The cells of `y` that are readings. Only those have errors.
+    starts : ndarray of bool
+        The rows that a simulation may start at, since the outputs before them are well known.
+    taps : ndarray
+        Those of the `Whitening` that training applies to the errors.
     """
 
     x: Numbers
     y: Numbers
     counts: Mask
+    known: Mask
+    starts: Mask
+    taps: Numbers
 
     @classmethod
     def of(cls, xs: Sequence[Numbers], ys: Sequence[Numbers]) -> Stretches:
-        """Join experiments. Every row without a gap counts."""
-        x, y = (
+        """Join experiments. A gap in `x` splits one, but a simulation runs through a gap in `y`."""
+        filled, distances = zip(*map(_interpolated, ys), strict=True)
+        x, y, distance = (
             np.concat([part for a in side for part in (np.full((1, a.shape[1]), np.nan), a)])
-            for side in (xs, ys)
+            for side in (xs, filled, distances)
         )
-        return cls(x, y, ~(np.isnan(x).any(axis=1) | np.isnan(y).any(axis=1)))
+        known, counts = distance == 0, ~(np.isnan(x).any(axis=1) | np.isnan(y).any(axis=1))
+        doubt = np.convolve(np.nan_to_num(distance).sum(axis=1), np.r_[0, _RECENT])[: len(y)]
+        follows = np.roll(known.any(axis=1) | ~counts, 1)
+        starts = follows & (doubt <= np.median(doubt[follows]))
+        return cls(x, y, counts, known, starts, np.ones((1, y.shape[1])))
 
     @property
     def rows(self) -> int:
         """How many rows count."""
         return int(self.counts.sum())
+
+    @property
+    def readings(self) -> int:
+        """How many readings those rows have."""
+        return int(self.known[self.counts].sum())
 
     @property
     def spans(self) -> Rows:
@@ -66,6 +87,15 @@ class Stretches:
         """Drop the first rows of each stretch, which have too little past to be estimated."""
         rows = np.arange(len(self.counts))
         return self.where(rows - np.maximum.accumulate(np.where(self.counts, -1, rows)) > warmup)
+
+    def startable(self) -> Stretches:
+        """Drop the first rows of each stretch, as far as a simulation cannot start at them."""
+        rows = np.arange(len(self.counts))
+        return self.where(self.origins() > np.maximum.accumulate(np.where(self.counts, -1, rows)))
+
+    def origins(self) -> Rows:
+        """Return for each row the latest at which a simulation of it may start."""
+        return np.maximum.accumulate(np.where(self.starts, np.arange(len(self.starts)), 0))
 
     def regressors(self, delays: Delays, rows: Rows) -> Numbers:
         """Return the measured regressors of some rows."""
@@ -125,7 +155,24 @@ class Stretches:
             starts, lengths = starts[count:], lengths[count:]
 
     def _segments(self, length: int) -> Rows:
-        return np.concat([_cut(a, b, math.ceil((b - a) / length)) for a, b in self.spans])
+        """Return where each segment starts and stops. One that ends in a gap runs on past it."""
+        firsts, stops = self.spans.T
+        cuts = np.concat([_cut(a, b, math.ceil((b - a) / length))[:, 0] for a, b in self.spans])
+        cuts = np.union1d(firsts, self.origins()[cuts])
+        cuts = cuts[self.counts[cuts]]
+        ends = stops[np.searchsorted(stops, cuts, side="right")]
+        return np.column_stack([cuts, np.minimum(np.append(cuts[1:], stops[-1]), ends)])
+
+
+def _interpolated(y: Numbers) -> tuple[Numbers, Numbers]:
+    """Return one experiment with lines between its readings, and each cell's distance from one."""
+    rows, (filled, distance) = np.arange(len(y)), np.full((2, *y.shape), np.nan)
+    for column, values in enumerate(y.T):
+        if len(read := np.flatnonzero(~np.isnan(values))):
+            filled[:, column] = np.interp(rows, read, values[read], np.nan, np.nan)
+            after = np.minimum(np.searchsorted(read, rows), len(read) - 1)
+            distance[:, column] = np.minimum(abs(read[after] - rows), abs(rows - read[after - 1]))
+    return filled, distance
 
 
 def _cut(start: int, stop: int, parts: int) -> Rows:

@@ -1,0 +1,40 @@
+"""A filter that takes from a simulation's errors what the errors before them foretell."""
+
+from __future__ import annotations
+
+from shallows.backend import Array, Backend, Numbers
+
+
+class Whitening:
+    """Weighs each error and the few before it by `taps`, which are lags by outputs.
+
+    The first tap is 1, so with no other the filter changes nothing. Errors before a simulation's
+    first step count as 0, since it starts from measurements.
+    """
+
+    def __init__(self, backend: Backend, taps: Numbers) -> None:
+        self._xp, self._taps = backend.xp, [backend.asarray(tap.copy()) for tap in taps[1:]]
+
+    def __call__(self, errors: Array) -> Array:
+        """Filter errors that are members by outputs by steps by segments."""
+        if not self._taps:
+            return errors
+        by_step = self._xp.permute_dims(errors, (2, 1, 0, 3))
+        return self._xp.permute_dims(self.further(by_step, None)[0], (2, 1, 0, 3))
+
+    def transposed(self, errors: Array) -> Array:
+        """Apply the filter's transpose, which is the filter run backwards."""
+        flip = self._xp.flip
+        return flip(self(flip(errors, axis=2)), axis=2) if self._taps else errors
+
+    def further(self, values: Array, past: Array | None) -> tuple[Array, Array | None]:
+        """Filter the next values, which start with steps by outputs. Return their past too."""
+        xp, lags = self._xp, len(self._taps)
+        if not lags:
+            return values, None
+        if past is None:
+            past = xp.broadcast_to(xp.zeros_like(values[:1, ...]), (lags, *values.shape[1:]))
+        whole, shape = xp.concat([past, values]), (-1, *[1] * (values.ndim - 2))
+        for lag, tap in enumerate(self._taps, 1):
+            values = values + xp.reshape(tap, shape) * whole[lags - lag : -lag, ...]
+        return values, whole[-lags:, ...]

@@ -1,0 +1,162 @@
+"""Logs as plants really give them: under control, with lost readings, drifts and dead times."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.signal import lfilter
+
+import shallows as sh
+from shallows.identification.control import controlled_inputs
+from shallows.series.stretches import Stretches
+
+pytestmark = pytest.mark.once
+
+
+def under_control(seed, rows=800, pole=0.9, late=0, gains=(2, 0.2)):
+    """Return the log of z ← pole z + 0.1 u under PI control, with a drifting disturbance."""
+    rng = np.random.default_rng(seed)
+    wanted = np.repeat(rng.uniform(-1, 1, rows), 40)
+    drift = lfilter([1], [1, -0.98], rng.normal(0, 0.04, rows))
+    (u, z, y), summed = np.zeros((3, rows)), 0
+    for t in range(1, rows):
+        z[t] = pole * z[t - 1] + 0.1 * u[t - 1]
+        y[t] = z[t] + drift[t] + 0.01 * rng.normal()
+        summed += (error := wanted[t] - y[t - late])
+        u[t] = gains[0] * error + gains[1] * summed
+    return u, y
+
+
+def step_response(model, rows=31):
+    x, start = np.r_[np.zeros(model.warmup), np.ones(rows)], np.zeros(model.warmup)
+    return (model.simulate(x, start) - model.simulate(0 * x, start))[model.warmup :]
+
+
+def steps(rng, rows):
+    return np.repeat(rng.uniform(-1, 1, rows), 20)[:rows]
+
+
+def is_controlled(x, y):
+    scaled = ([((each - each.mean()) / each.std())[:, None]] for each in (x, y))
+    return bool(controlled_inputs(Stretches.of(*scaled)))
+
+
+def test_a_plant_under_control_is_found_and_not_the_controllers_inverse():
+    u, y = under_control(0)
+    record = sh.train(model := sh.NARX(members=2, seed=0), pd.DataFrame({"valve": u}), y)
+    np.testing.assert_allclose(step_response(model)[[0, 10, 30]], [0, 0.65, 0.96], atol=0.06)
+    assert record.controlled == ["valve"]
+    assert "under feedback control of ['valve']" in repr(record)
+
+
+@pytest.mark.parametrize("pole", [1, 1.04], ids=["integrating", "unstable"])
+def test_a_plant_that_needs_its_controller_is_found(pole):
+    sh.train(model := sh.NARX(hidden=[]), *under_control(1, pole=pole, gains=(3, 0.2)))
+    wanted = lfilter([0, 0.1], [1, -pole], np.ones(11))
+    np.testing.assert_allclose(step_response(model, 11), wanted, atol=0.15 * wanted[-1])
+
+
+@pytest.mark.parametrize("late", [0, 1, 2])
+def test_feedback_is_recognised_however_late_the_controller_reads(late):
+    assert is_controlled(*under_control(late, late=late, gains=(1, 0.1)))
+
+
+@pytest.mark.parametrize("zeros", [[0, 0.1], [1, -0.5], [-1, 1.3]])
+@pytest.mark.parametrize("kind", ["white", "smooth", "steps", "misread"])
+def test_an_open_loop_is_not_taken_for_feedback(kind, zeros):
+    rng = np.random.default_rng(0)
+    x = steps(rng, 600) if kind in ("steps", "misread") else rng.normal(size=600)
+    x = lfilter([1], [1, -1.8, 0.81], x) if kind == "smooth" else x
+    y = lfilter(zeros, [1, -0.9], x)
+    x = x + rng.normal(0, 0.1 * (kind == "misread"), 600)
+    assert not is_controlled(x, y + rng.normal(0, 0.01 * y.std(), 600))
+
+
+@pytest.mark.parametrize("lost", ["a tenth", "four in five", "a long stretch"])
+def test_lost_readings_cost_no_more_than_their_number(lost, rng):
+    x, new = steps(rng, 1200), steps(rng, 600)
+    y, truth = (lfilter([0, 0.03], [1, -0.97], each) for each in (x, new))
+    y, rows = y + rng.normal(0, 0.02, 1200), np.arange(1200)
+    is_lost = {
+        "a tenth": rng.random(1200) < 0.1,
+        "four in five": rows % 5 > 0,
+        "a long stretch": abs(rows - 500) < 200,
+    }[lost]
+    sh.train(model := sh.NARX(hidden=[]), x, np.where(is_lost, np.nan, y))
+    mean, std = model.simulate(new, truth[:20], return_std=True)
+    assert np.sqrt(np.mean((mean - truth) ** 2)) < 0.005  # The noise is 0.02.
+    assert np.mean(np.abs(mean - truth - rng.normal(0, 0.02, 600))[20:] < 1.96 * std[20:]) > 0.9
+    assert std.max() < 0.05
+
+
+def test_outputs_may_be_read_at_different_times(rng):
+    x = steps(rng, 600)
+    truth = np.c_[lfilter([0, 0.1], [1, -0.9], x), lfilter([0, -0.3], [1, -0.7], x)]
+    is_read = np.arange(600)[:, None] % 3 == [0, 1]
+    y = np.where(is_read, truth + rng.normal(0, 0.01, truth.shape), np.nan)
+    sh.train(model := sh.NARX(hidden=[]), x, y)
+    assert np.std(model.simulate(x, truth[:20]) - truth) < 0.005  # The noise is 0.01.
+
+
+def test_an_integrator_holds_beyond_the_range_of_its_data(rng):
+    level = np.interp(np.arange(800), np.arange(0, 801, 20), rng.uniform(-3, 3, 41))
+    x = 10 * np.diff(level, append=level[-1])
+    sh.train(model := sh.NARX(members=2, seed=0), x, level + rng.normal(0, 0.02, 800))
+    np.testing.assert_allclose(model.simulate(np.zeros(300), np.full(20, -5)), -5, atol=0.25)
+
+
+def test_a_random_walk_keeps_its_drift(rng):
+    y = np.cumsum(rng.normal(0.3, 0.5, 400))
+    sh.train(model := sh.NARX(members=2, seed=0), None, y)
+    assert model.forecast(y, 30)[-1] - y[-1] == pytest.approx(9, abs=1.5)
+
+
+def test_a_season_on_a_trend_is_carried_on(rng):
+    truth = np.tile(rng.normal(size=12), 12) + np.arange(144) / 10
+    y = truth + rng.normal(0, 0.1, 144)
+    sh.train(model := sh.NARX(hidden=[]), None, y[:-24])
+    np.testing.assert_allclose(model.forecast(y[:-24], 24), truth[-24:], atol=0.35)
+
+
+def test_a_long_dead_time_is_found(rng):
+    x = np.repeat(rng.normal(size=400), 3)
+    y = lfilter([0] * 150 + [0.2], [1, -0.8], x) + rng.normal(0, 0.02, 1200)
+    record = sh.train(model := sh.NARX(hidden=[]), x, y)
+    assert 150 in model.input_delays
+    assert record.errors["model"].free_run < 0.03
+
+
+def test_a_model_that_is_no_better_than_the_mean_says_so(rng):
+    x = rng.normal(size=600)
+    y = lfilter([0] * 300 + [0.2], [1, -0.8], x)
+    with pytest.warns(UserWarning, match="no better than that output's mean"):
+        sh.train(sh.NARX(hidden=[]), x, y)
+
+
+def test_the_record_says_whether_the_errors_are_white_and_independent(rng):
+    x, noise = rng.normal(size=(2, 600))
+    y = lfilter([0, 1, 0, 0, 0.3], [1, -0.6], x) + lfilter([0.1], [1, -0.6], noise)
+    right = sh.train(sh.NARX([1, 4], [1], [], horizon=1), x, y)
+    assert min(right.whiteness, right.independence) > 0.01
+    assert sh.train(sh.NARX([1], [1], [], horizon=1), x, y).independence < 1e-6
+    assert sh.train(sh.NARX([1, 2, 3, 4, 5, 6], [], []), x, y).whiteness < 1e-6
+
+
+def test_a_linear_model_is_less_sure_beyond_the_range_of_its_inputs(rng, tmp_path):
+    x = steps(rng, 600)
+    y = lfilter([0, 0.3], [1, -0.7], x - 0.02 * x**3) + rng.normal(0, 0.03, 600)
+    sh.train(model := sh.NARX(hidden=[]), x, y)
+    model.save(tmp_path / "model.safetensors")
+    for each in model, sh.load(tmp_path / "model.safetensors"):
+        mean, std = each.simulate(2.4 * x, y[:20], return_std=True)
+        truth = lfilter([0, 0.3], [1, -0.7], 2.4 * x - 0.02 * (2.4 * x) ** 3)
+        assert np.mean(np.abs(mean - truth)[40:] < 1.96 * std[40:]) > 0.95
+        assert each.simulate(x, y[:20], return_std=True)[1].max() < 0.05
+
+
+def test_an_input_that_never_moved_in_training_is_named_when_it_does(rng):
+    x = pd.DataFrame({"flow": steps(rng, 200), "speed": 3.0})
+    y = lfilter([0, 0.3], [1, -0.7], x["flow"]) + rng.normal(0, 0.03, 200)
+    sh.train(model := sh.NARX(hidden=[]), x, y)
+    model.simulate(x, y[:20])
+    with pytest.warns(UserWarning, match="'speed' was constant in training"):
+        model.simulate(x.assign(speed=4.0), y[:20])
