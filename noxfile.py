@@ -244,15 +244,17 @@ def benchmarks(session):
         "growth",
         "long_tables",
         "exported",
+        "stepping",
     ]
     accuracy = ["fashion", "tables", "accuracy", "suite", "series"]
     accuracy += ["gradients", "cheap_runs", "monotone", "counts", "quantiles", "equations"]
-    accuracy += ["curves", "spectra", "small_networks"]
+    accuracy += ["curves", "spectra", "small_networks", "plant_logs", "forecasts"]
     runs = {
         "accuracy": [["--out", session.create_tmp()], ["--times"]],
         "suite": [["--set", "all"]],
         "curves": [[], ["--fresh"], ["--wide"]],
         "spectra": [[], ["--fresh"]],
+        "forecasts": [[], ["--fresh"]],
         "small_networks": [[], ["--fresh"]],
     }
     unpinned = {"OPENBLAS_CORETYPE": None, "OPENBLAS_L2_SIZE": None}  # They select slower kernels.
