@@ -250,8 +250,9 @@ class NARX:
     def step(self, state: State, x_now: Any = None, measured: Any = None) -> tuple[State, Any]:
         """Estimate the next row. Steps give what `simulate` does, or with `measured`, `predict`.
 
-        Arrays of PyTorch or JAX are answered in kind, with gradients. Unlike `simulate`, a step
-        does not warn if the model runs away.
+        Arrays of PyTorch or JAX are answered in kind, with gradients. With other data, a step
+        warns if the model runs away. A reading after a gap tilts the estimates since the one
+        before, so that they meet it.
 
         Parameters
         ----------
