@@ -3,8 +3,8 @@
 python benchmarks/forecasts.py [--fresh]
 
 The series come from R's datasets and from Hyndman and others' fpp2 and forecast. The last two years
-of each are forecast from the rest, and so are the two before. Holt-Winters has the trend and the kind
-of season that Akaike's criterion prefers. The fresh series were not used in development.
+of each are forecast from the rest, and so are the two before. Holt-Winters has the trend and the
+kind of season that Akaike's criterion prefers. The fresh series were not used in development.
 """
 
 from __future__ import annotations
