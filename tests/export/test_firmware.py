@@ -73,6 +73,7 @@ def spectra(x):
     return x / [5, 400] @ bands + np.random.default_rng(0).normal(0, 1e-3, (len(x), 40))
 
 
+@pytest.mark.slow
 def test_new_spectra_are_in_range_unless_their_scores_are_not(built):
     library = built(sh.fit(spectra(X), Y, members=1, seed=0))
     assert np.mean(in_range(library, spectra(NEW))) > 0.7

@@ -9,7 +9,7 @@ import shallows as sh
 from shallows.identification.control import controlled_inputs
 from shallows.series.stretches import Stretches
 
-pytestmark = pytest.mark.once
+pytestmark = [pytest.mark.once, pytest.mark.slow]
 
 
 def under_control(seed, rows=800, pole=0.9, late=0, gains=(2, 0.2)):

@@ -131,6 +131,7 @@ def test_a_time_limit_covers_the_contest(rng):
 
 
 @pytest.mark.float64
+@pytest.mark.slow
 def test_a_chosen_logarithm_predicts_the_mean_and_one_that_is_asked_for_the_median(rng, tmp_path):
     x, y = prices(rng, 300)
     chosen, asked = (sh.fit(x, y, target_transform=each, seed=0) for each in ("auto", "log"))
@@ -241,6 +242,7 @@ def test_a_network_is_chosen_again_as_it_was_at_first(options, rng, tmp_path):
     np.testing.assert_allclose(net(NEW), sh.fit(x, y, seed=0, **options)(NEW))
 
 
+@pytest.mark.slow
 def test_an_output_that_is_always_zero_has_no_say(rng):
     x = rng.uniform(size=(200, 2))
     y = np.c_[np.sin(9 * x[:, 0]) + rng.normal(0, 0.05, 200), np.zeros(200)]

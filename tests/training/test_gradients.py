@@ -105,6 +105,7 @@ def test_gradients_may_be_known_for_some_runs_and_some_inputs(rng):
 
 
 @pytest.mark.once
+@pytest.mark.slow
 def test_very_noisy_gradients_do_no_harm(rng):
     ratios = []
     for _ in range(5):

@@ -132,6 +132,7 @@ def test_predictions_and_intervals_stay_within_bounds_for_good(trainer, rng, tmp
 
 
 @pytest.mark.once
+@pytest.mark.slow
 def test_a_network_need_not_learn_the_corners_that_its_bounds_make(rng):
     x, test_x = rng.uniform(-1, 1, (2, 80, 3))
     plain, kept = (sh.fit(x, percent(x), bounds=each, seed=0) for each in (None, (0, 100)))

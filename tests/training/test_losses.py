@@ -69,6 +69,7 @@ def test_a_residual_follows_a_variable_that_it_reads(rng):
 @pytest.mark.once
 @pytest.mark.parametrize("size", [np.inf, 1.5])
 @pytest.mark.parametrize("level", [0.1, 3, 300])
+@pytest.mark.slow
 def test_quantiles_of_counts_are_whole_and_at_their_level(level, size, rng):
     x = rng.uniform(-1, 1, (6000, 2))
     mean = level * np.exp(np.sin(2 * x[:, 0]) + x[:, 1] / 2)

@@ -42,6 +42,7 @@ def alone():
     return sh.fit(*runs()[:2], seed=0)
 
 
+@pytest.mark.slow
 def test_cheap_runs_lower_the_error_fivefold(net, alone):
     assert rmse(net(NEW), exact(NEW)) < rmse(alone(NEW), exact(NEW)) / 5
     assert is_used(net.record)
@@ -59,6 +60,7 @@ def test_the_record_speaks_of_the_costly_rows(net, alone):
     assert found.candidates[1:] == alone.record.cross_validation.candidates
 
 
+@pytest.mark.slow
 def test_error_bars_cover_costly_values_and_narrow_at_the_costly_runs(net):
     (low, high), (x, _, (cheap_x, _)) = net.interval(NEW), runs()
     assert np.mean((low < exact(NEW)) & (exact(NEW) < high)) > 0.85
@@ -85,6 +87,7 @@ def test_useless_cheap_runs_change_nothing(alone):
     assert net.record.cross_validation.candidates[-1].description.startswith("cheap runs")
 
 
+@pytest.mark.slow
 def test_a_users_own_network_learns_them_and_validates_on_costly_rows(alone):
     (x, y, cheap), net = runs(20), sh.Network([2, 16, 1], seed=0)
     y[7] += 10  # It is held out, so it must not bend the estimates.
@@ -105,6 +108,7 @@ def test_a_users_own_network_learns_them_and_validates_on_costly_rows(alone):
 
 
 @pytest.mark.once
+@pytest.mark.slow
 def test_tables_are_matched_by_name_and_each_output_is_judged_by_itself():
     def table(x):
         return pd.DataFrame({"a": x[:, 0], "b": x[:, 1], "kind": np.resize([*"pq"], len(x))})
@@ -125,6 +129,7 @@ def test_tables_are_matched_by_name_and_each_output_is_judged_by_itself():
 
 
 @pytest.mark.once
+@pytest.mark.slow
 def test_noise_in_costly_rows_is_in_the_intervals(rng):
     x, y, cheap = runs(24)
     net = sh.fit(x, y + rng.normal(0, 0.1, 24), low_fidelity=cheap, **QUICK)

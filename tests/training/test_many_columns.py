@@ -168,6 +168,7 @@ def test_the_contest_reports_errors_in_the_users_outputs(rng):
 
 
 @pytest.mark.once
+@pytest.mark.slow
 def test_gaps_codes_and_a_failed_run_cost_little(rng):
     y = np.where(rng.random((120, len(T))) < 0.2, np.nan, cosines(X))
     y[3, 90:], y[5], y[7], y[9, 40] = np.nan, np.nan, 0, -9999
@@ -227,6 +228,7 @@ def test_curves_of_a_new_shape_are_learnt_and_the_old_are_kept(surrogate):
 
 
 @pytest.mark.once
+@pytest.mark.slow
 def test_curves_of_a_new_category_are_learnt():
     def table(x, kinds):
         return pd.DataFrame(x, columns=[*"abc"]).assign(kind=np.resize(kinds, len(x)))

@@ -163,7 +163,7 @@ def test_angles_in_dask_arrays_are_fitted_where_they_lie():
 
 @pytest.mark.once
 def test_the_regressor_takes_periods_and_scores_the_short_way_round():
-    estimators = pytest.importorskip("shallows.sklearn")
+    estimators = pytest.importorskip("shallows.sklearn", exc_type=ImportError)
     model = estimators.MLPRegressor((4,), members=1, periods={"y": 360}, random_state=0)
     y = 10 * X[:, 0] + NOISE
     assert model.fit(X, y % 360).score(X, y % 360) == pytest.approx(1 - 1 / y.var(), abs=0.01)

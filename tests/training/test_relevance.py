@@ -164,6 +164,7 @@ def ridge_error(x, y, x_test, y_test):
 
 
 @pytest.mark.parametrize(("rows", "inputs", "signal"), [(30, 10, 1), (50, 100, 0), (300, 100, 1)])
+@pytest.mark.slow
 def test_few_rows_of_a_trend_or_of_noise_are_fitted_as_well_as_by_ridge(rows, inputs, signal):
     rng = np.random.default_rng(0)
     x = rng.normal(size=(rows + 1000, inputs))

@@ -26,6 +26,10 @@ def test_so_does_a_logsig_layer_on_dask_arrays_too():
 
 @pytest.mark.once
 def test_the_classifier_and_its_network_agree():
-    model = pytest.importorskip("shallows.sklearn").MLPClassifier((), random_state=0).fit(X, Y)
+    model = (
+        pytest.importorskip("shallows.sklearn", exc_type=ImportError)
+        .MLPClassifier((), random_state=0)
+        .fit(X, Y)
+    )
     np.testing.assert_array_equal(model.predict(CORNERS), CORNERS > 0)
     np.testing.assert_array_equal(model.network_.classify(CORNERS), CORNERS > 0, strict=True)

@@ -279,6 +279,7 @@ def test_the_classifier_too_says_how_to_split_labels_from_numbers():
         by_classifier(X, pd.DataFrame({"size": Y, "side": LABELS}))
 
 
+@needs_sklearn
 @pytest.mark.once
 def test_the_classifier_reads_wide_integers_and_refuses_what_are_not_classes():
     classifier = pytest.importorskip("shallows.sklearn").MLPClassifier((), random_state=0)

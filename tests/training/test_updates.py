@@ -132,6 +132,7 @@ def test_an_exact_fit_follows_a_large_change(rng):
 
 @every_way
 @pytest.mark.parametrize(("old", "new"), [("ab", "z"), ("abc", "ayz")])
+@pytest.mark.slow
 def test_a_new_category_is_learnt_and_the_others_stay(rng, fitted, old, new):
     net = updated(fitted(*machines(rng, old, 200)[:2]), *machines(rng, new, 90)[:2])
     assert error_on(net, new) < 0.04
@@ -242,6 +243,7 @@ def sum_of_curves(rng, rows, kinds="abc", span=(0, 1)):
 @may_name_outliers
 @pytest.mark.parametrize("rows", [4, 40])
 @pytest.mark.parametrize("new", [{"kinds": "z"}, {"span": (1, 1.5)}], ids=["category", "range"])
+@pytest.mark.slow
 def test_an_additive_network_keeps_what_it_knew(rng, rows, new):
     net, (x, y) = sh.fit(*sum_of_curves(rng, 200), seed=0), sum_of_curves(rng, 500)
     assert net.record.cross_validation.chosen.startswith("additive")
