@@ -46,7 +46,7 @@ def with_gaps(plant: Plant, seed: int, is_lost: Signal) -> tuple[float, float]:
 
 
 if __name__ == "__main__":
-    seed = int(sys.argv[1]) if sys.argv[1:] else 100
+    seed = int(sys.argv[1]) if sys.argv[1:] else 400
     losses = np.random.default_rng(seed).random(1200) < 0.1, np.arange(1200) % 5 > 0
     print("| Plant | Under feedback | 10% of y lost | y on every fifth row |\n|---|---|---|---|")
     for name, plant in PLANTS.items():

@@ -12,10 +12,10 @@ from shallows.series.stretches import Stretches
 pytestmark = [pytest.mark.once, pytest.mark.slow]
 
 
-def under_control(seed, rows=800, pole=0.9, late=0, gains=(2, 0.2)):
+def under_control(seed, rows=800, pole=0.9, late=0, gains=(2, 0.2), moves=1):
     """Return the log of z ← pole z + 0.1 u under PI control, with a drifting disturbance."""
     rng = np.random.default_rng(seed)
-    wanted = np.repeat(rng.uniform(-1, 1, rows), 40)
+    wanted = np.repeat(rng.uniform(-moves, moves, rows), 40)
     drift = lfilter([1], [1, -0.98], rng.normal(0, 0.04, rows))
     (u, z, y), summed = np.zeros((3, rows)), 0
     for t in range(1, rows):
@@ -45,7 +45,7 @@ def test_a_plant_under_control_is_found_and_not_the_controllers_inverse():
     record = sh.train(model := sh.NARX(members=2, seed=0), pd.DataFrame({"valve": u}), y)
     np.testing.assert_allclose(step_response(model)[[0, 10, 30]], [0, 0.65, 0.96], atol=0.06)
     assert record.controlled == ["valve"]
-    assert "under feedback control of ['valve']" in repr(record)
+    assert "Under feedback control: input 'valve'" in repr(record)
 
 
 @pytest.mark.parametrize("pole", [1, 1.04], ids=["integrating", "unstable"])
@@ -53,6 +53,33 @@ def test_a_plant_that_needs_its_controller_is_found(pole):
     sh.train(model := sh.NARX(hidden=[]), *under_control(1, pole=pole, gains=(3, 0.2)))
     wanted = lfilter([0, 0.1], [1, -pole], np.ones(11))
     np.testing.assert_allclose(step_response(model, 11), wanted, atol=0.15 * wanted[-1])
+
+
+@pytest.mark.parametrize("spacing", [2, 5])
+def test_feedback_is_recognised_with_a_reading_on_some_rows(spacing):
+    u, y = under_control(0, 2000)
+    record = sh.train(
+        model := sh.NARX(hidden=[]), u, np.where(np.arange(2000) % spacing, np.nan, y)
+    )
+    assert record.controlled == [0]
+    np.testing.assert_allclose(step_response(model)[[0, 10, 30]], [0, 0.65, 0.96], atol=0.2)
+
+
+def test_a_log_with_a_fixed_set_point_is_said_not_to_show_the_plant():
+    with pytest.warns(UserWarning, match="fixed set point"):
+        sh.train(sh.NARX(hidden=[]), *under_control(0, moves=0))
+
+
+@pytest.mark.filterwarnings("ignore:.*no better than.*mean")
+@pytest.mark.parametrize("seed", range(4))
+def test_a_short_record_with_many_gaps_gives_a_model(seed):
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=80)
+    truth = lfilter([0, 0.3], [1, -0.7], x)
+    sh.train(model := sh.NARX(hidden=[]), x, np.where(rng.random(80) < 0.4, np.nan, truth))
+    mean, std = model.simulate(x, truth[:12], return_std=True)
+    assert np.std(mean - truth) < 0.3 * truth.std()
+    assert np.isfinite(std).all()
 
 
 @pytest.mark.parametrize("late", [0, 1, 2])

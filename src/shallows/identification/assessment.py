@@ -87,7 +87,7 @@ def _by_octave(simulator: Simulator, held: Stretches) -> Numbers:
 
     They are widened by Student's t at 95%, as a fold may hold only a few independent errors.
     """
-    rows, stops = np.flatnonzero(held.counts & held.starts), held.spans[:, 1]
+    rows, stops = np.unique(_origins(held)[1]), held.spans[:, 1]
     steps = min(held.longest, _MOST_STEPS) if simulator.model.delays.feedback else 1
     # Few runs reach the last steps, so those share the octave before.
     octaves = octave(np.minimum(np.arange(1, steps + 1), max(steps // 2, 2)))

@@ -8,6 +8,7 @@ without the input of that step (Forssell and Ljung, 1999).
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -15,7 +16,7 @@ import scipy
 
 from shallows.backend import Numbers
 from shallows.series import linear
-from shallows.series.stretches import Rows, Stretches
+from shallows.series.stretches import Stretches
 
 _LAGS = 8
 _MOST_ROWS = 2000
@@ -25,25 +26,22 @@ _SEED = 0x5EED_D17E
 """Not a usual one, or the noise could be the very numbers of a made-up record."""
 _FREEDOMS = 8, 3, 1
 _MOST_REWEIGHTINGS = 100
+_SLIGHT = 0.1
 _STEPS = 20
 """How long the response to a disturbance is followed."""
 
 
 def controlled_inputs(data: Stretches) -> list[int]:
     """Return the inputs that answer an output's disturbances, and so as to cancel them."""
-    rows = _rows(data)
-    if len(rows) < 5 * (2 * _LAGS + 2):
-        return []
-    windows, rng = rows[:, None] - np.arange(_LAGS + 1), np.random.default_rng(_SEED)
-    xs, ys = (
-        np.moveaxis((side + rng.normal(0, _DITHER, side.shape))[windows], -1, 0)
-        for side in (data.x, data.y)
-    )
-    return [
-        index
-        for index, x in enumerate(xs)
-        if any(_cancels(x, y) and _answers(x, y) for y in ys)  # The cheaper test comes first.
-    ]
+    return _inputs_where(data, lambda x, y: _cancels(x, y) and _answers(x, y))
+
+
+def mirrored_inputs(data: Stretches) -> list[int]:
+    """Return the inputs that move with an output at once, but have no lasting effect on it.
+
+    That is all that the log of a PI controller with a fixed set point shows.
+    """
+    return _inputs_where(data, _mirrors)
 
 
 def whitened(data: Stretches, sample: Stretches) -> Stretches:
@@ -52,17 +50,48 @@ def whitened(data: Stretches, sample: Stretches) -> Stretches:
     The outputs' own terms in a long ARX model are the inverse of the disturbances' dynamics (Zhu,
     1998), whatever those of the plant are.
     """
-    rows, lags = _rows(sample), np.arange(1, _LAGS + 1)
-    inputs = data.x[rows[:, None] - np.arange(1, 2 * _LAGS + 1)].reshape(len(rows), -1)
-    own = [linear.arx(np.hstack([y[rows[:, None] - lags], inputs]), y[rows])[0] for y in data.y.T]
-    taps = np.vstack([np.ones(len(own)), -np.array(own).T[:_LAGS]])
-    return replace(data, known=data.known & np.roll(data.known, 1, axis=0), taps=taps)
+    spacing, xs, ys = _windows(sample)
+    inputs = np.hstack([*xs[:, :, 1:]])
+    taps = np.zeros((_LAGS * spacing + 1, len(ys)))
+    for column, y in enumerate(ys):
+        own = linear.arx(np.hstack([y[:, 1 : _LAGS + 1], inputs]), y[:, 0])[0][:_LAGS]
+        taps[::spacing, column] = np.r_[1, -own]
+    return replace(data, known=data.known & np.roll(data.known, spacing, axis=0), taps=taps)
 
 
-def _rows(data: Stretches) -> Rows:
-    """Return readings that follow a reading, since an interpolated past would give them away."""
+def _windows(data: Stretches) -> tuple[int, Numbers, Numbers]:
+    """Return the usual spacing of the readings, and the inputs and outputs at that spacing.
+
+    Both are signals by rows by lags. An input is its mean until the next reading. Each row is a
+    reading that follows a reading, since an interpolated past would give it away.
+    """
     measured = data.known.all(axis=1)
-    return data.after(2 * _LAGS).where(measured & np.roll(measured, 1)).sample(_MOST_ROWS)
+    gaps = np.diff(np.flatnonzero(measured & data.counts))
+    spacing = int(np.bincount(gaps, minlength=2)[1:].argmax()) + 1
+    is_usable = measured & np.roll(measured, spacing) & np.roll(data.counts, 1 - spacing)
+    rows = data.after(2 * _LAGS * spacing).where(is_usable).sample(_MOST_ROWS)
+    windows = rows[:, None] - spacing * np.arange(2 * _LAGS + 1)
+    x = np.mean([data.x[windows + ahead] for ahead in range(spacing)], axis=0)
+    is_whole = ~np.isnan(x).any(axis=(1, 2))
+    return spacing, np.moveaxis(x[is_whole], -1, 0), np.moveaxis(data.y[windows[is_whole]], -1, 0)
+
+
+def _inputs_where(data: Stretches, holds: Callable[[Numbers, Numbers], bool]) -> list[int]:
+    """Return the inputs for which a test holds with some output, if there are rows to test."""
+    (_, *sides), rng = _windows(data), np.random.default_rng(_SEED)
+    if sides[1].shape[1] < 5 * (2 * _LAGS + 2):
+        return []
+    xs, ys = ((side + rng.normal(0, _DITHER, side.shape))[:, :, : _LAGS + 1] for side in sides)
+    return [index for index, x in enumerate(xs) if any(holds(x, y) for y in ys)]
+
+
+def _mirrors(x: Numbers, y: Numbers) -> bool:
+    """Whether the present of `x` explains what is new in `y`, by a law with no steady gain."""
+    past = np.column_stack([x[:, 1:], y[:, 1:]])
+    weights, _, left = linear.arx(np.column_stack([x[:, 0], past]), y[:, 0])
+    gain, rest = weights[: _LAGS + 1].sum(), 1 - weights[_LAGS + 1 :].sum()
+    is_passing = abs(gain) < _SLIGHT * abs(rest * weights[0])
+    return bool(is_passing and left < _SLIGHT * linear.arx(past, y[:, 0])[2])
 
 
 def _cancels(x: Numbers, y: Numbers) -> bool:

@@ -132,7 +132,10 @@ class SeriesProblem:
             self.require_rows(warmup)
             return [Fold(data, self.given.after(warmup).startable())] * count
         if is_auto(options.validation):
-            return [holding(held) for held in data.folds(FOLDS)[:count]]
+            folds = map(holding, data.folds(FOLDS))
+            return [each for each in folds if each.held.readings and each.fitted.readings][
+                :count
+            ] or [Fold(data, data)]
         if not options.validation:
             return [Fold(data, data)] * count
         fitted = min(max(round((1 - options.validation) * data.rows), 1), data.rows - 1)

@@ -54,7 +54,7 @@ class SeriesRecord(TrainingRecord):
     def _headline(self) -> str:
         headline = f"Trained in {self.seconds:.1f} s. {self.plan.reasons[0]}"
         if self.controlled:
-            headline += f" The record was taken under feedback control of {self.controlled}."
+            headline += f" Under feedback control: input {', '.join(map(repr, self.controlled))}."
         return headline
 
     def _error_table(self) -> list[tuple[str, str, str]]:

@@ -96,6 +96,9 @@ def structures(design: SeriesDesign, data: Stretches, controlled: list[int]) -> 
         lead = min(order // 2, 4) if order > ORDERS[0] else 0
         firsts = [max(time - lead, earliest) for time, earliest in zip(dead, least, strict=True)]
         lines = [tuple(range(first, first + order + 1)) for first in firsts]
+        for column in controlled if order else ():
+            # Its past follows from the output's, which hides when it starts to act.
+            lines[column] = tuple(range(max(dead[column] - 4, 1), lines[column][-1] + 1))
         return Structure(
             tuple(line if given is None else given for line in lines),
             tuple(range(1, order + 1)) if feedback is None else feedback,

@@ -17,6 +17,7 @@ from shallows.backend import Numbers, with_float64
 from shallows.backend.automatic import is_automatic, quickest
 from shallows.coding import Coding
 from shallows.identification import assessment
+from shallows.identification.control import mirrored_inputs
 from shallows.identification.problem import FOLDS, SeriesProblem
 from shallows.identification.record import HeldOutErrors, SeriesRecord
 from shallows.identification.search import MEMBERS, Search, total_error
@@ -88,6 +89,13 @@ def train_series(
         raise stages.interruption
     warn_of_outliers(record.outliers)
     _warn_if_useless(record, problem)
+    if not problem.controlled and 0 in model.delays.inputs:
+        for column in mirrored_inputs(problem.data):
+            warn(
+                f"Input {names[column]!r} moves with the output at once, but has no lasting "
+                "effect. If a controller held a fixed set point, this model is its inverse and "
+                "not the plant. Log the plant while the set point moves."
+            )
     return record
 
 

@@ -89,9 +89,13 @@ class Stretches:
         return self.where(rows - np.maximum.accumulate(np.where(self.counts, -1, rows)) > warmup)
 
     def startable(self) -> Stretches:
-        """Drop the first rows of each stretch, as far as a simulation cannot start at them."""
-        rows = np.arange(len(self.counts))
-        return self.where(self.origins() > np.maximum.accumulate(np.where(self.counts, -1, rows)))
+        """Drop the first rows of each stretch, as far as a simulation cannot start at them.
+
+        If that would leave no reading, a doubtful start is better than none.
+        """
+        before = np.maximum.accumulate(np.where(self.counts, -1, np.arange(len(self.counts))))
+        rest = self.where(self.origins() > before)
+        return rest if rest.readings else self
 
     def origins(self) -> Rows:
         """Return for each row the latest at which a simulation of it may start."""

@@ -13,7 +13,10 @@ class Whitening:
     """
 
     def __init__(self, backend: Backend, taps: Numbers) -> None:
-        self._xp, self._taps = backend.xp, [backend.asarray(tap.copy()) for tap in taps[1:]]
+        self._xp, self._lags = backend.xp, len(taps) - 1
+        self._taps = {
+            k: backend.asarray(tap.copy()) for k, tap in enumerate(taps) if k and tap.any()
+        }
 
     def __call__(self, errors: Array) -> Array:
         """Filter errors that are members by outputs by steps by segments."""
@@ -29,12 +32,12 @@ class Whitening:
 
     def further(self, values: Array, past: Array | None) -> tuple[Array, Array | None]:
         """Filter the next values, which start with steps by outputs. Return their past too."""
-        xp, lags = self._xp, len(self._taps)
+        xp, lags = self._xp, self._lags
         if not lags:
             return values, None
         if past is None:
             past = xp.broadcast_to(xp.zeros_like(values[:1, ...]), (lags, *values.shape[1:]))
         whole, shape = xp.concat([past, values]), (-1, *[1] * (values.ndim - 2))
-        for lag, tap in enumerate(self._taps, 1):
+        for lag, tap in self._taps.items():
             values = values + xp.reshape(tap, shape) * whole[lags - lag : -lag, ...]
         return values, whole[-lags:, ...]
