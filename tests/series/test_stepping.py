@@ -80,6 +80,15 @@ def test_sparse_readings_keep_a_slow_plant_on_course(rng, close):
     close(found, model.predict(x, y)[2:])
 
 
+@pytest.mark.parametrize("rows", [31, 33, 35])
+def test_a_start_from_sparse_readings_goes_on_as_a_forecast_does(random_narx, rng, close, rows):
+    model, (x, y) = random_narx(), rng.normal(size=(2, rows + 4, 2))
+    y[np.arange(len(y)) % 5 > 0] = np.nan
+    state = model.start(x[:rows], y[:rows])
+    assert state.age.tolist() == [(rows - 1) % 5] * 2
+    close(model.step(state, x[rows])[1], model.forecast(y[:rows], 4, x)[0])
+
+
 def test_one_member_predicts_through_gaps_of_any_length(random_narx, rng, close):
     model, (x, y) = random_narx(members=1, delays=((0,), (1, 2, 4))), rng.normal(size=(2, 24, 2))
     y[[4, 6, 7, 10, 11, 12, *range(14, 21)]] = np.nan
@@ -194,7 +203,7 @@ def test_bad_input_is_refused_with_its_cure(random_narx, rng):
         ((x[1:], y[1:]), "y_past has 2 rows"),
         ((x, y[1:]), "the same rows"),
         ((None, y), "x_past is None"),
-        ((x, y * np.nan), "y_past has a gap"),
+        ((x, y * np.nan), "y_past has an output with no reading"),
     ]:
         with pytest.raises(ValueError, match=message):
             model.start(*arguments)

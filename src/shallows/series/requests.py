@@ -152,6 +152,16 @@ def predictions(model: SeriesModel, x: Any, y: Any, steps: int) -> list[Request]
     return requests
 
 
+def without_gaps(simulator: Simulator, x: Numbers, y: Numbers) -> Numbers:
+    """Fill the gaps that the next row would read, as a forecast does. `y` ends in a reading."""
+    model, scaling = simulator.model, simulator.model.network.output_scaling
+    x = np.concat([x, np.zeros((1, model.inputs))])  # The next row's inputs are not read.
+    request = _free_run(model, Signal("x_past", x), Signal("y_past", y), first=len(y))
+    scaled = np.nan_to_num(model.input_scaling.apply(x)), scaling.apply(request.y)
+    filled = request.readings.filled(simulator, *scaled, request.origins)
+    return np.where(np.isnan(y), scaling.undo(filled[:-1]), y)
+
+
 def values_for(model: SeriesModel, x: Signal, y: Signal) -> tuple[Numbers, Numbers]:
     """Return an experiment's values, in the model's order of columns."""
     return matched(x, y, model.inputs, model.outputs, model.labels)

@@ -9,12 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shallows.arguments import warn
-from shallows.backend import Array, Backend, Namespace, with_float64
+from shallows.backend import Array, Backend, Namespace, Numbers, with_float64
 from shallows.backend.intake import float_name, real_array
 from shallows.series.labels import Labels
 from shallows.series.model import SeriesModel
 from shallows.series.records import Signal, require_same_start
+from shallows.series.requests import without_gaps
 from shallows.series.rows import owner_of, row_of, widened
+from shallows.series.simulator import Simulator
 from shallows.series.step import Step
 
 _MOST_RECORDED = 1024
@@ -58,7 +60,31 @@ class Stepper:
 
     def start(self, x_past: Any, y_past: Any) -> State:
         """Return the state after some measured rows."""
-        model, (x, y) = self.model, self._past(x_past, y_past)
+        x, y = self._past(x_past, y_past)
+        has_records = y is not None and (x is not None or not self._inputs)
+        can_fill = has_records and self.model.delays.feedback and not owner_of(x, y)
+        if can_fill and np.isnan(y[-self._y_rows :]).any():
+            return self._through_gaps(np.empty((len(y), 0)) if x is None else x, y)
+        return self._state(x, y)
+
+    def _through_gaps(self, x: Numbers, y: Numbers) -> State:
+        """Start at the last reading, with the gaps before it filled, and step on from there."""
+        read = len(y) - int(np.argmin(np.isnan(y[::-1]).all(axis=1)))
+        read = max(read, self.model.delays.warmup)
+        with self._home.running():
+            filled = without_gaps(Simulator(self.model, self._home), x[:read], y[:read])
+        age = np.argmin(np.isnan(y[:read][::-1]), axis=0).astype(np.float64)
+        state = self._state(x[:read], filled)._replace(age=age)
+        for row in x[read:]:
+            state, _ = self.step(state, row if self._inputs else None, None)
+        return state
+
+    def _state(self, x: Array, y: Array) -> State:
+        """Return the state that keeps the last rows of `x` and of `y`."""
+        model = self.model
+        x = _latest(x, "x_past", self._x_rows) if self._x_rows else np.empty((0, model.inputs))
+        unread = model.network.output_scaling.offset[None, :]
+        y = _latest(y, "y_past", self._y_rows) if model.delays.feedback else unread
         owner = owner_of(x, y)
         xp, (x, y) = (owner.xp, (widened(x, owner), widened(y, owner))) if owner else (np, (x, y))
         y = xp.broadcast_to(y[:, None, :], (self._y_rows, model.network.members, model.outputs))
@@ -186,7 +212,7 @@ class Stepper:
         return vector, age
 
     def _past(self, x_past: Any, y_past: Any) -> tuple[Array, Array]:
-        """Return the rows of x and of y that a state keeps."""
+        """Return the checked rows of x and of y, either of which may be None."""
         model, labels = self.model, self.model.labels
         x, x_signal = _record(x_past, "x_past", model.inputs, labels.inputs, labels)
         y, y_signal = _record(y_past, "y_past", model.outputs, labels.outputs, labels)
@@ -197,10 +223,7 @@ class Stepper:
             )
         if x_signal is not None and y_signal is not None:
             require_same_start(x_signal, y_signal)
-        x = _latest(x, "x_past", self._x_rows) if self._x_rows else np.empty((0, model.inputs))
-        if not model.delays.feedback:
-            return x, model.network.output_scaling.offset[None, :]
-        return x, _latest(y, "y_past", self._y_rows)
+        return x, y
 
 
 class _PackedStep:
@@ -255,7 +278,7 @@ def _latest(record: Array, name: str, rows: int) -> Array:
 
 def _runaway(model: SeriesModel, output: int) -> str:
     low, high = np.sort(model.network.output_scaling.undo(model.bounds)[:, output])
-    what = f"leaves {low:.4g} to {high:.4g}, which is three times the range of the training data"
+    what = f"leaves {low:.4g} to {high:.4g}, far beyond the range of the training data"
     return (
         f"The model runs away in this step: output {output} "
         f"{what if np.isfinite(low) else 'overflows'}. Do not trust it. Either the model is "
