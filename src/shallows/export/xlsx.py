@@ -52,13 +52,13 @@ def to_xlsx(net: Any, path: str | os.PathLike[str], *, x: Any = None, rows: int 
     ...     zipfile.is_zipfile(path)
     True
     """
+    program = lowered(network_of(net).model, "in_range")
     try:
         import xlsxwriter
     except ImportError as error:
         raise ImportError(
             'to_xlsx needs XlsxWriter, from the extra xlsx: pip install ".[xlsx]"'
         ) from error
-    program = lowered(network_of(net).model, "in_range")
     columns = program.legend.columns
     given = [] if x is None else _cells(x, columns)
     if (rows := max([whole_number("rows", rows), *map(len, given)])) > _MOST_ROWS:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
+import scipy
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy import fft, special
 
 from shallows.backend import Numbers
 
@@ -82,7 +82,7 @@ def residuals_of(errors: Numbers, inputs: Numbers, lags: int = 25) -> Residuals:
         tested = lags + 1 + np.flatnonzero(pairs[lags + 1 :])[: n // _ROWS_PER_LAG]
         if len(tested):
             ljung_box = np.sum(auto[i, tested] ** 2 / variance[tested])
-            whiteness[i] = special.chdtrc(len(tested), ljung_box)
+            whiteness[i] = scipy.special.chdtrc(len(tested), ljung_box)
         for j, (u, is_known) in enumerate(map(_standardised, inputs.T)):
             if u.any():
                 cross[i, j] = _lagged_sums(e, u, lags) / n
@@ -104,8 +104,8 @@ def _standardised(column: Numbers) -> tuple[Numbers, Numbers]:
 
 def _lagged_sums(a: Numbers, b: Numbers, lags: int) -> Numbers:
     """Return the sum of ``a[t] * b[t - k]`` for each k from `-lags` to `lags`."""
-    size = fft.next_fast_len(len(a) + lags, real=True)
-    sums = fft.irfft(fft.rfft(a, size) * fft.rfft(b, size).conj(), size)
+    size = scipy.fft.next_fast_len(len(a) + lags, real=True)
+    sums = scipy.fft.irfft(scipy.fft.rfft(a, size) * scipy.fft.rfft(b, size).conj(), size)
     return np.asarray(sums[np.arange(-lags, lags + 1)])
 
 
@@ -127,7 +127,7 @@ def _granger(e: Numbers, u: Numbers, counts: Numbers, lags: int) -> float:
     if not (few < many < len(rows) and both):
         return np.nan
     ratio = max(without - both, 0) / (many - few) / (both / (len(rows) - many))
-    return float(special.fdtrc(many - few, len(rows) - many, ratio))
+    return float(scipy.special.fdtrc(many - few, len(rows) - many, ratio))
 
 
 def _bonferroni(p_values: Numbers) -> float:
