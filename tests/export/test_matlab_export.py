@@ -145,7 +145,7 @@ def test_a_name_that_cannot_be_called_is_refused(name, reason, tmp_path):
 @pytest.mark.parametrize("name", ["n.mat", "N.MAT"])
 def test_saving_as_a_mat_file_points_to_the_export(name, tmp_path):
     x = np.random.default_rng(0).normal(size=(40, 1))
-    sh.train(series := sh.NARX([1], [1], hidden=[]), x, np.cumsum(x), epochs=0)
+    sh.train(series := sh.NARX([0], [1], hidden=[]), x, np.cumsum(x), epochs=0)
     for net in sh.Network([2, 1]), series:
         with pytest.raises(ValueError, match=r"export\.to_matlab"):
             net.save(tmp_path / name)
