@@ -149,10 +149,8 @@ def _search(narx: NARX, problem: SeriesProblem, stages: Stages) -> Search:
     else:
         given = (design.input_delays or ()) * bool(data.x.shape[1]) + (design.feedback_delays or ())
         problem.require_rows(max(given, default=1))
-        found, count = (
-            structures(design, data, problem.controlled),
-            min(design.members or MEMBERS, FOLDS),
-        )
+        found = structures(design, data, problem.controlled)
+        count = min(design.members or MEMBERS, FOLDS)
     problem.require_rows(found[0].delays.warmup)
     folds = problem.folds(max(each.delays.warmup for each in found), stages.options, count)
     return Search(stages, design, found, folds)

@@ -72,8 +72,9 @@ class Request:
         is_read = np.nonzero(~np.isnan(self.y[: self.given]))
         mean[is_read], std[is_read] = self.y[is_read], 0
         for place, output in np.argwhere(strayed)[:1]:
-            ends = np.sort(scaling.undo(model.bounds)[:, output])
-            warn(_runaway(self.rows[place] - self.first, output, *ends), RuntimeWarning)
+            row = self.rows[place] - self.first
+            event = f"The simulation runs away at row {row}"
+            warn_of_runaway(model, output, event, "starting values")
         return self._shaped(mean), self._shaped(std)
 
     def _extrapolation(self, reach: Numbers, model: SeriesModel) -> Numbers:
@@ -162,6 +163,17 @@ def without_gaps(simulator: Simulator, x: Numbers, y: Numbers) -> Numbers:
     return np.where(np.isnan(y), scaling.undo(filled[:-1]), y)
 
 
+def warn_of_runaway(model: SeriesModel, output: int, event: str, start: str) -> None:
+    """Warn that an output has left its bounds. `start` names what the run began from."""
+    low, high = np.sort(model.network.output_scaling.undo(model.bounds)[:, output])
+    what = f"leaves {low:.4g} to {high:.4g}, far beyond the range of the training data"
+    warn(
+        f"{event}: output {output} {what if np.isfinite(low) else 'overflows'}. Do not trust it. "
+        f"Either the model is unstable, or these inputs and {start} are unlike its training data.",
+        RuntimeWarning,
+    )
+
+
 def values_for(model: SeriesModel, x: Signal, y: Signal) -> tuple[Numbers, Numbers]:
     """Return an experiment's values, in the model's order of columns."""
     return matched(x, y, model.inputs, model.outputs, model.labels)
@@ -210,15 +222,6 @@ def _dating(model: SeriesModel, past: Signal, steps: int) -> Callable[[Numbers],
         )
     later = past.times.following(steps, model.labels, past.name)
     return partial(past.like, later=later, columns=model.labels.outputs)
-
-
-def _runaway(row: int, output: int, low: float, high: float) -> str:
-    what = f"leaves {low:.4g} to {high:.4g}, far beyond the range of the training data"
-    return (
-        f"The simulation runs away at row {row}: output {output} "
-        f"{what if np.isfinite(low) else 'overflows'}. Do not trust it. Either the model is "
-        "unstable, or these inputs and starting values are unlike its training data."
-    )
 
 
 def _require_rows(signal: Signal, warmup: int) -> None:

@@ -8,13 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from shallows.arguments import warn
 from shallows.backend import Array, Backend, Namespace, Numbers, with_float64
 from shallows.backend.intake import float_name, real_array
 from shallows.series.labels import Labels
 from shallows.series.model import SeriesModel
 from shallows.series.records import Signal, require_same_start
-from shallows.series.requests import without_gaps
+from shallows.series.requests import warn_of_runaway, without_gaps
 from shallows.series.rows import owner_of, row_of, widened
 from shallows.series.simulator import Simulator
 from shallows.series.step import Step
@@ -148,7 +147,8 @@ class Stepper:
         sound = found[:, end:]
         fewest = min(sound.tolist()[0]) if count == 1 else sound.min()
         if 2 * fewest <= self.model.network.members:
-            warn(_runaway(self.model, int(sound.min(axis=0).argmin())), RuntimeWarning)
+            output = int(sound.min(axis=0).argmin())
+            warn_of_runaway(self.model, output, "The model runs away in this step", "this state")
         return found[:, :size], found[:, size:aged], found[:, aged:end].copy()
 
     def _on_device(self, backend: Backend, count: int, *given: Array) -> tuple[Array, Array, Array]:
@@ -274,16 +274,6 @@ def _latest(record: Array, name: str, rows: int) -> Array:
             "start from other rows."
         )
     return record
-
-
-def _runaway(model: SeriesModel, output: int) -> str:
-    low, high = np.sort(model.network.output_scaling.undo(model.bounds)[:, output])
-    what = f"leaves {low:.4g} to {high:.4g}, far beyond the range of the training data"
-    return (
-        f"The model runs away in this step: output {output} "
-        f"{what if np.isfinite(low) else 'overflows'}. Do not trust it. Either the model is "
-        "unstable, or these inputs and this state are unlike its training data."
-    )
 
 
 def _require_inputs(xp: Namespace, x: Array) -> None:
