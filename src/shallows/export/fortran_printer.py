@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from shallows.backend import Formula
 from shallows.export import identities
-from shallows.export.infix import OPERATORS, Binding, Printer, Term, call, infix
+from shallows.export.infix import OPERATORS, Binding, Printer, Term, call, infix, run_of
 from shallows.export.program import Program, Value, substituted
 
 _KINDS = {"float32": "real32", "float64": "real64"}
@@ -104,9 +104,7 @@ class FortranPrinter(Printer):
         source = self.array(value.operands[0])
         match value.op:
             case "take":
-                rows = value.data + 1
-                is_run = (np.diff(rows) == 1).all()
-                index = f"{rows[0]}:{rows[-1]}" if is_run else self.table("index", rows)
+                index = run_of(value.data) or self.table("index", value.data + 1)
                 yield f"{name} = {source}({index})"
             case "lookup":
                 for i, items in enumerate(value.data, 1):

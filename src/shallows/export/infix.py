@@ -9,6 +9,9 @@ from collections.abc import Collection, Iterable, Iterator
 from enum import IntEnum
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from shallows.export.program import ELEMENTWISE, STEP, Value, ordered, uses
 
 
@@ -61,6 +64,11 @@ def call(function: str, *terms: Term) -> Term:
 
 def number(digits: str) -> Term:
     return Term(digits, Binding.PREFIX if digits.startswith("-") else Binding.ATOM)
+
+
+def run_of(indices: NDArray[np.intp]) -> str | None:
+    """Return rising neighbours as ``first:last``, counted from 1. Other indices give None."""
+    return f"{indices[0] + 1}:{indices[-1] + 1}" if (np.diff(indices) == 1).all() else None
 
 
 class Printer(ABC):

@@ -13,7 +13,17 @@ from numpy.typing import NDArray
 
 from shallows.backend import Array, Formula, Namespace
 from shallows.export import identities
-from shallows.export.infix import OPERATORS, Binding, Printer, Term, call, infix, number, prefix
+from shallows.export.infix import (
+    OPERATORS,
+    Binding,
+    Printer,
+    Term,
+    call,
+    infix,
+    number,
+    prefix,
+    run_of,
+)
 from shallows.export.program import Program, Value, substituted
 
 _OPERATORS = OPERATORS | {
@@ -116,9 +126,7 @@ class MatlabPrinter(Printer):
             source = "operand"
         match value.op:
             case "take":
-                rows = value.data + 1
-                is_run = (np.diff(rows) == 1).all()
-                index = f"{rows[0]}:{rows[-1]}" if is_run else self.table("index", rows)
+                index = run_of(value.data) or self.table("index", value.data + 1)
                 yield f"{name} = {source}({index}, :);"
             case "lookup":
                 yield f"{name} = zeros({value.size}, samples);"
