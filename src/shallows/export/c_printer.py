@@ -69,7 +69,7 @@ class CPrinter(Printer):
     def assign(self, name: str, value: Value) -> Iterator[str]:
         yield from ["", f"/* {value.note} */"] * bool(value.note)
         yield f"{TYPES[value.dtype.name]} {name}[{value.size}];"
-        if value.op in self.inlined or value.op == "constant":
+        if value.op in self.inlined or not value.operands:
             yield from _each(value.size, f"{name}[i] = {self.term(value).text};")
             return
         source = self.array(value.operands[0])

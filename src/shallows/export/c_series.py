@@ -8,45 +8,52 @@ from typing import Any
 
 import numpy as np
 
-from shallows.coding import Coding, Scaling
+from shallows.backend import Array
+from shallows.coding import Coding, Scaling, TargetCoding
+from shallows.coding.scaling import scale
+from shallows.coding.targets import unscale
 from shallows.export.c_printer import CPrinter
-from shallows.export.c_syntax import TYPES, block, comment, loop, table
+from shallows.export.c_syntax import TYPES, block, comment, loop
 from shallows.export.legend import quoted
-from shallows.export.lowering import exportable, name_layers
+from shallows.export.lowering import exportable
+from shallows.export.program import Program, ordered, rewritten, without_doubles
+from shallows.export.step_lowering import legend_of
 from shallows.export.symbolic import Symbolic
 from shallows.network import Model
-from shallows.network.passes import Pass, activate
 from shallows.series import SeriesModel
-from shallows.series.combination import combined
+from shallows.series.step import Step, aged, tilted
 
 _MOST_ROUNDING = 0.02
 """The share of a step's held-out error, or of a hundredth of the range, that rounding may add."""
 
-_MEDIAN = """\
-/* The median of the members' values, which it sorts. NaN counts as the greatest. */
-static {real} {name}_median({real} *a) {{
-    for (int i = 1; i < {members}; i++) {{
-        for (int j = i; j > 0 && (a[j] < a[j - 1] || isnan(a[j - 1])); j--) {{
-            const {real} moved = a[j];
-            a[j] = a[j - 1];
-            a[j - 1] = moved;
-        }}
-    }}
-    return a[({members} - 1) / 2] / 2 + a[{members} / 2] / 2;
+
+_PUSH = """\
+/* Drop the oldest of some rows, and put a new one last. */
+static void {name}_push({real} *rows, int size, const {real} *row, int width) {{
+    for (int i = width; i < size; i++) rows[i - width] = rows[i];
+    for (int i = 0; i < width; i++) rows[size - width + i] = row[i];
 }}"""
 
 
 class SeriesFile:
-    """The parts of the file, as lines. The state holds scaled values, the latest first."""
+    """The parts of the file, as lines. All of its arithmetic is lowered from the library's `Step`.
+
+    The state is what `Step.estimate` takes, but scaled, so that float32 loses no digits to an
+    offset. It is changed in place, so that the stack need not hold a copy of a long one.
+    """
 
     def __init__(self, series: SeriesModel, name: str, dtype: Any) -> None:
-        self.model, self.series, self.name = exportable(_on_regressors(series), dtype), series, name
-        self.real, self.printer = TYPES[self.model.dtype], CPrinter(name)
-        if self.model.dtype == "float32":
+        self.series, self.name = series, name
+        self.dtype = exportable(_on_regressors(series), dtype).dtype
+        self.real, self.printer = TYPES[self.dtype], CPrinter(name)
+        if self.dtype == "float32":
             _require_precision(series)
-        self.x_rows = max(series.delays.inputs) + 1 if series.delays.inputs else 0
-        self.y_rows = series.delays.depth + 1
-        self.combination = "median" if series.smoothing is None else "centre"
+        network = replace(series.network, output_scaling=TargetCoding.identity(series.outputs))
+        scaled = replace(series, network=network, input_scaling=Scaling.identity(series.inputs))
+        self.backend = Symbolic()
+        self.stepper = Step(scaled, self.backend)
+        self.size, self.width = series.state_size + series.inputs, network.members * series.outputs
+        self.y_start = self.size - series.delays.depth * self.width
         state, real = f"{name}_state *state", self.real
         self.signatures = {
             "start": f"void {name}_start({state}, const {real} *x, const {real} *y)",
@@ -55,21 +62,21 @@ class SeriesFile:
         }
 
     def parts(self) -> list[list[str]]:
-        functions = [self.layers(), self.centre(), self.advance(), self.measure()]
+        push = _PUSH.format(name=self.name, real=self.real).splitlines()
+        functions = [push, self.take_x(), self.start(), self.step(), self.measure()]
         return [
             *self.heading(),
             [f"#ifndef {self.name}_DECLARATIONS_ONLY", "#include <math.h>"],
             *self.printer.shared.values(),
             *functions,
-            self.start(),
-            self.step(),
             ["#endif"],
         ]
 
     def heading(self) -> Iterator[list[str]]:
-        series, name, members = self.series, self.name, self.model.members
+        series, name, members = self.series, self.name, self.series.network.members
+        combination = "median" if series.smoothing is None else "centre"
         what = (
-            f"The {self.combination} of {members} time-series networks"
+            f"The {combination} of {members} time-series networks"
             if members > 1
             else "A time-series network"
         )
@@ -83,8 +90,7 @@ class SeriesFile:
         ]
         yield comment(about)
         yield [f"enum {{ {name}_warmup = {series.delays.warmup} }};"]
-        fields = [f"{self.real} x[{self.x_rows}][{series.inputs}];"] if self.x_rows else []
-        fields.append(f"{self.real} y[{self.y_rows}][{series.outputs}][{members}];")
+        fields = [f"{self.real} past[{self.size}]; /* The latest rows, scaled */"]
         fields.append(f"{self.real} age[{series.outputs}]; /* Rows since each output's reading */")
         yield [*block("typedef struct", fields)[:-1], f"}} {name}_state;"]
         comments = {
@@ -95,145 +101,83 @@ class SeriesFile:
         for key, signature in self.signatures.items():
             yield [f"/* {comments[key]} */", f"{signature};"]
 
-    def layers(self) -> list[str]:
-        """Return the function from each member's scaled regressors to its scaled estimates."""
-        model, backend, real = self.model, Symbolic(), self.real
-        layers, shortcut = model.architecture, self.series.shortcut.astype(model.dtype)
-        x = backend.input("in", (model.members, layers.sizes[0], 1), model.dtype)
-        name_layers(forward := Pass(backend, layers, layers.split(np, model.weights), x))
-        n = forward.products[-1] + forward.biases[-1], backend.matmul(shortcut.mT, x)
-        estimates = backend.flat(backend.fuse(activate)(*n, f=layers.transfers[-1]))
-        head = f"static void {self.name}_layers(const {real} *in, {real} *out)"
-        return block(head, self.printer.body({"out": estimates}))
-
-    def centre(self) -> list[str]:
-        """Return the function that combines the members' values of one output."""
-        name, real, members, backend = self.name, self.real, self.model.members, Symbolic()
-        if self.series.smoothing is None:
-            return _MEDIAN.format(name=name, real=real, members=members).splitlines()
-        values = backend.input("a", (members,), self.model.dtype)
-        centre = backend.flat(combined(backend, values, self.series.smoothing))
-        body = [f"{real} centre[1];", *self.printer.body({"centre": centre}), "return centre[0];"]
-        about = "/* A smooth centre of the members' values, which a few stray ones do not move. */"
-        return [about, *block(f"static {real} {name}_centre(const {real} *a)", body)]
-
-    def advance(self) -> list[str]:
-        series, real = self.series, self.real
-        moves = _moved_back("y", self.y_rows, "[i][member]", f"({real})NAN")
-        members = loop(self.model.members, *moves, index="member")
-        body = loop(series.outputs, *members, "state->age[i] += 1;")
-        if self.x_rows:
-            moves = _moved_back("x", self.x_rows, "[i]", self.scaled("x[i]"))
-            body = [*self.scaling_tables(series.input_scaling), *body, *loop(series.inputs, *moves)]
-        else:
-            body.append("(void)x;")
-        head = f"static void {self.name}_advance({self.name}_state *state, const {real} *x)"
-        return ["/* Make room for a row, and take in its inputs */", *block(head, body)]
-
-    def measure(self) -> list[str]:
-        """Return the function that takes in readings, as `Step.measure` does."""
-        real = self.real
-        tilt = [
-            f"const {real} miss = reading - state->y[0][i][member];",
-            *block(
-                f"for (int k = 1; k < {self.y_rows} && ({real})k < state->age[i]; k++)",
-                [f"state->y[k][i][member] += (1 - ({real})k / state->age[i]) * miss;"],
-            ),
-            "state->y[0][i][member] = reading;",
-        ]
-        body = loop(
-            self.series.outputs,
-            "if (isnan(y[i])) continue;",
-            f"const {real} reading = {self.scaled('y[i]')};",
-            *loop(self.model.members, *tilt, index="member"),
-            "state->age[i] = 0;",
+    def take_x(self) -> list[str]:
+        name, real, inputs, lines = (
+            self.name,
+            self.real,
+            self.series.inputs,
+            ["(void)state, (void)x;"],
         )
-        return block(
-            self.signatures["measure"], [*self.scaling_tables(self.model.output_scaling), *body]
-        )
+        if inputs:
+            push = f"{name}_push(state->past, {self.y_start}, row, {inputs});"
+            lines = [f"{real} row[{inputs}];", *self.body(row=self.scaled("x")), push]
+        return block(f"static void {name}_take_x({name}_state *state, const {real} *x)", lines)
+
+    def taking_y(self, **results: Array) -> list[str]:
+        """Return the lines that work out some `results`, and put the one named row in the state."""
+        rows = f"state->past + {self.y_start}, {self.size - self.y_start}"
+        push = f"{self.name}_push({rows}, row, {self.width});"
+        return [f"{self.real} row[{self.width}];", *self.body(**results), push]
 
     def start(self) -> list[str]:
-        series, name = self.series, self.name
-        body = [f"static const {name}_state blank = {{0}};", "*state = blank;"]
-        rows = [f"{name}_advance(state, {f'x + row * {series.inputs}' if self.x_rows else 'x'});"]
-        if series.delays.feedback:
-            rows.append(f"{name}_measure(state, y + row * {series.outputs});")
-        else:
-            body.append("(void)y;")
-        return block(
-            self.signatures["start"], body + loop(series.delays.warmup, *rows, index="row")
-        )
+        series, name, delays = self.series, self.name, self.series.delays
+        each = [f"{name}_take_x(state, x);", f"x += {series.inputs};"] if delays.inputs else []
+        if delays.feedback:
+            row = self.backend.xp.concat([self.scaled("y")] * series.network.members)
+            each += [*self.taking_y(row=row), f"y += {series.outputs};"]
+        blank = f"static const {name}_state blank = {{0}};", "*state = blank;", "(void)x, (void)y;"
+        return block(self.signatures["start"], [*blank, *loop(delays.warmup, *each, index="t")])
 
     def step(self) -> list[str]:
-        series, name, real = self.series, self.name, self.real
-        members, outputs = self.model.members, series.outputs
-        low, high = series.bounds.astype(self.model.dtype)
-        clip = (
-            "state->y[0][i][member] = value < low[i] ? low[i] : value > high[i] ? high[i] : value;"
-        )
-        keep = [
-            f"const {real} value = out[member * {outputs} + i];",
-            clip if series.clips else "state->y[0][i][member] = value;",
-            "sound[i] += value > low[i] && value < high[i];",
-        ]
-        combine = [
-            f"{real} values[{members}];",
-            *loop(members, "values[member] = state->y[0][i][member];", index="member"),
-            f"y[i] = {name}_{self.combination}(values) / gain[i] + offset[i];",
-            f"strayed = strayed || 2 * sound[i] <= {members};",
-        ]
+        series, real, scaling = self.series, self.real, self.series.network.output_scaling
+        y, row, estimates = self.stepper.estimate(self.given("past", self.size, 1))
+        y = self.backend.fuse(unscale)(y.mT, scaling.offset, scaling.gain, log=False)
         body = [
-            *self.scaling_tables(self.model.output_scaling),
-            *table("low", low),
-            *table("high", high),
-            f"int sound[{outputs}] = {{0}}, strayed = 0;",
-            "",
-            f"{name}_advance(state, x);",
-            *self.network(),
-            *loop(members, *loop(outputs, *keep), index="member"),
-            *loop(outputs, *combine),
-            "return strayed;",
+            f"{real} *past = state->past, sound[{series.outputs}];",
+            f"{self.name}_take_x(state, x);",
+            *self.taking_y(y=y, row=row, sound=self.stepper.sound_members(estimates)),
+            *loop(series.outputs, "state->age[i] += 1;"),
+            *loop(series.outputs, f"if (2 * sound[i] <= {series.network.members}) return 1;"),
+            "return 0;",
         ]
         return block(self.signatures["step"], body)
 
-    def network(self) -> list[str]:
-        """Return the lines that put the members' scaled estimates in ``out``."""
-        delays, inputs, members = self.series.delays, self.series.inputs, self.model.members
-        regressors, outputs = self.model.architecture.sizes[0], self.series.outputs
-        x_start, y_start = f"member * {regressors}", len(delays.inputs) * inputs
-        y_source = "state->y[{}][i][member]"
-        gathering = [
-            *_gathered("x_delays", delays.inputs, inputs, x_start, "state->x[{}][i]"),
-            *_gathered("y_delays", delays.feedback, outputs, f"{x_start} + {y_start}", y_source),
+    def measure(self) -> list[str]:
+        real, fuse, outputs, rows = (
+            self.real,
+            self.backend.fuse,
+            self.series.outputs,
+            self.stepper.y_rows,
+        )
+        row, latest = (self.given(a, self.width // outputs, outputs) for a in ("row", "latest"))
+        y, age = self.scaled("y"), self.given("age", outputs)
+        tilt = [
+            f"{real} *row = state->past + {self.y_start} + t * {self.width};",
+            f"const {real} back[1] = {{({real})({rows - 1} - t)}};",
+            *self.body(row=fuse(tilted)(row, latest, y, age, self.given("back", 1))),
         ]
-        return [
-            f"{self.real} in[{members * regressors}], out[{members * outputs}];",
-            *loop(members, *gathering, index="member"),
-            f"{self.name}_layers(in, out);",
-        ]
+        names = f"{real} *age = state->age, *latest = state->past + {self.size - self.width};"
+        body = [names, *loop(rows, *tilt, index="t"), *self.body(age=fuse(aged)(age, y))]
+        return block(self.signatures["measure"], body)
 
-    def scaled(self, value: str) -> str:
-        return f"({value} - offset[i]) * gain[i]"
+    def given(self, name: str, *shape: int) -> Array:
+        """Return the C array of this name."""
+        return self.backend.xp.astype(self.backend.input(name, shape, self.dtype), "float64")
 
-    def scaling_tables(self, scaling: Scaling) -> list[str]:
-        offset, gain = (each.astype(self.model.dtype) for each in (scaling.offset, scaling.gain))
-        return [*table("offset", offset), *table("gain", gain)]
+    def scaled(self, name: str) -> Array:
+        """Return the caller's row of x or of y, in scaled units."""
+        scaling = self.series.input_scaling if name == "x" else self.series.network.output_scaling
+        values = self.given(name, len(scaling.gain))
+        return self.backend.fuse(scale)(values, scaling.offset, scaling.gain, dtype="float64")
 
-
-def _moved_back(field: str, rows: int, at: str, latest: str) -> list[str]:
-    """Return the lines that make one value of the state a row older, and put `latest` before it."""
-    move = f"state->{field}[k]{at} = state->{field}[k - 1]{at};"
-    older = block(f"for (int k = {rows - 1}; k > 0; k--)", [move])
-    return [*older, f"state->{field}[0]{at} = {latest};"]
-
-
-def _gathered(name: str, delays: tuple[int, ...], width: int, start: str, source: str) -> list[str]:
-    """Return the lines that copy one delay line's regressors to ``in``, from place `start`."""
-    if not delays:
-        return []
-    copy = f"in[{start} + k * {width} + i] = {source.format(f'{name}[k]')};"
-    listed = f"static const int {name}[{len(delays)}] = {{{', '.join(map(str, delays))}}};"
-    return [listed, *loop(len(delays), *loop(width, copy), index="k")]
+    def body(self, **results: Array) -> list[str]:
+        """Return the lines that write each result to the C array of its name."""
+        values = {name: self.backend.flat(each) for name, each in results.items()}
+        read = {each.name: each for each in ordered(values.values()) if each.op == "input"}
+        program = Program(read, values, legend_of(self.series))
+        if self.dtype == "float32":
+            program = rewritten(program, without_doubles)
+        return self.printer.body(program.results)
 
 
 def _on_regressors(series: SeriesModel) -> Model:

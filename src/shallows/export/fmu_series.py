@@ -55,7 +55,7 @@ def series_parts(model: SeriesModel, sizes: dict[str, int], predict: str) -> Ite
     fields += ["double origin, row;", "int is_running, has_origin, is_holding;"]
     yield [*block("typedef struct", fields)[:-1], "} Values;"]
     yield block("static void estimate(Values *v)", [predict])
-    split = max(model.delays.inputs, default=0) * model.inputs
+    split = model.delays.input_depth * model.inputs
     past = loop(split, f"v->state[i] = v->x[i % {model.inputs}];") if split else []
     past += loop(
         sizes["state"] - split, f"v->state[{split} + i] = v->y_start[i % {model.outputs}];"

@@ -35,16 +35,17 @@ def lowered_step(model: SeriesModel) -> Program:
     step = Step(model, backend := Symbolic())
     sizes = {"state": step.size, "x": model.inputs}
     given = {name: backend.input(name, (n, 1), "float64") for name, n in sizes.items() if n}
-    state, y = map(backend.flat, step(given["state"], given.get("x")))
+    state, y = map(backend.flat, step.advance(given["state"], given.get("x"))[:2])
     inputs = {name: each.value for name, each in given.items()}
-    return Program(inputs, {"next_state": state, "y": y}, _legend(step))
+    return Program(inputs, {"next_state": state, "y": y}, legend_of(model))
 
 
-def _legend(step: Step) -> Legend:
-    model, labels = step.model, step.model.labels
+def legend_of(model: SeriesModel) -> Legend:
+    """Return what the arguments of a step mean."""
+    labels, x_rows, y_rows = model.labels, model.delays.input_depth, model.delays.depth
     members = model.network.members
     what = f"{members} time-series networks" if members > 1 else "a time-series network"
-    xs = f"the last {step.x_rows} rows of x, and then " * bool(step.x_rows)
+    xs = f"the last {x_rows} rows of x, and then " * bool(x_rows)
     return Legend(
         f"One step of {what}, exported by shallows with the scaling inside.",
         tuple(Column(name, "number") for name in labels.inputs or [None] * model.inputs),
@@ -54,7 +55,7 @@ def _legend(step: Step) -> Legend:
         is_flat=model.network.flat_output,
         typical=tuple(model.input_scaling.offset.tolist()),
         notes=(
-            f"state holds {xs}the last {step.y_rows} rows of y, in your units.",
+            f"state holds {xs}the last {y_rows} rows of y, in your units.",
             "Rows are oldest first"
             + (f", and each row of y is there {members} times over." if members > 1 else "."),
             "Give next_state as the state of the next step.",

@@ -28,6 +28,8 @@ class Pass:
         The weights, as `Architecture.split` gives them.
     x : array
         Scaled inputs by rows.
+    first : array, optional
+        The first of the `products`, if the caller has it already.
 
     Attributes
     ----------
@@ -38,13 +40,18 @@ class Pass:
     """
 
     def __init__(
-        self, backend: Backend, architecture: Architecture, arrays: Sequence[Array], x: Array
+        self,
+        backend: Backend,
+        architecture: Architecture,
+        arrays: Sequence[Array],
+        x: Array,
+        first: Array = None,
     ) -> None:
         self.backend = backend
         self.transfers = architecture.transfers
         self.matrices, self.biases = arrays[::2], arrays[1::2]
         self.inputs = [x]
-        self.products = [backend.matmul(self.matrices[0].mT, x)]
+        self.products = [backend.matmul(self.matrices[0].mT, x) if first is None else first]
         for layer, matrix in enumerate(self.matrices[1:]):
             self.inputs.append(self.output(layer))
             self.products.append(backend.matmul(matrix.mT, self.inputs[-1]))

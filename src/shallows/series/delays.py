@@ -40,6 +40,11 @@ class Delays:
         return max((*self.inputs, *self.feedback), default=0)
 
     @property
+    def input_depth(self) -> int:
+        """How many earlier rows of the inputs a step needs."""
+        return max(self.inputs, default=0)
+
+    @property
     def depth(self) -> int:
         """How many of its outputs the loop keeps. With no feedback it keeps one, unread."""
         return max(self.feedback, default=1)

@@ -109,7 +109,7 @@ class _Members:
         origins = first + (first + 1) * np.arange(len(_STARTS))
         rows = np.tile(origins, (_SETTLING_STEPS, 1))
         segments = Segments.of(self.backend, model.delays, np.tile(self.x, (len(y), 1)), y, rows)
-        loop = Loop(self.backend, model.architecture.transfers, model.delays, model.limits)
+        loop = Loop(self.backend, model.architecture, model.delays, model.limits)
         return np.asarray(loop([np.array(each) for each in model.arrays], segments)[-1].T)
 
     def _rest(self, ends: Numbers) -> tuple[Numbers, Mask]:

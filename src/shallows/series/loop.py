@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from shallows.backend import Array, Backend, Namespace, Numbers
 from shallows.network import Architecture
-from shallows.network.passes import activate
+from shallows.network.passes import Pass
 from shallows.series.delays import Delays
 from shallows.transfer import TransferFunction
 
@@ -75,7 +75,7 @@ class Loop:
     Parameters
     ----------
     backend : Backend
-    transfers : sequence of TransferFunction
+    layers : Architecture
     delays : Delays
     limits : ndarray
         The least and the greatest scaled value of each output. Others are clipped, so that a
@@ -83,16 +83,12 @@ class Loop:
     """
 
     def __init__(
-        self,
-        backend: Backend,
-        transfers: Sequence[TransferFunction],
-        delays: Delays,
-        limits: Numbers,
+        self, backend: Backend, layers: Architecture, delays: Delays, limits: Numbers
     ) -> None:
         self.backend = backend
         self.low, self.high = (backend.asarray(each[:, None, None]) for each in limits)
         self.spread = backend.asarray(delays.spread(limits.shape[1]))
-        self._run = backend.recur(partial(_step, backend, tuple(transfers)))
+        self._run = backend.recur(partial(_step, backend, layers))
 
     def __call__(self, arrays: Sequence[Array], segments: Segments) -> Array:
         """Return the past and then each step's outputs: time by outputs by members by segments.
@@ -100,13 +96,11 @@ class Loop:
         `arrays` are the weights on the regressors, as `WithShortcut.split` gives them.
         """
         backend, xp = self.backend, self.backend.xp
-        matrix, bias, *later, shortcut = arrays
-        (regressors, steps, count), members = segments.drive.shape, matrix.shape[0]
-        # One product serves the first layer and the shortcut. The inputs' part of it does not
-        # wait for the loop, so it is worked out for all steps at once.
-        both = xp.concat([matrix, shortcut], axis=2)
-        biases = xp.concat([bias.mT, xp.zeros_like(shortcut[:, :1, :])], axis=2)
-        on_drive = xp.concat([both[:, : regressors - 1, :], biases], axis=1)
+        both, bias, *later = side_by_side(xp, arrays)
+        (regressors, steps, count), members = segments.drive.shape, both.shape[0]
+        # The inputs' part of the first product does not wait for the loop, so it is worked out for
+        # all steps at once. Each step then takes it as the bias of a network of the window alone.
+        on_drive = xp.concat([both[:, : regressors - 1, :], bias.mT], axis=1)
         on_window = backend.matmul(self.spread, both[:, regressors - 1 :, :])
         driven = backend.matmul(on_drive.mT, xp.reshape(segments.drive, (regressors, -1)))
         driven = xp.permute_dims(xp.reshape(driven, (members, -1, steps, count)), (2, 0, 1, 3))
@@ -114,36 +108,39 @@ class Loop:
         return self._run(past, (self.low, self.high, on_window, *later), (driven,))
 
 
+def side_by_side(xp: Namespace, arrays: Sequence[Array]) -> tuple[Array, ...]:
+    """Make the shortcut further units of the first layer, so that one product serves both."""
+    matrix, bias, *later, shortcut = arrays
+    bias = xp.concat([bias, xp.zeros_like(shortcut[:, :1, :]).mT], axis=1)
+    return xp.concat([matrix, shortcut], axis=2), bias, *later
+
+
+def outputs_of(
+    backend: Backend, layers: Architecture, arrays: Sequence[Array], x: Array, *limits: Array
+) -> Array:
+    """Return outputs by members by rows, within any `limits`. `arrays` are `side_by_side`."""
+    (both, bias, *later), units = arrays, layers.sizes[1]
+    z = backend.matmul(both.mT, x)
+    own = both[:, :, :units], bias[:, :units, :], *later
+    forward = Pass(backend, layers, own, x, first=z[:, :units, :])
+    terms = forward.products[-1], forward.biases[-1], z[:, units:, :], bias[:, units:, :]
+    swapped = (backend.xp.permute_dims(each, (1, 0, 2)) for each in terms)
+    return backend.fuse(_output)(*swapped, *limits, f=layers.transfers[-1])
+
+
 def _step(
     backend: Backend,
-    transfers: tuple[TransferFunction, ...],
+    layers: Architecture,
     window: Array,
     constants: tuple[Array, ...],
     items: tuple[Array, ...],
 ) -> Array:
-    xp, (low, high, on_window, *later), (driven,) = backend.xp, constants, items
-
-    def swapped(array: Array) -> Array:  # Between members first, and units first.
-        return xp.permute_dims(array, (1, 0, 2))
-
-    fed = backend.matmul(on_window.mT, swapped(xp.reshape(window, (-1, *window.shape[2:]))))
-    units = fed.shape[1] - window.shape[1]
-    z, bias = fed[:, :units, :], driven[:, :units, :]
-    for f, matrix, next_bias in zip(transfers, later[::2], later[1::2], strict=False):
-        z, bias = backend.matmul(matrix.mT, backend.fuse(activate)(z, bias, f=f)), next_bias
-    terms = z, bias, fed[:, units:, :], driven[:, units:, :]
-    return backend.fuse(_output)(*map(swapped, terms), low, high, f=transfers[-1])[None, ...]
+    xp, (low, high, on_window, *later) = backend.xp, constants
+    x = xp.permute_dims(xp.reshape(window, (-1, *window.shape[2:])), (1, 0, 2))
+    return outputs_of(backend, layers, (on_window, *items, *later), x, low, high)[None, ...]
 
 
-def _output(
-    xp: Namespace,
-    z: Array,
-    bias: Array,
-    fed: Array,
-    driven: Array,
-    low: Array,
-    high: Array,
-    *,
-    f: TransferFunction,
-) -> Array:
-    return xp.minimum(xp.maximum(f.value(xp, (z + bias) + (fed + driven), -3), low), high)
+def _output(xp: Namespace, *arrays: Array, f: TransferFunction) -> Array:
+    z, bias, direct, driven, *limits = arrays
+    y = f.value(xp, (z + bias) + (direct + driven), -3)
+    return xp.minimum(xp.maximum(y, limits[0]), limits[1]) if limits else y

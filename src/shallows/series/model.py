@@ -81,6 +81,12 @@ class SeriesModel:
         return *self.network.architecture.split(np, self.network.weights), self.shortcut
 
     @property
+    def state_size(self) -> int:
+        """How many numbers a `Step` keeps: `Delays.input_depth` rows of x, and each member's y."""
+        ys = self.delays.depth * self.network.members * self.outputs
+        return self.delays.input_depth * self.inputs + ys
+
+    @property
     def limits(self) -> Numbers:
         """What the members' outputs are clipped to."""
         return self.bounds if self.clips else unbounded(self.outputs)

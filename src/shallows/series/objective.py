@@ -89,7 +89,7 @@ class ClosedLoop(Objective):
         self.architecture: WithShortcut = coordinates.architecture
         self._delays = coordinates.delays
         self.observations = self._residuals = max(data.readings, 1)
-        self._loop = Loop(backend, self.architecture.transfers, self._delays, limits)
+        self._loop = Loop(backend, self.architecture, self._delays, limits)
         self._recurrence = linear_recurrence(backend)
         self._whitening = Whitening(backend, data.taps)
         self._basis, self._centre, self._scale = map(

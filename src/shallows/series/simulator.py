@@ -33,7 +33,7 @@ class Simulator:
 
     def __init__(self, model: SeriesModel, backend: Backend) -> None:
         self.model, self.backend = model, backend
-        self._loop = Loop(backend, model.architecture.transfers, model.delays, model.limits)
+        self._loop = Loop(backend, model.architecture, model.delays, model.limits)
         self._arrays = [backend.asarray(np.array(array)) for array in model.arrays]
         self._bounds = [backend.asarray(each[:, None]) for each in model.bounds]
         numbers = model.network.members * sum(model.architecture.sizes[1:])

@@ -5,10 +5,11 @@ from __future__ import annotations
 import numpy as np
 
 from shallows.backend import Array, Backend, Namespace
-from shallows.network.passes import UNITS, Pass
+from shallows.coding.scaling import scale
+from shallows.coding.targets import unscale
 from shallows.series.combination import combined
+from shallows.series.loop import outputs_of, side_by_side
 from shallows.series.model import SeriesModel
-from shallows.transfer import TransferFunction
 
 
 class Step:
@@ -21,15 +22,14 @@ class Step:
     def __init__(self, model: SeriesModel, backend: Backend) -> None:
         self.model, self.backend = model, backend
         delays, members = model.delays, model.network.members
-        self.x_rows, self.y_rows = max(delays.inputs, default=0), delays.depth
-        self.size = self.x_rows * model.inputs + self.y_rows * members * model.outputs
+        self.x_rows, self.y_rows, self.size = delays.input_depth, delays.depth, model.state_size
 
         def constant(array: Array) -> Array:
             return backend.asarray(np.array(array, np.float64))
 
-        *self._layers, self._shortcut = map(constant, model.arrays)
+        self._arrays = [*map(constant, side_by_side(np, model.arrays))]
         self._bounds = [constant(each[:, None]) for each in model.bounds]
-        self._limits = self._bounds if model.clips else []
+        self._limits = [constant(a[:, None, None]) for a in model.bounds] if model.clips else []
         self._rows_back = constant(np.arange(self.y_rows)[::-1, None, None, None])
         x, y = ([s.offset, s.gain] for s in (model.input_scaling, model.network.output_scaling))
         scalings = np.tile(x, self.x_rows + 1), np.tile(y, self.y_rows * members)
@@ -43,36 +43,41 @@ class Step:
         places += [ys[-delay] for delay in delays.feedback]
         self._places = backend.asarray(np.hstack(places).ravel())
 
-    def __call__(self, state: Array, x: Array) -> tuple[Array, Array]:
-        """Return the next state, and the estimate of the row whose inputs are `x`."""
-        return self.advance(state, x)[:2]
-
     def advance(self, state: Array, x: Array) -> tuple[Array, Array, Array]:
-        """Return the next state, the estimate, and each member's scaled estimate."""
-        backend, xp, model = self.backend, self.backend.xp, self.model
-        members, split, count = model.network.members, self.x_rows * model.inputs, state.shape[1]
+        """Return the next state, the estimate for `x`, and each member's scaled estimate."""
+        xp, inputs, split = self.backend.xp, self.model.inputs, self.x_rows * self.model.inputs
         known = _joined(xp, state, (0, split), x, (split, self.size))
-        scaled = backend.fuse(_scaled)(known, *self._scaling)
-        regressors = xp.reshape(xp.take(scaled, self._places, axis=0), (members, -1, count))
-        estimates = self.estimates(regressors)
-        y = combined(backend, estimates, model.smoothing)
-        y, latest = (backend.fuse(_unscaled)(a, *self._output_scaling) for a in (y, estimates))
-        latest, split = xp.reshape(latest, (-1, count)), split + model.inputs
-        kept = (model.inputs, split), (split + latest.shape[0], known.shape[0])
-        return _joined(xp, known, *kept, latest), y[0, ...], estimates
+        y, latest, estimates = self.estimate(known)
+        kept = (inputs, split + inputs), (split + inputs + latest.shape[0], known.shape[0])
+        return _joined(xp, known, *kept, latest), y, estimates
+
+    def estimate(self, known: Array) -> tuple[Array, Array, Array]:
+        """Return the estimate, the state's next row of y, and each member's scaled estimate.
+
+        `known` is a state with this row of x after the earlier ones.
+        """
+        backend, xp, count = self.backend, self.backend.xp, known.shape[1]
+        scaled = backend.fuse(scale)(known, *self._scaling, dtype=backend.widest)
+        regressors = xp.take(scaled, self._places, axis=0)
+        estimates = self.estimates(xp.reshape(regressors, (self.model.network.members, -1, count)))
+        y = combined(backend, estimates, self.model.smoothing)
+        y, latest = (
+            backend.fuse(unscale)(a, *self._output_scaling, log=False) for a in (y, estimates)
+        )
+        return y[0, ...], xp.reshape(latest, (-1, count)), estimates
 
     def measure(self, state: Array, age: Array, measured: Array) -> tuple[Array, Array]:
         """Return the state after a step, tilted to meet that row's readings, and their next age.
 
-        `age` is how many rows before that one each output has gone without a reading. The tilt is
-        that of `Readings`, which says why it is needed, but each member is tilted by its own miss.
+        `age` is how many steps each output has taken since a reading. The tilt is that of
+        `Readings`, which says why it is needed, but each member is tilted by its own miss.
         """
         backend, xp, count = self.backend, self.backend.xp, state.shape[1]
         split = self.x_rows * self.model.inputs
         ys = xp.reshape(state[split:, :], (self.y_rows, -1, self.model.outputs, count))
-        ys = backend.fuse(_tilted)(ys, ys[-1:, ...], measured, age, self._rows_back)
+        ys = backend.fuse(tilted)(ys, ys[-1:, ...], measured, age, self._rows_back)
         state = _joined(xp, state, (0, split), xp.reshape(ys, (-1, count)))
-        return state, backend.fuse(_aged)(age, measured)
+        return state, backend.fuse(aged)(age, measured)
 
     def sound_members(self, estimates: Array) -> Array:
         """Return for each output how many members' scaled estimates are inside the bounds."""
@@ -80,11 +85,9 @@ class Step:
 
     def estimates(self, regressors: Array) -> Array:
         """Return each member's scaled outputs, from its scaled regressors."""
-        backend, layers = self.backend, self.model.network.architecture
-        forward = Pass(backend, layers, self._layers, regressors)
-        direct = backend.matmul(self._shortcut.mT, regressors)
-        terms = forward.products[-1], forward.biases[-1], direct
-        return backend.fuse(_output)(*terms, *self._limits, f=layers.transfers[-1])
+        layers = self.model.network.architecture
+        y = outputs_of(self.backend, layers, self._arrays, regressors, *self._limits)
+        return self.backend.xp.permute_dims(y, (1, 0, 2))
 
 
 def _joined(xp: Namespace, source: Array, *parts: Array) -> Array:
@@ -97,34 +100,20 @@ def _has_rows(part: Array) -> bool:
     return bool(part[0] < part[1]) if isinstance(part, tuple) else part is not None
 
 
-def _scaled(xp: Namespace, values: Array, offset: Array, gain: Array) -> Array:
-    return (values - offset) * gain
-
-
-def _unscaled(xp: Namespace, values: Array, offset: Array, gain: Array) -> Array:
-    return values / gain + offset
-
-
-def _tilted(
+def tilted(
     xp: Namespace, ys: Array, latest: Array, measured: Array, age: Array, back: Array
 ) -> Array:
+    """The formula of `Step.measure`, for estimates that lie `back` rows before the `latest`."""
     is_gap = xp.isnan(measured)
     miss = xp.where(is_gap, 0.0, measured - latest)  # A NaN here would reach the gradients.
-    tilted = xp.where(back == 0, measured, ys + (1 - back / (age + 1)) * miss)
-    return xp.where(is_gap | (back > age), ys, tilted)
+    moved = xp.where(back < age, ys + (1 - back / age) * miss, ys)
+    return xp.where(is_gap, ys, xp.where(back == 0, measured, moved))
 
 
-def _aged(xp: Namespace, age: Array, measured: Array) -> Array:
-    return xp.where(xp.isnan(measured), age + 1, 0.0)
+def aged(xp: Namespace, age: Array, measured: Array) -> Array:
+    return xp.where(xp.isnan(measured), age, 0.0)
 
 
 def _count_inside(xp: Namespace, values: Array, low: Array, high: Array) -> Array:
     is_inside = (values > low) & (values < high)
     return xp.sum(xp.astype(is_inside, values.dtype), axis=0, keepdims=True)
-
-
-def _output(
-    xp: Namespace, z: Array, bias: Array, direct: Array, *limits: Array, f: TransferFunction
-) -> Array:
-    y = f.value(xp, (z + bias) + direct, UNITS)
-    return xp.minimum(xp.maximum(y, limits[0]), limits[1]) if limits else y

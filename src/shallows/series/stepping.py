@@ -52,17 +52,14 @@ class Stepper:
         self._checksum = float(zlib.crc32(content) % 2**24)  # float32 holds it exactly.
         self._home, self._steps = with_float64(home), dict[object, Step]()
         self._recording: Any = None
-        self._x_rows, self._y_rows = max(model.delays.inputs, default=0), model.delays.depth
-        self._size = (
-            self._x_rows * model.inputs + self._y_rows * model.network.members * model.outputs
-        )
+        self._size = model.state_size
 
     def start(self, x_past: Any, y_past: Any) -> State:
         """Return the state after some measured rows."""
         x, y = self._past(x_past, y_past)
         has_records = y is not None and (x is not None or not self._inputs)
         can_fill = has_records and self.model.delays.feedback and not owner_of(x, y)
-        if can_fill and np.isnan(y[-self._y_rows :]).any():
+        if can_fill and np.isnan(y[-self.model.delays.depth :]).any():
             return self._through_gaps(np.empty((len(y), 0)) if x is None else x, y)
         return self._state(x, y)
 
@@ -80,15 +77,15 @@ class Stepper:
 
     def _state(self, x: Array, y: Array) -> State:
         """Return the state that keeps the last rows of `x` and of `y`."""
-        model = self.model
-        x = _latest(x, "x_past", self._x_rows) if self._x_rows else np.empty((0, model.inputs))
+        model, delays = self.model, self.model.delays
+        x = _latest(x, "x_past", delays.input_depth) if delays.input_depth else None
         unread = model.network.output_scaling.offset[None, :]
-        y = _latest(y, "y_past", self._y_rows) if model.delays.feedback else unread
+        y = _latest(y, "y_past", delays.depth) if delays.feedback else unread
         owner = owner_of(x, y)
-        xp, (x, y) = (owner.xp, (widened(x, owner), widened(y, owner))) if owner else (np, (x, y))
-        y = xp.broadcast_to(y[:, None, :], (self._y_rows, model.network.members, model.outputs))
-        vector = xp.concat([xp.reshape(x, (math.prod(x.shape),)), xp.reshape(y, (-1,))])
-        age = xp.zeros_like(y[0, 0, :], dtype=vector.dtype)
+        xp, y = (owner.xp, widened(y, owner)) if owner else (np, y)
+        ys = xp.broadcast_to(y[:, None, :], (delays.depth, model.network.members, model.outputs))
+        xs = [] if x is None else [widened(x, owner) if owner else x]
+        vector, age = xp.concat([*xs, ys], axis=None), xp.zeros_like(y[0, :])
         if not owner:
             vector.flags.writeable = age.flags.writeable = False
         return State(vector, self._checksum, age)
@@ -168,10 +165,8 @@ class Stepper:
                 a if a is None else xp.broadcast_to(a, (count, a.shape[-1])).mT for a in arrays
             ]
             vector, x, measured, age = columns
-            vector, y = step(vector, x)
-            if measured is None:
-                age = age + 1
-            else:
+            (vector, y, _), age = step.advance(vector, x), age + 1
+            if measured is not None:
                 vector, age = step.measure(vector, age, measured)
             if like is not None and float_name(xp, like.dtype):
                 y = xp.astype(y, like.dtype, copy=False)
@@ -241,7 +236,7 @@ class _PackedStep:
         aged, end = step.size + step.model.outputs, step.size + 2 * step.model.outputs
         x = rows[end:, :] if step.model.inputs else None
         vector, y, estimates = step.advance(rows[: step.size, :], x)
-        vector, age = step.measure(vector, rows[step.size : aged, :], rows[aged:end, :])
+        vector, age = step.measure(vector, rows[step.size : aged, :] + 1, rows[aged:end, :])
         found = vector, age, y, step.sound_members(estimates)
         return step.backend.xp.concat(found, axis=0)[None, ...]
 
