@@ -162,6 +162,15 @@ def test_a_column_of_dates_is_the_index(library, tmp_path):
         model.simulate(frame({**columns, "note": ["a"] * 40}), Y[:3])
 
 
+def test_gaps_are_read_as_a_static_network_reads_them():
+    model, wanted = train(X, Y), with_cell(Y, 7, np.nan)
+    listed = [[None, None] if row == 7 else [*each] for row, each in enumerate(Y)]
+    for y in listed, pd.DataFrame(listed, dtype=object), np.ma.array(Y, mask=np.isnan(wanted)):
+        np.testing.assert_array_equal(model.predict(X, y), model.predict(X, wanted))
+    with pytest.raises(ValueError, match="'off' at row 1"):
+        model.predict(X[:2], [[0, 1], ["off", 1]])
+
+
 def test_tables_that_start_at_different_times():
     with pytest.raises(ValueError, match="start at the same time"):
         train(pd.DataFrame(X[1:], HOURS[1:]), pd.DataFrame(Y[1:], HOURS[:-1]))

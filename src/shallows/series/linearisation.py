@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from shallows.backend import Mask, Numbers, backend_of, get_backend
+from shallows.backend import Mask, Numbers, get_backend
 from shallows.coding import Scaling
 from shallows.series.combination import combined
 from shallows.series.loop import Loop, Segments
 from shallows.series.model import SeriesModel
 from shallows.series.realisation import System, from_lags, in_parallel, reduced
-from shallows.series.rows import row_of
 from shallows.series.step import Step
+from shallows.tables.one_row import owner_of, row_of
 
 if TYPE_CHECKING:
     from scipy.signal import StateSpace
@@ -56,8 +56,7 @@ def linearized(model: SeriesModel, x: Any, y: Any) -> StateSpace:
 
 def _point(data: Any, name: str, scaling: Scaling, columns: tuple[str, ...] | None) -> Numbers:
     row = row_of(data, name, len(scaling.gain), columns)
-    owner = None if isinstance(row, np.ndarray) else backend_of(row)
-    values = np.ravel(owner.to_numpy(row) if owner else row)
+    values = np.ravel(owner.to_numpy(row) if (owner := owner_of(row)) else row)
     if len(values) != len(scaling.gain) or not np.isfinite(values).all():
         raise ValueError(f"{name} must be one row of finite numbers; got {values}.")
     return scaling.apply(values)

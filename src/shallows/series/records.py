@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,8 +11,11 @@ import numpy as np
 from shallows.backend import Backend, Numbers
 from shallows.backend.intake import real_array
 from shallows.series.labels import Labels
-from shallows.series.times import Times
+from shallows.tables.columns import Column
+from shallows.tables.one_row import owner_of
+from shallows.tables.samples import table_or_array
 from shallows.tables.table import Table, as_frame_or_series
+from shallows.tables.times import Times
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,24 +53,23 @@ class Signal:
     @classmethod
     def of(cls, data: Any, name: str) -> Signal:
         """Check an array, a list of rows, a series or a table."""
-        data, columns, times = as_frame_or_series(data), None, None
-        if table := Table.of(data):
-            is_series = nw.dependencies.is_into_series(data)
-            data, columns, times = _from_table(table, name, is_series)
-        array, backend = real_array(data, name)
-        if backend is None or isinstance(array, np.ndarray):
-            backend = None
-        else:
-            array = backend.to_numpy(array)
-        if array.ndim not in (1, 2):
+        data, columns, times, table = as_frame_or_series(data), None, None, None
+        array = table_or_array(data, name, owner := owner_of(data), count_rows=False)
+        if len(array.shape) not in (1, 2):
             raise ValueError(
-                f"{name} has shape {array.shape}, but must have a row for each time step and a "
-                "column for each signal. Give several experiments as a list of arrays."
+                f"{name} has shape {tuple(array.shape)}, but must have a row for each time step "
+                "and a column for each signal. Give several experiments as a list of arrays."
             )
+        if isinstance(array, Table):
+            is_array = isinstance(array.frame, np.ndarray)
+            is_flat = np.ndim(data) < 2 if is_array else nw.dependencies.is_into_series(data)
+            table, (array, columns, times) = array, _from_table(array, name, not is_flat)
+            array = array[:, 0] if is_flat else array
+        array = owner.to_numpy(array) if owner else real_array(array, name)[0]
         values = np.asarray(array[:, None] if array.ndim == 1 else array, dtype=np.float64)
         for row in np.flatnonzero(np.isinf(values).any(axis=1))[:1]:
             raise ValueError(f"{name} is infinite in row {row}. Mark a bad reading with NaN.")
-        return cls(name, values, array.ndim == 1, columns, times, backend, table)
+        return cls(name, values, array.ndim == 1, columns, times, owner, table)
 
     @classmethod
     def none(cls, rows: int) -> Signal:
@@ -78,13 +79,8 @@ class Signal:
     def matching(self, width: int, columns: tuple[str, ...] | None, labels: Labels) -> Numbers:
         """Return the values, if these are the columns and the time step that a model has."""
         values = self.values
-        if columns and self.columns and not self.is_flat:
-            if missing := [each for each in columns if each not in self.columns]:
-                raise ValueError(
-                    f"{self.name} has the columns {list(self.columns)}, but the model needs "
-                    f"{list(columns)}. Add {missing}."
-                )
-            values = values[:, [self.columns.index(each) for each in columns]]
+        if not self.is_flat:
+            values = Table(values, self.columns).matched(columns, self.name).frame
         if values.shape[1] != width:
             cure = f"pass {self.name}.T" if len(values) == width else f"give it {width}"
             raise ValueError(
@@ -92,7 +88,7 @@ class Signal:
                 + (f"Rows are time steps: {cure}." if width else f"Pass {self.name}=None.")
             )
         if self.times:
-            self.times.require_step(labels, self.name)
+            self.times.require_step(labels.seconds, labels.working_days, self.name)
         return values
 
     def like(self, values: Numbers, later: Any, columns: tuple[str, ...] | None) -> Any:
@@ -195,33 +191,26 @@ def require_same_start(x: Signal, y: Signal) -> None:
 
 
 def _from_table(
-    table: Table, name: str, is_series: bool
+    table: Table, name: str, is_frame: bool
 ) -> tuple[Numbers, tuple[str, ...] | None, Times | None]:
-    """Return a table's numbers, their names, and its column of dates or else its index."""
-    times, columns, signals = nw.maybe_get_index(table.frame), [], []
-    for column, series in zip(table.names or (None,) * is_series, table.series(), strict=True):
-        if series.dtype.is_numeric() or series.dtype == nw.Boolean:
-            signals.append(series.cast(nw.Float64).to_numpy())
-        elif is_series and series.dtype in (nw.Object, nw.Unknown):
-            signals.append(real_array(series.to_native(), name)[0])
-        elif series.dtype.is_temporal() and not is_series:
+    """Return a table's numbers, any names to match them by, and its dates or else its index."""
+    if isinstance(table.frame, np.ndarray):
+        return np.asarray(table.numbers([Column()] * table.shape[1], name)), None, None
+    times, names, signals = nw.maybe_get_index(table.frame), [], []
+    for label, series in zip(table.names or [None] * table.shape[1], table.series(), strict=True):
+        if series.dtype.is_temporal() and is_frame:
             times = series
-            continue
+        elif series.dtype.is_numeric() or series.dtype in (nw.Boolean, nw.Object, nw.Unknown):
+            signals.append(
+                Column().numbers(series, f"{name}'s column {label!r}" if is_frame else name)
+            )
+            names.append(label)
         else:
-            raise _not_numbers(name, "it" if is_series else f"its column {column!r}", series.dtype)
-        columns.append(column)
-    values = np.array(signals, dtype=np.float64).reshape(len(signals), table.shape[0])
-    return values[0] if is_series else values.T, _names(columns), Times.of(times, name)
-
-
-def _not_numbers(name: str, part: str, dtype: object) -> TypeError:
-    return TypeError(
-        f"{name} must hold numbers, but {part} is {type(dtype).__name__}. Drop it, code it as "
-        "numbers, or if it holds the times, parse them as dates."
-    )
-
-
-def _names(columns: Sequence[Any]) -> tuple[str, ...] | None:
-    """Return names that columns can be matched by, or None."""
-    is_usable = all(isinstance(c, str) for c in columns) and 0 < len({*columns}) == len(columns)
-    return tuple(columns) if is_usable else None
+            part = f"its column {label!r}" if is_frame else "it"
+            raise TypeError(
+                f"{name} must hold numbers, but {part} is {type(series.dtype).__name__}. Drop it, "
+                "code it as numbers, or if it holds the times, parse them as dates."
+            )
+    is_named = {*map(type, names)} == {str} and len({*names}) == len(names)
+    values = np.array(signals, dtype=np.float64).reshape(len(signals), table.shape[0]).T
+    return values, tuple(map(str, names)) if is_named else None, Times.of(times, name)

@@ -220,8 +220,9 @@ def _dating(model: SeriesModel, past: Signal, steps: int) -> Callable[[Numbers],
             f"dated=True needs dates to go on from, but {past.name} has none. Give it as a table "
             "with an index or a column of dates, or leave out dated to get an array."
         )
-    later = past.times.following(steps, model.labels, past.name)
-    return partial(past.like, later=later, columns=model.labels.outputs)
+    labels = model.labels
+    later = past.times.following(steps, labels.seconds, labels.working_days, past.name)
+    return partial(past.like, later=later, columns=labels.outputs)
 
 
 def _require_rows(signal: Signal, warmup: int) -> None:

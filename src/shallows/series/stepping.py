@@ -14,9 +14,9 @@ from shallows.series.labels import Labels
 from shallows.series.model import SeriesModel
 from shallows.series.records import Signal, require_same_start
 from shallows.series.requests import warn_of_runaway, without_gaps
-from shallows.series.rows import owner_of, row_of, widened
 from shallows.series.simulator import Simulator
 from shallows.series.step import Step
+from shallows.tables.one_row import owner_of, row_of, widened
 
 _MOST_RECORDED = 1024
 """Beside the work on more schedules than this, Python's time is slight."""

@@ -73,12 +73,7 @@ class Table:
             return Table(self.frame[:, [places[name] for name in wanted]], names)
         if is_numbering(self.names) or is_numbering(names):
             return self
-        missing = [name for name in names if str(name) not in places]
-        problem = f"lacks {_listed(missing)}" if missing else "has some of them twice"
-        raise ValueError(
-            f"{role} has the columns {_listed(self.names)}, but the network was trained on "
-            f"{_listed(names)}. Columns are matched by name, and {role} {problem}."
-        )
+        raise unmatched(self.names, names, role)
 
     def numbers(self, columns: Sequence[Column], role: str) -> NDArray[Any] | ColumnStack:
         """Return one number for each cell, samples by columns, with NaN for a gap."""
@@ -136,6 +131,18 @@ def as_frame_or_series(data: Any) -> Any:
     if pa and isinstance(data, pa.RecordBatch):
         return pa.Table.from_batches([data])
     return pa.chunked_array([data]) if pa and isinstance(data, pa.Array) else data
+
+
+def unmatched(given: Sequence[Name], wanted: Sequence[Name], role: str) -> ValueError:
+    """Return the error for columns that cannot be matched by name."""
+    present = {*map(str, given)}
+    problem = "has some of them twice."
+    if missing := [name for name in wanted if str(name) not in present]:
+        problem = f"lacks {_listed(missing)}. Add {_listed(missing, 3)}, or correct the names."
+    return ValueError(
+        f"{role} has the columns {_listed(given)}, but the network was trained on "
+        f"{_listed(wanted)}. Columns are matched by name, and {role} {problem}"
+    )
 
 
 def column_label(names: Sequence[Name] | None, index: int) -> str:

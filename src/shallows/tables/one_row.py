@@ -10,6 +10,7 @@ import numpy as np
 
 from shallows.backend import Array, Backend, backend_of
 from shallows.backend.intake import moved, real_array
+from shallows.tables.table import unmatched
 
 
 def row_of(data: Any, name: str, width: int, columns: tuple[str, ...] | None) -> Array:
@@ -66,11 +67,8 @@ def _in_order(data: Any, name: str, columns: tuple[str, ...] | None) -> Any:
         raise TypeError(
             f"{name} has names, but the model was trained without any. Give its numbers in order."
         )
-    if missing := [each for each in columns if each not in data]:
-        raise ValueError(
-            f"{name} has the names {list(data)}, but the model needs {list(columns)}. "
-            f"Add {missing}."
-        )
+    if not all(each in data for each in columns):
+        raise unmatched([*data], columns, name)
     parts = [real_array(data[each], f"{name}[{each!r}]")[0] for each in columns]
     if len({tuple(each.shape) for each in parts} - {()}) > 1:
         raise ValueError(f"{name} must have one number for each name, or as many as schedules.")

@@ -9,7 +9,6 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from numpy.typing import NDArray
 
-from shallows.series.labels import Labels
 from shallows.tables.cells import has_zone
 
 _JITTER = 0.05
@@ -64,17 +63,17 @@ class Times:
         """Whether these are dates, periods or durations, rather than numbers."""
         return self.values.dtype.kind in "Mm"
 
-    def require_step(self, labels: Labels, name: str) -> None:
+    def require_step(self, seconds: float | None, working_days: bool | None, name: str) -> None:
         """Refuse rows that are not as far apart as those that a model was trained on."""
-        if not (self.seconds and labels.seconds):
+        if not (self.seconds and seconds):
             return
         # Two rows can be both a month and four weeks apart.
         steps = [self.seconds, *(np.diff(self.values) / _SECOND if len(self.values) == 2 else ())]
-        is_off = all(abs(step - labels.seconds) > _JITTER * labels.seconds for step in steps)
-        if is_off or {self.working_days, labels.working_days} == {True, False}:
+        is_off = all(abs(step - seconds) > _JITTER * seconds for step in steps)
+        if is_off or {self.working_days, working_days} == {True, False}:
             raise ValueError(
-                f"{name} has a row every {_in_words(self)}, but the model's step is "
-                f"{_in_words(labels)}. Resample it to that."
+                f"{name} has a row every {_in_words(self.seconds, self.working_days)}, but the "
+                f"model's step is {_in_words(seconds, working_days)}. Resample it to that."
             )
 
     def require_same_start(self, other: Times, name: str, other_name: str) -> None:
@@ -94,10 +93,12 @@ class Times:
                 "need to start at the same time. If the index is not the time, drop it."
             )
 
-    def following(self, count: int, labels: Labels, name: str) -> Any:
+    def following(
+        self, count: int, seconds: float | None, working_days: bool | None, name: str
+    ) -> Any:
         """Return the next `count` times, as `source` has them.
 
-        Where there are too few rows to show the step, it is the model's.
+        Where there are too few rows to show the step, it is the one given.
         """
         source, pd = self.source, nw.dependencies.get_pandas()
         if (freq := getattr(source, "freq", None)) is not None:
@@ -105,13 +106,13 @@ class Times:
             extend = pd.period_range if isinstance(source, pd.PeriodIndex) else extend
             later = extend(source[-1], periods=count + 1, freq=freq, name=source.name)
             return later[1:].astype(source.dtype)
-        seconds = (labels.seconds if len(self.values) < 3 else None) or self.seconds
+        seconds = (seconds if len(self.values) < 3 else None) or self.seconds
         if not seconds:
             raise ValueError(f"{name} has one row, which does not show its time step. Give it two.")
         times = self
         if self.utc is not None and seconds < _DAY:
             times = replace(self, values=self.utc)
-        working_days = labels.working_days if self.working_days is None else self.working_days
+        working_days = working_days if self.working_days is None else self.working_days
         return times._as_source(_continued(times.values, count, seconds, bool(working_days)))
 
     def _as_source(self, values: NDArray[Any]) -> Any:
@@ -238,11 +239,10 @@ def _monthly_rules(days: NDArray[Any], later_months: Any = ()) -> list[NDArray[A
     return [ends, np.minimum(starts + day, ends), *working]
 
 
-def _in_words(step: Times | Labels) -> str:
-    assert step.seconds
-    if step.working_days:
+def _in_words(seconds: float, working_days: bool | None) -> str:
+    if working_days:
         return "1 working day"
-    for unit, seconds in ("month", _MONTH), ("day", _DAY):
-        if step.seconds % seconds == 0:
-            return f"{step.seconds / seconds:g} {unit}{'s' * (step.seconds > seconds)}"
-    return f"{step.seconds:g} s"
+    for unit, length in ("month", _MONTH), ("day", _DAY):
+        if seconds % length == 0:
+            return f"{seconds / length:g} {unit}{'s' * (seconds > length)}"
+    return f"{seconds:g} s"
