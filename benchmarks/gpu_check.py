@@ -36,13 +36,13 @@ class Part(NamedTuple):
 
 
 PARTS = {
-    "backend": Part("Kernels, graphs, and agreement with NumPy", [*PYTEST, *FIRST_TESTS], 15),
-    "leaks": Part("Memory that calls keep", ["benchmarks/gpu_leaks.py"], 7),
-    "fit": Part("`fit`, beside the CPU", [TRAINING, "fit"], 14),
+    "backend": Part("Kernels, graphs, and agreement with NumPy", [*PYTEST, *FIRST_TESTS], 10),
+    "leaks": Part("Memory that calls keep", ["benchmarks/gpu_leaks.py"], 6),
+    "fit": Part("`fit`, beside the CPU", [TRAINING, "fit"], 26),
     "crossover": Part("Where the GPU overtakes the CPU", ["benchmarks/gpu_crossover.py"], 12),
-    "members": Part("An epoch of one network and of 64", [TRAINING, "members"], 10),
+    "members": Part("An epoch of one network and of 64", [TRAINING, "members"], 5),
     "lm": Part("A Levenberg-Marquardt epoch", [TRAINING, "lm"], 12),
-    "transfer": Part("Transfer functions", ["benchmarks/gpu_transfer.py"], 6),
+    "transfer": Part("Transfer functions", ["benchmarks/gpu_transfer.py"], 4),
     "adam": Part("An Adam step", [TRAINING, "adam"], 13),
     "suite": Part("The other tests", [*PYTEST, *(f"--ignore={each}" for each in FIRST_TESTS)], 20),
     "torch": Part("The tour on PyTorch", [*PYTEST, "-mtour"], 5),

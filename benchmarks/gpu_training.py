@@ -14,6 +14,7 @@ from functools import partial
 from queue import SimpleQueue
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 from timing import Timing, duration, race, ratio_table, seconds
 from workloads import ADAM, friedman, label, smooth_data, torch_twin
 
@@ -21,9 +22,12 @@ import shallows as sh
 from shallows.trainers import Adam
 
 STEPS = 256
-LM = [([8, 40, 40, 1], 100_000), ([8, 10, 1], 1_000_000), ([8, 24, 24, 1], 10_000)]
+LM = [([8, 40, 40, 1], 100_000), ([8, 66, 66, 1], 100_000)]
+LM += [([8, 10, 1], 1_000_000), ([8, 24, 24, 1], 10_000)]
 MOST_ON_THE_CPU = 1e11
 """The most multiplications in an epoch that the CPU is given time for."""
+MOST_ON_TWO_CORES, LONG_FIT = 20_000, 4
+"""Rows, and seconds."""
 TINY = [2, 3, 1], 70
 
 
@@ -107,8 +111,8 @@ def torch_adam(net, x, y, batch_size, *, graph):
         yield loss.item()
 
 
-def jax_adam(net, x, y, batch_size, *, unroll):
-    """A jitted scan over the epoch, at JAX's default precision, which may be TF32."""
+def jax_adam(net, x, y, batch_size, *, unroll, precision=None):
+    """A jitted scan over the epoch, by default at JAX's own precision, which may be TF32."""
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
     import jax
     import optax
@@ -117,10 +121,12 @@ def jax_adam(net, x, y, batch_size, *, unroll):
     rng, adam = np.random.default_rng(0), optax.adam(1e-3)
     weights = [(np.array(layer.weights), np.array(layer.bias)) for layer in net.layers]
 
+    matmul = partial(jax.numpy.matmul, precision=precision)
+
     def mse(weights, a, targets):
         for matrix, bias in weights[:-1]:
-            a = jax.numpy.tanh(a @ matrix + bias)
-        return ((a @ weights[-1][0] + weights[-1][1] - targets) ** 2).mean()
+            a = jax.numpy.tanh(matmul(a, matrix) + bias)
+        return ((matmul(a, weights[-1][0]) + weights[-1][1] - targets) ** 2).mean()
 
     def step(state, batch):
         loss, gradient = jax.value_and_grad(mse)(state[0], *batch)
@@ -183,22 +189,30 @@ def our_ways(*problem, **options):
 
 def fit(small):
     """Whole calls with every default. The loss is the mean squared error on other rows."""
+    ways = {"shallows": ("cupy", None), "shallows, CPU": ("numpy", None)}
+    ways |= {"shallows, two cores": ("numpy", 2), "shallows, auto": ("auto", None)}
+    options = {"seed": 0, "progress": False} | ({"epochs": 5, "members": 2} if small else {})
     for rows in (20,) if small else (300, 2000, 20_000, 200_000):
         x, y = friedman(rows + 2000)
         noisy = y + np.random.default_rng(0).normal(0, 0.1, len(y))
-        options = {"seed": 0, "progress": False} | ({"epochs": 5, "members": 2} if small else {})
-        results = {}
-        for name, backend in ("shallows", "cupy"), ("shallows, CPU", "numpy"):
-            nets = []
+        results, nets = {}, []
 
-            def call(nets=nets, data=(x[:rows], noisy[:rows]), backend=backend, options=options):
-                nets.append(sh.fit(*data, backend=backend, **options))
+        def call(backend, nets=nets, data=(x[:rows], noisy[:rows])):
+            nets.append(sh.fit(*data, backend=backend, **options))
 
-            first, second = seconds(call), seconds(call)
+        for name, (backend, threads) in ways.items():
+            if threads and rows > MOST_ON_TWO_CORES:
+                continue
+            with threadpool_limits(threads):
+                first = seconds(partial(call, backend))
+                # Compiling for the CPU is a small part of a long call, so that is not repeated.
+                is_long = backend == "numpy" and first > LONG_FIT
+                second = first if is_long else seconds(partial(call, backend))
             error = np.mean((nets[-1](x[rows:]) - y[rows:]) ** 2)
             results[name] = Timing(second, second, first), error
         plan = nets[-1].record.plan
-        yield f"{rows:,} rows: {plan.members} of {plan.architecture}, {plan.trainer.name}", results
+        model = f"{plan.members} of {plan.architecture}, {plan.trainer.name}"
+        yield f"{rows:,} rows: {model}; auto on {plan.backend}", results
 
 
 def members(small):
@@ -235,6 +249,7 @@ def adam(small):
             "PyTorch graph": torch_adam(*data, batch_size, graph=True),
             "JAX scan": jax_adam(*data, batch_size, unroll=1),
             "JAX scan, unrolled": jax_adam(*data, batch_size, unroll=8),
+            "JAX, full float32": jax_adam(*data, batch_size, unroll=8, precision="highest"),
         }
         yield label(sizes, batch_size), measure(rivals, STEPS)
 

@@ -24,7 +24,7 @@ IN_TORCH = {"logsig": "sigmoid", "tansig": "tanh", "softmax": "softmax"}
 def rivals(name, n, **axis):
     found = {
         "shallows": partial(sh.transfer_function(name), n, **axis),
-        "copy": n.copy,
+        "copy": partial(cupy.empty_like(n).data.copy_from_device_async, n.data, n.nbytes),
         "CuPy": partial(IN_CUPY[name], n, **axis),
     }
     with suppress(ImportError):

@@ -21,8 +21,6 @@ from shallows_cupy.libraries import PLAIN, TRANSPOSED
 
 _NO_ROOM = "ALLOC_FAILED|CUDA_ERROR_OUT_OF_MEMORY|cudaErrorMemoryAllocation"
 """How the libraries, the driver and the runtime say that they are out of memory."""
-_LEAST_SYRK = 1024
-"""A smaller Gram matrix has too few tiles to fill a card, so it goes to one batched product."""
 _MOST_PINNED = 1 << 20
 """CuPy uploads through pinned memory. That spares a wait, but the memory is never given back."""
 
@@ -112,17 +110,13 @@ class CuPyBackend(Backend):
 
     @_on_device
     def matmul(self, a: Array, b: Array) -> Array:
-        if not products.serves(a, b):
-            return super().matmul(a, b)
-        terms = products.partial_products(a, b)
-        return (terms if terms.shape[-3] == 1 else self._apply(_total, terms))[..., 0, :, :]
+        return products.product(a, b) if products.serves(a, b) else super().matmul(a, b)
 
     @_on_device
     def gram(self, a: Array) -> Array:
-        large = a.ndim == 3 and a.size and a.shape[1] >= _LEAST_SYRK
-        if not large or (form := products.operand(a)) is None:
+        if a.ndim != 3 or not a.size or a.shape[1] < 2 * products.BAND:
             return super().gram(a)
-        lower, index = products.lower_gram(a, form), cupy.arange(a.shape[1], dtype=a.dtype)
+        lower, index = products.lower_gram(a), cupy.arange(a.shape[1], dtype=a.dtype)
         return self._apply(_mirror, lower, lower.mT, index[:, None], index)
 
     @_on_device
@@ -133,7 +127,7 @@ class CuPyBackend(Backend):
     @_on_device
     def inverse_root(self, a: Array) -> tuple[Array, Array]:
         factors, solved = self._factorise(a)
-        if cholesky.is_small(factors, a.shape[1]):
+        if cholesky.has_few_sides(factors, a.shape[1]):
             return cholesky.solve_small(factors, solved, None), solved[:, 0, 0]
         rows = copying.copies(cupy.broadcast_to(cupy.eye(a.shape[1], dtype=a.dtype), a.shape))[0]
         cholesky.substitute(factors, rows, PLAIN)
@@ -159,13 +153,15 @@ class CuPyBackend(Backend):
 
     def _factorise(self, a: Array) -> tuple[Array, Array]:
         """Return the Cholesky factors, and whether each exists, members by 1 by 1."""
+        if cholesky.is_small(a):
+            return cholesky.factorise_small(a)
         factors, status = cholesky.factorise(a)
         pivots = cupy.diagonal(factors, axis1=1, axis2=2)[:, None, :]
         return factors, self._apply(formulas.is_factor, pivots, status[:, None, None] != 0)
 
     @_on_device
     def _substitute(self, factors: Array, solved: Array, b: Array) -> Array:
-        if cholesky.is_small(factors, b.shape[2]):
+        if cholesky.has_few_sides(factors, b.shape[2]):
             return cholesky.solve_small(factors, solved, b)
         rows = copying.copies(b.mT)[0]
         cholesky.substitute(factors, rows, PLAIN)
@@ -179,7 +175,7 @@ vars(_xp).update(vars(array_api_compat.cupy), concat=copying.concat)
 
 @cache
 def _speeds(device: int) -> Speeds:
-    """Estimate them from the card's attributes. None of the constants is a measurement."""
+    """Estimate them from the card's attributes. The constants were checked on an H100."""
     card = cupy.cuda.Device(device).attributes
     # A card that does not report these is taken to be a slow one.
     kilohertz = card.get("ClockRate") or 1e6
@@ -188,7 +184,7 @@ def _speeds(device: int) -> Speeds:
     peak = card["MultiProcessorCount"] * 64 * 2 * kilohertz * 1e3
     single = peak / 4  # A network's products are narrow.
     double = min(single, peak / 2 / ratio)
-    return Speeds(single, double, launch=2e-5, relaunch=4e-6, transfer=6e9, compilation=0.05)
+    return Speeds(single, double, launch=3e-5, relaunch=3e-6, transfer=6e9, compilation=0.05)
 
 
 @lru_cache(maxsize=512)
@@ -204,7 +200,3 @@ def _unfused(formula: Formula, /, *arrays: Array, **settings: Any) -> Any:
 
 def _mirror(xp: Namespace, lower: Array, upper: Array, row: Array, column: Array) -> Array:
     return xp.where(row >= column, lower, upper)
-
-
-def _total(xp: Namespace, terms: Array) -> Array:
-    return xp.sum(terms, axis=-3, keepdims=True)

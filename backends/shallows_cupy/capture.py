@@ -114,6 +114,12 @@ class Capture:
         self._stream.begin_capture()
 
 
+def is_capturing() -> bool:
+    """Say whether launches are going into a graph."""
+    capture = active.get()
+    return bool(capture and capture._stream)
+
+
 def constant(make: Callable[[], Array]) -> Array:
     """Return an array that depends on no other's values, so that no graph need make it again."""
     capture = active.get()

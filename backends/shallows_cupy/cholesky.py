@@ -8,23 +8,20 @@ from __future__ import annotations
 
 import ctypes
 from functools import partial
-from importlib.resources import files
+from typing import Any
 
 import cupy
 import numpy as np
 
 from shallows.backend import Array
-from shallows_cupy import capture, copying, kernels
+from shallows_cupy import capture, copying, tables
 from shallows_cupy.libraries import LEFT, LOWER, NON_UNIT, blas, number, solver
 
-_MOST_UNKNOWNS, _MOST_SIDES = 256, 1024
-"""The limits of our own kernel, within which a large card works on all right-hand sides at once."""
-NAME = "substitute"
-SOURCE = f"constexpr int MOST_UNKNOWNS = {_MOST_UNKNOWNS};\n"
-SOURCE += files(__package__).joinpath("cholesky.cuh").read_text()
-_TABLE = np.dtype([("systems", np.int64, 10)])
+_MOST_FACTORISED, _MOST_UNKNOWNS, _MOST_WORK = 256, 512, 6e8
+"""About where the libraries overtake our own kernels on an H100: the order of a matrix to
+factorise, that of a factor to solve with, and its square times all the right-hand sides."""
 
-_ORDERS_A_MEMBER = 64
+_ORDERS_A_MEMBER = 160
 """A stack goes to the batched routines if it has a matrix for every so many unknowns."""
 _FEW_MEMBERS, _LARGE_ORDER = 8, 64
 """For so few matrices of this order or more, PyTorch too loops over the triangular solves."""
@@ -54,10 +51,25 @@ def factorise(a: Array) -> tuple[Array, Array]:
     return factors, status
 
 
-def is_small(factors: Array, height: int) -> bool:
-    """Whether `solve_small` takes these factors, with so many right-hand sides for each."""
+def is_small(a: Array) -> bool:
+    """Whether `factorise_small` is the quicker for this stack."""
+    return bool(a.size and a.shape[1] <= _MOST_FACTORISED)
+
+
+def factorise_small(a: Array) -> tuple[Array, Array]:
+    """Return the factors of a stack, and whether each exists, members by 1 by 1.
+
+    It takes one launch, where cuSOLVER takes one for each member or for every few unknowns.
+    """
+    factors, solved = cupy.ndarray(a.shape, a.dtype), cupy.ndarray((len(a), 1, 1), bool)
+    _launch("factorise", len(a), factors, solved, *tables.located(a))
+    return factors, solved
+
+
+def has_few_sides(factors: Array, height: int) -> bool:
+    """Whether `solve_small` is the quicker for these factors, with so many sides each."""
     count, order, _ = factors.shape
-    return bool(0 < order <= _MOST_UNKNOWNS and 0 < count * height <= _MOST_SIDES)
+    return bool(order <= _MOST_UNKNOWNS and 0 < count * height * order**2 <= _MOST_WORK)
 
 
 def solve_small(factors: Array, solved: Array, b: Array | None) -> Array:
@@ -66,12 +78,22 @@ def solve_small(factors: Array, solved: Array, b: Array | None) -> Array:
     It takes one launch, where cuBLAS may take two for each member.
     """
     count, order, _ = factors.shape
-    height, source = (order, [0] * 4) if b is None else (b.shape[2], [b.data.ptr, *b.strides])
-    rows, table = cupy.ndarray((count, height, order), factors.dtype), np.zeros(1, _TABLE)
-    head = order, height, factors.itemsize, factors.data.ptr, solved.data.ptr
-    table["systems"] = *head, *source, rows.data.ptr
-    kernels.kernel(SOURCE, NAME)((count * height,), (order + -order % 32, 1), (table,))
+    height, sides = (order, [0] * 4) if b is None else (b.shape[2], tables.located(b))
+    rows = cupy.ndarray((count, height, order), factors.dtype)
+    _launch("substitute", count * height, factors, solved, *sides, height, rows.data.ptr)
     return rows.mT
+
+
+def source(dtype: np.dtype[Any]) -> str:
+    """Return the source of our own kernels."""
+    limits = {"MOST_FACTORISED": _MOST_FACTORISED, "MOST_UNKNOWNS": _MOST_UNKNOWNS}
+    return tables.source("cholesky.cuh", dtype, **limits)
+
+
+def _launch(name: str, blocks: int, factors: Array, solved: Array, *rest: int) -> None:
+    order = factors.shape[1]
+    table = order, factors.data.ptr, solved.data.ptr, *rest
+    tables.launch(source(factors.dtype), name, blocks, order + -order % 32, *table)
 
 
 def substitute(factors: Array, rows: Array, operation: int) -> None:

@@ -10,7 +10,7 @@ import cupy
 import numpy as np
 
 from shallows.backend import Array
-from shallows_cupy import kernels
+from shallows_cupy import kernels, ordering
 
 AXES, MOST = 5, 16
 NAME = "copy_arrays"
@@ -43,7 +43,8 @@ def assign(targets: Sequence[Array], arrays: Sequence[Array], chosen: Array | No
         *firsts, blocks = accumulate((-(-row[0] // _THREADS) for row in batch), initial=0)
         table["copies"][0, :, 0] = firsts + [blocks] * (MOST - len(batch))
         table["copies"][0, : len(batch), 1:] = batch
-        kernels.kernel(SOURCE, NAME)((blocks,), (_THREADS, 1), (table,))
+        with ordering.launching(arrays if chosen is None else [*arrays, chosen], targets):
+            kernels.kernel(SOURCE, NAME)((blocks,), (_THREADS, 1), (table,))
 
 
 def copies(*arrays: Array) -> list[Array]:

@@ -16,7 +16,7 @@ from shallows.backend import Array, Formula
 from shallows.backend.graph import REDUCTIONS, Graph
 from shallows.backend.loops import plan_loops
 from shallows.backend.plans import Launch, fused
-from shallows_cupy import printer
+from shallows_cupy import ordering, printer
 from shallows_cupy.layout import PACK_BYTES, arrange
 
 _NULL = np.int64(0)
@@ -54,8 +54,9 @@ def _plan(graph: Graph, arrays: tuple[Array, ...]) -> Launch | None:
     def launch(arrays: tuple[Array, ...]) -> Any:
         outputs = tuple([cupy.ndarray(shape, dtype) for shape, dtype in loops.outputs])
         partials = cupy.ndarray((doubles,), np.float64) if doubles else _NULL
-        for numbers in launches:
-            run((grid.blocks,), grid.block, (*arrays, *outputs, partials, *numbers))
+        with ordering.launching(arrays, (*outputs, partials) if doubles else outputs):
+            for numbers in launches:
+                run((grid.blocks,), grid.block, (*arrays, *outputs, partials, *numbers))
         return outputs if graph.returns_tuple else outputs[0]
 
     return launch

@@ -19,7 +19,7 @@ from cuda import pathfinder
 
 # The values of cublasOperation_t, cublasFillMode_t, cublasSideMode_t and cublasDiagType_t.
 PLAIN, TRANSPOSED = 0, 1
-LOWER, UPPER = 0, 1
+LOWER = 0
 LEFT = 0
 NON_UNIT = 0
 
@@ -31,7 +31,6 @@ SIGNATURES = {
     "cublasSetStream_v2": "p",
     "cublasSetWorkspace_v2": "pl",
     "cublas?gemmStridedBatched_64": "iilllxpllpllxplll",
-    "cublas?syrk_v2_64": "iillxplxpl",
     "cublas?trsm_v2_64": "iiiillxplpl",
     "cublas?trsmBatched_64": "iiiillxplpll",
     "cusolverDnCreate": "",
@@ -96,6 +95,11 @@ def solver() -> Handle:
     handle = _handles.solver(cupy.cuda.runtime.getDevice())
     handle.call("cusolverDnSetStream", cupy.cuda.get_current_stream().ptr)
     return handle
+
+
+def scratch() -> list[Any]:
+    """Return the `workspace` that this thread's cuBLAS may write to, if it has one."""
+    return [] if _handles.workspace is None else [_handles.workspace]
 
 
 def shared_workspace() -> Any:

@@ -14,6 +14,13 @@ template <class T> __device__ T maximum(T a, T b) { return a > b || a != a ? a :
 template <class T> __device__ T minimum(T a, T b) { return a < b || a != a ? a : b; }
 template <class T> __device__ T add(T a, T b) { return a + b; }
 
+// Take the last digit off a number. Dividing is slow, and in a small launch there is seldom need.
+__device__ inline Index last_digit(Index& number, Index base) {
+    const Index whole = number;
+    number = whole < base ? 0 : whole / base;
+    return whole - number * base;
+}
+
 // Neighbouring elements that one instruction moves.
 template <class T, int N> struct alignas(sizeof(T) * N) Pack { T at[N]; };
 

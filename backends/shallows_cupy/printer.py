@@ -111,7 +111,7 @@ class _Printer:
         if outer:
             yield "Index rest = team.live ? team.vector : 0, place;"
         for loop in reversed(range(outer)):
-            yield f"place = rest % extent{loop}, rest /= extent{loop};" if loop else "place = rest;"
+            yield f"place = last_digit(rest, extent{loop});" if loop else "place = rest;"
             scale = " * KEPT" if loop == outer - 1 else ""
             for array in range(len(self.layout.moving)):
                 yield f"array{array} += place{scale} * stride{array}_{loop};"
@@ -213,8 +213,9 @@ class _Printer:
     def address(self, array: int, item: str) -> str:
         layout = self.layout
         dense = layout.packed[array] and layout.width > 1 and not layout.across
+        # With the step multiplied into each term, NVRTC forgets the alignment and splits packs.
         step = "STEP" if dense else f"(STEP * stride{array}_{layout.outer})"
-        return f"array{array} + first * {step} + {item} * team.size * {step}"
+        return f"array{array} + (first + {item} * team.size) * {step}"
 
     def stored_along(self, array: int) -> bool:
         return self.layout.moving[array] or self.moving[self.outputs[array]]

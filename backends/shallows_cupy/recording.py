@@ -109,7 +109,9 @@ class _WorkGraphs:
             assign(self._fixed, fixed)
             self._copied_from = fixed
         members = len(arrays[0])
-        self._inputs.upload([np.resize(a, (self._members, *a.shape[1:])) for a in arrays])
+        if members < self._members:
+            arrays = [np.resize(a, (self._members, *a.shape[1:])) for a in arrays]
+        self._inputs.upload(arrays)
         return unflatten(self._outline, (array[:members] for array in self._launch()))
 
     def _packed_work(self) -> _Packed:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -14,7 +14,7 @@ from shallows.backend import Array, Backend, Recurrence
 from shallows.backend.graph import UntraceableError
 from shallows.backend.loops import Output
 from shallows.backend.plans import remembered
-from shallows_cupy import calls, capture
+from shallows_cupy import calls, capture, ordering
 from shallows_cupy.copying import assign, copies
 
 Arrays: TypeAlias = tuple[Array, ...]
@@ -58,7 +58,8 @@ class Replay(_GraphedSteps):
         return self._eager(state, sequences)  # type: ignore[no-any-return]
 
     def _steps(self, held: Arrays, items: Arrays) -> None:
-        _assign_alike(held, copies(*self._eager(held, items)))  # They may be views of `held`.
+        with ordering.side_by_side() if capture.is_capturing() else nullcontext():
+            _assign_alike(held, copies(*self._eager(held, items)))  # They may be views of `held`.
 
 
 class Recur(_GraphedSteps):
@@ -131,9 +132,9 @@ class _StepGraph:
 
         assign(self._items, items)
         expected = outcome(partial(self.capture.rehearse, work))
-        self.capture.make(work)
-        if len(self.capture.graphs) > 1:
+        if self.capture.going is not None:
             raise UntraceableError("the step has a loop")
+        self.capture.make(work)
         capture.require_equal(outcome(self.capture.graphs[0].launch), expected)
 
     def run(self, items: Arrays) -> None:

@@ -127,6 +127,25 @@ def test_a_graph_that_gives_other_results_is_not_used(backend, launches, ten):
     assert not launches
 
 
+def test_launches_side_by_side_wait_for_what_they_read_and_for_what_reads_them(backend, rng):
+    mixed = backend.fuse(lambda xp, a, b: xp.tanh(a + 2 * b))
+
+    def step(state, items):
+        a, b, c = state
+        left, right = mixed(a, items[0]), backend.matmul(b, mixed(c, a))
+        left = mixed(left, backend.matmul(left, b))
+        right *= 0.5  # This is CuPy's own kernel, and it writes in place.
+        return mixed(right, c), mixed(mixed(b, left), b), mixed(c, left)
+
+    for dtype in "float32", "float64":
+        *state, items = (
+            backend.asarray(rng.normal(size=(*n, 2, 8, 8)), dtype) for n in [[]] * 3 + [[96]]
+        )
+        found = backend.replay(step)(tuple(state), (items,))
+        expected = variant(backend, graphs=False).replay(step)(tuple(state), (items,))
+        np.testing.assert_array_equal([a.get() for a in found], [a.get() for a in expected])
+
+
 def test_within_one_call_a_graph_serves_other_arrays_of_the_same_form(backend):
     calls = []
 

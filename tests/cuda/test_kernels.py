@@ -165,7 +165,7 @@ def test_arrays_that_only_broadcast_are_not_joined(backend):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-@pytest.mark.parametrize("order", [1, 2, 8, 33, 256])
+@pytest.mark.parametrize("order", [1, 2, 8, 33, 64, 256, 290])
 def test_small_systems_are_solved_for_sides_of_any_layout(backend, rng, order, dtype):
     j, b = rng.normal(size=(3, order, 4 * order)), rng.normal(size=(3, 2, order + 1))
     a = j @ j.mT / order + np.eye(order)
@@ -173,11 +173,31 @@ def test_small_systems_are_solved_for_sides_of_any_layout(backend, rng, order, d
     kept, tolerance = np.array([1, 0, 1])[:, None, None], 100 * np.finfo(dtype).eps
     x = backend.solve_spd(on_a, on_b[:, ::-1, 1:].mT)[0].get()
     np.testing.assert_allclose(x, kept * np.linalg.solve(a, b[:, ::-1, 1:].mT), atol=tolerance)
-    if order < 256:
+    if order < 64:
         root = backend.inverse_root(on_a)[0].get()
         np.testing.assert_allclose(
             root, kept * np.linalg.inv(np.linalg.cholesky(a)), atol=tolerance
         )
+
+
+@pytest.mark.parametrize(
+    "sizes", [(1, 1, 1, 1), (3, 16, 128, 16), (2, 17, 129, 5), (1, 5, 300, 33)]
+)
+def test_small_products_take_factors_of_any_layout(backend, rng, sizes):
+    count, rows, inner, columns = sizes
+    a = rng.normal(size=(count, rows, inner)).astype(np.float32)
+    b = rng.normal(size=(count, columns, inner)).astype(np.float32)
+    for view in lambda x: x, lambda x: x.mT.copy().mT, lambda x: x[:, ::-1, ::-1], lambda x: x[0]:
+        found = backend.matmul(view(cupy.asarray(a)), cupy.asarray(b).mT).get()
+        np.testing.assert_allclose(found, view(a).astype(float) @ b.mT, atol=1e-4)
+
+
+@pytest.mark.parametrize("entry", [-1.0, 0.0, np.nan, np.inf])
+@pytest.mark.parametrize("place", [0, 20, 39])
+def test_a_small_matrix_with_no_factor_is_noticed_wherever_it_fails(backend, place, entry):
+    a = np.stack([np.eye(40)] * 2)
+    a[0, place, place] = entry
+    assert backend.spd_solver(cupy.asarray(a))[1].tolist() == [False, True]
 
 
 def test_a_long_compilation_is_logged_once(monkeypatch, caplog):

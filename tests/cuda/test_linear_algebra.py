@@ -17,6 +17,7 @@ VIEWS = {
     "shared": lambda a: a[0],
 }
 STACKS = [(1, 3), (1, 150), (2, 150), (3, 70), (9, 40), (2, 260), (5, 257)]
+STACKS += [(1, 300), (2, 512), (2, 513), (4, 520), (20, 400)]
 
 
 def assert_close(result, expected, dtype):
@@ -47,8 +48,9 @@ def test_products_of_any_layout(backend, rng, sizes, view, dtype):
 
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("view", ["plain", "transposed", "backwards"])
-def test_a_large_gram_has_both_triangles(backend, rng, view, dtype):
-    a = rng.normal(size=(1, 1100, 20)).astype(dtype)
+@pytest.mark.parametrize("shape", [(1, 1100, 20), (2, 1153, 20), (2, 768, 2048)])
+def test_a_large_gram_has_both_triangles(backend, rng, shape, view, dtype):
+    a = rng.normal(size=shape).astype(dtype)
     gram = backend.gram(VIEWS[view](cupy.asarray(a)))
     assert_close(gram, VIEWS[view](a) @ VIEWS[view](a).mT, dtype)
 
@@ -76,7 +78,7 @@ def test_a_few_large_systems_are_solved_in_turn(
         libraries.Handle, "call", lambda *a, **k: names.append(a[1]) or call(*a, **k)
     )
     a = cupy.asarray(positive_definite(rng, count, order, "float64"))
-    backend.solve_spd(a, cupy.ones((count, order, 200)))
+    backend.solve_spd(a, cupy.ones((count, order, 20_000)))
     assert ("cublas?trsmBatched_64" in names) == is_batched
 
 

@@ -26,36 +26,50 @@ import shallows_cupy
 from shallows.data import Dataset
 from shallows.data.statistics import ColumnStatistics
 from shallows_cupy import backend as cupy_backend
-from shallows_cupy import cholesky, copying, libraries, printer
+from shallows_cupy import cholesky, copying, kernels, libraries, printer, products
 
 ROOT = Path(__file__).parents[3]
 SHARES = 4
 
 
-@pytest.mark.parametrize("share", range(SHARES))
-@pytest.mark.parametrize("target", ["sm_80", "sm_90"])
-def test_every_kernel_compiles(pytestconfig, monkeypatch, target, share):
-    monkeypatch.setitem(sys.modules, "cupy", real)
-    paths = sorted(pytestconfig.option.kernels.glob("*.cu"))[share::SHARES]
-    assert len(paths) > 100
-    source = (
-        printer.PRELUDE
-        + copying.SOURCE
-        + cholesky.SOURCE
-        + "".join(
-            f"#define {printer.NAME} kernel_{path.stem}\n{path.read_text()}#undef {printer.NAME}\n"
-            for path in paths
-        )
-    )
+def compiled(source, target, *options):
     nvrtc = real.cuda.nvrtc
-    program = nvrtc.createProgram(source, "kernels.cu", [], [])
+    program = nvrtc.createProgram(printer.PRELUDE + source, "kernels.cu", [], [])
     from_cupy = "-ftz=true", f"-arch={target}", "--device-as-default-execution-space"
     try:
-        nvrtc.compileProgram(program, [*printer.OPTIONS, *from_cupy, "--Ofast-compile=max"])
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setitem(sys.modules, "cupy", real)
+            nvrtc.compileProgram(program, [*printer.OPTIONS, *from_cupy, *options])
     except nvrtc.NVRTCError:
         pytest.fail(nvrtc.getProgramLog(program))
-    binary = nvrtc.getCUBIN(program)
+    return program
+
+
+@pytest.mark.parametrize("share", range(SHARES))
+@pytest.mark.parametrize("target", ["sm_80", "sm_90"])
+def test_every_kernel_compiles(pytestconfig, target, share):
+    paths = sorted(pytestconfig.option.kernels.glob("*.cu"))[share::SHARES]
+    assert len(paths) > 100
+    written = copying.SOURCE, products.source(), *(cholesky.source(np.dtype(t)) for t in "fd")
+    source = written[share] + "".join(
+        f"#define {printer.NAME} kernel_{path.stem}\n{path.read_text()}#undef {printer.NAME}\n"
+        for path in paths
+    )
+    binary = real.cuda.nvrtc.getCUBIN(compiled(source, target, "--Ofast-compile=max"))
     assert all(f"kernel_{path.stem}".encode() in binary for path in paths)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(("name", "axis"), [("tansig", -1), ("softmax", 0), ("softmax", 1)])
+def test_large_arrays_are_read_and_written_in_whole_packs(backend, monkeypatch, name, axis, dtype):
+    sources, kernel = [], kernels.kernel
+    monkeypatch.setattr(kernels, "kernel", lambda *a: sources.append(a[0]) or kernel(*a))
+    formula = backend.fuse(lambda xp, n: sh.transfer_function(name).value(xp, n, axis))
+    formula(cupy.zeros((512, 1024), dtype))
+    ptx = real.cuda.nvrtc.getPTX(compiled(sources[0], "compute_90")).decode()
+    moves = re.findall(r"\b(?:ld|st)\.global\S*", ptx)
+    assert len(moves) >= 8
+    assert all(".v" in move for move in moves)
 
 
 def parameters(function):
@@ -249,15 +263,22 @@ def test_the_real_cupy_without_a_gpu_says_what_to_check():
         ),
         (
             "cholesky.cuh",
-            "__syncthreads();",
-            "",
+            "__syncthreads();\n        if (ahead > 0)",
+            "if (ahead > 0)",
             ["--shim", "tests/cuda/test_kernels.py", "-k", "small_systems"],
             "Not equal to tolerance",
         ),
         (
+            "ordering.py",
+            "self._readers.pop(block, ())",
+            "()",
+            ["tests/cuda/test_graphs.py", "-k", "side_by_side"],
+            "results differ",
+        ),
+        (
             "kernels.py",
-            "        for numbers in launches:",
-            "        arrays[0].get()\n        for numbers in launches:",
+            "        with ordering.launching(",
+            "        arrays[0].get()\n        with ordering.launching(",
             [__file__, "-k", "neither_waits"],
             'assert (many["waits"]',
         ),
@@ -307,6 +328,7 @@ def test_the_real_cupy_without_a_gpu_says_what_to_check():
     ids=[
         "missing barrier",
         "unknown read too soon",
+        "overwritten while it is read",
         "host wait",
         "unnoticed failed Cholesky",
         "freed graph",

@@ -67,7 +67,8 @@ class RawKernel:
         if self._shimmed:
             work = partial(shim.run_by_table, self._source, self._name, grid, block, numbers)
         else:
-            work = getattr(interpreter, self._name)(grid[0], numbers)
+            dtype = "d" if self._source.startswith("typedef double T;") else "f"
+            work = getattr(interpreter, self._name)(grid[0], numbers, dtype)
         double_cuda.get_current_stream()._queue(work)
 
 
@@ -101,8 +102,9 @@ def install():
     os.environ["SHALLOWS_BACKEND"] = "cupy"
     printer.print_kernel = _print_and_remember
 
-    from shallows_cupy import libraries
+    from shallows_cupy import driver, libraries
 
+    driver.open_driver = double_libraries.Driver
     libraries.open_library = lambda name: double_libraries.Library()
 
 

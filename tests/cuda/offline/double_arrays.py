@@ -42,7 +42,11 @@ class ndarray:
 
     @cached_property
     def data(self):
-        return SimpleNamespace(ptr=self._host.ctypes.data)
+        whole = self._host
+        while isinstance(whole, np.ndarray) and whole.base is not None:
+            whole = whole.base
+        memory = SimpleNamespace(ptr=whole.__array_interface__["data"][0])
+        return SimpleNamespace(ptr=self._host.ctypes.data, mem=memory)
 
     def get(self):
         host_traffic("waits")

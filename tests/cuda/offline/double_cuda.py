@@ -4,6 +4,8 @@ import threading
 import weakref
 from collections import Counter
 from contextlib import contextmanager
+from functools import cached_property
+from graphlib import TopologicalSorter
 from types import SimpleNamespace
 from typing import ClassVar
 
@@ -159,16 +161,32 @@ def allocated(like):
 
 
 class Graph:
-    """Work with its arguments frozen. Like a real graph, it does not keep its memory alive."""
+    """Work with its arguments frozen. Like a real graph, it does not keep its memory alive.
+
+    Its nodes count from 1. Of those that may run, the latest goes first, so a missing edge shows.
+    """
 
     def __init__(self):
-        self._work, self._memory = [], []
+        self._work, self._memory, self._waits_for, self._ends = {}, [], {}, set()
+
+    def _add(self, work):
+        node = len(self._work) + 1
+        self._work[node], self._waits_for[node], self._ends = work, self._ends, {node}
+
+    @cached_property
+    def _order(self):
+        sorter, ready, order = TopologicalSorter(self._waits_for), [], []
+        sorter.prepare()
+        while ready := sorted([*ready, *sorter.get_ready()]):
+            order.append(ready.pop())
+            sorter.done(order[-1])
+        return order
 
     def launch(self, stream=None):
         assert all(ref() is not None for ref in self._memory), "a graph's memory has been freed"
         counts.update(["graphs", "calls"])
-        for work in self._work:
-            _do(work)
+        for node in self._order:
+            _do(self._work[node])
 
 
 class Stream:
@@ -202,7 +220,7 @@ class Stream:
 
     def _queue(self, work, pointers=()):
         if self._graph:
-            self._graph._work.append(work)
+            self._graph._add(work)
             self._graph._memory += [weakref.ref(Card.blocks[each.ptr]) for each in pointers]
         else:
             counts["calls"] += 1

@@ -1,4 +1,4 @@
-"""Stand-ins for cuBLAS and cuSOLVER: their C functions, on column-major matrices at addresses."""
+"""Stand-ins for the C functions of cuBLAS, cuSOLVER and the driver. Matrices are column-major."""
 
 import ctypes
 from functools import partial
@@ -21,6 +21,20 @@ class Library:
         if routine[1].islower() and routine[1:] in _ROUTINES:
             return _Function(partial(_ROUTINES[routine[1:]], {"S": "f", "D": "d"}[routine[0]]))
         return _Function(_ROUTINES[routine])
+
+
+class Driver:
+    """Its calls for the nodes that a capturing stream's next launch will wait for."""
+
+    @staticmethod
+    def cuStreamGetCaptureInfo_v2(stream, status, number, graph, nodes, count):
+        ends = streams[stream.value]._graph._ends
+        nodes[0], count[0] = (ctypes.c_void_p * len(ends))(*ends), len(ends)
+
+    @staticmethod
+    def cuStreamUpdateCaptureDependencies(stream, nodes, count, replaces):
+        graph = streams[stream.value]._graph
+        graph._ends = {*nodes[: count.value], *(() if replaces else graph._ends)}
 
 
 class _Function:
@@ -77,13 +91,6 @@ def _gemm(
     b = _matrices(dtype, b, k, n, ldb, op_b, count, sb)
     c = _matrices(dtype, c, m, n, ldc, False, count, sc)
     _queue(handle, lambda: np.copyto(c, alpha * (a @ b) + (beta * c if beta else 0)))
-
-
-def _syrk(dtype, handle, upper, op, n, k, alpha, a, lda, beta, c, ldc):
-    alpha, beta = _item(dtype, alpha).copy(), _item(dtype, beta).copy()
-    a, c = _matrices(dtype, a, n, k, lda, op), _matrices(dtype, c, n, n, ldc)
-    half = _triangle(n, upper)
-    _queue(handle, lambda: np.copyto(c, alpha * (a @ a.mT) + (beta * c if beta else 0), where=half))
 
 
 def _trsm(dtype, handle, right, upper, op, unit, m, n, alpha, a, lda, b, ldb):
@@ -145,7 +152,6 @@ _ROUTINES = {
     "SetStream": _set_stream,
     "SetWorkspace": lambda handle, address, size: None,
     "gemmStridedBatched": _gemm,
-    "syrk": _syrk,
     "trsm": _trsm,
     "trsmBatched": _trsm_batched,
     "potrf": _potrf,

@@ -51,7 +51,7 @@ def bind(graph, layout, addresses, numbers):
     return run
 
 
-def copy_arrays(blocks, rows):
+def copy_arrays(blocks, rows, _):
     """Return a function that does what the kernel of ``copying.cuh`` does with this table.
 
     It refuses copies that would race on a device.
@@ -76,13 +76,43 @@ def copy_arrays(blocks, rows):
     return run
 
 
-def substitute(blocks, numbers):
-    """Return a function that does what the kernel of ``cholesky.cuh`` does with this table."""
-    order, height, size, factors, solved, source, *strides, target = numbers.tolist()
-    count, dtype = blocks // height, f"f{size}"
+def multiply(blocks, numbers, dtype):
+    """Return a function that does what the kernel of ``products.cuh`` does with this table."""
+    numbers = numbers.tolist()
+    (a, *a_steps, rows), (b, *b_steps, columns) = numbers[:5], numbers[5:10]
+    (inner, target), count = numbers[10:], blocks // (-(-rows // 16) * -(-columns // 16))
+    a = view(a, dtype, (count, rows, inner), tuple(a_steps))
+    b = view(b, dtype, (count, columns, inner), tuple(b_steps))
+    out = view(target, dtype, (count, rows, columns), (rows * columns, columns, 1))
+    return lambda: np.copyto(out, a @ b.mT)
+
+
+def factorise(count, numbers, dtype):
+    """Do the same for this kernel of ``cholesky.cuh``. It leaves the other triangle alone."""
+    order, factors, solved, source, *strides = numbers.tolist()
+    a = view(source, dtype, (count, order, order), tuple(strides))
+    factors = view(factors, dtype, a.shape, (order * order, order, 1))
+    solved, potrf = (
+        view(solved, bool, (count,), (1,)),
+        linalg.get_lapack_funcs("potrf", dtype=dtype),
+    )
+
+    def run():
+        for member in range(count):
+            factor, status = potrf(a[member])
+            np.copyto(factors[member], factor, where=np.tri(order, dtype=bool).T)
+            solved[member] = not status and np.isfinite(factor).all()
+
+    return run
+
+
+def substitute(blocks, numbers, dtype):
+    """Do the same for the other kernel of ``cholesky.cuh``."""
+    order, factors, solved, source, *strides, height, target = numbers.tolist()
+    count = blocks // height
     factors = view(factors, dtype, (count, order, order), (order * order, 1, order))
     x = view(target, dtype, (count, order, height), (height * order, 1, order))
-    b = source and view(source, dtype, x.shape, tuple(step // size for step in strides))
+    b = source and view(source, dtype, x.shape, tuple(strides))
     trsm = linalg.get_blas_funcs("trsm", dtype=dtype)
 
     def run():

@@ -90,12 +90,18 @@ template <class... A> void unpack(void (*function)(A...), const long long* words
 
 static void __syncthreads() { shim::wait(shim::AT_BARRIER); }
 
-template <class T> T __shfl_xor_sync(unsigned, T value, int lanes) {
+template <class T> T __shfl_sync(unsigned, T value, int lane) {
     const int turn = shim::current->turn ^= 1;
     shim::current->offered[turn] = value;
     shim::wait(shim::AT_SHUFFLE);
-    return shim::fibers[(shim::current - shim::fibers) ^ lanes].offered[turn];
+    return shim::fibers[(shim::current - shim::fibers) / warpSize * warpSize + lane].offered[turn];
 }
+
+template <class T> T __shfl_xor_sync(unsigned mask, T value, int lanes) {
+    return __shfl_sync(mask, value, (shim::current - shim::fibers) % warpSize ^ lanes);
+}
+
+template <class T> T rsqrt(T value) { return 1 / sqrt(value); }
 
 static float __int_as_float(int bits) {
     float value;
