@@ -140,6 +140,17 @@ def test_a_failure_corner_is_kept(rng, scatter):
     assert found(x, y) == ([], [])
 
 
+@pytest.mark.parametrize("columns", [[0, 1], [1, 2], [0, 1, 2]])
+def test_a_corner_of_two_rows_is_nearly_always_kept_and_two_like_slips_seldom_are(columns):
+    corners = slips = 0
+    for seed in range(10):
+        x, y = measured(np.random.default_rng(seed), 150)
+        order = np.argsort(np.argsort(x[:, columns].sum(axis=1)))
+        corners += found(x, y + 5 * (order < 2))[0] == []
+        slips += found(x, y + 5 * (np.arange(150) < 2))[0] == [0, 1]
+    assert min(corners, slips) >= 9
+
+
 @pytest.mark.parametrize("rows", [1, 2])
 def test_a_rare_category_is_kept(rng, rows):
     (x, y), category = measured(rng), rng.integers(4, size=300)

@@ -21,6 +21,7 @@ from shallows.backend import Mask, Numbers
 from shallows.data.hashing import equal_rows
 from shallows.inference.components import bands, fill
 from shallows.inference.pilot import BLOCK, fitted_kernels, left_out_matrix, standardised
+from shallows.likelihoods.noise import STRONG_EVIDENCE
 
 _GAP = 3.0
 """A slip is so many times the next error. Clean errors seldom leave a gap of even 2."""
@@ -34,6 +35,8 @@ _SHARE = 0.25
 """A small minority. Quartiles withstand so many bad rows."""
 _CHANCE = 0.02
 """Rows lie together below this chance. At 0.05, one table of five slips in eight kept some."""
+_DRAWS = 500
+"""So many random groups tell a chance of one in twenty to within a fifth of itself."""
 _FEW = 12
 """Fewer distinct values are labels, such as ratings from 0 to 10, or too few to show a spread."""
 _QUICK_ROWS = 64
@@ -284,6 +287,27 @@ def _chance(places: Numbers, row: np.intp, alike: Mask) -> float:
     return float(min(chances[:, -1].min(), chances.min() * places.shape[1]) * 2 * len(radii) ** 0.5)
 
 
+def _corner_chances(x: Numbers, rows: NDArray[np.intp], peers: Mask) -> Numbers:
+    """Return the chance that each row's peers would lie as far out as they do, on the same sides.
+
+    Rows in a corner have few neighbours, and none beyond them, so they need not be close together.
+    The columns' chances are combined as Fisher did, and set beside those of random rows.
+    """
+    ranks, rng = np.column_stack([*map(_ranks, x.T)]), np.random.default_rng(0)
+
+    def surprise(group: NDArray[np.intp]) -> float:
+        shares = np.minimum(ranks[group].max(axis=0), 1 - ranks[group].min(axis=0))
+        return float(np.maximum(-len(group) * np.log(shares) - math.log(2), 0).sum())
+
+    counts, chances = peers.sum(axis=1), np.ones(len(rows))
+    for count in np.unique(counts[(counts > 1) & (counts <= _FEW)]):
+        usual = np.array([*map(surprise, rng.integers(len(x), size=(_DRAWS, count)))])
+        chances[counts == count] = [
+            np.mean(usual >= surprise(rows[a])) for a in peers[counts == count]
+        ]
+    return chances
+
+
 def _judge(
     gap: float, scales: Numbers, x: Numbers, y: Numbers, t: Numbers, errors: Numbers, sizes: Numbers
 ) -> tuple[Mask, Mask]:
@@ -314,6 +338,8 @@ def _judge(
     # Many that agree, but not to the digit, may follow something that is not among the inputs.
     agreeing = np.sum(alike & (y != y[rows, None]), axis=1)
     is_unclear = agreeing >= max(3, len(y) / 100)
+    if not is_heavy:  # A few that agree in a corner may be where the response changes.
+        is_unclear |= _corner_chances(x, rows, peers) < math.exp(-STRONG_EVIDENCE)
     # At an edge or in a void, being hard to predict may explain more of an error than is left.
     is_unclear = (is_unclear | (abs(errors) * _limit(sizes) > sizes**2)[rows]) & (not is_heavy)
     if _limit(sizes, least=0) < _LEAST_ERROR / 2:  # Exact data may have steps, or corners.
