@@ -66,6 +66,14 @@ def test_a_residual_follows_a_variable_that_it_reads(rng):
         np.testing.assert_allclose(line(x, x, loss, "lm")(x), x + shift[0], atol=1e-3)
 
 
+@pytest.mark.parametrize("events", [1, 3])
+def test_a_few_events_are_not_memorised_and_new_rows_get_their_rate(events, rng):
+    x, y = rng.uniform(size=(1100, 3)), np.arange(100) < events
+    sh.train(own := sh.Network([3, 6, 1], seed=0), x[:100], 1.0 * y, loss="poisson", epochs=40)
+    for net in own, sh.fit(x[:100], 1.0 * y, loss="poisson", epochs=40, members=1, seed=0):
+        assert np.mean(net(x[100:])) == pytest.approx(events / 100, rel=0.2)
+
+
 @pytest.mark.once
 @pytest.mark.parametrize("size", [np.inf, 1.5])
 @pytest.mark.parametrize("level", [0.1, 3, 300])

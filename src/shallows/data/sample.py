@@ -39,6 +39,11 @@ class Sample(NamedTuple):
         return cls.joined(*(each for part in data.map(partial(_pieces, wanted)) for each in part))
 
     @classmethod
+    def beyond(cls, data: Dataset, low: Numbers, high: Numbers) -> Sample:
+        """Take the rows that have a target outside these limits."""
+        return cls.where(data, lambda _, y: np.asarray(((y < low) | (y > high)).any(axis=1)))
+
+    @classmethod
     def joined(cls, *samples: Sample) -> Sample:
         return cls(*map(np.concatenate, zip(*samples, strict=True)))
 

@@ -41,7 +41,7 @@ class SetAside:
         is_whole = len(rows.y) == data.rows_with_weight or data.sample_limit < _EXAMINED_ROWS
         if not is_whole:
             ends = np.fmin.reduce(rows.y), np.fmax.reduce(rows.y)
-            rows = Sample.joined(rows, _beyond(data, *ends).thinned(_EXAMINED_ROWS // 4))
+            rows = Sample.joined(rows, Sample.beyond(data, *ends).thinned(_EXAMINED_ROWS // 4))
         x = tamed(Encoder(coding, HOST).features(rows.x)) if coding else None
         is_outlier, is_doubtful = find_outliers(x, rows.y, coding.sources if coding else None)
         cells = _cells(rows, is_outlier)
@@ -49,7 +49,7 @@ class SetAside:
             kept, gone = (np.where(each, rows.y, np.nan) for each in (~is_outlier, is_outlier))
             low = np.fmax.reduce(np.where(gone < np.fmin.reduce(kept), gone, -np.inf))
             high = np.fmin.reduce(np.where(gone > np.fmax.reduce(kept), gone, np.inf))
-            others = _beyond(data, np.nextafter(low, np.inf), np.nextafter(high, -np.inf))
+            others = Sample.beyond(data, np.nextafter(low, np.inf), np.nextafter(high, -np.inf))
             cells = np.union1d(cells, _cells(others, (others.y <= low) | (others.y >= high)))
         return cls(cells, _cells(rows, is_doubtful))
 
@@ -95,10 +95,6 @@ def tamed(x: Numbers) -> Numbers:
     typical = np.quantile(np.abs(x), 0.75, axis=0)
     unit = np.where(typical > 0, typical, np.abs(x).max(axis=0) + np.finfo(float).tiny)
     return np.asarray(np.arcsinh(x / unit))
-
-
-def _beyond(data: Dataset, low: Numbers, high: Numbers) -> Sample:
-    return Sample.where(data, lambda _, y: np.asarray(((y < low) | (y > high)).any(axis=1)))
 
 
 def _cells(rows: Sample, chosen: Mask) -> RowNumbers:

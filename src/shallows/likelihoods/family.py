@@ -23,6 +23,9 @@ class Likelihood(ABC):
     unit: float = field(default=1.0, compare=False, kw_only=True)
     """What training divides the loss by, so that guessing scores about 1. See `typical`."""
 
+    least_noise: float = field(default=0.0, compare=False, kw_only=True)
+    """The noise that the targets are sure to have, however small the loss is. See `sure_noise`."""
+
     name: ClassVar[str]
     averages_outputs: ClassVar[bool] = True
     """Whether a row's loss is the mean of its terms, rather than their sum."""
@@ -53,6 +56,10 @@ class Likelihood(ABC):
     def typical(self, y: Numbers, coding: TargetCoding) -> float:
         """Return the `unit` for these scaled targets."""
         return 1.0
+
+    def sure_noise(self, y: Numbers, weight: Numbers) -> float:
+        """Return the `least_noise` for these scaled targets, before it is divided by the `unit`."""
+        return 0.0
 
     def of_predictions(self, predicted: Numbers, y: Numbers) -> Numbers:
         """Return the loss of each predicted value, all in the user's units."""

@@ -34,5 +34,11 @@ class Poisson(Likelihood):
     def typical(self, y: Numbers, coding: TargetCoding) -> float:
         return float(np.nanmean(self.terms(np, np.zeros(1), y, -1)))
 
+    def sure_noise(self, y: Numbers, weight: Numbers) -> float:
+        # What is either 0 or at least one event of size q has a variance of at least μ (q - μ). The
+        # deviance of rare events falls far short of that, and a fit can take it to zero.
+        events = np.where(y > 0, y * weight[:, None] / weight.mean(), np.inf).min(axis=0)
+        return float(np.mean(np.nan_to_num(events, posinf=0) * np.mean(y == 0, axis=0)))
+
     def to_squares(self, noise: float) -> float:
         return self.unit

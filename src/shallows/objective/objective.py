@@ -11,7 +11,7 @@ from typing import Any, ClassVar, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from shallows.backend import Array, Backend, Formula, Numbers
+from shallows.backend import Array, Backend, Formula, Namespace, Numbers
 from shallows.data import Dataset
 from shallows.data.batches import KeptRows
 from shallows.likelihoods import CappedHuber, Huber, Likelihood
@@ -82,6 +82,11 @@ class Objective:
         """How many terms the loss is the mean of, those of no weight left out."""
         data = self.data
         return data.trials_a_row * data.known_targets * self.summands.terms / data.outputs
+
+    @cached_property
+    def least_noise(self) -> float:
+        """The loss's. It is a setting of the objective, so that recordings are told apart by it."""
+        return self.loss.least_noise
 
     @property
     def has_noise(self) -> bool:
@@ -180,7 +185,11 @@ class Objective:
         if isinstance(self.loss, Huber):
             capped = replace(self.summands, loss=CappedHuber(self.loss.f))
             terms = self._loss_terms(capped, point.weights)
-        return summed(self.backend, terms)[1]
+        variance = summed(self.backend, terms)[1]
+        if not self.least_noise:
+            return variance
+        least = self.backend.xp.full_like(variance, self.least_noise)
+        return self.backend.fuse(_greater)(variance, least)
 
     def second_derivative(self, weights: Array, direction: Array) -> Array:
         """Return ``Jᵀ r″``, with r″ the residuals' second derivative along `direction`."""
@@ -282,7 +291,7 @@ class Objective:
         if not (rows := self.is_recordable and self.data.kept()):
             return None
         parts = self.backend, self.architecture, self.loss, self.summands, self.prior
-        return KeptObjective(*parts, rows, self.observations, self.limits)
+        return KeptObjective(*parts, rows, self.observations, self.limits, self.least_noise)
 
     def _loss_terms(self, summands: Summands, weights: Array) -> Array:
         (losses,) = self.data.total(summands.losses, self._size(weights), *self._split(weights))
@@ -325,6 +334,7 @@ class KeptObjective(Objective):
     data: KeptRows  # type: ignore[assignment]
     observations: float = 0.0
     limits: tuple[Array, ...] = ()
+    least_noise: float = 0.0
 
 
 def _advance(
@@ -340,3 +350,7 @@ def _advance(
 
 def _point_at(objective: Objective, state: tuple[Array, Array]) -> Point:
     return objective.point(*state)
+
+
+def _greater(xp: Namespace, a: Array, b: Array) -> Array:
+    return xp.maximum(a, b)

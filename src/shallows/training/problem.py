@@ -20,6 +20,7 @@ from shallows.inference.made_up import MadeUp
 from shallows.inference.pilot import Pilot
 from shallows.inference.precisions import KnownPrecisions
 from shallows.inference.relevance import ByEvidence
+from shallows.likelihoods import Likelihood
 from shallows.network import Architecture, Model
 from shallows.network.initialisation import with_last_layer_times
 from shallows.network.monotone import reflected, weight_limits
@@ -191,8 +192,7 @@ class Problem:
             fitted = fitted.edited(weights)
             held = held.edited(weights) if held and held.weight is not None else held
         if model.loss:
-            unit = loss.typical(Sample.of(fitted).targets(model), model.output_scaling)
-            loss = replace(loss, unit=unit if 0 < unit < np.inf else 1.0)
+            loss = _measured(loss, fitted, model)
         plan = replace(self.plan, loss=loss)
         return replace(
             self, model=model, plan=plan, fitted=fitted, held=held, class_weights=weights
@@ -301,3 +301,17 @@ class Problem:
         if isinstance(self.plan.trainer, LevenbergMarquardt):
             return self.fitted.known_targets < _AMPLE_TARGETS * self.model.architecture.weight_count
         return isinstance(self.plan.trainer, BayesianUpdate)  # Its prior spans too many decades.
+
+
+def _measured(loss: Likelihood, data: Dataset, model: Model) -> Likelihood:
+    """Return the loss with the `unit` and the `least_noise` of these rows."""
+    rows = Sample.of(data)
+    unit = loss.typical(rows.targets(model), model.output_scaling)
+    unit = unit if 0 < unit < np.inf else 1.0
+    if len(rows.y) < data.rows_with_weight:  # A sample may lack the rare events.
+        rows = Sample.joined(
+            rows, Sample.beyond(data, np.fmin.reduce(rows.y), np.fmax.reduce(rows.y))
+        )
+    return replace(
+        loss, unit=unit, least_noise=loss.sure_noise(rows.targets(model), rows.weight) / unit
+    )

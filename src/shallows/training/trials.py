@@ -152,9 +152,8 @@ class Folds(Trial):
         share /= terms * plan.loss.unit * share.sum(axis=(1, 2), keepdims=True)
         self._targets = np.nan_to_num(y)[own].mT.copy(), share.copy()
         parts = backend, layers, plan.loss, summands, plan.prior
-        self._objective = FoldObjective(
-            *parts, self._kept(), float(count), tuple(map(backend.asarray, limits))
-        )
+        settings = float(count), tuple(map(backend.asarray, limits)), plan.loss.least_noise
+        self._objective = FoldObjective(*parts, self._kept(), *settings)
         self._trainer = BayesianRegularization().suited_to(layers)
         self._state: Any = self._trainer.init(self._objective, backend.asarray(weights))
 
