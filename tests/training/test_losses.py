@@ -75,6 +75,18 @@ def test_a_few_events_are_not_memorised_and_new_rows_get_their_rate(events, rng)
 
 
 @pytest.mark.once
+def test_rates_over_very_unequal_exposures_get_honest_error_bars(rng):
+    x, exposure = rng.uniform(size=(4500, 2)), 10 ** rng.uniform(-1.5, 1.5, 4500)
+    mean = np.exp(np.sin(3 * x[:, 0]) + x[:, 1])
+    y, net = rng.poisson(mean * exposure) / exposure, sh.Network([2, 5, 1], seed=0)
+    sh.train(net, x[:500], y[:500], loss="poisson", sample_weight=exposure[:500])
+    low, high = net.interval(x[500:])
+    assert max(np.mean(y[500:] < low), np.mean(y[500:] > high)) < 0.045
+    predicted, deviation = net.predict(x[500:], return_std=True, noise=False)
+    assert 0.5 < np.sqrt(np.mean(deviation**2) / np.mean((predicted - mean[500:]) ** 2)) < 2
+
+
+@pytest.mark.once
 @pytest.mark.parametrize("size", [np.inf, 1.5])
 @pytest.mark.parametrize("level", [0.1, 3, 300])
 @pytest.mark.slow

@@ -20,7 +20,8 @@ from shallows.likelihoods import noise as noises
 from shallows.likelihoods.normal import student_factor
 from shallows.network import Model
 from shallows.network.passes import Pass
-from shallows.network.posterior import Posterior, covered_slopes, without_corrections
+from shallows.network.posterior import LEAST_COUNT, Posterior, covered_slopes, without_corrections
+from shallows.network.spread import gamma_scores
 
 _FURTHEST = 5.0
 """No error counts as more deviations than this in the level. The shape has the tails."""
@@ -44,6 +45,8 @@ class _Standardised(NamedTuple):
     x: Numbers
     predictions: Numbers
     furthest: float
+    deviations: Numbers
+    """What the errors were divided by, in the targets' units."""
 
     @classmethod
     def of(cls, rows: Errors, errors: Numbers, variances: Numbers) -> _Standardised:
@@ -51,7 +54,13 @@ class _Standardised(NamedTuple):
         # A step levels off, so the noise is better told from its column's value.
         is_step = rows.model.input_scaling.of_kind("step")
         furthest = np.inf if rows.model.is_for_counts else _FURTHEST  # Rare events are all tail.
-        return cls(z, rows.x * ~is_step[:, None], rows.outputs.mean(axis=0), furthest)
+        return cls(
+            z,
+            rows.x * ~is_step[:, None],
+            rows.outputs.mean(axis=0),
+            furthest,
+            np.sqrt(variances) * rows.scale,
+        )
 
     @property
     def level(self) -> Numbers:
@@ -65,7 +74,8 @@ class _Standardised(NamedTuple):
 
     @property
     def normalised(self) -> _Standardised:
-        return self._replace(z=self.z / np.sqrt(self.level[:, None]))
+        size = np.sqrt(self.level[:, None])
+        return self._replace(z=self.z / size, deviations=self.deviations * size)
 
 
 def fit_posterior(
@@ -96,7 +106,7 @@ def fit_posterior(
     is_unchecked : bool
         Whether neither a prior nor validation kept the hidden units from turning to the noise.
     """
-    model, weight = fit.model, fit.mean(fit.weight)
+    model, weight = fit.model, fit.typical_weight
     is_linear, is_grouped = not model.architecture.has_hidden_layers, groups is not None
     # The linearisation cannot allow for inputs that the rows chose, or weights that it leaves out.
     used = sum(column.kind != "unused" for column in model.input_scaling.columns)
@@ -172,8 +182,9 @@ def fit_posterior(
         )
     if is_grouped:
         return posterior
-    z, x, predictions, _ = zip(*sides, strict=True)
-    return replace(posterior, **_distribution(model, *map(np.hstack, (z, x, predictions))))
+    z, x, predictions, _, deviations = zip(*sides, strict=True)
+    arrays = map(np.hstack, (z, x, predictions, deviations))
+    return replace(posterior, **_distribution(model, posterior.is_whole, *arrays))
 
 
 def _errors_in(folds: LeftOut, fit: Linearisation) -> Numbers:
@@ -198,24 +209,29 @@ def _readings(
     rows = np.searchsorted(fit.sample.numbers, repeats.sets[readings])
     about_means = repeats.readings.take(readings).targets(fit.model).T - fit.y[:, rows]
     scatter = np.ma.masked_invalid(about_means**2).mean(axis=1).filled(0)
-    z = (errors[:, rows] + about_means) / np.sqrt(variances[:, rows] + scatter[:, None])
-    z = np.where(fit.is_known[:, rows], z, np.nan)
-    side = fitted._replace(z=z, x=fitted.x[:, rows], predictions=fitted.predictions[:, rows])
+    sizes = np.sqrt(variances[:, rows] + scatter[:, None])
+    z = np.where(fit.is_known[:, rows], (errors[:, rows] + about_means) / sizes, np.nan)
+    sizes *= np.broadcast_to(fit.scale, errors.shape)[:, rows]
+    side = _Standardised(z, fitted.x[:, rows], fitted.predictions[:, rows], fitted.furthest, sizes)
     return scatter, [side.normalised]
 
 
 def _distribution(
-    model: Model, errors: Numbers, x: Numbers, predictions: Numbers
+    model: Model, is_whole: Numbers, errors: Numbers, x: Numbers, *others: Numbers
 ) -> dict[str, Any]:
     """Return the fields of a `Posterior` that say how the noise varies, and what its shape is."""
     profiles, skews = [], []
-    for z, prediction in zip(errors, predictions, strict=True):
-        sources, z = np.vstack([x, prediction])[:, np.isfinite(z)], z[np.isfinite(z)]
+    for whole, z, prediction, size in zip(is_whole, errors, *others, strict=True):
+        known = np.isfinite(z)
+        sources, z, size = np.vstack([x, prediction])[:, known], z[known], size[known]
         terms = noises.noise_profile(sources, np.minimum(z**2, 4 * _FURTHEST**2)) if z.any() else []
         logs = sum(term.at(sources) for term in terms)
         profiles.append(terms)
-        skew = noises.skew_of(z * np.exp(-logs / 2), is_centred=not model.loss)
-        skews.append(skew * (not model.is_for_counts))  # Theirs follows from their variance.
+        z, size = z * np.exp(-logs / 2), size * np.exp(logs / 2)
+        if model.is_for_counts:  # Rates over unequal exposures are no one gamma, but a mixture.
+            z = gamma_scores(z, size / (sources[-1] + LEAST_COUNT))
+        # The shape of whole counts follows from their variance.
+        skews.append(noises.skew_of(z, is_centred=not model.loss) * (1 - whole))
     shape = len(profiles), max(1, *map(len, profiles)), noises.KNOTS
     arrays = np.zeros(shape[:2], np.int64), np.zeros(shape), np.zeros(shape)
     for output, terms in enumerate(profiles):

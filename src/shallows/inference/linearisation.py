@@ -110,8 +110,12 @@ class Linearisation(Errors):
         count, weight_count = data.known_targets, model.architecture.weight_count
         precisions = np.ones(len(self.y)) if data.precisions is None else data.precisions
         self.weight = np.outer(precisions, count * data.unit_share * self.sample.weight)
+        # A rate's weight is its exposure, and the longer that is, the less noise it has.
+        noises = np.mean(self.errors**2 / self.squares[..., None], axis=0)
+        self.typical_weight = self.mean(self.weight * (noises if model.is_for_counts else 1))
+        """For each output, the weight of a row whose noise is the mean of all rows'."""
         matrix = count * _matrix(model, data, order)
-        residual = np.mean(self.mean(self.weight) * self.squares, axis=1)
+        residual = np.mean(self.typical_weight * self.squares, axis=1)
         if terms:
             wide = WithTerms(
                 model.astype("float64"),

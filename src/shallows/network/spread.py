@@ -8,7 +8,9 @@ from __future__ import annotations
 
 import math
 
-from shallows.backend import Array, Namespace
+import numpy as np
+
+from shallows.backend import Array, Namespace, Numbers
 from shallows.coding.targets import unscale, within
 
 _MOST_SKEWNESS = 4.0
@@ -64,6 +66,12 @@ def count_quantile(xp: Namespace, score: Array, *arrays: Array, log: bool, dtype
     end = xp.maximum(mean + size * (t + skewness * t**2 / 6 + skewness**2 * t**3 / 108), 0.0)
     end = xp.where(is_whole > 0, xp.floor(end + 0.5), end)
     return xp.astype(within(xp, end, *limits), getattr(xp, dtype))
+
+
+def gamma_scores(z: Numbers, variation: Numbers) -> Numbers:
+    """Undo `count_quantile` for errors of rates, given their deviation over their mean."""
+    skewness = np.clip(2 * variation, 1e-6, _MOST_SKEWNESS)
+    return np.asarray(6 / skewness * (np.cbrt(1 + skewness * z / 2) - 1) + skewness / 6)
 
 
 def _at_score(xp: Namespace, score: Array, *arrays: Array, log: bool) -> Array:
