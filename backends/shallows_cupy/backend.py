@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache, lru_cache, partial, wraps
-from types import ModuleType
+from types import MethodType, ModuleType
 from typing import Any, TypeVar, cast
 
 import array_api_compat.cupy
@@ -143,13 +143,13 @@ class CuPyBackend(Backend):
 
     def replay(self, step: Step) -> Step:
         eager = super().replay(step)
-        return steps.Replay(self, eager) if self.graphs else eager
+        make = partial(steps.Replay, self, eager)
+        return calls.shared((self, _meaning(step)), make) if self.graphs else eager
 
     def recur(self, step: Recurrence) -> Recurrence:
         eager = super().recur(step)
-        key = (step.func, step.args, *step.keywords.items()) if isinstance(step, partial) else step
         make = partial(steps.Recur, self, eager, step)
-        return calls.shared((self, key), make) if self.graphs else eager
+        return calls.shared((self, _meaning(step)), make) if self.graphs else eager
 
     def _factorise(self, a: Array) -> tuple[Array, Array]:
         """Return the Cholesky factors, and whether each exists, members by 1 by 1."""
@@ -184,7 +184,8 @@ def _speeds(device: int) -> Speeds:
     peak = card["MultiProcessorCount"] * 64 * 2 * kilohertz * 1e3
     single = peak / 4  # A network's products are narrow.
     double = min(single, peak / 2 / ratio)
-    return Speeds(single, double, launch=3e-5, relaunch=3e-6, transfer=6e9, compilation=0.05)
+    # Kernels are taken to be in CuPy's cache. Compiling, once on a machine, takes twice as long.
+    return Speeds(single, double, launch=3e-5, relaunch=2e-6, transfer=6e9, compilation=0.02)
 
 
 @lru_cache(maxsize=512)
@@ -196,6 +197,13 @@ def _unfused(formula: Formula, /, *arrays: Array, **settings: Any) -> Any:
     if capture.active.get():  # Without its trace, a change to the formula would go unnoticed.
         raise UntraceableError("a formula is not a kernel")
     return formula(_xp, *arrays, **settings)
+
+
+def _meaning(part: object) -> object:
+    """Return a key by which partial functions and methods are equal if their parts are."""
+    if isinstance(part, partial):
+        return part.func, *map(_meaning, part.args), *part.keywords.items()
+    return (part.__func__, part.__self__) if isinstance(part, MethodType) else part
 
 
 def _mirror(xp: Namespace, lower: Array, upper: Array, row: Array, column: Array) -> Array:

@@ -20,8 +20,8 @@ from shallows_cupy.copying import assign, copies
 Arrays: TypeAlias = tuple[Array, ...]
 Steps: TypeAlias = Callable[[Arrays, Arrays], None]
 
-_MOST_STEPS = 32
-"""Steps in one graph share the cost of copying its items in."""
+_TRAINING_STEPS, _TIME_STEPS = 8, 32
+"""Steps in one graph share the cost of its launch, but each takes Python's time to capture."""
 
 
 class _GraphedSteps:
@@ -52,8 +52,8 @@ class Replay(_GraphedSteps):
         if not capture.active.get():
             with suppress(_ChangedError), self._holding(_forms(state), sequences) as held:
                 assign(held.arrays, state)
-                for start in range(0, len(sequences[0]), _MOST_STEPS):
-                    held.advance(self._steps, sequences, start)
+                for start in range(0, len(sequences[0]), _TRAINING_STEPS):
+                    held.advance(self._steps, sequences, slice(start, start + _TRAINING_STEPS))
                 return tuple(copies(*held.arrays))
         return self._eager(state, sequences)  # type: ignore[no-any-return]
 
@@ -71,22 +71,22 @@ class Recur(_GraphedSteps):
 
     def __call__(self, past: Array, constants: Arrays, sequences: Arrays) -> Array:
         (depth, *shape), steps = past.shape, len(sequences[0])
-        forms = [((depth + _MOST_STEPS, *shape), past.dtype), *_forms(constants)]
+        forms = [((depth + _TIME_STEPS, *shape), past.dtype), *_forms(constants)]
         if not capture.active.get():
             with suppress(_ChangedError), self._holding(forms, sequences) as held:
                 series = cupy.ndarray((depth + steps, *shape), past.dtype)
                 room, *fixed = held.arrays
                 assign([series[:depth], *fixed], [past, *constants])
-                for start in range(0, steps, _MOST_STEPS):
+                for start in range(0, steps, _TIME_STEPS):
                     part = series[start : start + len(room)]
                     assign([room[:depth]], [part[:depth]])
-                    held.advance(self._steps, sequences, start)
+                    held.advance(self._steps, sequences, slice(start, start + _TIME_STEPS))
                     assign([part[depth:]], [room[depth : len(part)]])
                 return series
         return self._eager(past, constants, sequences)
 
     def _steps(self, held: Arrays, items: Arrays) -> None:
-        room, depth = held[0], len(held[0]) - _MOST_STEPS
+        room, depth = held[0], len(held[0]) - _TIME_STEPS
         for now in range(len(items[0])):
             value = self._step(room[now : now + depth], held[1:], tuple(a[now, ...] for a in items))
             _assign_alike([room[now + depth : now + depth + 1]], [value])
@@ -100,9 +100,9 @@ class _Held:
         self._graphs: dict[int, _StepGraph | None] = {}
         self._met: set[int] = set()
 
-    def advance(self, steps: Steps, sequences: Arrays, start: int) -> None:
-        """Take the steps from `start`, by a graph if just as many have been taken before."""
-        items = tuple(sequence[start : start + _MOST_STEPS] for sequence in sequences)
+    def advance(self, steps: Steps, sequences: Arrays, part: slice) -> None:
+        """Take a `part` of the steps, by a graph if just as many have been taken before."""
+        items = tuple(sequence[part] for sequence in sequences)
         count = len(items[0])
         graph = self._graphs.get(count)
         is_due = count in self._met and count not in self._graphs

@@ -1,6 +1,7 @@
 """Work that runs as CUDA graphs, against the same work run eagerly."""
 
 import copy
+from dataclasses import dataclass
 from functools import partial
 
 import cupy
@@ -221,3 +222,21 @@ def test_members_that_leave_need_no_new_graph_until_half_have(backend):
     for members in 9, 8, 7, 5, 4, 3:
         assert run(np.arange(members, dtype=float)).tolist() == list(range(0, 2 * members, 2))
     assert sizes == [9, 8, 8, 4, 4]  # After an eager run, each is rehearsed, and then captured.
+
+
+@dataclass(frozen=True)
+class Decay:
+    factor: float
+
+    def step(self, state, items):
+        return (self.factor * state[0] + items[0],)
+
+
+def test_within_one_call_equal_steps_share_their_graphs_and_others_do_not(backend, monkeypatch):
+    made, make = [], steps._StepGraph.__init__
+    monkeypatch.setattr(steps._StepGraph, "__init__", lambda *a: made.append(1) or make(*a))
+    with backend.running():
+        for factor in 0.5, 0.5, 0.25, 0.5:
+            (last,) = backend.replay(Decay(factor).step)((cupy.zeros(2),), (cupy.ones((96, 2)),))
+            np.testing.assert_allclose(last.get(), 1 / (1 - factor))
+    assert len(made) == 2

@@ -158,7 +158,7 @@ def test_a_hundred_steps_of_adam_are_a_few_graphs(counts):
     net, adam = sh.Network([8, 32, 32, 1], dtype="float32", seed=0), sh.trainers.Adam(batch_size=32)
     used = per_epoch(counts, net, 3200, trainer=adam, validation=None, epochs=5)
     assert used["calls"] <= 150
-    assert (used["waits"], used["graphs"]) == (2, 4)
+    assert (used["waits"], used["graphs"]) == (2, 13)
 
 
 def test_an_eager_mini_batch_step_neither_waits_nor_uploads(backend, counts, monkeypatch):
