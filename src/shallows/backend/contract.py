@@ -111,8 +111,9 @@ class Backend:
         It is read for each piece of work that ``"auto"`` places, so it must be quick, and must
         neither run nor compile anything on the device.
         """
-        # BLAS gets about this from one recent core. Threads share cores and memory, so gain less.
-        rate = 5e10 * ThreadLimit.get_num_threads() ** 0.75
+        # Epochs on many rows ran at about this rate on 2 and on 16 cores. They are bound by memory
+        # and by Python, so further cores add little.
+        rate = 4e10 * ThreadLimit.get_num_threads() ** 0.25
         return Speeds(float32=2 * rate, float64=rate)
 
     def describe(self) -> str:

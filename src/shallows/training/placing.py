@@ -31,7 +31,7 @@ T = TypeVar("T", Observations, Problem)
 _KERNELS = 80
 _FIRST_LAUNCHES = 900
 _EPOCH_LAUNCHES, _EPOCH_RELAUNCHES = 20, 200
-_PASS_LAUNCHES = 12
+_PASS_LAUNCHES = 8
 """Those of each layer, in a pass forward and back."""
 _CONTEST_ROWS, _CONTEST_EPOCHS = 10_000, 60
 """A contest's sample, and about the fewest epochs that its networks have between them."""
