@@ -16,7 +16,17 @@ from numpy.typing import NDArray
 
 from shallows.backend import Array, Backend, Formula, Namespace, Recurrence, Speeds, Step, formulas
 from shallows.backend.graph import UntraceableError
-from shallows_cupy import calls, capture, cholesky, copying, kernels, products, recording, steps
+from shallows_cupy import (
+    calls,
+    capture,
+    cholesky,
+    copying,
+    kernels,
+    products,
+    recording,
+    steps,
+    truth,
+)
 from shallows_cupy.libraries import PLAIN, TRANSPOSED
 
 _NO_ROOM = "ALLOC_FAILED|CUDA_ERROR_OUT_OF_MEMORY|cudaErrorMemoryAllocation"
@@ -170,7 +180,8 @@ class CuPyBackend(Backend):
 
 
 _xp: Any = ModuleType(array_api_compat.cupy.__name__)
-vars(_xp).update(vars(array_api_compat.cupy), concat=copying.concat)
+vars(_xp).update(vars(array_api_compat.cupy))
+vars(_xp).update(concat=copying.concat, any=truth.any_of, all=truth.all_of)
 
 
 @cache

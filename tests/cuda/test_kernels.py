@@ -200,6 +200,17 @@ def test_a_small_matrix_with_no_factor_is_noticed_wherever_it_fails(backend, pla
     assert backend.spd_solver(cupy.asarray(a))[1].tolist() == [False, True]
 
 
+@pytest.mark.parametrize("name", ["any", "all"])
+@pytest.mark.parametrize("shape", [(), (0, 3), (1, 1), (7, 3), (9000, 2)])
+def test_any_and_all_agree_with_numpy(backend, rng, name, shape):
+    for share in 0, 1e-4, 0.5, 1 - 1e-4, 1:
+        x = np.asarray(rng.random(shape) < share)
+        for axis, keepdims in itertools.product([None, 0, -1, (0, 1)][: 1 + 2 * x.ndim], [0, 1]):
+            options = {"axis": axis, "keepdims": bool(keepdims)}
+            found = getattr(backend.xp, name)(cupy.asarray(x), **options).get()
+            np.testing.assert_array_equal(found, getattr(np, name)(x, **options), strict=True)
+
+
 def test_a_long_compilation_is_logged_once(monkeypatch, caplog):
     def compile_in(seconds, count):
         monkeypatch.setattr(
