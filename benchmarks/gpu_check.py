@@ -36,17 +36,17 @@ class Part(NamedTuple):
 
 
 PARTS = {
-    "backend": Part("Kernels, graphs, and agreement with NumPy", [*PYTEST, *FIRST_TESTS], 10),
-    "leaks": Part("Memory that calls keep", ["benchmarks/gpu_leaks.py"], 6),
+    "backend": Part("Kernels, graphs, and agreement with NumPy", [*PYTEST, *FIRST_TESTS], 8),
+    "leaks": Part("Memory that calls keep", ["benchmarks/gpu_leaks.py"], 5),
     "fit": Part("`fit`, beside the CPU", [TRAINING, "fit"], 26),
-    "crossover": Part("Where the GPU overtakes the CPU", ["benchmarks/gpu_crossover.py"], 12),
-    "members": Part("An epoch of one network and of 64", [TRAINING, "members"], 5),
-    "lm": Part("A Levenberg-Marquardt epoch", [TRAINING, "lm"], 12),
+    "crossover": Part("Where the GPU overtakes the CPU", ["benchmarks/gpu_crossover.py"], 8),
+    "members": Part("An epoch of one network and of 64", [TRAINING, "members"], 4),
+    "lm": Part("A Levenberg-Marquardt epoch", [TRAINING, "lm"], 9),
     "transfer": Part("Transfer functions", ["benchmarks/gpu_transfer.py"], 4),
-    "adam": Part("An Adam step", [TRAINING, "adam"], 13),
-    "suite": Part("The other tests", [*PYTEST, *(f"--ignore={each}" for each in FIRST_TESTS)], 20),
+    "adam": Part("An Adam step", [TRAINING, "adam"], 18),
+    "suite": Part("The other tests", [*PYTEST, *(f"--ignore={each}" for each in FIRST_TESTS)], 14),
     "torch": Part("The tour on PyTorch", [*PYTEST, "-mtour"], 5),
-    "jax": Part("The tour on JAX", [*PYTEST, "-mtour"], 7),
+    "jax": Part("The tour on JAX", [*PYTEST, "-mtour"], 9),
 }
 
 
