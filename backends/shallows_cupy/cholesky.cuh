@@ -72,7 +72,7 @@ struct Systems {
 };
 
 // One warp after another finds its unknowns, which the warps still to come take out of their
-// equations. It goes from the warp of the unknown `start`, upwards if WAY is 1 and down if it is -1.
+// equations. It goes from the warp of the unknown `start`: up if WAY is 1, and down if it is -1.
 template <int WAY>
 __device__ T sweep(T value, T scale, const T* entry, int stride, int start, int order, T* known) {
     constexpr int WARP = 32;
@@ -103,7 +103,8 @@ extern "C" __global__ void __launch_bounds__(MOST_UNKNOWNS) substitute(const Sys
     __shared__ T known[MOST_UNKNOWNS];
     const int order = systems.order, own = threadIdx.x;
     const bool live = own < order;
-    const unsigned height = systems.height, member = blockIdx.x / height, side = blockIdx.x % height;
+    const unsigned height = systems.height;
+    const unsigned member = blockIdx.x / height, side = blockIdx.x % height;
     const T* factor = systems.factors + Index(member) * order * order;
     const Index* strides = systems.strides;
     const Index offset = member * strides[0] + own * strides[1] + side * strides[2];
@@ -111,6 +112,7 @@ extern "C" __global__ void __launch_bounds__(MOST_UNKNOWNS) substitute(const Sys
     const T scale = live ? 1 / factor[own * order + own] : 0;
     T value = systems.from && live ? systems.from[offset] : own == side;
     value = sweep<1>(value, scale, factor + own, order, systems.from ? 0 : side, order, known);
-    if (systems.from) value = sweep<-1>(value, scale, factor + own * order, 1, order - 1, order, known);
+    if (systems.from)
+        value = sweep<-1>(value, scale, factor + own * order, 1, order - 1, order, known);
     if (live) systems.to[Index(blockIdx.x) * order + own] = systems.solved[member] ? value : 0;
 }
