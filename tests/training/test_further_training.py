@@ -173,6 +173,22 @@ def test_a_new_range_is_learnt_and_the_old_one_kept(rng):
 
 
 @pytest.mark.once
+@pytest.mark.slow
+def test_the_guard_against_faulty_cells_does_not_squash_a_new_range(rng):
+    def rows(low, count):
+        x = rng.uniform(size=(count, 2)) + np.array([low, 0])
+        return x, x[:, 0] * np.cos(3 * x[:, 1]) + x[:, 0] ** 2 + rng.normal(0, 0.03, count)
+
+    net = sh.fit(*rows(0, 200), seed=0)
+    assert net.input_scaling.squashes.all()
+    sh.train(net, *rows(1, 12))
+    x, y = rows(1, 500)
+    low, high = net.interval(x)
+    assert rmse(net(x), y) < 0.1
+    assert np.mean((low < y) & (y < high)) > 0.88
+
+
+@pytest.mark.once
 @pytest.mark.parametrize("seed", [1, 4, 11, 23, 27])
 def test_spare_units_that_have_become_alike_take_up_a_new_range(seed):
     rng, net = np.random.default_rng(seed), sh.Network([1, 10, 1], dtype="float32", seed=0)

@@ -241,6 +241,22 @@ def sum_of_curves(rng, rows, kinds="abc", span=(0, 1)):
 
 
 @may_name_outliers
+@pytest.mark.slow
+def test_a_binned_network_learns_a_bend_beyond_its_steps():
+    def rows(low, count):
+        x = rng.uniform(size=(count, 3)) + np.array([low, 0, 0])
+        return x, np.sin(3 * x[:, 0]) + x[:, 1] ** 2 + x[:, 2] / 2 + rng.normal(0, 0.05, count)
+
+    rng = np.random.default_rng(5)
+    net = sh.fit(*rows(0, 200), seed=5)
+    assert net.record.cross_validation.chosen.startswith("binned")
+    later, (x, y) = updated(net, *rows(1, 20)), rows(1, 500)
+    low, high = later.interval(x)
+    assert rmse(later(x), y) < 0.12
+    assert np.mean((low < y) & (y < high)) > 0.88
+
+
+@may_name_outliers
 @pytest.mark.parametrize("rows", [4, 40])
 @pytest.mark.parametrize("new", [{"kinds": "z"}, {"span": (1, 1.5)}], ids=["category", "range"])
 @pytest.mark.slow

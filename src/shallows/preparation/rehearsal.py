@@ -55,6 +55,33 @@ def leaves_range(model: Model, data: Dataset) -> bool:
     return bool(distances.sum() > _BEYOND * len(distances))
 
 
+def with_room(model: Model, data: Dataset) -> Model:
+    """Return a model that answers alike in its range, and whose coding lets it learn these rows.
+
+    Limits beyond that range guard against faulty cells, and move out by the width of the new range.
+    A column's steps level off, so out there its value must bend the units, as in a new network.
+    """
+    coding, extent = model.input_scaling, model.training_extent
+    assert extent is not None
+    unlimited = np.full(len(coding.gain), np.inf)
+    bare = replace(model, input_scaling=replace(coding, low=-unlimited, high=unlimited))
+    middle = np.median(Sample.of(data, 100).inputs(bare), axis=0)  # No one cell moves it far.
+    below, above = np.maximum([extent[0] - middle, middle - extent[1]], 0)
+    low = coding.low - 2 * below * (coding.low < extent[0])
+    high = coding.high + 2 * above * (coding.high > extent[1])
+    has_steps = np.isin(coding.sources, coding.sources[coding.of_kind("step")])
+    is_left = has_steps & coding.of_kind("value") & (below + above > 0)
+    is_left &= (extent[1] > extent[0]) & (0 not in model.architecture.frozen)
+    factors = 2 / np.where(is_left, extent[1] - extent[0], 2)
+    model.architecture.split(np, weights := model.weights.copy())[0][...] /= factors[:, None]
+    return replace(
+        model,
+        weights=weights,
+        input_scaling=replace(coding, low=low, high=high).rescaled(factors),
+        extent=None if model.extent is None else model.extent * factors,
+    )
+
+
 def loosened(model: Model, seed: int) -> Model:
     """Return the model with its free weights moved a little at random.
 

@@ -35,7 +35,7 @@ from shallows.preparation.ranges import (
     with_scaling,
     without_constants,
 )
-from shallows.preparation.rehearsal import Rehearsal, loosened
+from shallows.preparation.rehearsal import Rehearsal, loosened, with_room
 from shallows.trainers import LevenbergMarquardt
 from shallows.trainers.update import BayesianUpdate
 from shallows.training.observations import Observations
@@ -263,7 +263,7 @@ class Problem:
         seed = self.observations.seed
         if plan.rehearses:
             fitted = fitted.edited(Rehearsal.of(model, seed).beside(fitted))
-            model = loosened(model, seed) if plan.epochs else model
+            model = loosened(with_room(model, self.fitted), seed) if plan.epochs else model
         model = replace(model, weights=reflected(model.weights, weight_limits(model)))
         if model.dtype == "float32" and self._needs_float64:
             if isinstance(plan.trainer, LevenbergMarquardt):  # Refuse before copying the weights.
