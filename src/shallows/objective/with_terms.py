@@ -60,6 +60,7 @@ class WithTerms(Objective):
         data = replace(data, precisions=on_rows * data.known_targets)
         super().__init__(model, loss, prior, data, seed)
         self.merged_loss, self.observations = 0.0, self.observations + self.term_counts.sum()
+        self.least_noise = loss.least_noise * float(precisions[: data.outputs].mean())
         numbers = (
             4 * model.members * max(len(t.columns) for t in terms) * sum(model.architecture.sizes)
         )
