@@ -148,6 +148,24 @@ def test_true_slopes_of_a_logarithm_or_a_ripple_contradict_nothing(count, rng):
 
 
 @pytest.mark.once
+@pytest.mark.parametrize("height", [-3, 5])
+def test_a_jump_in_the_function_contradicts_no_slopes(height, rng):
+    x = rng.uniform(size=(300, 6))
+    y, g = np.sin(x).sum(axis=1) + height * (x[:, 0] > 0.6), np.cos(x)[:, None]
+    known = KnownSlopes(np.arange(300), x, y[:, None], np.ones(300), g)
+    assert np.isnan(wrong_factors(known)).all()
+
+
+@pytest.mark.once
+def test_intervals_of_a_median_cover_when_its_gradients_are_noisy(rng):
+    x = rng.uniform(size=(1030, 3))
+    y, g = np.sum(x**2, axis=1) + np.sin(3 * x[:, 0]), 2 * x + [1, 0, 0] * (3 * np.cos(3 * x))
+    y, g = y + rng.normal(0, 0.01, 1030), g + rng.normal(0, 0.3, g.shape)
+    low, high = trained(x[:30], y[:30], gradients=g[:30], loss="mae", epochs=60).interval(x)
+    assert np.mean((low.ravel() < y) & (y < high.ravel())) > 0.85
+
+
+@pytest.mark.once
 def test_a_table_of_gradients_is_matched_by_name(rng):
     pd = pytest.importorskip("pandas")
     x, y, g = runs(rng)

@@ -108,7 +108,14 @@ def _factors(x: Numbers, y: Numbers, slopes: Numbers) -> Numbers:
     # No error of the rule turns a sign, so that needs less margin.
     are_turned = (factors + margins / 2 < 0) & (_LEEWAY * (factors + margins) < 1)
     is_wrong = are_too_steep | are_turned | (factors - margins > _LEEWAY)
-    return np.where(is_wrong, factors, np.nan)
+    # A jump in the function moves the factors too, but by a part of the pairs alone. The others fit
+    # worse once the slopes are corrected, which the geometric mean of the misses shows.
+    misses = y[j] - y[i] - mean @ np.where(is_wrong, factors, 1)
+    misses -= others @ np.linalg.lstsq(others, misses)[0]
+    as_given = misses[:, None] + mean * (factors - 1)
+    tiny = np.finfo(float).tiny
+    gains = np.log(abs(as_given) + tiny) - np.log(abs(misses[:, None]) + tiny)
+    return np.where(is_wrong & (gains.sum(axis=0) > 0), factors, np.nan)
 
 
 def _regression(

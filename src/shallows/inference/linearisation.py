@@ -127,14 +127,12 @@ class Linearisation(Errors):
                 terms.precisions,
             )
             weights = self.backend.asarray(wide.model.weights)
-            matrix = (
-                matrix + count / 2 * wide.terms_matrix(weights) if order == weight_count else matrix
-            )
-            residual = (
-                (residual + wide.group_losses(weights)[:, len(self.y) :].sum(axis=1))
-                * count
-                / terms.count
-            )
+            # The terms were weighed against the loss, and here the rows count by their squares.
+            factor = terms.loss.to_squares(float(residual.mean())) if model.loss else 1
+            if order == weight_count:
+                matrix = matrix + factor * count / 2 * wide.terms_matrix(weights)
+            misses = factor * wide.group_losses(weights)[:, len(self.y) :].sum(axis=1)
+            residual = (residual + misses) * count / terms.count
             count = terms.count
         curvature = WeightSpace(self.backend, matrix)
         diagonal = self.backend.to_numpy(self.backend.xp.linalg.diagonal(curvature.matrix))

@@ -39,6 +39,8 @@ def revised_precisions(objective: WithTerms, state: State, most_noise: float) ->
     # One made-up residual of the usual noise stands in where the fit has left none to judge by.
     usual = squares @ precisions / max(free.sum(), 1) / first
     noise = (squares + usual) / (free + 1)
+    if objective.loss.name == "mae":  # Its noise is a mean error, and not a variance.
+        most_noise = most_noise**0.5
     if is_second_order:  # Other methods are so slow that their errors are mostly misfit.
         noise[: len(targets)] = np.minimum(noise[: len(targets)], most_noise)
     least = _LEAST_NOISE if is_second_order else _LEAST_FIRST_ORDER_NOISE

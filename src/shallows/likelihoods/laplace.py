@@ -36,7 +36,7 @@ class AbsoluteError(Likelihood):
         return np.abs(predicted - y)
 
     def to_squares(self, noise: float) -> float:
-        return math.sqrt(2 * noise) if noise > 0 else 1.0
+        return max(math.sqrt(2 * noise), 2 * _CORNER) if noise > 0 else 1.0
 
 
 def _size(xp: Namespace, error: Array) -> Array:
