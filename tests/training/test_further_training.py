@@ -173,6 +173,16 @@ def test_a_new_range_is_learnt_and_the_old_one_kept(rng):
 
 
 @pytest.mark.once
+def test_a_few_far_rows_do_not_make_the_rest_of_the_line_seem_known(rng):
+    x, net = np.r_[rng.uniform(size=200), 1.5, 1.7, 1.9, 2], sh.Network([1, 5, 1], seed=0)
+    y = np.tanh(3 * x) + rng.normal(0, 0.02, 204)
+    sh.train(net, x[:200], y[:200], epochs=30)
+    before = net.predict([-0.5], return_std=True)[1]
+    assert sh.train(net, x[200:], y[200:], epochs=30).plan.rehearses
+    assert net.predict([-0.5], return_std=True)[1] > 0.8 * before
+
+
+@pytest.mark.once
 @pytest.mark.slow
 def test_the_guard_against_faulty_cells_does_not_squash_a_new_range(rng):
     def rows(low, count):

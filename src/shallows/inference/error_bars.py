@@ -187,6 +187,16 @@ def fit_posterior(
     return replace(posterior, **_distribution(model, posterior.is_whole, *arrays))
 
 
+def with_filled_range(posterior: Posterior, x: Numbers) -> Posterior:
+    """Return the posterior whose doubt beyond the range grows by the width that the rows `x` fill.
+
+    A few rows in a new range may double it, but do not show the function to be twice as smooth.
+    """
+    filled = np.maximum(12 * x.var(axis=1), np.finfo(float).eps)  # The square of an even spread's.
+    factors = np.maximum((posterior.high - posterior.low) ** 2 / filled, 1)
+    return replace(posterior, relevance=posterior.relevance * factors)
+
+
 def _errors_in(folds: LeftOut, fit: Linearisation) -> Numbers:
     """Return the folds' errors on the rows of `fit`, in its units, or NaN where there are none."""
     coding, numbers = fit.model.output_scaling, folds.rows.numbers

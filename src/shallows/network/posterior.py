@@ -53,7 +53,8 @@ class Posterior:
     scatter : ndarray
         The variance of repeated readings about their mean, which is what was fitted.
     relevance : ndarray
-        For each input, from 0 to 1, how much it may matter outside its range.
+        For each input, how much it may matter outside its range. It is at most 1 unless the rows
+        fill only a part of that range.
     sources, knots, levels : ndarray
         The profile. Its logarithm is a sum of terms, each a function of one source that is linear
         between its `levels` at its `knots`, and constant beyond them. `sources` is outputs by

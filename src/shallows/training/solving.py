@@ -12,7 +12,7 @@ from shallows.arguments import warn
 from shallows.data.sample import Sample
 from shallows.data.splits import RowNumbers
 from shallows.inference.contradictions import warn_of_unexplained
-from shallows.inference.error_bars import fit_posterior
+from shallows.inference.error_bars import fit_posterior, with_filled_range
 from shallows.inference.linearisation import Errors, Linearisation
 from shallows.inference.outliers import stands_out
 from shallows.inference.precisions import RowPrecisions
@@ -175,7 +175,7 @@ def _posterior(run: Run, problem: Problem, model: Model) -> Posterior | None:
     if not (fit := _linearised(run, model, held)):
         return None
     is_merged = problem.fitted.spread is not None and not run.plan.rehearses
-    return fit_posterior(
+    posterior = fit_posterior(
         fit,
         run.objective.extent(),
         held=held,
@@ -184,6 +184,7 @@ def _posterior(run: Run, problem: Problem, model: Model) -> Posterior | None:
         groups=problem.groups if held is None or problem.split else None,
         is_unchecked=not (held or run.trainer.name == "br"),
     )
+    return with_filled_range(posterior, fit.x) if run.plan.rehearses else posterior
 
 
 def require_callback(callback: object) -> None:
