@@ -1,7 +1,10 @@
 """The closed loop's derivatives against finite differences, and how records are cut up."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
+from scipy.signal import lfilter
 
 import shallows as sh
 from shallows.network import Architecture, Model
@@ -9,6 +12,7 @@ from shallows.series import Delays
 from shallows.series.loop import WithShortcut
 from shallows.series.objective import ClosedLoop, Coordinates
 from shallows.series.stretches import Stretches
+from shallows.series.whitening import WHITE, NoiseModel
 
 CASES = {
     "several signals": (2, 2, ((0, 2), (1, 3)), [3], None, 9.0),
@@ -33,8 +37,11 @@ def closed_loop(request, backend, rng):
     space = Coordinates(shape, delays, rng.normal(0, 0.6, (width, width - 1)), centre, scale)
     model = Model(shape, np.array(weights), *map(sh.Scaling.identity, (width - 1, outputs)))
     limits = np.repeat([[-limit], [limit]], outputs, axis=1)
+    data, noise = replace(data, hints=rng.normal(size=(len(data.y), 3))), WHITE
+    if outputs > 1:
+        noise = NoiseModel(*(rng.normal(size=(3, outputs)) for _ in range(2)))
     with backend.running():
-        yield ClosedLoop(backend, model, space, data, 7, limits), np.array(weights)
+        yield ClosedLoop(backend, model, space, data, 7, limits, noise), np.array(weights)
 
 
 def errors(objective, weights):
@@ -77,6 +84,22 @@ def test_the_sensitivities_carry_over_from_block_to_block(closed_loop, backend, 
     whole = host(objective.curvature(backend.asarray(weights)).matrix)
     monkeypatch.setattr(backend, "block_bytes", 8)
     np.testing.assert_allclose(host(objective.curvature(backend.asarray(weights)).matrix), whole)
+
+
+def test_the_products_of_errors_are_those_of_a_simulation_by_hand(backend, rng):
+    x, y, hints = rng.normal(size=(3, 12, 1))
+    data = replace(Stretches.of([x], [y]).after(1), hints=np.r_[[[0]], hints])
+    shape = WithShortcut.around(Architecture.of([2, 1]))
+    weights = np.array([[0, 0, 0, 1, 0.5]])
+    model = Model(shape, weights, *map(sh.Scaling.identity, (2, 1)))
+    space, limits = Coordinates.plain(shape, Delays((0,), (1,))), np.array([[-99.0], [99.0]])
+    with backend.running():
+        found = ClosedLoop(backend, model, space, data, 99, limits).error_products(
+            weights, range(2)
+        )
+    e = lfilter([1], [1, -0.5], np.r_[y[0], x[1:, 0]]) - y[:, 0]
+    table = np.c_[e[1:], hints[1:], e[:-1]]
+    np.testing.assert_allclose(found[0, 0], table.T @ table, rtol=1e-4)
 
 
 def stretches(*lengths):

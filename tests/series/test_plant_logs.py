@@ -12,17 +12,19 @@ from shallows.series.stretches import Stretches
 pytestmark = [pytest.mark.once, pytest.mark.slow]
 
 
-def under_control(seed, rows=800, pole=0.9, late=0, gains=(2, 0.2), moves=1):
+def under_control(seed, rows=800, pole=0.9, late=0, gains=(2, 0.2), moves=1, kind="steps"):
     """Return the log of z ← pole z + 0.1 u under PI control, with a drifting disturbance."""
     rng = np.random.default_rng(seed)
     wanted = np.repeat(rng.uniform(-moves, moves, rows), 40)
     drift = lfilter([1], [1, -0.98], rng.normal(0, 0.04, rows))
+    if kind == "wandering":
+        wanted = lfilter([1], [1, -0.9], rng.normal(0, 0.1, rows))
     (u, z, y), summed = np.zeros((3, rows)), 0
     for t in range(1, rows):
         z[t] = pole * z[t - 1] + 0.1 * u[t - 1]
         y[t] = z[t] + drift[t] + 0.01 * rng.normal()
         summed += (error := wanted[t] - y[t - late])
-        u[t] = gains[0] * error + gains[1] * summed
+        u[t] = 2 * np.sign(error) if kind == "on-off" else gains[0] * error + gains[1] * summed
     return u, y
 
 
@@ -65,9 +67,54 @@ def test_feedback_is_recognised_with_a_reading_on_some_rows(spacing):
     np.testing.assert_allclose(step_response(model)[[0, 10, 30]], [0, 0.65, 0.96], atol=0.2)
 
 
-def test_a_log_with_a_fixed_set_point_is_said_not_to_show_the_plant():
+@pytest.mark.parametrize("kind", ["on-off", "wandering"])
+def test_a_plant_is_found_under_control_whose_input_shows_no_jumps_of_its_own(kind):
+    record = sh.train(model := sh.NARX(hidden=[]), *under_control(0, kind=kind))
+    assert record.controlled == [0]
+    np.testing.assert_allclose(step_response(model)[[0, 10, 30]], [0, 0.65, 0.96], atol=0.15)
+
+
+def test_a_controller_that_sees_rows_which_the_log_lacks_does_not_bias_the_gain():
+    u, y = under_control(0, 1600, moves=0.3)
+    sh.train(model := sh.NARX(hidden=[]), u, np.where(np.arange(1600) % 2, np.nan, y))
+    np.testing.assert_allclose(step_response(model)[[0, 10, 30]], [0, 0.65, 0.96], atol=0.15)
+
+
+@pytest.mark.parametrize("late", [0, 1])
+@pytest.mark.parametrize("gains", [(2, 0.2), (2, 0)], ids=["PI", "P"])
+@pytest.mark.filterwarnings("ignore:.*no better than.*mean")
+def test_a_log_with_a_fixed_set_point_is_said_not_to_show_the_plant(gains, late):
     with pytest.warns(UserWarning, match="fixed set point"):
-        sh.train(sh.NARX(hidden=[]), *under_control(0, moves=0))
+        sh.train(sh.NARX(hidden=[]), *under_control(0, moves=0, gains=gains, late=late))
+
+
+def test_a_plant_that_settles_within_a_row_is_not_taken_for_a_controller(rng):
+    x = steps(rng, 300)
+    assert not sh.train(sh.NARX(hidden=[]), x, rng.normal(-2 * x, 0.01)).controlled
+
+
+def test_sparse_readings_show_the_dead_time_and_are_tested_for_whiteness(rng):
+    x = np.repeat(rng.uniform(-1, 1, 100), rng.integers(5, 40, 100))[:800]
+    y = lfilter([0] * 5 + [0.3], [1, -0.85], x) + rng.normal(0, 0.01, 800)
+    record = sh.train(model := sh.NARX(hidden=[]), x, np.where(np.arange(800) % 5, np.nan, y))
+    assert (model.input_delays, model.feedback_delays) == ([5], [1])
+    assert 0 <= record.whiteness <= 1
+
+
+@pytest.mark.parametrize("seed", [3, 5])
+def test_the_model_of_pure_noise_predicts_as_well_as_its_record_says(seed):
+    rng, model = np.random.default_rng(seed), sh.NARX(hidden=[])
+    x, (y, new) = np.repeat(rng.uniform(-1, 1, 54), 15)[:800], rng.normal(size=(2, 800))
+    with pytest.warns(UserWarning, match="no better than"):
+        said = sh.train(model, x, y).errors["model"].one_step
+    assert np.nanstd(model.predict(x, new) - new) == pytest.approx(said, rel=0.1)
+
+
+def test_training_again_tests_the_errors_of_all_the_rows(rng):
+    x, noise = rng.normal(size=(2, 600))
+    noise[:400] = lfilter([1], [1, -0.6], noise[:400])
+    y, model = x + 0.1 * noise, sh.NARX([0], [], [])
+    assert max(sh.train(model, x, y).whiteness for _ in range(2)) < 1e-6
 
 
 @pytest.mark.filterwarnings("ignore:.*no better than.*mean")
@@ -131,10 +178,45 @@ def test_an_integrator_holds_beyond_the_range_of_its_data(rng):
     np.testing.assert_allclose(model.simulate(np.zeros(300), np.full(20, -5)), -5, atol=0.25)
 
 
+def test_a_disturbed_integrator_holds_though_its_input_saturates(rng):
+    x = np.repeat(np.outer(rng.uniform(-1, 1, 40), [1, -1]), 10)
+    level = np.cumsum(np.r_[0, 0.2 * np.tanh(2 * x[:-1])] + rng.normal(0, 0.01, 800))
+    sh.train(model := sh.NARX(members=2, seed=0), x, level + rng.normal(0, 0.03, 800))
+    start = np.full(20, level.min() - 2)
+    np.testing.assert_allclose(model.simulate(np.zeros(120), start), start[0], atol=0.5)
+
+
+def test_a_mass_with_friction_is_followed_under_stronger_pushes(rng):
+    def position(x):
+        speed = np.zeros(len(x))
+        for t in range(1, len(x)):
+            speed[t] = 0.95 * speed[t - 1] + 0.1 * x[t - 1] - 0.04 * np.tanh(5 * speed[t - 1])
+        return np.cumsum(speed)
+
+    x, new = steps(rng, 600), steps(rng, 300) + 4 * (np.arange(300) % 50 == 30)
+    sh.train(model := sh.NARX(members=2, seed=0), x, position(x))
+    truth = position(new)
+    assert np.std(model.simulate(new, truth[:12]) - truth) < 0.006 * truth.std()
+
+
+def test_a_steady_season_is_averaged_over_its_years(rng):
+    truth = np.tile(rng.normal(size=4), 30) + np.arange(120) / 10
+    y = truth + rng.normal(0, 0.3, 120)
+    sh.train(model := sh.NARX(hidden=[]), None, y[:-8])
+    assert np.std(model.forecast(y[:-8], 8) - truth[-8:]) < 0.08  # Last year's noise is 0.3.
+
+
 def test_a_random_walk_keeps_its_drift(rng):
     y = np.cumsum(rng.normal(0.3, 0.5, 400))
     sh.train(model := sh.NARX(members=2, seed=0), None, y)
     assert model.forecast(y, 30)[-1] - y[-1] == pytest.approx(9, abs=1.5)
+
+
+def test_a_forecasts_error_bars_grow_beyond_the_length_of_a_fold(rng):
+    y = np.cumsum(rng.normal(size=100))
+    sh.train(model := sh.NARX(hidden=[]), None, y)
+    std = model.forecast(y, 30, return_std=True)[1]
+    assert std[-1] > 1.2 * std[7]
 
 
 def test_a_season_on_a_trend_is_carried_on(rng):

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
-import scipy
 
 from shallows.backend import Backend, Numbers
+from shallows.likelihoods.normal import student_factor
 from shallows.series import SeriesModel
 from shallows.series.model import octave
 from shallows.series.residuals import Residuals, residuals_of
@@ -37,12 +37,14 @@ def model_errors(trials: Sequence[Trial], backend: Backend) -> Numbers:
 
 
 def residuals(trials: Sequence[Trial], backend: Backend) -> Residuals:
-    """Test the errors of one step, for the rows that follow readings."""
+    """Test the errors of the readings that are estimated from the reading before."""
     data = trials[0][1]
     errors = np.full(data.y.shape, np.nan)
     for model, held in trials:
-        rows = np.flatnonzero(held.counts & held.starts)[:_MOST_STEPS]
-        estimates = Simulator(model, backend).estimates(data.x, data.y, rows, rows).median
+        (rows, origins, _), count = _origins(held), np.cumsum(data.known.any(axis=1))
+        is_next = (count[rows] > count[rows - 1]) & (count[rows - 1] == count[origins - 1])
+        rows, origins = rows[is_next][:_MOST_STEPS], origins[is_next][:_MOST_STEPS]
+        estimates = Simulator(model, backend).estimates(data.x, data.y, rows, origins).median
         errors[rows] = np.where(held.known[rows], estimates - data.y[rows], np.nan)
     return residuals_of(errors, data.x)
 
@@ -52,20 +54,26 @@ def persistence_errors(folds: Sequence[Stretches]) -> Numbers:
     y, origins = folds[0].y, np.hstack([_origins(held) for held in folds])
     rows, origins = origins[0], origins[1:]
     last = np.where(np.isnan(y[origins - 1]), y[origins], y[origins - 1])
-    return np.asarray(np.mean((last - y[rows]) ** 2, axis=1, where=folds[0].known[rows]))
+    known = folds[0].known[rows]
+    return np.asarray(np.sum((last - y[rows]) ** 2, axis=1, where=known) / known.sum(axis=0))
 
 
-def variances(trials: Sequence[Trial], backend: Backend) -> Numbers:
+def variances(trials: Sequence[Trial], whole: Trial | None, backend: Backend) -> Numbers:
     """Return `SeriesModel.variances`: for each octave of steps, the worst fold's squared error.
 
     New data differs from the training data at least as one fold does from another, and on a long
-    and steady record the folds agree anyway.
+    and steady record the folds agree anyway. Beyond the length of a fold, it grows as the
+    errors do that the `whole` model makes on its own rows.
     """
     tables = np.array([_by_octave(Simulator(model, backend), held) for model, held in trials])
     worst = np.fmax.reduce(tables)
     worst = worst[: np.flatnonzero(~np.isnan(worst).all(axis=1)).max(initial=0) + 1]
     # Where readings are far apart, the first steps have none, and take the nearest that do.
     worst[0] = worst[np.argmin(np.isnan(worst), axis=0), np.arange(worst.shape[1])]
+    if whole:
+        later = _by_octave(Simulator(whole[0], backend), whole[1])[len(worst) - 1 :]
+        later = later[1:][~np.isnan(later[1:]).all(axis=1)] / (later[:1] + 1e-30)
+        worst = np.vstack([worst, np.fmax.reduce(worst) * later])
     # The later octaves rest on few rows, and knowing less cannot make an estimate better.
     return np.asarray(np.nan_to_num(np.fmax.accumulate(worst)))
 
@@ -109,7 +117,4 @@ def _by_octave(simulator: Simulator, held: Stretches) -> Numbers:
             paired += np.sum(pairs * (errors[1:] ** 2 + errors[:-1] ** 2) / 2, axis=(0, 1))
     alike = rows_alike(np.nan_to_num(lagged / paired))
     freedom = len(rows) / np.minimum(alike, 2.0 ** np.arange(len(sums))[:, None])
-    widening = scipy.special.stdtrit(
-        np.maximum(freedom, _LEAST_FREEDOM), 0.975
-    ) / scipy.special.ndtri(0.975)
-    return np.asarray(sums / counts * widening**2)
+    return np.asarray(sums / counts * student_factor(np.maximum(freedom, _LEAST_FREEDOM)))

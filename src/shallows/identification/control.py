@@ -15,7 +15,8 @@ import numpy as np
 import scipy
 
 from shallows.backend import Numbers
-from shallows.series import linear
+from shallows.likelihoods.noise import STRONG_EVIDENCE
+from shallows.series import Delays, linear
 from shallows.series.stretches import Stretches
 
 _LAGS = 8
@@ -33,65 +34,92 @@ _STEPS = 20
 
 def controlled_inputs(data: Stretches) -> list[int]:
     """Return the inputs that answer an output's disturbances, and so as to cancel them."""
-    return _inputs_where(data, lambda x, y: _cancels(x, y) and _answers(x, y))
+    return _inputs_where(data, lambda x, y: _cancels(x, y) and (_shares(x, y) or _answers(x, y)))
 
 
-def mirrored_inputs(data: Stretches) -> list[int]:
-    """Return the inputs that move with an output at once, but have no lasting effect on it.
+def mirrored_inputs(data: Stretches, controlled: list[int]) -> list[int]:
+    """Return the inputs that only follow an output, as under control at a fixed set point."""
+    suspects = controlled + _inputs_where(data, _is_inverse)
+    return [each for each in _inputs_where(data, _follows) if each in suspects]
 
-    That is all that the log of a PI controller with a fixed set point shows.
+
+def with_hints(data: Stretches, controlled: list[int]) -> Stretches:
+    """Return `data` with what was new in the controlled inputs since the reading before.
+
+    A controller that sees rows which the log lacks has answered a part of each new error already.
     """
-    return _inputs_where(data, _mirrors)
+    if not (controlled and data.spacing > 1 and data.paired):
+        return data
+    spacing, reach = data.spacing, _LAGS // 2 * data.spacing
+    rows = np.flatnonzero(data.after(reach).counts & data.paired.known.any(axis=1))
+    earlier = Delays(tuple(range(spacing, reach + 1)), tuple(range(spacing, reach + 1, spacing)))
+    past = data.regressors(earlier, rows)
+    since = np.hstack([data.x[rows - delay][:, controlled] for delay in range(1, spacing)])
+    matrix, constant, _ = linear.arx(past, since)
+    hints = np.zeros((len(data.y), since.shape[1]))
+    hints[rows] = since - past @ matrix - constant
+    return replace(data, hints=hints)
 
 
-def whitened(data: Stretches, sample: Stretches) -> Stretches:
-    """Return `data` with a filter, from a `sample` of it, that leaves what is new in each error.
-
-    The outputs' own terms in a long ARX model are the inverse of the disturbances' dynamics (Zhu,
-    1998), whatever those of the plant are.
-    """
-    spacing, xs, ys = _windows(sample)
-    inputs = np.hstack([*xs[:, :, 1:]])
-    taps = np.zeros((_LAGS * spacing + 1, len(ys)))
-    for column, y in enumerate(ys):
-        own = linear.arx(np.hstack([y[:, 1 : _LAGS + 1], inputs]), y[:, 0])[0][:_LAGS]
-        taps[::spacing, column] = np.r_[1, -own]
-    return replace(data, known=data.known & np.roll(data.known, spacing, axis=0), taps=taps)
-
-
-def _windows(data: Stretches) -> tuple[int, Numbers, Numbers]:
-    """Return the usual spacing of the readings, and the inputs and outputs at that spacing.
+def _windows(data: Stretches) -> tuple[Numbers, Numbers]:
+    """Return the inputs and the outputs at the usual spacing of the readings.
 
     Both are signals by rows by lags. An input is its mean until the next reading. Each row is a
     reading that follows a reading, since an interpolated past would give it away.
     """
-    measured = data.known.all(axis=1)
-    gaps = np.diff(np.flatnonzero(measured & data.counts))
-    spacing = int(np.bincount(gaps, minlength=2)[1:].argmax()) + 1
+    measured, spacing = data.known.all(axis=1), data.spacing
     is_usable = measured & np.roll(measured, spacing) & np.roll(data.counts, 1 - spacing)
     rows = data.after(2 * _LAGS * spacing).where(is_usable).sample(_MOST_ROWS)
     windows = rows[:, None] - spacing * np.arange(2 * _LAGS + 1)
     x = np.mean([data.x[windows + ahead] for ahead in range(spacing)], axis=0)
     is_whole = ~np.isnan(x).any(axis=(1, 2))
-    return spacing, np.moveaxis(x[is_whole], -1, 0), np.moveaxis(data.y[windows[is_whole]], -1, 0)
+    return np.moveaxis(x[is_whole], -1, 0), np.moveaxis(data.y[windows[is_whole]], -1, 0)
 
 
 def _inputs_where(data: Stretches, holds: Callable[[Numbers, Numbers], bool]) -> list[int]:
     """Return the inputs for which a test holds with some output, if there are rows to test."""
-    (_, *sides), rng = _windows(data), np.random.default_rng(_SEED)
+    sides, rng = _windows(data), np.random.default_rng(_SEED)
     if sides[1].shape[1] < 5 * (2 * _LAGS + 2):
         return []
     xs, ys = ((side + rng.normal(0, _DITHER, side.shape))[:, :, : _LAGS + 1] for side in sides)
     return [index for index, x in enumerate(xs) if any(holds(x, y) for y in ys)]
 
 
-def _mirrors(x: Numbers, y: Numbers) -> bool:
-    """Whether the present of `x` explains what is new in `y`, by a law with no steady gain."""
+def _with_direct_term(x: Numbers, y: Numbers) -> tuple[Numbers, Numbers, float]:
+    """Return an ARX model's zeros and poles, and how much of its error is left for reading x[t]."""
     past = np.column_stack([x[:, 1:], y[:, 1:]])
     weights, _, left = linear.arx(np.column_stack([x[:, 0], past]), y[:, 0])
-    gain, rest = weights[: _LAGS + 1].sum(), 1 - weights[_LAGS + 1 :].sum()
-    is_passing = abs(gain) < _SLIGHT * abs(rest * weights[0])
-    return bool(is_passing and left < _SLIGHT * linear.arx(past, y[:, 0])[2])
+    share = float(left / linear.arx(past, y[:, 0])[2])
+    return weights[: _LAGS + 1], np.r_[1, -weights[_LAGS + 1 :]], share
+
+
+def _follows(x: Numbers, y: Numbers) -> bool:
+    """Whether `y` explains nearly all that is new in `x`, which leaves no set point to move it."""
+    # A PID law needs few lags. More would also follow a set point that is a sum of sines.
+    alone, both = (linear.arx(each, x[:, 0])[2] for each in (x[:, 1:], np.c_[x[:, 1], y[:, :4]]))
+    return bool(both < _SLIGHT * alone)
+
+
+def _is_inverse(x: Numbers, y: Numbers) -> bool:
+    """Whether the response to `x` only fades, or only stays, as a PI or P controller's inverse."""
+    zeros, poles, _ = _with_direct_term(x, y)
+    step = scipy.signal.lfilter(zeros, poles, np.ones(_STEPS))
+    # A plant may be that quick too, but then its input is seldom one that wanders.
+    wanders = _SLIGHT / 5 < np.median(np.abs(x[:, 0] - x[:, 1])) < 5 * _SLIGHT
+    fades = abs(zeros.sum()) < _SLIGHT * abs(poles.sum() * step[0])
+    return bool(fades or (wanders and np.ptp(step) < 2 * _SLIGHT * abs(step[0])))
+
+
+def _shares(x: Numbers, y: Numbers) -> bool:
+    """Whether the present of `x` explains a part of what is new in `y`, and the rest lasts.
+
+    No test can tell such a log from a disturbed plant whose input acts at once, the wrong way
+    first. But controllers are much the more common.
+    """
+    _, poles, left = _with_direct_term(x, y)
+    rest = scipy.signal.lfilter([1], poles, np.eye(_STEPS)[0])
+    is_evident = -len(x) * math.log(left) > 2 * STRONG_EVIDENCE + math.log(len(x))
+    return bool(is_evident and left > _SLIGHT and rest @ rest > 2)
 
 
 def _cancels(x: Numbers, y: Numbers) -> bool:
@@ -120,7 +148,8 @@ def _answers(x: Numbers, y: Numbers) -> bool:
     past = np.column_stack([own, y[:, 1:]])
     free = _likelihoods(own, x[:, 0]) + _likelihoods(np.column_stack([past, x[:, 0]]), y[:, 0])
     fed = _likelihoods(past, y[:, 0]) + _likelihoods(np.column_stack([past, y[:, 0]]), x[:, 0])
-    return bool(np.max(fed - free) > _LAGS * math.log(len(x)) / 2)  # Schwarz's criterion.
+    # Chance passes the first once in 10,000 times. The second is Schwarz's criterion.
+    return bool(np.any(fed - free > _LAGS * np.array([2, math.log(len(x)) / 2])))
 
 
 def _likelihoods(table: Numbers, target: Numbers) -> Numbers:

@@ -11,7 +11,7 @@ from shallows.arguments import warn
 from shallows.backend import Mask, Numbers
 from shallows.coding import Scaling, TargetCoding
 from shallows.data.splits import RowNumbers
-from shallows.identification.control import controlled_inputs, whitened
+from shallows.identification.control import controlled_inputs, with_hints
 from shallows.identification.stages import Fold
 from shallows.identification.structures import LEAST_ROWS
 from shallows.inference.outliers import find_outliers
@@ -85,8 +85,7 @@ class SeriesProblem:
             y_scaling = TargetCoding(*_standardising(data.y[counts]))
         data = replace(data, x=x_scaling.apply(data.x), y=y_scaling.apply(data.y))
         controlled = controlled_inputs(data.where(is_training))
-        if controlled and narx.horizon is None:
-            data = whitened(data, data.where(is_training))
+        data = with_hints(data, controlled)
         given = data.where(~is_training) if options.has_validation_data else None
         signals = [each for _, each in pairs]
         data = data.where(is_training)

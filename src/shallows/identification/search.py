@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -9,15 +10,11 @@ from functools import cached_property
 import numpy as np
 
 from shallows.arguments import given
+from shallows.backend import Numbers
 from shallows.backend.automatic import Work
-from shallows.identification.stages import Fitted, Fold, Stages
-from shallows.identification.structures import (
-    UNITS,
-    Start,
-    Structure,
-    coordinates,
-    first_weights,
-)
+from shallows.identification.stages import Aim, Fitted, Fold, Stages
+from shallows.identification.structures import UNITS, Start, Structure, coordinates, first_weights
+from shallows.likelihoods.noise import STRONG_EVIDENCE
 from shallows.network import Architecture
 from shallows.series import SeriesModel
 from shallows.series.narx import SeriesDesign
@@ -33,10 +30,9 @@ _DRIVEN_HORIZONS = (512, LONGEST_HORIZON)
 """A record has few long runs, so one can be right by luck. It cannot fake many short ones too."""
 _UNDRIVEN_HORIZONS = (1, 4, 16)
 """With no input to keep it in step, a long run drifts out of phase, and would learn the mean."""
-_EARLY_HORIZONS = {Start.ARX: (1, 8, 64, 512), Start.RANDOM: (1, 64, 512)}
 _SEARCHED_ROWS = 3 * LONGEST_HORIZON
 """Candidates are compared on this many rows. Those that are kept then see all of them."""
-_POLISHING_EPOCHS = 10
+_POLISHING_EPOCHS, _FINISHING_EPOCHS = 6, 4
 _USUAL_EPOCHS = 30
 """About how many a network has over all of its stages."""
 _STEP_LAUNCHES = 40
@@ -47,26 +43,56 @@ _HOPELESS = 2.0
 
 @dataclass(frozen=True)
 class Search:
-    """The structures to try on some folds, and the horizons to judge them at."""
+    """The structures to try on some folds of the `data`, and what to judge them by."""
 
     stages: Stages
     design: SeriesDesign
     structures: list[Structure]
     folds: list[Fold]
+    data: Stretches
+    controlled: list[int]
+    is_unstable: bool = False
 
     @property
     def horizons(self) -> tuple[int, ...]:
         """The horizons that a model is judged at, the last of which it is trained for."""
         delays = self.structures[0].delays
-        if not delays.feedback:
+        if not delays.feedback or self.is_unstable:
             return (1,)
         if self.design.horizon:
             return (self.design.horizon,)
         return _DRIVEN_HORIZONS if delays.inputs else _UNDRIVEN_HORIZONS
 
+    @property
+    def aims(self) -> list[Aim]:
+        """A free run's whitened errors, where it can have them; and its plain ones, if unbiased."""
+        if self.horizons != _DRIVEN_HORIZONS or not self.data.paired:
+            return [Aim(self.horizons)]
+        return [Aim(self.horizons, whitens=True), Aim(self.horizons)][: 1 if self.controlled else 2]
+
+    @property
+    def aim(self) -> Aim:
+        """What networks are trained for."""
+        return self.aims[-1]
+
+    @cached_property
+    def sample(self) -> Stretches:
+        """Enough of the rows to choose a linear model by."""
+        return self.data.thinned(LONGEST_HORIZON * self.data.spacing, LONGEST_HORIZON // 2, 0)
+
+    @cached_property
+    def samples(self) -> list[Fold]:
+        """Enough of each fold to compare networks on."""
+        samples = []
+        for index, (fitted, held) in enumerate(self.folds):
+            sample = fitted.thinned(_SEARCHED_ROWS, LONGEST_HORIZON, index)
+            judge = sample if held is fitted else held.thinned(_SEARCHED_ROWS, LONGEST_HORIZON, 0)
+            samples.append(Fold(sample, judge))
+        return samples
+
     def work(self, model: SeriesModel | None) -> Work:
         """Return the least that the search asks for, or training a `model` further."""
-        data, options, hidden = self._samples[0].fitted, self.stages.options, self.design.hidden
+        data, options, hidden = self.samples[0].fitted, self.stages.options, self.design.hidden
         inputs, outputs = data.x.shape[1], data.y.shape[1]
         layers: Architecture
         if model:
@@ -83,61 +109,54 @@ class Search:
         epochs = runs * min(given(options.epochs, _USUAL_EPOCHS), _USUAL_EPOCHS)
         return whole_run(epoch, epochs, options, 8 * data.rows * layers.sizes[0])
 
-    def or_one_step(self) -> Search:
-        """Return this search, or the same for one step ahead if that is clearly better.
+    def or_one_step(self, fit: Fitted | None) -> Search:
+        """Return this search, or the same for one step if a model is clearly better at that.
 
         Whitened errors are of one step too, so the two compare. A plant that is stable only
         under its controller has no free run to be trained on.
         """
-        nearer = replace(self, design=replace(self.design, horizon=1))
-        is_unstable = self.beats(total_error(nearer.linear[1]), total_error(self.linear[1]))
-        return nearer if is_unstable else self
+        if not self.aim.whitens:
+            return self
+        level, data = min(self.structures, key=lambda each: len(each.differences)), self.sample
+        one, free = (
+            self.stages.judged(
+                fit or self.stages.settle(coordinates(level, data), data, aim), data, aim
+            )
+            for aim in (Aim((1,)), self.aim)
+        )
+        return replace(self, is_unstable=self.beats(one.error, free.error))
 
-    def least_squares(self) -> list[Fitted]:
-        """Return each fold's ARX model, of the structure that is best over all of them."""
-        fits = [
-            [self._linear(each, fold, False) for fold in self._samples] for each in self.structures
-        ]
-        return min(fits, key=total_error)
-
-    @cached_property
-    def linear(self) -> tuple[Structure, list[Fitted]]:
-        """The best structure for a linear model that is trained on its runs, and its fits."""
-        fits = {s: [self._linear(s, fold, True) for fold in self._samples] for s in self.structures}
-        # A longer structure has to be better by more than rounding or chance.
-        least = min(map(total_error, fits.values()))
-        return next(each for each in fits.items() if not self.beats(least, total_error(each[1])))
-
-    def refitted(self, structure: Structure, data: Stretches) -> Fitted:
-        """Return the linear model of all the rows."""
-        return self._linear(structure, Fold(data, data), True)
-
-    def networks(self) -> list[list[Fitted]]:
+    def networks(self, linear: Structure) -> list[list[Fitted]]:
         """Return the best few networks of each fold, for as many folds as there is time for.
 
-        They model differences as the best linear model does, and as a plain integrator, whose
-        merit a linear model cannot show if its inputs do not act linearly.
+        They model the level; what the best `linear` model does; a plain integrator, whose merit a
+        linear model cannot show if its inputs do not act linearly; and a mass with friction.
         """
         levels = [each for each in self.structures if not each.differences]
-        integrators = [each for each in self.structures if each.inputs and not each.feedback]
-        structures = dict.fromkeys([*levels, self.linear[0], *integrators])
-        candidates = [(structure, start) for structure in structures for start in Start]
+        changes = [each for each in self.structures if each.inputs and each.differences]
+        structures = dict.fromkeys([*levels, linear, *changes[:1]])
+        candidates = [*itertools.product(structures, (Start.ARX, Start.RANDOM))]
+        candidates += [(each, Start.AFFINE) for each in changes[1:]]
         members = self.design.members or MEMBERS
         seed = given(self.stages.options.seed, self.design.seed)
         shares = np.diff(np.ceil(np.linspace(0, members, len(self.folds) + 1))).astype(int)
         behind = dict.fromkeys(candidates, 0.0)
         kept: list[list[Fitted]] = []
-        for index, (fold, share) in enumerate(zip(self._samples, shares, strict=True)):
+        for index, (fold, share) in enumerate(zip(self.samples, shares, strict=True)):
             rng = np.random.default_rng([seed, index])
             tried = candidates * math.ceil(share / len(candidates))
-            fits = [
-                self._network(structure, start, fold, rng)
-                for structure, start in tried
-                if not self.stages.stopped
-            ]
+            fits = [self._network(each, fold, rng) for each in tried if not self.stages.stopped]
             if not fits or (self.stages.stopped and kept):
                 kept.append([])
                 continue
+            if linear.differences and self.aims[0].whitens and not index:
+                # An integrator sums its disturbances, so a leak flatters its free run by chance.
+                new = [self.stages.judged(fit, fold.held, self.aims[0]).error for fit in fits]
+                pairs = [*zip(tried, new, strict=False)]
+                own = min((error for (each, _), error in pairs if each == linear), default=np.inf)
+                is_kept = [each.differences or self.beats(error, own) for (each, _), error in pairs]
+                candidates = [*dict.fromkeys(itertools.compress(tried, is_kept))]
+                fits = [*itertools.compress(fits, is_kept)]
             best = sorted(fits, key=lambda fit: fit.error)[:share]
             kept.append(best)
             for candidate, fit in zip(candidates, fits, strict=False):
@@ -148,49 +167,60 @@ class Search:
             candidates = candidates[:2] + [each for each in candidates[2:] if behind[each] <= limit]
         return kept
 
-    def polished(self, networks: list[list[Fitted]]) -> list[list[Fitted]]:
-        """Return each fold's networks trained on all its rows, if they have seen only a sample."""
+    def polished(self, fit: Fitted, fold: Fold) -> Fitted:
+        """Return a network trained on all of its fold's rows, if it has seen only a sample."""
+        if fold.fitted.rows <= _SEARCHED_ROWS:
+            return fit
+        return self.stages.climb(fit, fold, (), self.aim, _POLISHING_EPOCHS)
 
-        def polish(fit: Fitted, fold: Fold) -> Fitted:
-            if fold.fitted.rows <= _SEARCHED_ROWS:
-                return fit
-            space, weights = fit.coordinates, fit.weights
-            return self.stages.climb(space, weights, fold, (), self.horizons, _POLISHING_EPOCHS)
+    def finished(self, fit: Fitted) -> Fitted:
+        """Return a network trained briefly on its held-out rows too, unless the user chose those.
 
-        pairs = zip(networks, self.folds, strict=True)
-        return [[polish(fit, fold) for fit in fits] for fits, fold in pairs]
+        Only the longest run shows how an integrator drifts, so that is not cut into segments.
+        """
+        if not is_auto(self.stages.options.validation):
+            return fit
+        is_whole = fit.coordinates.integrates and self.horizons == _DRIVEN_HORIZONS
+        aim = self.aim._replace(horizons=(self.data.longest if is_whole else self.horizons[-1],))
+        epochs = _FINISHING_EPOCHS * (3 if is_whole else 1)  # That is new to it, and takes longer.
+        trained = self.stages.climb(fit, Fold(self.data, self.data), (), aim, epochs)
+        return replace(trained, records=fit.records)
+
+    def outdoes(self, rivals: list[list[Fitted]], simpler: list[Fitted]) -> bool:
+        """Whether some fits of each fold are clearly better on its held-out rows than one other.
+
+        A slow disturbance leaves the error of a free run much to chance. So they have to be better
+        on every fold, or in their whitened errors too.
+        """
+
+        def errors(aim: Aim) -> Numbers:
+            judged = [
+                [self.stages.judged(fit, fold.held, aim).error for fit in (line, *fits)]
+                for fits, line, fold in zip(rivals, simpler, self.samples, strict=False)
+            ]
+            return np.transpose([(np.mean(others), line) for line, *others in judged if others])
+
+        if not any(rivals) or not self.beats(*(own := errors(self.aim)).mean(axis=1)):
+            return False
+        return all(own[0] < own[1]) or self.beats(*errors(self.aims[0]).mean(axis=1))
 
     def beats(self, error: float, simpler: float) -> bool:
         """Whether a held-out error is below that of a simpler model by more than chance explains.
 
-        The best of several candidates, each stopped at its best epoch, flatters itself: the more
-        so, the fewer rows a fold has.
+        It takes the strong evidence that `Judge` asks for to give up a line, and a little more,
+        since the best of several candidates, each stopped at its best epoch, flatters itself.
         """
-        rows = np.mean([fold.held.rows for fold in self.folds])
-        return bool(error * (1.02 + 8 / rows) + 1e-16 < simpler)
-
-    @cached_property
-    def _samples(self) -> list[Fold]:
-        samples = []
-        for index, (fitted, held) in enumerate(self.folds):
-            sample = fitted.thinned(_SEARCHED_ROWS, LONGEST_HORIZON, index)
-            judge = sample if held is fitted else held.thinned(_SEARCHED_ROWS, LONGEST_HORIZON, 0)
-            samples.append(Fold(sample, judge))
-        return samples
-
-    def _linear(self, structure: Structure, fold: Fold, is_trained: bool) -> Fitted:
-        space = coordinates(structure, (), Start.ARX, fold.fitted)
-        weights = np.zeros((1, space.architecture.weight_count))
-        if not is_trained:
-            return self.stages.judged(space, weights, fold, self.horizons)
-        return self.stages.climb(space, weights, fold, (64,), self.horizons)
+        readings = np.mean([fold.held.readings for fold in self.folds]) / self.data.y.shape[1]
+        return bool(error * (1.02 + 2 * (STRONG_EVIDENCE + 1) / max(readings, 1)) + 1e-16 < simpler)
 
     def _network(
-        self, structure: Structure, start: Start, fold: Fold, rng: np.random.Generator
+        self, kind: tuple[Structure, Start], fold: Fold, rng: np.random.Generator
     ) -> Fitted:
-        space = coordinates(structure, self.design.hidden or (UNITS,), start, fold.fitted)
+        structure, start = kind
+        space = coordinates(structure, fold.fitted, self.design.hidden or (UNITS,), start)
         weights = first_weights(space.architecture, start, rng)
-        return self.stages.climb(space, weights, fold, _EARLY_HORIZONS[start], self.horizons)
+        early = (1, 64, 512) if start is Start.RANDOM else (1, 8, 64, 512)
+        return self.stages.climb(Fitted.at(space, weights), fold, early, self.aim)
 
 
 def total_error(fits: list[Fitted]) -> float:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -15,8 +15,10 @@ from shallows.coding import Coding, TargetCoding
 from shallows.identification.assessment import rows_alike
 from shallows.network import Model
 from shallows.objective import Prior
+from shallows.series import linear
 from shallows.series.objective import ClosedLoop, Coordinates
 from shallows.series.stretches import Stretches
+from shallows.series.whitening import WHITE, NoiseModel
 from shallows.trainers import LevenbergMarquardt
 from shallows.training.options import Options, is_auto
 from shallows.training.plan import Plan
@@ -24,6 +26,11 @@ from shallows.training.record import Progress, StopReason, TrainingRecord
 from shallows.training.run import Run
 
 _EPOCHS, _EARLY_EPOCHS, _PATIENCE = 40, 12, 8
+_ROUNDS, _ROUND_EPOCHS = 8, 3
+"""A linear model and its noise model are fitted in turn, at most so often and for so long."""
+_NOISE_LAGS = 4
+FAR = 1e3
+"""So many times the usual bounds only keep a run finite."""
 _DECAY = 1.0
 """The prior's precision. The weight decay is this times the noise, over the independent rows."""
 _MOST_NOISE = 0.03
@@ -32,6 +39,16 @@ _LEAST_INDEPENDENT = 30
 """A poor start's errors persist longer than the noise does, so so many rows count in any case."""
 _MU = 0.01
 """The first damping, over the first error: the trainer's own would stall a precise model."""
+
+
+class Aim(NamedTuple):
+    """The horizons that a model is judged at, the last of which it is trained for.
+
+    If it `whitens`, only that part of each error counts which the errors before do not foretell.
+    """
+
+    horizons: tuple[int, ...]
+    whitens: bool = False
 
 
 class Fold(NamedTuple):
@@ -49,6 +66,12 @@ class Fitted:
     weights: Numbers
     errors: Numbers
     records: list[TrainingRecord]
+
+    @classmethod
+    def at(cls, coordinates: Coordinates, weights: Numbers | None = None) -> Fitted:
+        """Return networks that have not been judged, by default one at the origin."""
+        weights = np.zeros((1, len(coordinates.centre))) if weights is None else weights
+        return cls(coordinates, weights, np.full(len(weights), np.inf), [])
 
     @property
     def error(self) -> float:
@@ -98,55 +121,69 @@ class Stages:
         return time.perf_counter() - self._started
 
     def climb(
-        self,
-        coordinates: Coordinates,
-        weights: Numbers,
-        fold: Fold,
-        shorter: tuple[int, ...],
-        judged: tuple[int, ...],
-        epochs: int = _EPOCHS,
+        self, fit: Fitted, fold: Fold, shorter: tuple[int, ...], aim: Aim, epochs: int = _EPOCHS
     ) -> Fitted:
-        """Train briefly for some `shorter` horizons in turn, and then for the last of `judged`.
+        """Train briefly for some `shorter` horizons in turn, and then for the last of the `aim`.
 
         Those that are not well short of the last are skipped. Each member keeps the weights, from
-        the start or from any stage, that do best on the held-out rows at the `judged` horizons.
+        the start or from any stage, that do best on the held-out rows.
         """
-        last, best = judged[-1], self.judged(coordinates, weights, fold, judged)
+        last, best = aim.horizons[-1], self.judged(fit, fold.held, aim)
         early = [horizon for horizon in shorter if 2 * horizon <= min(last, fold.fitted.longest)]
-        for horizon in *early, last:
+        for horizon in *early, *[last] * (1 + aim.whitens):
             most = epochs if horizon == last else _EARLY_EPOCHS
-            weights, records = self._run(coordinates, weights, fold, horizon, most)
-            errors = self.judged(coordinates, weights, fold, judged).errors
-            is_better = ~(best.errors < errors)
-            kept = zip(is_better, records, best.records or records, strict=True)
+            fit = self.judged(self._run(fit, fold, horizon, most, aim.whitens), fold.held, aim)
+            is_better = ~(best.errors < fit.errors)
+            kept = zip(is_better, fit.records, best.records or fit.records, strict=True)
             best = Fitted(
-                coordinates,
-                np.where(is_better[:, None], weights, best.weights),
-                np.where(is_better, errors, best.errors),
+                fit.coordinates,
+                np.where(is_better[:, None], fit.weights, best.weights),
+                np.where(is_better, fit.errors, best.errors),
                 [new if better else old for better, new, old in kept],
             )
         return best
 
-    def judged(
-        self, coordinates: Coordinates, weights: Numbers, fold: Fold, horizons: tuple[int, ...]
-    ) -> Fitted:
-        """Return weights as they are, with the geometric mean of their errors at some horizons."""
-        horizons = tuple({min(horizon, fold.held.longest) for horizon in horizons})
-        objectives = (self._objective(coordinates, weights, fold.held, h) for h in horizons)
-        logs = np.log([objective.losses(weights).sum(axis=1) for objective in objectives])
-        errors = np.nan_to_num(np.exp(logs.mean(axis=0)), nan=np.inf)
-        return Fitted(coordinates, weights, errors, [])
+    def settle(self, coordinates: Coordinates, data: Stretches, aim: Aim) -> Fitted:
+        """Train a linear model until its errors on its own rows stop falling."""
+        best = Fitted.at(coordinates)
+        for _ in range(_ROUNDS):
+            fit = self._run(best, Fold(data, data), aim.horizons[-1], _ROUND_EPOCHS, aim.whitens)
+            fit = self.judged(fit, data, aim)
+            gain, best = best.error - fit.error, min(fit, best, key=lambda each: each.error)
+            if not gain * data.readings > fit.error:  # The log likelihood rose by under a half.
+                break
+        return best
 
-    def _run(
-        self, coordinates: Coordinates, weights: Numbers, fold: Fold, horizon: int, epochs: int
-    ) -> tuple[Numbers, list[TrainingRecord]]:
+    def judged(self, fit: Fitted, data: Stretches, aim: Aim) -> Fitted:
+        """Return a fit with the geometric mean of its errors at some horizons."""
+        horizons = {min(horizon, data.longest) for horizon in aim.horizons}
+        if aim.whitens and data.paired:
+            errors = self._noise(fit, data.paired, max(horizons))[1]
+        else:
+            losses = [self._objective(fit, data, h).losses(fit.weights) for h in horizons]
+            errors = np.exp(np.log(np.sum(losses, axis=2)).mean(axis=0))
+        return replace(fit, errors=np.nan_to_num(errors, nan=np.inf))
+
+    def _noise(self, fit: Fitted, data: Stretches, horizon: int) -> tuple[NoiseModel, Numbers]:
+        """Return the noise model of the members' errors, and what it leaves of each one's."""
+        lags = range(0, _NOISE_LAGS * data.spacing + 1, data.spacing)
+        noise = WHITE._replace(taps=np.zeros((lags[-1] + 1, data.y.shape[1])))
+        objective = self._objective(fit, data, horizon, noise)
+        products, counts = objective.error_products(fit.weights, lags), objective.readings.clip(1)
+        found = np.array([[*map(linear.autoregression, member, counts)] for member in products])
+        on_hints, noise.taps[lags[1:]] = np.split(found[:, :, 2:].mean(axis=0).T, [-_NOISE_LAGS])
+        return noise._replace(on_hints=on_hints), found[:, :, 0] @ counts / counts.sum()
+
+    def _run(self, fit: Fitted, fold: Fold, horizon: int, epochs: int, whitens: bool) -> Fitted:
         """Train for one horizon, and return the best weights, which may be the first."""
-        objective = self._objective(coordinates, weights, fold.fitted, horizon)
-        validation = None
-        if fold.held is not fold.fitted:
-            validation = self._objective(coordinates, weights, fold.held, horizon)
-        rows = max(fold.fitted.readings // fold.fitted.y.shape[1], 1)
-        plan = self._plan(objective, rows, horizon, epochs)
+        (fitted, held), noise = fold, WHITE
+        if whitens and fitted.paired and horizon > fitted.spacing:
+            found = self._noise(fit, fitted.paired, horizon)[0]
+            if found.taps.any():
+                fitted, held, noise = fitted.paired, held.paired or held, found
+        objective = self._objective(fit, fitted, horizon, noise)
+        validation = None if held is fitted else self._objective(fit, held, horizon, noise)
+        plan = self._plan(objective, max(fitted.readings // fitted.y.shape[1], 1), horizon, epochs)
         objective.prior = plan.prior
         run = Run(_Stage(plan, objective, validation))
         try:
@@ -157,15 +194,17 @@ class Stages:
             self.stopped, self.interruption = StopReason.CALLBACK, interruption
         if self.stopped:
             run.stop(self.stopped)
-        return np.asarray(run.best, np.float64), run.records
+        return replace(fit, weights=np.asarray(run.best, np.float64), records=run.records)
 
     def _objective(
-        self, coordinates: Coordinates, weights: Numbers, data: Stretches, horizon: int
+        self, fit: Fitted, data: Stretches, horizon: int, noise: NoiseModel = WHITE
     ) -> ClosedLoop:
-        architecture = coordinates.architecture
+        architecture = fit.coordinates.architecture
         inputs = Coding.identity(architecture.sizes[0])
-        model = Model(architecture, np.array(weights), inputs, self.output_scaling)
-        return ClosedLoop(self.backend, model, coordinates, data, horizon, self.bounds)
+        model = Model(architecture, np.array(fit.weights), inputs, self.output_scaling)
+        # A linear model is not clipped. A controller's input alone may take it far from the data.
+        bounds = self.bounds * (FAR if len(architecture.sizes) == 2 else 1)
+        return ClosedLoop(self.backend, model, fit.coordinates, data, horizon, bounds, noise)
 
     def _plan(self, objective: ClosedLoop, rows: int, horizon: int, epochs: int) -> Plan:
         options, model = self.options, objective.model

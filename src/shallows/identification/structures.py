@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import itertools
+from dataclasses import dataclass, replace
 from enum import Enum
 from functools import reduce
+from operator import or_
+from typing import NamedTuple
 
 import numpy as np
 import scipy
 
 from shallows.backend import Mask, Numbers
 from shallows.network import Architecture
+from shallows.network.architecture import join
 from shallows.series import Delays, linear
 from shallows.series.loop import WithShortcut
 from shallows.series.narx import SeriesDesign
@@ -19,9 +23,14 @@ from shallows.series.stretches import Stretches
 
 ORDERS = (2, 4, 8)
 UNITS = 8
+_MOVES = (
+    *((first, last, 0) for first, last in [(1, 1), (-1, -1), (1, 0), (0, -1), (-1, 0), (0, 1)]),
+    *((0, 0, 1), (0, 0, -1), (1, 1, -1), (-1, -1, 1)),
+)
+"""Changes of an input's first and last delays, and of the poles. A pole can pass for a delay."""
 _LONGEST_MEMORY = 64
-_SEASONS = 2
-"""How many seasons back a seasonal model may read."""
+_SEASONS, _RECENT_ROWS = 8, 6
+"""How far back the means of earlier seasons, and of recent rows, may reach."""
 LEAST_ROWS = 10
 """Two rows for each fold."""
 _WHITENING = 0.25
@@ -37,19 +46,39 @@ class Start(Enum):
 
     ARX = "from the linear model, with small hidden layers to correct it"
     RANDOM = "with no linear part, so that the hidden layers carry the dynamics"
+    AFFINE = (
+        "from the linear model, with hidden layers that read only the outputs, as friction does"
+    )
+
+
+class Change(NamedTuple):
+    """The change from a mean of so many earlier rows, `span` apart, whose weights `decay`.
+
+    That is exponential smoothing, or a difference with a moving-average term.
+    """
+
+    span: int = 1
+    decay: float = 0.0
+    rows: int = 1
+
+    @property
+    def weights(self) -> Numbers:
+        """Those on an output's present and past."""
+        shares = np.trim_zeros(self.decay ** np.arange(self.rows))
+        return np.append(1, np.kron(-shares / shares.sum(), np.eye(self.span)[-1]))
 
 
 @dataclass(frozen=True)
 class Structure:
     """The delays that a candidate reads: a line for each input, and one for all the outputs.
 
-    With `differences`, it reads and estimates the outputs' changes over each of those numbers of
-    rows in turn. It then knows nothing of their level, which suits an integrator or a trend.
+    With `differences`, it reads and estimates the outputs' changes, of each of those kinds in
+    turn. It then knows nothing of their level, which suits an integrator or a trend.
     """
 
     inputs: tuple[tuple[int, ...], ...]
     feedback: tuple[int, ...]
-    differences: tuple[int, ...] = ()
+    differences: tuple[Change, ...] = ()
 
     @property
     def delays(self) -> Delays:
@@ -61,8 +90,13 @@ class Structure:
     @property
     def _change(self) -> Numbers:
         """The weights on an output's present and past that give what is modelled."""
-        factors = (np.r_[1, np.zeros(span - 1), -1] for span in self.differences)
-        return reduce(np.convolve, factors, np.ones(1))
+        return reduce(np.convolve, (each.weights for each in self.differences), np.ones(1))
+
+    def fits(self, data: Stretches) -> bool:
+        """Whether it leaves half the rows to estimate, and three of them for each regressor."""
+        count = sum(map(len, self.inputs)) + len(self.feedback) * data.y.shape[1]
+        rows = data.after(self.delays.warmup).rows if count or self.differences else 0
+        return rows >= max(data.rows / 2, 3 * count, LEAST_ROWS)
 
     def features(self, outputs: int) -> tuple[Numbers, Numbers]:
         """Return the matrices from its regressors to what it reads, and to what it adds to."""
@@ -91,7 +125,7 @@ def structures(design: SeriesDesign, data: Stretches, controlled: list[int]) -> 
     least = [int(column in controlled) for column in range(inputs)]
     dead = linear.dead_times(data, least, has_feedback=feedback != ()) if is_searched else least
 
-    def of_order(order: int, *differences: int) -> Structure:
+    def of_order(order: int, *differences: Change) -> Structure:
         # A response that starts gently is noticed late, so a longer line also starts earlier.
         lead = min(order // 2, 4) if order > ORDERS[0] else 0
         firsts = [max(time - lead, earliest) for time, earliest in zip(dead, least, strict=True)]
@@ -114,18 +148,39 @@ def structures(design: SeriesDesign, data: Stretches, controlled: list[int]) -> 
     orders = [order for order in orders if order in ORDERS or order > ORDERS[-1]]
     found = [of_order(order) for order in orders]
     if feedback is None:
-        changes = [of_order(order, 1) for order in (orders[:1] if inputs else orders)]
-        found = [of_order(0, 1), *found, *changes]
+        changes = [of_order(order, Change()) for order in (orders[:1] if inputs else orders)]
+        found = [of_order(0, Change()), *found, *changes]
         if not inputs and (season := linear.season(data, _LONGEST_MEMORY)):
-            for differences in (1,), (season,), (1, season):
-                for years in range(_SEASONS + 1):
-                    lags = {year * season + lag for year in range(years + 1) for lag in (0, 1, 2)}
-                    found.append(Structure((), tuple(sorted(lags - {0})), differences))
-    return list(dict.fromkeys(each for each in found if _fits(each, data))) or [of_order(1)]
+            recent = min(_RECENT_ROWS, data.rows // 12)
+            seasons = min(_SEASONS, max((data.rows // 2 - recent - 3) // season, 1))
+            levels = [(), *((Change(1, decay, recent),) for decay in (0.0, 0.5, 0.8))]
+            for level, decay, lags in itertools.product(levels, (0.0, 0.5, 0.8, 1.0), ((), (1, 2))):
+                found.append(Structure((), lags, (*level, Change(season, decay, seasons))))
+    return list(dict.fromkeys(each for each in found if each.fits(data))) or [of_order(1)]
+
+
+def neighbours(
+    structure: Structure, design: SeriesDesign, controlled: list[int]
+) -> list[Structure]:
+    """Return the structures that are a delay away, as far as the user left the delays open."""
+    lines, changes = structure.inputs, structure.differences
+    poles, found = len(structure.feedback) + len(changes), []
+    for column, (first, last, more) in itertools.product(range(len(lines)), _MOVES):
+        line, feedback = lines[column], design.feedback_delays
+        if design.input_delays is None:
+            line = tuple(range(max(line[0] + first, column in controlled), line[-1] + last + 1))
+        if feedback is None:
+            feedback = tuple(range(1, poles + more - len(changes) + 1))
+        inputs = *lines[:column], line or lines[column], *lines[column + 1 :]
+        found.append(Structure(inputs, feedback, changes))
+    if design.feedback_delays is None:  # An integrator is a pole at 1.
+        feedback = tuple(range(1, poles + len(changes)))
+        found.append(Structure(lines, feedback, () if changes else (Change(),)))
+    return found
 
 
 def coordinates(
-    structure: Structure, hidden: tuple[int, ...], start: Start, data: Stretches
+    structure: Structure, data: Stretches, hidden: tuple[int, ...] = (), start: Start = Start.ARX
 ) -> Coordinates:
     """Return coordinates whose origin is the start, and in which training is well conditioned."""
     rows, delays, outputs = data.sample(linear.MOST_ROWS), structure.delays, data.y.shape[1]
@@ -136,13 +191,9 @@ def coordinates(
         reads[:, reads.shape[1] - len(structure.feedback) * outputs :] /= np.tile(
             size, len(structure.feedback)
         )
-    features = regressors @ reads
-    variances, directions = np.linalg.eigh(features.T @ features / len(rows))
-    # A direction in which the record never moves cannot be learnt, and gets no weight.
-    moves = variances >= 1e-14 * variances.max(initial=0)
-    variances = variances[moves] if variances.any() else np.ones(moves.sum())
-    gains = variances**-_WHITENING
-    basis = reads @ directions[:, moves] * gains / np.sqrt(variances @ gains**2)
+    driven = len(delays.inputs) * data.x.shape[1] if start is Start.AFFINE else 0
+    parts = [_conditioned(regressors, each) for each in np.split(reads, [driven], axis=1)]
+    basis = np.hstack(parts)
 
     # What the changes are added to comes as the last features, whose weights cannot move.
     free, whole = basis.shape[1], np.hstack([basis, carried]) if structure.differences else basis
@@ -150,15 +201,45 @@ def coordinates(
     centre, scale = np.zeros(architecture.weight_count), np.ones(architecture.weight_count)
     *_, bias, shortcut = architecture.split(np, centre[None])
     shortcut[0, free:] = np.eye(outputs)[: whole.shape[1] - free]
-    if start is Start.ARX:
-        shortcut[0, :free], bias[0, :, 0], errors = linear.arx(regressors @ basis, targets)
+    drifts = len(structure.differences) < 2  # A constant in changes of changes would be a parabola.
+    if start is not Start.RANDOM:
+        shortcut[0, :free], bias[0, :, 0], errors = linear.arx(regressors @ basis, targets, drifts)
         # The hidden layers supply only what the linear model leaves, so their unit is small. One as
         # small as its errors would saturate them, and then they could not extrapolate.
         size *= (errors / size**2) ** (0.25 if hidden else 0.5)
     *_, matrix, bias, shortcut = arrays = architecture.split(np, scale[None])
     matrix[0] = bias[0, :, 0] = shortcut[0] = size
-    arrays[0][0, free:] = shortcut[0, free:] = 0
+    bias *= drifts
+    arrays[0][0, : parts[0].shape[1]] = arrays[0][0, free:] = shortcut[0, free:] = 0
     return Coordinates(architecture, delays, whole, centre, scale)
+
+
+def blended(shares: dict[Structure, float], data: Stretches) -> Coordinates:
+    """Return coordinates that are fixed at a weighted mean of some structures' ARX models."""
+    delays, outputs = reduce(or_, (each.delays for each in shares)), data.y.shape[1]
+    spaces = [on_delays(coordinates(each, data), delays, 0) for each in shares]
+    models = [join(np, each.on_regressors(0 * each.centre[None]))[0] for each in spaces]
+    centre, basis = np.average(models, 0, [*shares.values()]), np.eye(len(spaces[0].basis))
+    architecture = WithShortcut.around(Architecture.of([len(basis), outputs]))
+    return Coordinates(architecture, delays, basis, centre, 0 * centre)
+
+
+def on_delays(space: Coordinates, delays: Delays, inputs: int) -> Coordinates:
+    """Return coordinates on the regressors of more `delays`, of which the new have no weight."""
+    own = Structure((space.delays.inputs,) * inputs, space.delays.feedback)
+    places = own.reads(delays, space.architecture.sizes[-1])
+    return replace(space, delays=delays, basis=np.eye(len(places))[:, places] @ space.basis)
+
+
+def _conditioned(regressors: Numbers, reads: Numbers) -> Numbers:
+    """Return a basis for the features ``regressors @ reads``, whose variances add up to 1."""
+    features = regressors @ reads
+    variances, directions = np.linalg.eigh(features.T @ features / len(features))
+    # A direction in which the record never moves cannot be learnt, and gets no weight.
+    moves = variances >= 1e-14 * variances.max(initial=0)
+    variances = variances[moves] if variances.any() else np.ones(moves.sum())
+    gains = variances**-_WHITENING
+    return np.asarray(reads @ directions[:, moves] * gains / np.sqrt(variances @ gains**2))
 
 
 def first_weights(architecture: WithShortcut, start: Start, rng: np.random.Generator) -> Numbers:
@@ -171,10 +252,3 @@ def first_weights(architecture: WithShortcut, start: Start, rng: np.random.Gener
     if start is Start.RANDOM:
         last[:] = rng.normal(0, 0.1, last.shape)
     return weights
-
-
-def _fits(structure: Structure, data: Stretches) -> bool:
-    """Whether it leaves half the rows to estimate, and three of them for each regressor."""
-    delays = structure.delays
-    regressors = structure.features(data.y.shape[1])[0].any(axis=0).sum()
-    return data.after(delays.warmup).rows >= max(data.rows / 2, 3 * regressors, LEAST_ROWS)

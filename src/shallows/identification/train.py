@@ -18,24 +18,24 @@ from shallows.backend.automatic import is_automatic, quickest
 from shallows.coding import Coding
 from shallows.identification import assessment
 from shallows.identification.control import mirrored_inputs
+from shallows.identification.linear_models import best_linear, least_squares
 from shallows.identification.problem import FOLDS, SeriesProblem
 from shallows.identification.record import HeldOutErrors, SeriesRecord
 from shallows.identification.search import MEMBERS, Search, total_error
-from shallows.identification.stages import Fitted, Stages
-from shallows.identification.structures import Structure, structures
+from shallows.identification.stages import FAR, Fitted, Stages
+from shallows.identification.structures import Structure, on_delays, structures
 from shallows.network import Architecture, Model
 from shallows.network.architecture import join
 from shallows.series import NARX, Delays, SeriesModel
 from shallows.series.objective import Coordinates
 from shallows.trainers import Trainer
-from shallows.training.options import Options
+from shallows.training.options import Options, is_auto
 from shallows.training.placing import with_place
 from shallows.training.record import Progress, StopReason, TrainingRecord, summarise
 from shallows.training.solving import require_callback, warn_of_outliers
 from shallows.training.train import train_with
 from shallows.transfer.checking import check_derivative
 
-_FAR = 1e3
 _USELESS = 0.98
 """The best of several useless models has about this share of the mean's error, by luck."""
 
@@ -71,15 +71,19 @@ def train_series(
         if is_automatic(backend):
             stages.backend, why = quickest(search.work(narx.model if narx.is_trained else None))
         with (backend := stages.backend).running():
-            if problem.controlled and narx.horizon is None:
-                search = search.or_one_step()
             outcome = (_carry_on if narx.is_trained else _choose)(narx, problem, search)
             record, model = _record(outcome, stages), outcome.model
             if search.folds[0].held is not search.folds[0].fitted:
                 record.errors = _errors(outcome, problem, search)
-                tests = assessment.residuals(outcome.trials, backend)
+                # Training again holds out one fifth, which is too few rows to test.
+                is_again = narx.is_trained and is_auto(options.validation)
+                trials = [(model, search.data)] if is_again else outcome.trials
+                tests = assessment.residuals(trials, backend)
                 record.whiteness, record.independence = tests.whiteness, tests.independence
-                model = replace(model, variances=assessment.variances(outcome.trials, backend))
+                # A forecast is often longer than a fold.
+                whole = None if model.inputs else (model, search.data)
+                variances = assessment.variances(outcome.trials, whole, backend)
+                model = replace(model, variances=variances)
     record.plan = with_place(record.plan, backend, why)
     record.seconds, record.outliers = stages.seconds, problem.outliers
     names = problem.labels.inputs or range(model.inputs)
@@ -89,12 +93,12 @@ def train_series(
         raise stages.interruption
     warn_of_outliers(record.outliers)
     _warn_if_useless(record, problem)
-    if not problem.controlled and 0 in model.delays.inputs:
-        for column in mirrored_inputs(problem.data):
+    if narx.design.input_delays is None:
+        for column in mirrored_inputs(problem.data, problem.controlled):
             warn(
-                f"Input {names[column]!r} moves with the output at once, but has no lasting "
-                "effect. If a controller held a fixed set point, this model is its inverse and "
-                "not the plant. Log the plant while the set point moves."
+                f"Input {names[column]!r} does nothing but follow the output. If a controller held "
+                "a fixed set point, this model may be its inverse and not the plant: log the plant "
+                "while the set point moves. If not, name the input_delays."
             )
     return record
 
@@ -152,8 +156,9 @@ def _search(narx: NARX, problem: SeriesProblem, stages: Stages) -> Search:
         found = structures(design, data, problem.controlled)
         count = min(design.members or MEMBERS, FOLDS)
     problem.require_rows(found[0].delays.warmup)
-    folds = problem.folds(max(each.delays.warmup for each in found), stages.options, count)
-    return Search(stages, design, found, folds)
+    warmup = max(each.delays.warmup for each in found)
+    folds = problem.folds(warmup, stages.options, count)
+    return Search(stages, design, found, folds, data.after(warmup).startable(), problem.controlled)
 
 
 def _choose(narx: NARX, problem: SeriesProblem, search: Search) -> _Outcome:
@@ -167,20 +172,19 @@ def _choose(narx: NARX, problem: SeriesProblem, search: Search) -> _Outcome:
         kind = kind if model.clips else "A linear model"
         return _Outcome(model, fits, trials, (f"{kind}, on {model.delays}.", *reasons))
 
-    structure, linear = search.linear
+    search = search.or_one_step(None)
+    structure, refitted, linear = best_linear(search)
     reason = "No hidden layer was asked for."
     if narx.design.hidden != ():
-        is_exact = not search.beats(0.0, total_error(linear))
-        networks = [] if is_exact else search.networks()
-        rivals = [(fits, line) for fits, line in zip(networks, linear, strict=False) if fits]
-        ours = [total_error(fits) for fits, _ in rivals]
-        if rivals and search.beats(float(np.mean(ours)), total_error([line for _, line in rivals])):
-            networks = search.polished(networks)
-            fits = [fit for each in networks for fit in each]
+        networks = search.networks(structure) if search.beats(0.0, total_error(linear)) else []
+        if search.outdoes(networks, linear):
+            pairs = zip(networks, search.folds, strict=True)
+            networks = [[search.polished(fit, fold) for fit in fits] for fits, fold in pairs]
+            fits = [search.finished(fit) for each in networks for fit in each]
             return outcome(fits, networks, "On held-out rows they beat the best linear model.")
         reason = "On held-out rows no network was clearly better."
-    rows = problem.data.after(structure.delays.warmup).startable()
-    return outcome([search.refitted(structure, rows)], [[fit] for fit in linear], reason)
+    rows = problem.data.after(linear[0].coordinates.delays.warmup).startable()
+    return outcome([refitted(rows)], [[fit] for fit in linear], reason)
 
 
 def _carry_on(narx: NARX, problem: SeriesProblem, search: Search) -> _Outcome:
@@ -191,10 +195,10 @@ def _carry_on(narx: NARX, problem: SeriesProblem, search: Search) -> _Outcome:
         if not f.differentiable:
             raise ValueError(f"This model has a {f.name} layer, which has no slope to train by.")
         check_derivative(f, units)
-    space = Coordinates.plain(architecture, model.delays)
-    fit = search.stages.climb(space, first, fold, (8, 64, 512), search.horizons)
+    fit = Fitted.at(Coordinates.plain(architecture, model.delays), first)
+    fit = search.stages.climb(fit, fold, (8, 64, 512), search.or_one_step(fit).aim)
 
-    *layers, shortcut = space.on_regressors(fit.weights)
+    *layers, shortcut = fit.coordinates.on_regressors(fit.weights)
     bounds = np.where(np.isfinite(model.bounds), model.bounds, problem.bounds)
     model = replace(
         model,
@@ -217,15 +221,15 @@ def _spanning(one: Numbers, other: Numbers) -> Numbers:
 
 def _model_of(fits: Sequence[Fitted], problem: SeriesProblem, search: Search) -> SeriesModel:
     """Join networks into one model. Each has weights of zero on the delays that it never read."""
-    inputs, outputs = problem.data.x.shape[1], problem.data.y.shape[1]
-    delays: Delays = reduce(or_, (fit.coordinates.delays for fit in fits))
-    members = []
-    for fit in fits:
-        own = fit.coordinates.delays
-        places = Structure((own.inputs,) * inputs, own.feedback).reads(delays, outputs)
-        basis = np.zeros((len(places), fit.coordinates.basis.shape[1]))
-        basis[places] = fit.coordinates.basis
-        members.append(replace(fit.coordinates, basis=basis).on_regressors(fit.weights))
+    # Every model that was free to feed back does, so that all are started and used alike.
+    least = Delays((), (1,) if search.design.feedback_delays is None else ())
+    delays, inputs = (
+        reduce(or_, (fit.coordinates.delays for fit in fits), least),
+        problem.data.x.shape[1],
+    )
+    members = [
+        on_delays(fit.coordinates, delays, inputs).on_regressors(fit.weights) for fit in fits
+    ]
     *layers, shortcut = map(np.concat, zip(*members, strict=True))
     sizes = shortcut.shape[1], *fits[0].coordinates.architecture.sizes[1:]
     network = Model(
@@ -239,7 +243,7 @@ def _model_of(fits: Sequence[Fitted], problem: SeriesProblem, search: Search) ->
     is_linear = len(sizes) == 2  # It is as good beyond the range of the data as within it.
     scaling, bounds = problem.input_scaling, problem.bounds
     if all(fit.coordinates.integrates for fit in fits):
-        bounds = _FAR * bounds  # A trend is meant to leave the range of the data.
+        bounds = FAR * bounds  # A trend is meant to leave the range of the data.
     model = SeriesModel(network, shortcut, delays, scaling, bounds, not is_linear)
     return replace(model, labels=problem.labels, input_range=problem.input_range)
 
@@ -262,7 +266,7 @@ def _errors(outcome: _Outcome, problem: SeriesProblem, search: Search) -> dict[s
     backend, folds = search.stages.backend, [held for _, held in outcome.trials]
     linear = [
         (_model_of([fit], problem, search), fold.held)
-        for fit, fold in zip(search.least_squares(), search.folds, strict=True)
+        for fit, fold in zip(least_squares(search), search.folds, strict=True)
         if fold.held in folds
     ]
     squares = {

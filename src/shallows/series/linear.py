@@ -17,12 +17,27 @@ _WINDOW = 9
 _RIDGE = 1e-12
 
 
-def arx(regressors: Numbers, targets: Numbers) -> tuple[Numbers, Numbers, Numbers]:
+def arx(
+    regressors: Numbers, targets: Numbers, has_constant: bool = True
+) -> tuple[Numbers, Numbers, Numbers]:
     """Return the least-squares matrix and constant, and each output's mean squared error."""
-    mean = regressors.mean(axis=0)
-    matrix = np.linalg.lstsq(regressors - mean, targets - targets.mean(axis=0), rcond=1e-9)[0]
-    constant = targets.mean(axis=0) - mean @ matrix
+    mean, level = (each.mean(axis=0) * has_constant for each in (regressors, targets))
+    matrix = np.linalg.lstsq(regressors - mean, targets - level, rcond=1e-9)[0]
+    constant = level - mean @ matrix
     return matrix, constant, np.mean((regressors @ matrix + constant - targets) ** 2, axis=0)
+
+
+def autoregression(products: Numbers, rows: int) -> Numbers:
+    """Return the mean square that whitening leaves of a signal, and then the filter's taps.
+
+    `products` are the signal's at lags of 0, 1 and so on, summed over so many rows. Schwarz's
+    criterion says how many taps there are, and adds their cost to the mean square.
+    """
+    gram, lags = _ridged(products, rows), np.arange(1, min(len(products), rows // _ROWS_A_DELAY))
+    scores, taps = _information(gram, lags, np.array([0]), rows, 1), np.eye(len(gram))[0]
+    used = lags[: scores.argmin()]
+    taps[used] = -np.linalg.solve(gram[np.ix_(used, used)], gram[used, 0])
+    return np.append(np.exp(scores.min() / rows) / rows, taps)
 
 
 def dead_times(data: Stretches, least: list[int], has_feedback: bool) -> list[int]:
@@ -73,15 +88,15 @@ def memory(data: Stretches, signal: Numbers, first: int, most: int) -> int:
 
 
 def season(data: Stretches, most: int) -> int | None:
-    """Return the number of rows after which the outputs' changes repeat best, if there is room."""
+    """Return the number of rows after which the outputs' changes repeat best, if they do repeat."""
     reach = _reach(data, most)
     rows = data.after(reach + 1).sample(MOST_ROWS // 4)
     changes = np.diff(data.y, axis=0, prepend=np.nan)
     changes -= changes[rows].mean(axis=0)
-    likeness = [
-        np.sum(changes[rows] * changes[rows - lag]) / lag**0.1 for lag in range(3, reach + 1)
-    ]
-    return 3 + int(np.argmax(likeness)) if likeness else None
+    lags = np.arange(3, reach + 1)
+    likeness = np.array([np.sum(changes[rows] * changes[rows - lag]) for lag in lags])
+    is_evident = likeness.max(initial=0) * np.sqrt(len(rows)) > 3 * np.sum(changes[rows] ** 2)
+    return int(lags[np.argmax(likeness / lags**0.1)]) if is_evident else None
 
 
 def _reach(data: Stretches, most: int) -> int:
@@ -91,8 +106,11 @@ def _reach(data: Stretches, most: int) -> int:
 
 
 def _gram(table: Numbers) -> Numbers:
-    gram = table.T @ table
-    return np.asarray(gram + _RIDGE * np.diag(np.diag(gram) + _RIDGE * len(table)))
+    return _ridged(table.T @ table, len(table))
+
+
+def _ridged(gram: Numbers, rows: int) -> Numbers:
+    return np.asarray(gram + _RIDGE * np.diag(np.diag(gram) + _RIDGE * rows))
 
 
 def _information(gram: Numbers, columns: Rows, targets: Rows, rows: int, step: int) -> Numbers:

@@ -19,7 +19,7 @@ from shallows.series.delays import Delays
 from shallows.series.derivatives import Linearised, linear_recurrence
 from shallows.series.loop import Loop, Segments, WithShortcut
 from shallows.series.stretches import Stretches
-from shallows.series.whitening import Whitening
+from shallows.series.whitening import WHITE, NoiseModel, Whitening
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +61,8 @@ class _Block(NamedTuple):
     """1 by outputs by steps by segments."""
     counts: Array
     """1 for a reading, and 0 for a gap or padding: outputs by steps by segments."""
+    hints: Array
+    """Hints by steps by segments."""
     runs: Array
     """0 for padding, and otherwise 1: steps by segments."""
 
@@ -68,8 +70,8 @@ class _Block(NamedTuple):
 class ClosedLoop(Objective):
     """The mean squared error of simulations that restart from the measured rows every `horizon`.
 
-    With a horizon of 1 it is the usual error of one step ahead. The errors go through the
-    data's `Whitening` first.
+    With a horizon of 1 it is the usual error of one step ahead. What the `noise` model
+    foretells of an error is taken from it first.
     """
 
     is_recordable = False
@@ -83,30 +85,35 @@ class ClosedLoop(Objective):
         data: Stretches,
         horizon: int,
         limits: Numbers,
+        noise: NoiseModel = WHITE,
     ) -> None:
         self.backend, self.model, self.coordinates = backend, model, coordinates
         self.loss, self.prior = SquaredError(model.architecture.transfers[-1]), Prior()
         self.architecture: WithShortcut = coordinates.architecture
         self._delays = coordinates.delays
-        self.observations = self._residuals = max(data.readings, 1)
         self._loop = Loop(backend, self.architecture, self._delays, limits)
         self._recurrence = linear_recurrence(backend)
-        self._whitening = Whitening(backend, data.taps)
+        self._whitening = Whitening(backend, noise.taps)
+        self._on_hints = backend.asarray(noise.on_hints.T.copy()) if noise.on_hints.any() else None
         self._basis, self._centre, self._scale = map(
             backend.asarray, (coordinates.basis, coordinates.centre, coordinates.scale)
         )
         fed_back = coordinates.basis[len(self._delays.inputs) * data.x.shape[1] :]
         self._by_window = backend.asarray(self._delays.spread(data.y.shape[1]) @ fed_back)
         numbers = 2 * data.y.shape[1] * sum(self.architecture.sizes)
-        self._blocks = [
-            _Block(
-                Segments.of(backend, self._delays, data.x, data.y, rows),
-                backend.asarray(np.moveaxis(data.y[rows], -1, 0)[None].copy()),
-                backend.asarray(np.moveaxis(data.known[rows], -1, 0).copy() * runs.astype(float)),
-                backend.asarray(runs.astype(float)),
+        self._blocks, self.readings = [], np.zeros(data.y.shape[1], dtype=int)
+        for rows, runs in data.blocks(horizon, backend.block_rows(numbers)):
+            targets, known, hints = (
+                np.moveaxis(a[rows], -1, 0) for a in (data.y, data.known, data.hints)
             )
-            for rows, runs in data.blocks(horizon, backend.block_rows(numbers))
-        ]
+            counts = np.logical_and(known, runs)
+            # The first errors have too few before them to be whitened.
+            counts[:, : min(len(noise.taps) - 1, len(rows) // 4)] = False
+            self.readings += counts.sum(axis=(1, 2))
+            arrays = (np.array(a, float, order="C") for a in (targets[None], counts, hints, runs))
+            segments = Segments.of(backend, self._delays, data.x, data.y, rows)
+            self._blocks.append(_Block(segments, *map(backend.asarray, arrays)))
+        self.observations = self._residuals = max(int(self.readings.sum()), 1)
 
     def error_statistics(self, weights: Array) -> tuple[float, float]:
         """Return the mean squared error, and the correlation of each error with the one before."""
@@ -115,6 +122,20 @@ class ClosedLoop(Objective):
         lagged = sum(float(xp.sum(e[:, :, 1:, :] * e[:, :, :-1, :])) for e in errors)
         correlation = lagged / squares if squares else 0.0
         return squares / (self.observations * weights.shape[0]), correlation
+
+    def error_products(self, weights: Numbers, lags: range) -> Numbers:
+        """Sum the products of each error, its hints and earlier errors: by members and outputs."""
+        xp, total = self.backend.xp, 0.0
+        for block, series in self._simulations(self.backend.asarray(weights)):
+            errors = self._steps(series) - block.targets
+            before = xp.tile(xp.zeros_like(errors[:, :, :1, :]), (1, 1, lags[-1], 1))
+            whole, steps = xp.concat([before, errors], axis=2), errors.shape[2]
+            table = [whole[:, :, i : i + steps, :] for i in reversed(lags)]
+            table[1:1] = (block.hints[i, ...] + 0 * errors for i in range(block.hints.shape[0]))
+            table = [block.counts * each for each in table]
+            rows = xp.reshape(xp.stack(table, axis=2), (*errors.shape[:2], len(table), -1))
+            total = total + self.backend.matmul(rows, rows.mT)
+        return np.asarray(self.backend.to_numpy(total))
 
     def loss_terms(self, weights: Array) -> Array:
         return self._mean_squares([self._errors(*each) for each in self._simulations(weights)])
@@ -165,7 +186,10 @@ class ClosedLoop(Objective):
         return self.backend.xp.permute_dims(series[self._delays.depth :, ...], (2, 1, 0, 3))
 
     def _errors(self, block: _Block, series: Array) -> Array:
-        return block.counts * self._whitening(self._steps(series) - block.targets)
+        errors = self._whitening(self._steps(series) - block.targets)
+        if self._on_hints is not None:
+            errors = errors + self.backend.xp.tensordot(self._on_hints, block.hints, axes=1)
+        return block.counts * errors
 
     def _jacobians(self, block: _Block, linearised: Linearised) -> Iterator[Array]:
         """Yield the errors' derivatives, a few steps at a time: members by weights by errors."""

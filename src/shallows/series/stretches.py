@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -34,8 +35,10 @@ class Stretches:
         The cells of `y` that are readings. Only those have errors.
     starts : ndarray of bool
         The rows that a simulation may start at, since the outputs before them are well known.
-    taps : ndarray
-        Those of the `Whitening` that training applies to the errors.
+    spacing : int
+        The usual number of rows from one reading of an output to its next.
+    hints : ndarray
+        Rows by signals that foretell a part of each error, but do not act through the plant.
     """
 
     x: Numbers
@@ -43,7 +46,8 @@ class Stretches:
     counts: Mask
     known: Mask
     starts: Mask
-    taps: Numbers
+    spacing: int
+    hints: Numbers
 
     @classmethod
     def of(cls, xs: Sequence[Numbers], ys: Sequence[Numbers]) -> Stretches:
@@ -57,7 +61,9 @@ class Stretches:
         doubt = np.convolve(np.nan_to_num(distance).sum(axis=1), np.r_[0, _RECENT])[: len(y)]
         follows = np.roll(known.any(axis=1) | ~counts, 1)
         starts = follows & (doubt <= np.median(doubt[follows]))
-        return cls(x, y, counts, known, starts, np.ones((1, y.shape[1])))
+        gaps = np.concat([np.diff(np.flatnonzero(each)) for each in known.T])
+        spacing = int(np.bincount(gaps, minlength=2)[1:].argmax()) + 1
+        return cls(x, y, counts, known, starts, spacing, x[:, :0])
 
     @property
     def rows(self) -> int:
@@ -78,6 +84,12 @@ class Stretches:
     def longest(self) -> int:
         """The length of the longest stretch."""
         return int(np.diff(self.spans).max(initial=0))
+
+    @cached_property
+    def paired(self) -> Stretches | None:
+        """Only the readings that follow another at the usual spacing, if most of them do."""
+        rest = replace(self, known=self.known & np.roll(self.known, self.spacing, axis=0))
+        return rest if 2 * rest.readings > self.readings else None
 
     def where(self, counts: Mask) -> Stretches:
         """Return those of the rows that `counts` marks."""

@@ -2,7 +2,21 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
+import numpy as np
+
 from shallows.backend import Array, Backend, Numbers
+
+
+class NoiseModel(NamedTuple):
+    """The taps of a `Whitening`, and the weights, hints by outputs, that go with them."""
+
+    taps: Numbers
+    on_hints: Numbers
+
+
+WHITE = NoiseModel(np.ones((1, 1)), np.zeros((0, 1)))
 
 
 class Whitening:
@@ -13,10 +27,10 @@ class Whitening:
     """
 
     def __init__(self, backend: Backend, taps: Numbers) -> None:
-        self._xp, self._lags = backend.xp, len(taps) - 1
         self._taps = {
             k: backend.asarray(tap.copy()) for k, tap in enumerate(taps) if k and tap.any()
         }
+        self._xp, self._lags = backend.xp, max(self._taps, default=0)
 
     def __call__(self, errors: Array) -> Array:
         """Filter errors that are members by outputs by steps by segments."""
