@@ -1,6 +1,8 @@
 """`NARX` with no options on made-up plants' logs: under feedback, and with lost readings.
 
-python benchmarks/plant_logs.py [SEED]
+python benchmarks/plant_logs.py [SEED ...]
+
+Each seed is one draw of the inputs, the set points and the noise, which the plants share.
 """
 
 from __future__ import annotations
@@ -12,6 +14,7 @@ from plants import PLANTS, Plant, Signal
 
 import shallows as sh
 
+DRAWS = 400, 500, 600
 GIVEN = 20
 """The rows that a simulation starts from."""
 
@@ -46,10 +49,11 @@ def with_gaps(plant: Plant, seed: int, is_lost: Signal) -> tuple[float, float]:
 
 
 if __name__ == "__main__":
-    seed = int(sys.argv[1]) if sys.argv[1:] else 400
-    losses = np.random.default_rng(seed).random(1200) < 0.1, np.arange(1200) % 5 > 0
-    print("| Plant | Under feedback | 10% of y lost | y on every fifth row |\n|---|---|---|---|")
-    for name, plant in PLANTS.items():
-        cells = ["{:.0%} ({:.0%})".format(*under_feedback(plant, seed))]
-        cells += ["{:.2f} ({:.0%})".format(*with_gaps(plant, seed, each)) for each in losses]
-        print(f"| {name} | {' | '.join(cells)} |", flush=True)
+    print("| Draw | Plant | Under feedback | 10% of y lost | y on every fifth row |")
+    print("|---|---|---|---|---|")
+    for seed in [*map(int, sys.argv[1:])] or DRAWS:
+        losses = np.random.default_rng(seed).random(1200) < 0.1, np.arange(1200) % 5 > 0
+        for name, plant in PLANTS.items():
+            cells = ["{:.0%} ({:.0%})".format(*under_feedback(plant, seed))]
+            cells += ["{:.2f} ({:.0%})".format(*with_gaps(plant, seed, each)) for each in losses]
+            print(f"| {seed} | {name} | {' | '.join(cells)} |", flush=True)
