@@ -24,7 +24,9 @@ def combined(backend: Backend, members: Array, softness: float | None) -> Array:
     if softness is not None:
         return backend.fuse(smooth_centre)(members, softness=softness, axis=0)
     members = backend.fuse(_nan_greatest)(members)
-    ranks = backend.fuse(_count_below)(members[:, None, ...], members[None, ...])[0, ...]
+    # Taking them one at a time spares an export the memory for every pair.
+    others = (members[index : index + 1, ...] for index in range(members.shape[0]))
+    ranks = backend.fuse(_count_below)(members, *others)
     return backend.fuse(_middle)(members, ranks, count=members.shape[0])
 
 
@@ -50,8 +52,8 @@ def _nan_greatest(xp: Namespace, members: Array) -> Array:
     return xp.where(xp.isnan(members), math.inf, members)
 
 
-def _count_below(xp: Namespace, others: Array, members: Array) -> Array:
-    return xp.sum(xp.astype(others < members, members.dtype), axis=0, keepdims=True)
+def _count_below(xp: Namespace, members: Array, *others: Array) -> Array:
+    return sum(xp.astype(other < members, members.dtype) for other in others)
 
 
 def _middle(xp: Namespace, members: Array, ranks: Array, *, count: int) -> Array:
