@@ -162,6 +162,15 @@ def test_lost_readings_cost_no_more_than_their_number(lost, rng):
     assert std.max() < 0.05
 
 
+def test_a_plant_with_few_poles_still_averages_the_noise_of_its_readings(rng):
+    x, new = steps(rng, 300), steps(rng, 300)
+    y, truth = (lfilter([0, 0.06], [1, -1.6, 0.63], each) for each in (x, new))
+    sh.train(model := sh.NARX(hidden=[]), x, rng.normal(y, 0.02))
+    # The plant's own equation would predict with an error of 1.7 times the noise.
+    assert np.nanstd(model.predict(new, rng.normal(truth, 0.02)) - truth) < 0.02
+    assert np.std(model.simulate(new, truth[:20]) - truth) < 0.005
+
+
 def test_outputs_may_be_read_at_different_times(rng):
     x = steps(rng, 600)
     truth = np.c_[lfilter([0, 0.1], [1, -0.9], x), lfilter([0, -0.3], [1, -0.7], x)]

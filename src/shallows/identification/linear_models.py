@@ -4,14 +4,20 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 
 from shallows.identification.search import Search, total_error
 from shallows.identification.stages import Aim, Fitted
 from shallows.identification.structures import Structure, blended, coordinates, neighbours
+from shallows.network import Architecture
+from shallows.series import Delays, linear
+from shallows.series.loop import WithShortcut
+from shallows.series.objective import Coordinates
 from shallows.series.stretches import Stretches
 
 _MOST_TRIED = 50
@@ -30,26 +36,43 @@ class Linear(NamedTuple):
 
 
 def best_linear(search: Search) -> Linear:
+    """Return the best linear model, with its noise model folded in if held-out rows favour that."""
+    bare, design = _bare(search), search.design
+    is_open = {design.input_delays, design.feedback_delays, design.horizon} == {None}
+    if not (is_open and search.structures[0].inputs):
+        return bare
+    pairs = [*zip(bare.folds, search.samples, strict=True)]
+    folds = [_observing(fit, fold.fitted, search.warmup) for fit, fold in pairs]
+    longer = Linear(bare.structure, lambda d: _observing(bare.fit(d), d, search.warmup), folds)
+
+    def error(each: Linear) -> float:
+        fits = zip(each.folds, search.samples, strict=True)
+        return total_error([search.stages.judged(fit, fold.held, search.aim) for fit, fold in fits])
+
+    return min(bare, longer, key=error)
+
+
+def _bare(search: Search) -> Linear:
     """Return the model that is right if the errors are noise, unless a plain fit outdoes it."""
     stages, aims, design = search.stages, search.aims, search.design
 
     def trained(structure: Structure, aim: Aim, data: Stretches) -> Fitted:
         return stages.settle(coordinates(structure, data), data, aim)
 
-    def linear(structure: Structure, fit: Callable[[Stretches], Fitted]) -> Linear:
+    def in_folds(structure: Structure, fit: Callable[[Stretches], Fitted]) -> Linear:
         return Linear(structure, fit, [fit(fold.fitted) for fold in search.samples])
 
     if search.structures[0].delays.inputs or design.horizon or len(search.structures) == 1:
         best = _likeliest(search, aims[0], None)
-        first = linear(best, partial(trained, best, aims[0]))
+        first = in_folds(best, partial(trained, best, aims[0]))
         if len(aims) == 1:
             return first
         best = _likeliest(search, aims[1], best)
     else:
         shares = _shares(search)
         best = max(shares, key=shares.__getitem__)
-        first = linear(best, lambda data: stages.settle(blended(shares, data), data, search.aim))
-    second = linear(best, partial(trained, best, search.aim))
+        first = in_folds(best, lambda data: stages.settle(blended(shares, data), data, search.aim))
+    second = in_folds(best, partial(trained, best, search.aim))
     return second if search.outdoes([[fit] for fit in second.folds], first.folds) else first
 
 
@@ -61,6 +84,45 @@ def least_squares(search: Search) -> list[Fitted]:
 
 def _arx(search: Search, structure: Structure, fitted: Stretches, held: Stretches) -> Fitted:
     return search.stages.judged(Fitted.at(coordinates(structure, fitted)), held, search.aim)
+
+
+def _observing(fit: Fitted, data: Stretches, warmup: int) -> Fitted:
+    """Multiply a model's equation by the filter that whitens its errors, within some `warmup`.
+
+    Its response to the inputs stays. But it starts from many readings, and so averages their noise.
+    """
+    space, inputs, outputs = fit.coordinates, data.x.shape[1], data.y.shape[1]
+    matrix, bias, shortcut = (each[0] for each in space.on_regressors(fit.weights))
+    own, errors = space.delays, np.zeros(data.y.shape)
+    is_whole = np.all([np.roll(data.known, k, axis=0) for k in (0, *own.feedback)], axis=(0, 2))
+    rows, lags = np.flatnonzero(data.counts & is_whole), np.arange(warmup - own.warmup + 1)
+    errors[rows] = data.y[rows] - data.regressors(own, rows) @ (matrix + shortcut) - bias.T
+    # A Toeplitz matrix gives a stable filter, and the floor leaves an exact model alone.
+    sums = [
+        np.sum(errors * np.roll(errors, k, axis=0), axis=0) + 1e-12 * len(rows) * (not k)
+        for k in lags
+    ]
+    found = [
+        linear.autoregression(scipy.linalg.toeplitz(each), max(len(rows), 1))
+        for each in np.transpose(sums)
+    ]
+    taps = np.transpose(found)[1:]
+    if not (order := np.flatnonzero(taps.any(axis=1))[-1]):
+        return fit
+    on_x, on_y = np.zeros((warmup + 1, inputs, outputs)), np.zeros((warmup + 1, outputs, outputs))
+    by_x, by_y = np.split(matrix + shortcut, [len(own.inputs) * inputs])
+    for k, tap in enumerate(taps):
+        on_x[np.add(own.inputs, k)] += tap * by_x.reshape(-1, inputs, outputs)
+        on_y[[k + d for d in own.feedback]] += tap * by_y.reshape(-1, outputs, outputs)
+        on_y[k] -= np.diag(tap)
+    lines = own.inputs, (0, *own.feedback)
+    xs, ys = (sorted({d + k for d in line for k in range(order + 1)}) for line in lines)
+    both = np.vstack([*on_x[xs], *on_y[ys[1:]]])
+    centre = np.r_[0 * both.ravel(), bias[:, 0] * taps.sum(axis=0), both.ravel()]
+    layers = WithShortcut.around(Architecture.of(both.shape))
+    scale = np.full(len(centre), float(not space.integrates))
+    space = Coordinates(layers, Delays(tuple(xs), tuple(ys[1:])), np.eye(len(both)), centre, scale)
+    return replace(Fitted.at(space), records=fit.records)
 
 
 def _schwarz(fit: Fitted, data: Stretches) -> float:
@@ -75,7 +137,6 @@ def _likeliest(search: Search, aim: Aim, known: Structure | None) -> Structure:
     The walk starts from one pole and one delay of each input, and goes to the best neighbour.
     """
     sample = (aim.whitens and search.sample.paired) or search.sample
-    warmup = max(each.delays.warmup for each in search.structures)
 
     @cache
     def score(structure: Structure) -> float:
@@ -87,7 +148,7 @@ def _likeliest(search: Search, aim: Aim, known: Structure | None) -> Structure:
         here != before and score.cache_info().currsize < _MOST_TRIED and not search.stages.stopped
     ):
         near = neighbours(here, search.design, search.controlled)
-        near = [each for each in near if each.delays.warmup <= warmup and each.fits(sample)]
+        near = [each for each in near if each.delays.warmup <= search.warmup and each.fits(sample)]
         before, here = here, min([here, *near], key=score)
     return min([here, *search.structures], key=score)
 

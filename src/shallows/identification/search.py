@@ -32,7 +32,7 @@ _UNDRIVEN_HORIZONS = (1, 4, 16)
 """With no input to keep it in step, a long run drifts out of phase, and would learn the mean."""
 _SEARCHED_ROWS = 3 * LONGEST_HORIZON
 """Candidates are compared on this many rows. Those that are kept then see all of them."""
-_POLISHING_EPOCHS, _FINISHING_EPOCHS = 6, 4
+_POLISHING_EPOCHS, _FINISHING_EPOCHS = 6, (4, 12)
 _USUAL_EPOCHS = 30
 """About how many a network has over all of its stages."""
 _STEP_LAUNCHES = 40
@@ -74,6 +74,11 @@ class Search:
     def aim(self) -> Aim:
         """What networks are trained for."""
         return self.aims[-1]
+
+    @property
+    def warmup(self) -> int:
+        """The longest delay that the folds leave room for."""
+        return max(each.delays.warmup for each in self.structures)
 
     @cached_property
     def sample(self) -> Stretches:
@@ -182,7 +187,8 @@ class Search:
             return fit
         is_whole = fit.coordinates.integrates and self.horizons == _DRIVEN_HORIZONS
         aim = self.aim._replace(horizons=(self.data.longest if is_whole else self.horizons[-1],))
-        epochs = _FINISHING_EPOCHS * (3 if is_whole else 1)  # That is new to it, and takes longer.
+        # A few rows would soon be overfitted, but a long record or run is new to the network.
+        epochs = _FINISHING_EPOCHS[is_whole or self.data.rows > _SEARCHED_ROWS]
         trained = self.stages.climb(fit, Fold(self.data, self.data), (), aim, epochs)
         return replace(trained, records=fit.records)
 
@@ -190,7 +196,7 @@ class Search:
         """Whether some fits of each fold are clearly better on its held-out rows than one other.
 
         A slow disturbance leaves the error of a free run much to chance. So they have to be better
-        on every fold, or in their whitened errors too.
+        on every fold, or in what is new in each error too.
         """
 
         def errors(aim: Aim) -> Numbers:
@@ -202,7 +208,8 @@ class Search:
 
         if not any(rivals) or not self.beats(*(own := errors(self.aim)).mean(axis=1)):
             return False
-        return all(own[0] < own[1]) or self.beats(*errors(self.aims[0]).mean(axis=1))
+        new = Aim((1,)) if self.horizons == _UNDRIVEN_HORIZONS else self.aims[0]
+        return all(own[0] < own[1]) or self.beats(*errors(new).mean(axis=1))
 
     def beats(self, error: float, simpler: float) -> bool:
         """Whether a held-out error is below that of a simpler model by more than chance explains.

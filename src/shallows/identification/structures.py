@@ -150,6 +150,9 @@ def structures(design: SeriesDesign, data: Stretches, controlled: list[int]) -> 
     if feedback is None:
         changes = [of_order(order, Change()) for order in (orders[:1] if inputs else orders)]
         found = [of_order(0, Change()), *found, *changes]
+        if not inputs:  # A slope that drifts, as in Holt's method.
+            slopes = (Change(1, decay, _RECENT_ROWS) for decay in (0.5, 0.8, 1.0))
+            found += [Structure((), (), (Change(), slope)) for slope in slopes]
         if not inputs and (season := linear.season(data, _LONGEST_MEMORY)):
             recent = min(_RECENT_ROWS, data.rows // 12)
             seasons = min(_SEASONS, max((data.rows // 2 - recent - 3) // season, 1))

@@ -183,7 +183,7 @@ def _choose(narx: NARX, problem: SeriesProblem, search: Search) -> _Outcome:
             fits = [search.finished(fit) for each in networks for fit in each]
             return outcome(fits, networks, "On held-out rows they beat the best linear model.")
         reason = "On held-out rows no network was clearly better."
-    rows = problem.data.after(linear[0].coordinates.delays.warmup).startable()
+    rows = problem.data.after(max(fit.coordinates.delays.warmup for fit in linear)).startable()
     return outcome([refitted(rows)], [[fit] for fit in linear], reason)
 
 
