@@ -45,7 +45,10 @@ def real_array(data: object, name: str) -> tuple[Array, Backend | None]:
         for place, item in enumerate(array.flat):
             if item is None or isinstance(item, str | bytes) or not hasattr(item, "__float__"):
                 at = [int(index) for index in np.unravel_index(place, array.shape)]
-                raise TypeError(f"{name} must hold real numbers, but has {item!r} at {at}.")
+                raise TypeError(
+                    f"{name} must hold real numbers, but has {item!r} at {at}. A missing number "
+                    "is written as NaN."
+                )
         array = array.astype(np.float64)
     if array.dtype.kind not in "biuf":
         cure = f" {SPLIT_COMPLEX}" * (array.dtype.kind == "c")
