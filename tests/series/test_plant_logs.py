@@ -88,6 +88,23 @@ def test_a_log_with_a_fixed_set_point_is_said_not_to_show_the_plant(gains, late)
         sh.train(sh.NARX(hidden=[]), *under_control(0, moves=0, gains=gains, late=late))
 
 
+@pytest.mark.filterwarnings("ignore:.*no better than.*mean")
+def test_proportional_control_of_a_quick_load_is_said_not_to_show_the_plant(rng):
+    y = lfilter([1, -0.9], [1, -0.4], rng.uniform(-1, 1, 500))
+    with pytest.warns(UserWarning, match="fixed set point"):
+        sh.train(sh.NARX(hidden=[]), -2 * y, y)
+
+
+@pytest.mark.parametrize("seed", [20, 22])
+def test_networks_do_not_replace_a_linear_plant_by_fitting_its_slow_disturbance(seed):
+    rng = np.random.default_rng(seed)
+    x = np.repeat(rng.uniform(-1, 1, 21), 25)[:500]
+    load = lfilter([1], [1, -0.95], rng.normal(0, 0.08, 500)) + rng.normal(0, 0.01, 500)
+    sh.train(model := sh.NARX(seed=0), x, lfilter([0, 0, 0.15], [1, -0.9], x) + load)
+    assert model.hidden == []
+    assert step_response(model, 60)[-1] == pytest.approx(1.5, rel=0.15)
+
+
 def test_a_plant_that_settles_within_a_row_is_not_taken_for_a_controller(rng):
     x = steps(rng, 300)
     assert not sh.train(sh.NARX(hidden=[]), x, rng.normal(-2 * x, 0.01)).controlled

@@ -104,8 +104,8 @@ def _is_inverse(x: Numbers, y: Numbers) -> bool:
     """Whether the response to `x` only fades, or only stays, as a PI or P controller's inverse."""
     zeros, poles, _ = _with_direct_term(x, y)
     step = scipy.signal.lfilter(zeros, poles, np.ones(_STEPS))
-    # A plant may be that quick too, but then its input is seldom one that wanders.
-    wanders = _SLIGHT / 5 < np.median(np.abs(x[:, 0] - x[:, 1])) < 5 * _SLIGHT
+    # A plant may be that quick too. But its input is usually held, as a controller's is not.
+    wanders = np.median(np.abs(x[:, 0] - x[:, 1])) > _SLIGHT / 5
     fades = abs(zeros.sum()) < _SLIGHT * abs(poles.sum() * step[0])
     return bool(fades or (wanders and np.ptp(step) < 2 * _SLIGHT * abs(step[0])))
 

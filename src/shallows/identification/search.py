@@ -196,28 +196,36 @@ class Search:
         """Whether some fits of each fold are clearly better on its held-out rows than one other.
 
         A slow disturbance leaves the error of a free run much to chance. So they have to be better
-        on every fold, or in what is new in each error too.
+        on every fold, or in what is new in each error too. And since the held-out rows picked them
+        from many, they have to be clearly better on the rows that they were fitted to.
         """
+        fitted, held = zip(*self.samples, strict=True)
 
-        def errors(aim: Aim) -> Numbers:
+        def errors(aim: Aim, parts: tuple[Stretches, ...] = held) -> Numbers:
             judged = [
-                [self.stages.judged(fit, fold.held, aim).error for fit in (line, *fits)]
-                for fits, line, fold in zip(rivals, simpler, self.samples, strict=False)
+                [self.stages.judged(fit, rows, aim).error for fit in (line, *fits)]
+                for fits, line, rows in zip(rivals, simpler, parts, strict=False)
             ]
             return np.transpose([(np.mean(others), line) for line, *others in judged if others])
 
         if not any(rivals) or not self.beats(*(own := errors(self.aim)).mean(axis=1)):
             return False
+        pairs = [(fits[0], rows) for fits, rows in zip(rivals, fitted, strict=False) if fits]
+        count = np.median([self.stages.independent(*pair, self.aim) for pair in pairs])
+        if not self.beats(np.median(np.divide(*errors(self.aim, fitted))), 1, count):
+            return False
         new = Aim((1,)) if self.horizons == _UNDRIVEN_HORIZONS else self.aims[0]
         return all(own[0] < own[1]) or self.beats(*errors(new).mean(axis=1))
 
-    def beats(self, error: float, simpler: float) -> bool:
-        """Whether a held-out error is below that of a simpler model by more than chance explains.
+    def beats(self, error: float, simpler: float, readings: float | None = None) -> bool:
+        """Whether an error is below that of a simpler model by more than chance explains.
 
         It takes the strong evidence that `Judge` asks for to give up a line, and a little more,
-        since the best of several candidates, each stopped at its best epoch, flatters itself.
+        since the best of several candidates, each stopped at its best epoch, flatters itself. The
+        independent `readings` behind the errors are by default those that a fold holds out.
         """
-        readings = np.mean([fold.held.readings for fold in self.folds]) / self.data.y.shape[1]
+        held = np.mean([fold.held.readings for fold in self.folds]) / self.data.y.shape[1]
+        readings = given(readings, float(held))
         return bool(error * (1.02 + 2 * (STRONG_EVIDENCE + 1) / max(readings, 1)) + 1e-16 < simpler)
 
     def _network(

@@ -164,6 +164,15 @@ class Stages:
             errors = np.exp(np.log(np.sum(losses, axis=2)).mean(axis=0))
         return replace(fit, errors=np.nan_to_num(errors, nan=np.inf))
 
+    def independent(self, fit: Fitted, data: Stretches, aim: Aim) -> float:
+        """Return how many independent readings the errors of a fit amount to."""
+        readings, horizon = data.readings / data.y.shape[1], min(aim.horizons[-1], data.longest)
+        if aim.whitens:
+            return readings
+        objective = self._objective(fit, data, horizon)
+        correlation = objective.error_statistics(self.backend.asarray(fit.weights))[1]
+        return float(readings / np.fmin(rows_alike(correlation), horizon))
+
     def _noise(self, fit: Fitted, data: Stretches, horizon: int) -> tuple[NoiseModel, Numbers]:
         """Return the noise model of the members' errors, and what it leaves of each one's."""
         lags = range(0, _NOISE_LAGS * data.spacing + 1, data.spacing)

@@ -98,7 +98,8 @@ def train_series(
             warn(
                 f"Input {names[column]!r} does nothing but follow the output. If a controller held "
                 "a fixed set point, this model may be its inverse and not the plant: log the plant "
-                "while the set point moves. If not, name the input_delays."
+                "while the set point moves. If it is a copy of y, leave it out of x. Otherwise, "
+                "name the input_delays."
             )
     return record
 
