@@ -168,7 +168,7 @@ class Stages:
         """Return how many independent readings the errors of a fit amount to."""
         readings, horizon = data.readings / data.y.shape[1], min(aim.horizons[-1], data.longest)
         if aim.whitens:
-            return readings
+            return float(readings)
         objective = self._objective(fit, data, horizon)
         correlation = objective.error_statistics(self.backend.asarray(fit.weights))[1]
         return float(readings / np.fmin(rows_alike(correlation), horizon))
