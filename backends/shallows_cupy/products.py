@@ -36,9 +36,7 @@ class _Operand(NamedTuple):
 
 def _operand(array: Array) -> _Operand | None:
     """Describe a matrix or a stack to cuBLAS; return None if it has to be copied first."""
-    *stack, rows, columns = array.shape
-    *between, down, along = (stride // array.itemsize for stride in array.strides)
-    step = between[0] if stack and stack[0] > 1 else 0
+    (rows, columns), (_, step, down, along) = array.shape[-2:], tables.located(array)
     for operation, lines, length, leading, within in (
         (PLAIN, rows, columns, down, along),
         (TRANSPOSED, columns, rows, along, down),
