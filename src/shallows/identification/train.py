@@ -224,10 +224,8 @@ def _model_of(fits: Sequence[Fitted], problem: SeriesProblem, search: Search) ->
     """Join networks into one model. Each has weights of zero on the delays that it never read."""
     # Every model that was free to feed back does, so that all are started and used alike.
     least = Delays((), (1,) if search.design.feedback_delays is None else ())
-    delays, inputs = (
-        reduce(or_, (fit.coordinates.delays for fit in fits), least),
-        problem.data.x.shape[1],
-    )
+    delays = reduce(or_, (fit.coordinates.delays for fit in fits), least)
+    inputs = problem.data.x.shape[1]
     members = [
         on_delays(fit.coordinates, delays, inputs).on_regressors(fit.weights) for fit in fits
     ]
