@@ -195,7 +195,7 @@ def _speeds(device: int) -> Speeds:
     peak = card["MultiProcessorCount"] * 64 * 2 * kilohertz * 1e3
     single = peak / 4  # A network's products are narrow.
     double = min(single, peak / 2 / ratio)
-    # Kernels are taken to be in CuPy's cache. Compiling, once on a machine, takes twice as long.
+    # Kernels are taken to be in CuPy's cache, as they are after a machine's first fit.
     return Speeds(single, double, launch=3e-5, relaunch=2e-6, transfer=6e9, compilation=0.02)
 
 
