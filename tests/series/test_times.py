@@ -89,6 +89,19 @@ def test_days_without_a_time_stay_so(model, library, freq):
     assert found.equals(library({"day": days[30:], "level": model.forecast(Y[:30], 10, X)}))
 
 
+def test_an_index_of_days_without_a_time_is_checked_and_continued(model):
+    y = pd.Series(Y, dates("B").date)
+    assert list(dated(model, y[:30], 10, X)[0].index) == list(y.index[30:])
+    with pytest.raises(ValueError, match="from 2024-03-04 to 2024-03-06"):
+        trained(dates("D", "2024-03-02").union(dates("D", "2024-03-03")).delete(3).date)
+
+
+def test_a_lost_row_is_named_by_the_local_clock():
+    hours = pd.date_range("2024-07-01 12:00", periods=41, freq="h", tz="Europe/Oslo")
+    with pytest.raises(ValueError, match=r"12:00:00\+02:00 to 2024-07-01 14:00:00\+02:00"):
+        trained(hours.delete(1))
+
+
 @pytest.mark.parametrize("names", [["a", "b"], [0, 1]])
 def test_a_dated_forecast_keeps_the_order_of_the_columns(random_narx, rng, names):
     model = random_narx(0, 2, ((), (1,))).model

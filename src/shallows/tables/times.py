@@ -56,7 +56,7 @@ class Times:
             return None
         if utc is not None and np.ptp(values - values.astype("M8[D]")):
             values = utc
-        return cls(source, values, utc, *_step(values, name))
+        return cls(source, values, utc, *_step(values, source, name))
 
     @property
     def is_timed(self) -> bool:
@@ -125,6 +125,8 @@ class Times:
                 column = column.dt.convert_time_zone(zone)
             return column.cast(source.dtype)
         index = nw.dependencies.get_pandas().Index(values, name=source.name)
+        if source.inferred_type == "date":
+            return type(source)(index.date, name=source.name)
         if self.utc is not None:
             zone, first = source[0].tz, np.ones(len(index), dtype=bool)
             index = index.tz_localize("UTC" if is_utc else zone, first, "shift_forward")
@@ -174,14 +176,14 @@ def _clocks(source: Any) -> tuple[NDArray[Any], NDArray[Any] | None]:
         return local.to_numpy(), source.to_numpy() if has_zone(source) else None
     if hasattr(source, "to_timestamp"):
         source = source.to_timestamp()
-    elif source.dtype.kind == "M":
+    elif source.dtype.kind == "M" or source.inferred_type == "date":
         source = nw.dependencies.get_pandas().DatetimeIndex(source)
     if getattr(source, "tz", None) is None:
         return np.asarray(source), None
     return np.asarray(source.tz_localize(None)), np.asarray(source.tz_convert(None))
 
 
-def _step(times: NDArray[Any], name: str) -> tuple[float | None, bool | None]:
+def _step(times: NDArray[Any], source: Any, name: str) -> tuple[float | None, bool | None]:
     """Refuse uneven steps. Return their seconds, and whether they leave out weekends."""
     if len(times) < 2:
         return None, None
@@ -204,10 +206,10 @@ def _step(times: NDArray[Any], name: str) -> tuple[float | None, bool | None]:
                 return _DAY, True
         elif not len(uneven) and abs(usual - _DAY) <= _JITTER * _DAY:
             return usual, False
-    for row in uneven[:1]:
+    for row in uneven[:1].tolist():
         raise ValueError(
-            f"{name} needs even time steps that run forwards, but its index goes from {times[row]} "
-            f"to {times[row + 1]} at row {row + 1}, where the usual step is "
+            f"{name} needs even time steps that run forwards, but its index goes from "
+            f"{source[row]} to {source[row + 1]} at row {row + 1}, where the usual step is "
             f"{usual:g}{' s' * is_timed}. Sort and resample it, with NaN for rows that are "
             "missing, or give separate experiments as a list."
         )
