@@ -187,6 +187,27 @@ def test_a_fault_code_in_an_input_counts_as_a_gap():
     np.testing.assert_allclose(model.predict(X, Y), spoilt(np.nan).predict(X, Y))
 
 
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda model, y: model.forecast(y[:30], 10, X),
+        lambda model, y: model.predict(X, y),
+        lambda model, y: model.start(X[:30], y[:30]).vector,
+    ],
+    ids=["forecast", "predict", "start"],
+)
+def test_a_fault_code_in_the_last_reading_counts_as_a_gap(call):
+    model, is_last = train(X, Y), np.c_[:40] == 29
+    with pytest.warns(UserWarning, match="fault code -999 at row 29"):
+        found = call(model, np.where(is_last, -999, Y))
+    np.testing.assert_array_equal(found, call(model, np.where(is_last, np.nan, Y)))
+
+
+def test_a_usual_reading_that_looks_like_a_code_is_kept():
+    model = train(X, 99 + 10 * Y)
+    assert model.simulate(X, [[90, 90], [90, 90], [99, 90]])[2, 0] == 99
+
+
 def test_pulses_over_a_quiet_baseline_are_no_faults():
     x = np.where(np.arange(40) % 8 == 0, 1, 0.001 * X[:, 0])
     np.testing.assert_array_equal(train(x, Y).predict(x, Y), train(x, Y, loss="mse").predict(x, Y))

@@ -10,11 +10,11 @@ import numpy as np
 from shallows.arguments import warn
 from shallows.backend import Mask, Numbers
 from shallows.coding import Scaling, TargetCoding
+from shallows.data.codes import fault_codes
 from shallows.data.splits import RowNumbers
 from shallows.identification.control import controlled_inputs, with_hints
 from shallows.identification.stages import Fold
 from shallows.identification.structures import LEAST_ROWS
-from shallows.inference.outliers import find_outliers
 from shallows.series import NARX
 from shallows.series.labels import Labels
 from shallows.series.model import bounds_around
@@ -69,7 +69,7 @@ class SeriesProblem:
             inputs, outputs = first_x.values.shape[1], first_y.values.shape[1]
         xs, ys = map(list, zip(*(matched(*p, inputs, outputs, labels) for p in pairs), strict=True))
         y = np.concat(ys)
-        is_code = _fault_codes(y) if options.leaves_loss_open else np.zeros(y.shape, dtype=bool)
+        is_code = fault_codes(y) if options.leaves_loss_open else np.zeros(y.shape, dtype=bool)
         ends = np.cumsum([len(each) for each in xs])
         if options.leaves_loss_open and inputs:
             xs = np.split(_without_rare_codes(np.concat(xs)), ends[:-1])
@@ -161,18 +161,9 @@ def _require_something_to_read(narx: NARX, x: Signal, y: Signal) -> None:
         )
 
 
-def _fault_codes(y: Numbers) -> Mask:
-    """Mark the cells, such as -999, that hold one value far from all of their output's others.
-
-    Outliers that differ from each other are kept, since they may be the response to an impulse.
-    """
-    is_outlier = find_outliers(None, y)[0]
-    return is_outlier & [len(np.unique(y[far, k])) == 1 for k, far in enumerate(is_outlier.T)]
-
-
 def _without_rare_codes(x: Numbers) -> Numbers:
     """Return the inputs with their fault codes as gaps, and warn of any."""
-    is_code = _fault_codes(x)
+    is_code = fault_codes(x)
     is_code &= is_code.sum(axis=0) <= max(_RARE * len(x), 1)
     for row, column in np.argwhere(is_code)[:1]:
         warn(

@@ -8,25 +8,20 @@ it is kept if other rows support it, since discarding signal is the worse mistak
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import pairwise
 
 import numpy as np
 import scipy
 from numpy.typing import NDArray
 
 from shallows.backend import Mask, Numbers
+from shallows.data.codes import FEW, GAP, gross_values
 from shallows.data.hashing import equal_rows
 from shallows.inference.components import bands, fill
 from shallows.inference.pilot import BLOCK, fitted_kernels, left_out_matrix, standardised
 from shallows.likelihoods.noise import STRONG_EVIDENCE
 
-_GAP = 3.0
-"""A slip is so many times the next error. Clean errors seldom leave a gap of even 2."""
-_GROSS = 100.0
-"""The same by the targets alone: two orders of magnitude, which lognormal ones rarely leave."""
 _TRIMMED = 3.0
 """Heavy noise is cut at so many deviations, which leaves it nearly Gaussian."""
 _LEAST_ERROR = 0.2
@@ -37,14 +32,10 @@ _CHANCE = 0.02
 """Rows lie together below this chance. At 0.05, one table of five slips in eight kept some."""
 _DRAWS = 500
 """So many random groups tell a chance of one in twenty to within a fifth of itself."""
-_FEW = 12
-"""Fewer distinct values are labels, such as ratings from 0 to 10, or too few to show a spread."""
 _QUICK_ROWS = 64
 """The first look fits its kernel to so many rows, in an eighth of the time."""
 _AT_ONCE = 128
 """So many outputs are searched together. Once a batch has no outlier, the rest are left."""
-_CODE = re.compile(r"99+(\.9+|\.25)?|3276[78]|65535")
-"""What loggers write for a lost reading: nines, or the limits of 16 bits."""
 
 
 def find_outliers(
@@ -58,15 +49,14 @@ def find_outliers(
     set_aside, doubtful = np.zeros((2, *y.shape), dtype=bool)
     if x is None:
         for band in bands(y):
-            for k in band.start + np.flatnonzero(_may_be_gross(y[:, band])):
-                set_aside[:, k] = _gross(y[:, k])
+            set_aside[:, band] = gross_values(y[:, band])
         return set_aside, doubtful
     copies, rows = equal_rows(np.c_[x, y[:, :: 1 + y.shape[1] // _AT_ONCE]])
     x, sources = x[rows], np.arange(x.shape[1]) if sources is None else sources
     y = y if len(rows) == len(y) else y[rows]  # Copies of a row are one piece of evidence.
     is_gross, doubtful = find_outliers(None, y)
     set_aside = is_gross.copy()
-    gap = _GAP + math.log(y.shape[1]) / 2  # More outputs bring more chances of a false one.
+    gap = GAP + math.log(y.shape[1]) / 2  # More outputs bring more chances of a false one.
     for outputs in _worst_first(x, y, sources):
         part = np.where(set_aside[:, outputs], np.nan, y[:, outputs])
         if (varies := np.array([*map(_is_continuous, part.T)])).any():
@@ -76,7 +66,7 @@ def find_outliers(
             if np.count_nonzero(set_aside[:, outputs]) == before:
                 break
     is_suspect = np.asarray((set_aside & ~is_gross).any(axis=1))
-    if y.shape[1] > _FEW and is_suspect.any():
+    if y.shape[1] > FEW and is_suspect.any():
         is_failed = _failed(x, y, set_aside, is_suspect, sources)
         set_aside[is_failed], doubtful[is_failed] = ~np.isnan(y[is_failed]), False
     return set_aside[copies], doubtful[copies]
@@ -102,7 +92,7 @@ def _worst_first(x: Numbers, y: Numbers, sources: NDArray[np.intp]) -> list[NDAr
     errors_of = left_out_matrix(x, _centred(some), sources)
     for band in bands(y):
         sizes = np.sort(abs(errors_of @ _centred(y[:, band], fills=False)), axis=0)
-        ratios.append(sizes[-1] / np.maximum(sizes[-len(y) // 4], _LEAST_ERROR / _GAP))
+        ratios.append(sizes[-1] / np.maximum(sizes[-len(y) // 4], _LEAST_ERROR / GAP))
     return np.array_split(np.argsort(-np.concat(ratios)), 1 + y.shape[1] // _AT_ONCE)
 
 
@@ -116,22 +106,11 @@ def _centred(y: Numbers, *, fills: bool = True) -> Numbers:
     return np.asarray(np.nan_to_num(y))
 
 
-def _may_be_gross(y: Numbers) -> Mask:
-    """Say which columns `_gross` could find anything in. That takes long on very many."""
-    ordered, columns = np.sort(y, axis=0), np.arange(y.shape[1])
-    middle = ordered[np.sum(~np.isnan(y), axis=0) // 2, columns]
-    sizes = np.nan_to_num(abs(y - middle))
-    far, largest = abs(y[sizes.argmax(axis=0), columns]), sizes.max(axis=0)
-    following = np.where(sizes < largest, sizes, 0).max(axis=0)
-    is_code = [each >= 99 and bool(_CODE.fullmatch(f"{each:.7g}")) for each in far.tolist()]
-    return np.asarray((largest > _GROSS * following) | is_code)
-
-
 def stands_out(errors: Numbers) -> bool:
     """Say whether, for any output, the largest error is far beyond all but a few of the others."""
     sizes, count = np.sort(np.abs(errors), axis=1), errors.shape[1]
-    few = min(max(count // 100, _FEW), count // 2 + 1)
-    return bool((sizes[:, -1] > _GAP * sizes[:, -few]).any())
+    few = min(max(count // 100, FEW), count // 2 + 1)
+    return bool((sizes[:, -1] > GAP * sizes[:, -few]).any())
 
 
 def _search(
@@ -159,34 +138,10 @@ def _search(
             yield int(k), known, _judge(gap, scales, *arrays)
 
 
-def _gross(y: Numbers) -> Mask:
-    """Mark the farthest values, if they are codes or out of all proportion to the rest."""
-    if not len(known := np.sort(y[~np.isnan(y)])):
-        return np.zeros(len(y), dtype=bool)
-    middle, (values, counts) = known[len(known) // 2], np.unique(known, return_counts=True)
-    sizes, limit, allowed = abs(values - middle), math.inf, math.inf
-    order = np.argsort(-sizes)
-    for this, following in pairwise(order):
-        is_code = bool(_CODE.fullmatch(f"{abs(values[this]):.7g}"))
-        if is_code:
-            allowed = min(allowed, sizes[this] / _GAP)
-        elif len(values) >= _FEW and (counts[this] == 1 or abs(values[this]) > _GROSS**3):
-            # If the rest span orders of magnitude, as beside a narrow peak, the gap must span more.
-            halfway = math.sqrt(sizes[this]) * math.sqrt(sizes[order[len(order) // 2]])
-            allowed = min(allowed, sizes[this] / _GROSS, halfway)
-        else:
-            break
-        if sizes[following] < allowed:
-            limit = sizes[this]
-        elif not is_code:
-            break
-    return np.asarray(abs(y - middle) >= limit)
-
-
 def _is_continuous(y: Numbers) -> bool:
     """Say whether errors can be judged. Among labels or mostly zeros, large ones are ordinary."""
     counts = np.unique(y[~np.isnan(y)], return_counts=True)[1]
-    return bool(len(counts) >= _FEW and counts.max() < counts.sum() / 2)
+    return bool(len(counts) >= FEW and counts.max() < counts.sum() / 2)
 
 
 def _left_out(
@@ -195,7 +150,7 @@ def _left_out(
     """Return left-out errors, their sizes, and the scales of a kernel fitted to so many `rows`."""
     order = np.random.default_rng(0).permutation(np.flatnonzero(~np.isnan(t).all(axis=1)))
     seen = np.isin(np.arange(len(x)), order[:rows])
-    if t.shape[1] > _FEW:  # Left at 0, gaps would pass for noise.
+    if t.shape[1] > FEW:  # Left at 0, gaps would pass for noise.
         fill(winsorised)
     kernel = fitted_kernels(x, np.nan_to_num(winsorised), sources, seen[None])
     kernel = replace(kernel, noise=kernel.noise.clip(1e-4))  # Exact rows must invert stably too.
@@ -266,7 +221,7 @@ def _follows_inputs(x: Numbers, expected: Numbers, errors: Numbers) -> bool:
 
 def _nearest(a: Numbers, b: Numbers) -> NDArray[np.intp]:
     """Return the numbers of the few rows of `b` that are nearest to each row of `a`."""
-    return np.argpartition(np.vecdot(b, b) - 2 * a @ b.T, _FEW // 2)[:, : _FEW // 2]
+    return np.argpartition(np.vecdot(b, b) - 2 * a @ b.T, FEW // 2)[:, : FEW // 2]
 
 
 def _ranks(a: Numbers) -> Numbers:
@@ -279,7 +234,7 @@ def _chance(places: Numbers, row: np.intp, alike: Mask) -> float:
     """Return the chance that `alike` rows would lie so near this one, overall or in one column."""
     offsets, alike = abs(np.delete(places, row, axis=0) - places[row]), np.delete(alike, row)
     distances = np.c_[offsets, np.vecdot(offsets[:, 1:], offsets[:, 1:])]
-    if not len(radii := np.sort(distances[alike], axis=0)[:_FEW]):
+    if not len(radii := np.sort(distances[alike], axis=0)[:FEW]):
         return 1.0
     shares = np.array([np.mean(distances <= radius, axis=0) for radius in radii])
     chances = scipy.special.bdtrc(np.arange(len(radii))[:, None], alike.sum(), shares)
@@ -300,7 +255,7 @@ def _corner_chances(x: Numbers, rows: NDArray[np.intp], peers: Mask) -> Numbers:
         return float(np.maximum(-len(group) * np.log(shares) - math.log(2), 0).sum())
 
     counts, chances = peers.sum(axis=1), np.ones(len(rows))
-    for count in np.unique(counts[(counts > 1) & (counts <= _FEW)]):
+    for count in np.unique(counts[(counts > 1) & (counts <= FEW)]):
         usual = np.array([*map(surprise, rng.integers(len(x), size=(_DRAWS, count)))])
         chances[counts == count] = [
             np.mean(usual >= surprise(rows[a])) for a in peers[counts == count]
@@ -322,7 +277,7 @@ def _judge(
     if not (suspect.any() and _is_continuous(t[~suspect])):
         return set_aside, doubtful
     rows, places = np.flatnonzero(suspect), np.c_[t - errors, x * np.sqrt(scales)]
-    alike = misses / misses[rows, None] > 1 / _GAP
+    alike = misses / misses[rows, None] > 1 / GAP
     peers = alike[:, rows] & alike[:, rows].T
     chances = np.array([_chance(places, *each) for each in zip(rows, alike, strict=True)])
     # Peers share a verdict, since a few of them will be near each other by chance.
@@ -333,7 +288,7 @@ def _judge(
     # The other rows themselves point far out, on that side.
     is_kept |= ((t - errors) * np.sign(errors))[rows] > _TRIMMED
     # Nothing contradicts a category that has no other rows.
-    labels = x[:, np.sum(np.diff(np.sort(x, axis=0), axis=0) > 0, axis=0) < _FEW]
+    labels = x[:, np.sum(np.diff(np.sort(x, axis=0), axis=0) > 0, axis=0) < FEW]
     is_kept |= [not (labels[~suspect] == labels[row]).any(axis=0).all() for row in rows]
     # Many that agree, but not to the digit, may follow something that is not among the inputs.
     agreeing = np.sum(alike & (y != y[rows, None]), axis=1)

@@ -12,11 +12,15 @@ import scipy
 
 from shallows.arguments import warn
 from shallows.backend import Array, Numbers
+from shallows.data.codes import fault_codes
 from shallows.series.gaps import Readings
 from shallows.series.model import SeriesModel
 from shallows.series.records import Signal, experiments, matched, measured, require_same_start
 from shallows.series.simulator import Simulator
 from shallows.series.stretches import Rows
+
+_UNHEARD_OF = 10
+"""A few rows may make a real reading look like a code, but not one so many deviations out."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -176,7 +180,18 @@ def warn_of_runaway(model: SeriesModel, output: int, event: str, start: str) -> 
 
 def values_for(model: SeriesModel, x: Signal, y: Signal) -> tuple[Numbers, Numbers]:
     """Return an experiment's values, in the model's order of columns."""
-    return matched(x, y, model.inputs, model.outputs, model.labels)
+    xs, ys = matched(x, y, model.inputs, model.outputs, model.labels)
+    return xs, without_codes(model, ys, y.name)
+
+
+def without_codes(model: SeriesModel, y: Numbers, name: str) -> Numbers:
+    """Return outputs with their fault codes as gaps, as training has them, and warn of any."""
+    is_code = np.abs(model.network.output_scaling.apply(y)) > _UNHEARD_OF
+    if not (is_code.any() and (is_code := is_code & fault_codes(y)).any()):
+        return y
+    row, column = np.argwhere(is_code)[0]
+    warn(f"{name} has the fault code {y[row, column]:g} at row {row}. It was taken for a gap.")
+    return np.where(is_code, np.nan, y)
 
 
 def _free_run(model: SeriesModel, x: Signal, start: Signal | None, first: int = 0) -> Request:

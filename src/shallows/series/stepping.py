@@ -13,7 +13,7 @@ from shallows.backend.intake import float_name, real_array
 from shallows.series.labels import Labels
 from shallows.series.model import SeriesModel
 from shallows.series.records import Signal, require_same_start
-from shallows.series.requests import warn_of_runaway, without_gaps
+from shallows.series.requests import warn_of_runaway, without_codes, without_gaps
 from shallows.series.simulator import Simulator
 from shallows.series.step import Step
 from shallows.tables.one_row import owner_of, row_of, widened
@@ -59,6 +59,7 @@ class Stepper:
         x, y = self._past(x_past, y_past)
         has_records = y is not None and (x is not None or not self._inputs)
         can_fill = has_records and self.model.delays.feedback and not owner_of(x, y)
+        y = without_codes(self.model, y, "y_past") if can_fill else y
         if can_fill and np.isnan(y[-self.model.delays.depth :]).any():
             return self._through_gaps(np.empty((len(y), 0)) if x is None else x, y)
         return self._state(x, y)
