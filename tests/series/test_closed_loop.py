@@ -7,12 +7,12 @@ import pytest
 from scipy.signal import lfilter
 
 import shallows as sh
+from shallows.likelihoods.whitening import WHITE, NoiseModel
 from shallows.network import Architecture, Model
 from shallows.series import Delays
 from shallows.series.loop import WithShortcut
 from shallows.series.objective import ClosedLoop, Coordinates
 from shallows.series.stretches import Stretches
-from shallows.series.whitening import WHITE, NoiseModel
 
 CASES = {
     "several signals": (2, 2, ((0, 2), (1, 3)), [3], None, 9.0),

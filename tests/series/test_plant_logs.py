@@ -19,6 +19,8 @@ def under_control(seed, rows=800, pole=0.9, late=0, gains=(2, 0.2), moves=1, kin
     drift = lfilter([1], [1, -0.98], rng.normal(0, 0.04, rows))
     if kind == "wandering":
         wanted = lfilter([1], [1, -0.9], rng.normal(0, 0.1, rows))
+    if kind == "ramps":
+        wanted = np.interp(np.arange(rows), np.arange(0, rows, 80), wanted[::40][: rows // 80])
     (u, z, y), summed = np.zeros((3, rows)), 0
     for t in range(1, rows):
         z[t] = pole * z[t - 1] + 0.1 * u[t - 1]
@@ -38,7 +40,7 @@ def steps(rng, rows):
 
 
 def is_controlled(x, y):
-    scaled = ([((each - each.mean()) / each.std())[:, None]] for each in (x, y))
+    scaled = ([((each - np.nanmean(each)) / np.nanstd(each))[:, None]] for each in (x, y))
     return bool(controlled_inputs(Stretches.of(*scaled)))
 
 
@@ -74,10 +76,63 @@ def test_a_plant_is_found_under_control_whose_input_shows_no_jumps_of_its_own(ki
     np.testing.assert_allclose(step_response(model)[[0, 10, 30]], [0, 0.65, 0.96], atol=0.15)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_set_point_that_only_ramps_shows_the_plant_and_gives_no_warning(seed):
+    record = sh.train(model := sh.NARX(hidden=[]), *under_control(seed, kind="ramps"))
+    assert record.controlled == [0]
+    np.testing.assert_allclose(step_response(model)[[0, 10, 30]], [0, 0.65, 0.96], atol=0.25)
+
+
 def test_a_controller_that_sees_rows_which_the_log_lacks_does_not_bias_the_gain():
     u, y = under_control(0, 1600, moves=0.3)
     sh.train(model := sh.NARX(hidden=[]), u, np.where(np.arange(1600) % 2, np.nan, y))
     np.testing.assert_allclose(step_response(model)[[0, 10, 30]], [0, 0.65, 0.96], atol=0.15)
+
+
+def valve_under_control(seed, opening, rows=700):
+    """Return the log of a quiet lag behind a valve, under PI control."""
+    rng = np.random.default_rng(seed)
+    wanted = opening(np.repeat(rng.uniform(-0.7, 0.7, rows), 50))
+    load = lfilter([1], [1, -0.95], rng.normal(0, 0.015, rows)) + rng.normal(0, 0.005, rows)
+    u, z, y = np.zeros((3, rows))
+    for t in range(2, rows):
+        z[t] = 0.88 * z[t - 1] + 0.12 * opening(u[t - 2])
+        y[t] = z[t] + load[t]
+        u[t] = u[t - 1] + 0.6 * (wanted[t] - y[t]) - 0.53 * (wanted[t - 1] - y[t - 1])
+    return u, y
+
+
+def test_a_valves_gain_is_found_at_both_ends_of_its_travel_under_control():
+    sh.train(model := sh.NARX(members=4, seed=0), *valve_under_control(0, np.expm1))
+    for x in -0.4, 0.4:
+        rest = [model.simulate(np.full(100, x + d), np.zeros(20))[-1] for d in (-0.1, 0.1)]
+        assert np.ptp(rest) / 0.2 == pytest.approx(np.exp(x), rel=0.15)
+
+
+def test_networks_do_not_learn_the_controller_from_the_rows_between_readings():
+    u, y = valve_under_control(0, np.positive)
+    y[np.arange(700) % 4 > 0] = np.nan
+    record = sh.train(model := sh.NARX(members=4, seed=0), u, y)
+    assert record.controlled == [0]
+    wanted = lfilter([0, 0, 0.12], [1, -0.88], np.ones(31))
+    np.testing.assert_allclose(step_response(model), wanted, atol=0.1)
+
+
+@pytest.mark.parametrize("spacing", [2, 4])
+def test_moves_of_the_set_point_between_readings_do_not_hide_the_feedback(spacing):
+    for u, y in (valve_under_control(seed, np.positive) for seed in range(8)):
+        assert is_controlled(u, np.where(np.arange(700) % spacing, np.nan, y))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_few_sines_in_open_loop_are_no_feedback_and_show_the_plant(seed):
+    rng, t = np.random.default_rng(seed), np.arange(700)
+    x = sum(np.sin(2 * np.pi * t / period + rng.uniform(0, 6)) for period in (140, 47, 17))
+    plant = [0, 0, 0.15], [1, -0.9]
+    y = lfilter(*plant, x) + lfilter([1], [1, -0.95], rng.normal(0, 0.02, 700))
+    record = sh.train(model := sh.NARX(members=2, seed=0), x, rng.normal(y, 0.05))
+    assert not record.controlled
+    np.testing.assert_allclose(step_response(model), lfilter(*plant, np.ones(31)), atol=0.1)
 
 
 @pytest.mark.parametrize("late", [0, 1])

@@ -213,6 +213,13 @@ def test_a_search_that_is_cut_short_leaves_a_model(saturating):
 
 
 @searches
+def test_a_callback_has_a_validation_loss_for_every_epoch(saturating):
+    (x, _, y), extra = saturating(0, 200), set()
+    sh.train(small(), x, y, callback=lambda r: extra.add(len(r.loss) - len(r.validation_loss)))
+    assert extra == {0}
+
+
+@searches
 def test_a_constant_output_is_modelled_as_that(rng):
     sh.train(model := sh.NARX(), rng.normal(size=50), np.full(50, 3.3))
     np.testing.assert_allclose(model.simulate(rng.normal(size=20), np.full(9, 3.3)), 3.3)

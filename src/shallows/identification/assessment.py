@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
 from shallows.backend import Backend, Numbers
 from shallows.likelihoods.normal import student_factor
+from shallows.likelihoods.serial import rows_alike
 from shallows.series import SeriesModel
 from shallows.series.model import octave
 from shallows.series.residuals import Residuals, residuals_of
@@ -76,11 +77,6 @@ def variances(trials: Sequence[Trial], whole: Trial | None, backend: Backend) ->
         worst = np.vstack([worst, np.fmax.reduce(worst) * later])
     # The later octaves rest on few rows, and knowing less cannot make an estimate better.
     return np.asarray(np.nan_to_num(np.fmax.accumulate(worst)))
-
-
-def rows_alike(correlation: Any) -> Any:
-    """Return how many errors in a row say no more than one, from their lag-1 correlation."""
-    return np.maximum((1 + correlation) / np.maximum(1 - correlation, 1e-9), 1)
 
 
 def _origins(held: Stretches) -> tuple[Rows, Rows, Rows]:

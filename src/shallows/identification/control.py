@@ -7,6 +7,7 @@ without the input of that step (Forssell and Ljung, 1999).
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable
 from dataclasses import replace
@@ -15,7 +16,8 @@ import numpy as np
 import scipy
 
 from shallows.backend import Numbers
-from shallows.likelihoods.noise import STRONG_EVIDENCE
+from shallows.likelihoods.evidence import STRONG_EVIDENCE
+from shallows.likelihoods.student import StudentFit
 from shallows.series import Delays, linear
 from shallows.series.stretches import Stretches
 
@@ -25,8 +27,11 @@ _DITHER = 3e-3
 """Noise for the scaled signals, without which an exact law would have an infinite likelihood."""
 _SEED = 0x5EED_D17E
 """Not a usual one, or the noise could be the very numbers of a made-up record."""
-_FREEDOMS = 8, 3, 1
-_MOST_REWEIGHTINGS = 100
+_FREEDOMS = math.inf, 8, 3, 1
+_JUMPY = 3
+"""The degrees of freedom for a controller's law, whose errors are the moves of its set point."""
+_JUMP = 4
+"""So many times the usual news of an input is as likely a move of the set point as not."""
 _SLIGHT = 0.1
 _STEPS = 20
 """How long the response to a disturbance is followed."""
@@ -34,55 +39,61 @@ _STEPS = 20
 
 def controlled_inputs(data: Stretches) -> list[int]:
     """Return the inputs that answer an output's disturbances, and so as to cancel them."""
-    return _inputs_where(data, lambda x, y: _cancels(x, y) and (_shares(x, y) or _answers(x, y)))
+
+    def is_controlled(x: Numbers, y: Numbers) -> bool:
+        return _cancels(x, y) and (_law_sense(x, y) < 0 or _shares(x, y) or _answers(x, y))
+
+    return _inputs_where(data, is_controlled)
 
 
 def mirrored_inputs(data: Stretches, controlled: list[int]) -> list[int]:
     """Return the inputs that only follow an output, as under control at a fixed set point."""
     suspects = controlled + _inputs_where(data, _is_inverse)
-    return [each for each in _inputs_where(data, _follows) if each in suspects]
+    return [i for i in _inputs_where(data, lambda x, y: _law_sense(x, y) > 0) if i in suspects]
 
 
 def with_hints(data: Stretches, controlled: list[int]) -> Stretches:
-    """Return `data` with what was new in the controlled inputs since the reading before.
+    """Return `data` with what was new in the controlled inputs on each row since the last reading.
 
     A controller that sees rows which the log lacks has answered a part of each new error already.
+    Its jumps are moves of the set point, which tell nothing of that, and so they are damped.
     """
     if not (controlled and data.spacing > 1 and data.paired):
         return data
     spacing, reach = data.spacing, _LAGS // 2 * data.spacing
     rows = np.flatnonzero(data.after(reach).counts & data.paired.known.any(axis=1))
-    earlier = Delays(tuple(range(spacing, reach + 1)), tuple(range(spacing, reach + 1, spacing)))
-    past = data.regressors(earlier, rows)
-    since = np.hstack([data.x[rows - delay][:, controlled] for delay in range(1, spacing)])
-    matrix, constant, _ = linear.arx(past, since)
-    hints = np.zeros((len(data.y), since.shape[1]))
-    hints[rows] = since - past @ matrix - constant
-    return replace(data, hints=hints)
-
-
-def _windows(data: Stretches) -> tuple[Numbers, Numbers]:
-    """Return the inputs and the outputs at the usual spacing of the readings.
-
-    Both are signals by rows by lags. An input is its mean until the next reading. Each row is a
-    reading that follows a reading, since an interpolated past would give it away.
-    """
-    measured, spacing = data.known.all(axis=1), data.spacing
-    is_usable = measured & np.roll(measured, spacing) & np.roll(data.counts, 1 - spacing)
-    rows = data.after(2 * _LAGS * spacing).where(is_usable).sample(_MOST_ROWS)
-    windows = rows[:, None] - spacing * np.arange(2 * _LAGS + 1)
-    x = np.mean([data.x[windows + ahead] for ahead in range(spacing)], axis=0)
-    is_whole = ~np.isnan(x).any(axis=(1, 2))
-    return np.moveaxis(x[is_whole], -1, 0), np.moveaxis(data.y[windows[is_whole]], -1, 0)
+    readings = Delays(*[tuple(range(spacing, reach + 1, spacing))] * 2)
+    hints = np.zeros((len(data.y), spacing - 1, len(controlled)))
+    for delay, (place, column) in itertools.product(range(1, spacing), enumerate(controlled)):
+        earlier = readings | Delays(tuple(range(delay + 1, reach + 1)[:_LAGS]), ())
+        past = np.column_stack([data.regressors(earlier, rows), np.ones(len(rows))])
+        fit = StudentFit.of(past, data.x[rows - delay, column], _JUMPY)
+        jumps = fit.errors / (_JUMP * math.sqrt(fit.variance))
+        hints[rows, delay - 1, place] = fit.errors / (1 + jumps**4)
+    return replace(data, hints=hints.reshape(len(hints), -1))
 
 
 def _inputs_where(data: Stretches, holds: Callable[[Numbers, Numbers], bool]) -> list[int]:
-    """Return the inputs for which a test holds with some output, if there are rows to test."""
-    sides, rng = _windows(data), np.random.default_rng(_SEED)
-    if sides[1].shape[1] < 5 * (2 * _LAGS + 2):
-        return []
-    xs, ys = ((side + rng.normal(0, _DITHER, side.shape))[:, :, : _LAGS + 1] for side in sides)
-    return [index for index, x in enumerate(xs) if any(holds(x, y) for y in ys)]
+    """Return the inputs for which a test holds with some output, if there are rows to test.
+
+    A test gets both at the usual spacing of the readings: the present, and then the past. Each row
+    is a reading that follows a reading, since an interpolated past would give it away. Between
+    sparse readings, an input's first value shows a smooth law best, and its mean shows a relay.
+    """
+    measured, spacing = data.known.all(axis=1), data.spacing
+    is_usable = measured & np.roll(measured, spacing) & np.roll(data.counts, 1 - spacing)
+    rows = data.after(_LAGS * spacing).where(is_usable).sample(_MOST_ROWS)
+    windows, rng = rows[:, None] - spacing * np.arange(_LAGS + 1), np.random.default_rng(_SEED)
+    found: set[int] = set()
+    for span in sorted({1, spacing}):
+        x = np.mean([data.x[windows + ahead] for ahead in range(span)], axis=0)
+        is_whole = ~np.isnan(x).any(axis=(1, 2))
+        xs, ys = (np.moveaxis(each[is_whole], -1, 0) for each in (x, data.y[windows]))
+        for side in xs, ys:  # The past stays exact, so that it alone foretells a test signal.
+            side[:, :, 0] += rng.normal(0, _DITHER, side.shape[:2])
+        if is_whole.sum() >= 5 * (2 * _LAGS + 2):
+            found |= {index for index, x in enumerate(xs) if any(holds(x, y) for y in ys)}
+    return sorted(found)
 
 
 def _with_direct_term(x: Numbers, y: Numbers) -> tuple[Numbers, Numbers, float]:
@@ -93,11 +104,19 @@ def _with_direct_term(x: Numbers, y: Numbers) -> tuple[Numbers, Numbers, float]:
     return weights[: _LAGS + 1], np.r_[1, -weights[_LAGS + 1 :]], share
 
 
-def _follows(x: Numbers, y: Numbers) -> bool:
-    """Whether `y` explains nearly all that is new in `x`, which leaves no set point to move it."""
-    # A PID law needs few lags. More would also follow a set point that is a sum of sines.
-    alone, both = (linear.arx(each, x[:, 0])[2] for each in (x[:, 1:], np.c_[x[:, 1], y[:, :4]]))
-    return bool(both < _SLIGHT * alone)
+def _law_sense(x: Numbers, y: Numbers) -> int:
+    """Return 0, unless a PID law of `y` explains nearly all that is new in `x`.
+
+    If `x` also moves with `y` in that law's sense, return 1: nothing else moves it. If it moves in
+    the opposite sense, that is the plant's under a set point that ramps, and the result is -1.
+    """
+    # More lags would also follow a set point that is a sum of sines.
+    (pole, *law), _, left = linear.arx(np.c_[x[:, 1], y[:, :4]], x[:, 0])
+    if not (left < _SLIGHT * linear.arx(x[:, 1:], x[:, 0])[2]):
+        return 0
+    gain, together = max(np.cumsum(law), key=abs), np.cov(x[:, 0], y[:, 0])[0, 1]
+    # A plant whose input acts at once, the wrong way first, has such a law too, but it is unstable.
+    return 1 if gain * together > 0 else -int(pole < 1 + _SLIGHT)
 
 
 def _is_inverse(x: Numbers, y: Numbers) -> bool:
@@ -130,7 +149,8 @@ def _cancels(x: Numbers, y: Numbers) -> bool:
     """
     past = np.column_stack([x[:, 1:], y[:, 1:], np.ones(len(x))])
     plant = np.linalg.lstsq(past, y[:, 0])[0][:-1]
-    law = np.linalg.lstsq(np.column_stack([y[:, 0], past]), x[:, 0])[0][:-1]
+    # Many rounds would discount a relay's switches too, as they do the set point's moves.
+    law = StudentFit.of(np.column_stack([y[:, 0], past]), x[:, 0], _JUMPY, rounds=4).weights[:-1]
     poles, zeros = np.r_[1, -plant[_LAGS:]], np.r_[0, plant[:_LAGS]]
     law_poles, law_zeros = np.r_[1, -law[1 : _LAGS + 1]], np.r_[law[0], law[_LAGS + 1 :]]
     loop, impulse = np.convolve(poles, law_poles) - np.convolve(zeros, law_zeros), np.eye(_STEPS)[0]
@@ -154,16 +174,5 @@ def _answers(x: Numbers, y: Numbers) -> bool:
 
 def _likelihoods(table: Numbers, target: Numbers) -> Numbers:
     """Return a linear fit's log likelihood with normal errors, and with the tails that suit it."""
-    errors = target - table @ np.linalg.lstsq(table, target)[0]
-    variance = np.mean(errors**2)
-    found = [scipy.stats.norm.logpdf(errors, scale=np.sqrt(variance)).sum()]
-    for freedom in _FREEDOMS:
-        for _ in range(_MOST_REWEIGHTINGS):
-            weights = (freedom + 1) / (freedom + errors**2 / variance)
-            weighted = table.T * weights
-            errors = target - table @ np.linalg.solve(weighted @ table, weighted @ target)
-            before, variance = variance, np.average(errors**2, weights=weights)
-            if math.isclose(before, variance, rel_tol=1e-3):
-                break
-        found.append(scipy.stats.t.logpdf(errors, freedom, scale=np.sqrt(variance)).sum())
+    found = [StudentFit.of(table, target, freedom).log_likelihood for freedom in _FREEDOMS]
     return np.array([found[0], max(found)])

@@ -14,8 +14,9 @@ import scipy
 from shallows.identification.search import Search, total_error
 from shallows.identification.stages import Aim, Fitted
 from shallows.identification.structures import Structure, blended, coordinates, neighbours
+from shallows.likelihoods.serial import autoregression
 from shallows.network import Architecture
-from shallows.series import Delays, linear
+from shallows.series import Delays
 from shallows.series.loop import WithShortcut
 from shallows.series.objective import Coordinates
 from shallows.series.stretches import Stretches
@@ -28,9 +29,10 @@ sharper weights forecast worse, and the likeliest structure alone was the worst.
 
 
 class Linear(NamedTuple):
-    """A linear model's main structure, how it is fitted to rows, and each fold's fit."""
+    """A linear model's main structure and the likeliest, how it is fitted, and each fold's fit."""
 
     structure: Structure
+    likeliest: Structure
     fit: Callable[[Stretches], Fitted]
     folds: list[Fitted]
 
@@ -43,7 +45,7 @@ def best_linear(search: Search) -> Linear:
         return bare
     pairs = [*zip(bare.folds, search.samples, strict=True)]
     folds = [_observing(fit, fold.fitted, search.warmup) for fit, fold in pairs]
-    longer = Linear(bare.structure, lambda d: _observing(bare.fit(d), d, search.warmup), folds)
+    longer = bare._replace(fit=lambda d: _observing(bare.fit(d), d, search.warmup), folds=folds)
 
     def error(each: Linear) -> float:
         fits = zip(each.folds, search.samples, strict=True)
@@ -60,7 +62,7 @@ def _bare(search: Search) -> Linear:
         return stages.settle(coordinates(structure, data), data, aim)
 
     def in_folds(structure: Structure, fit: Callable[[Stretches], Fitted]) -> Linear:
-        return Linear(structure, fit, [fit(fold.fitted) for fold in search.samples])
+        return Linear(structure, structure, fit, [fit(fold.fitted) for fold in search.samples])
 
     if search.structures[0].delays.inputs or design.horizon or len(search.structures) == 1:
         best = _likeliest(search, aims[0], None)
@@ -73,7 +75,8 @@ def _bare(search: Search) -> Linear:
         best = max(shares, key=shares.__getitem__)
         first = in_folds(best, lambda data: stages.settle(blended(shares, data), data, search.aim))
     second = in_folds(best, partial(trained, best, search.aim))
-    return second if search.outdoes([[fit] for fit in second.folds], first.folds) else first
+    both = ([[fit] for fit in each.folds] for each in (second, first))
+    return second._replace(likeliest=first.structure) if search.outdoes(*both) else first
 
 
 def least_squares(search: Search) -> list[Fitted]:
@@ -103,7 +106,7 @@ def _observing(fit: Fitted, data: Stretches, warmup: int) -> Fitted:
         for k in lags
     ]
     found = [
-        linear.autoregression(scipy.linalg.toeplitz(each), max(len(rows), 1))
+        autoregression(scipy.linalg.toeplitz(each), max(len(rows), 1))
         for each in np.transpose(sums)
     ]
     taps = np.transpose(found)[1:]
@@ -120,8 +123,8 @@ def _observing(fit: Fitted, data: Stretches, warmup: int) -> Fitted:
     both = np.vstack([*on_x[xs], *on_y[ys[1:]]])
     centre = np.r_[0 * both.ravel(), bias[:, 0] * taps.sum(axis=0), both.ravel()]
     layers = WithShortcut.around(Architecture.of(both.shape))
-    scale = np.full(len(centre), float(not space.integrates))
-    space = Coordinates(layers, Delays(tuple(xs), tuple(ys[1:])), np.eye(len(both)), centre, scale)
+    delays = Delays(tuple(xs), tuple(ys[1:]))
+    space = replace(Coordinates.plain(layers, delays), centre=centre, integrates=space.integrates)
     return replace(Fitted.at(space), records=fit.records)
 
 
@@ -132,9 +135,10 @@ def _schwarz(fit: Fitted, data: Stretches) -> float:
 
 
 def _likeliest(search: Search, aim: Aim, known: Structure | None) -> Structure:
-    """Return the best of the listed structures and one more: `known`, or else the end of a walk.
+    """Return the best of the listed structures and `known`, or else the ends of two walks.
 
-    The walk starts from one pole and one delay of each input, and goes to the best neighbour.
+    Each starts from one pole and one delay of each input, and goes to the best neighbour. The first
+    starts at the dead times. A periodic input leaves those in doubt, so the second has none.
     """
     sample = (aim.whitens and search.sample.paired) or search.sample
 
@@ -142,15 +146,20 @@ def _likeliest(search: Search, aim: Aim, known: Structure | None) -> Structure:
     def score(structure: Structure) -> float:
         return _schwarz(search.stages.settle(coordinates(structure, sample), sample, aim), sample)
 
-    first = search.structures[0]
-    here, before = known or (Structure(first.inputs, (1,)) if first.differences else first), known
-    while (
-        here != before and score.cache_info().currsize < _MOST_TRIED and not search.stages.stopped
-    ):
+    def walked(here: Structure) -> Structure:
+        if score.cache_info().currsize >= _MOST_TRIED or search.stages.stopped:
+            return here
         near = neighbours(here, search.design, search.controlled)
         near = [each for each in near if each.delays.warmup <= search.warmup and each.fits(sample)]
-        before, here = here, min([here, *near], key=score)
-    return min([here, *search.structures], key=score)
+        best = min([here, *near], key=score)
+        return here if best == here else walked(best)
+
+    first = search.structures[0]
+    starts = [Structure(first.inputs, (1,)) if first.differences else first]
+    if search.design.input_delays is None:
+        at_once = tuple((int(i in search.controlled),) for i in range(len(first.inputs)))
+        starts.append(replace(starts[0], inputs=at_once))
+    return min([*([known] if known else map(walked, starts)), *search.structures], key=score)
 
 
 def _shares(search: Search) -> dict[Structure, float]:

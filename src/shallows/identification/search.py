@@ -14,12 +14,12 @@ from shallows.backend import Numbers
 from shallows.backend.automatic import Work
 from shallows.identification.stages import Aim, Fitted, Fold, Stages
 from shallows.identification.structures import UNITS, Start, Structure, coordinates, first_weights
-from shallows.likelihoods.noise import STRONG_EVIDENCE
 from shallows.network import Architecture
 from shallows.series import SeriesModel
 from shallows.series.narx import SeriesDesign
 from shallows.series.stretches import Stretches
 from shallows.trainers import LevenbergMarquardt
+from shallows.training import judge
 from shallows.training.options import is_auto
 from shallows.training.placing import epoch_of, whole_run
 
@@ -33,10 +33,13 @@ _UNDRIVEN_HORIZONS = (1, 4, 16)
 _SEARCHED_ROWS = 3 * LONGEST_HORIZON
 """Candidates are compared on this many rows. Those that are kept then see all of them."""
 _POLISHING_EPOCHS, _FINISHING_EPOCHS = 6, (4, 12)
+_LIKELIHOOD_EPOCHS = 12
 _USUAL_EPOCHS = 30
 """About how many a network has over all of its stages."""
 _STEP_LAUNCHES = 40
 """Those that an epoch makes for each time step, over its simulations and their derivatives."""
+_FLATTERY, _FAULTS = 1.02, 4 / 3
+"""The best of several candidates, each stopped at its best epoch, flatters itself by so much."""
 _HOPELESS = 2.0
 """A candidate is dropped once its squared error has been so many times the best, on average."""
 
@@ -79,6 +82,17 @@ class Search:
     def warmup(self) -> int:
         """The longest delay that the folds leave room for."""
         return max(each.delays.warmup for each in self.structures)
+
+    @property
+    def seed(self) -> int:
+        """What the starting weights are drawn with."""
+        return given(self.stages.options.seed, self.design.seed)
+
+    @property
+    def shares(self) -> list[int]:
+        """How many of the members each fold supplies."""
+        edges = np.linspace(0, self.design.members or MEMBERS, len(self.folds) + 1)
+        return [int(share) for share in np.diff(np.ceil(edges))]
 
     @cached_property
     def sample(self) -> Stretches:
@@ -142,13 +156,10 @@ class Search:
         structures = dict.fromkeys([*levels, linear, *changes[:1]])
         candidates = [*itertools.product(structures, (Start.ARX, Start.RANDOM))]
         candidates += [(each, Start.AFFINE) for each in changes[1:]]
-        members = self.design.members or MEMBERS
-        seed = given(self.stages.options.seed, self.design.seed)
-        shares = np.diff(np.ceil(np.linspace(0, members, len(self.folds) + 1))).astype(int)
         behind = dict.fromkeys(candidates, 0.0)
         kept: list[list[Fitted]] = []
-        for index, (fold, share) in enumerate(zip(self.samples, shares, strict=True)):
-            rng = np.random.default_rng([seed, index])
+        for index, (fold, share) in enumerate(zip(self.samples, self.shares, strict=True)):
+            rng = np.random.default_rng([self.seed, index])
             tried = candidates * math.ceil(share / len(candidates))
             fits = [self._network(each, fold, rng) for each in tried if not self.stages.stopped]
             if not fits or (self.stages.stopped and kept):
@@ -172,13 +183,13 @@ class Search:
             candidates = candidates[:2] + [each for each in candidates[2:] if behind[each] <= limit]
         return kept
 
-    def polished(self, fit: Fitted, fold: Fold) -> Fitted:
+    def polished(self, fit: Fitted, fold: Fold, aim: Aim) -> Fitted:
         """Return a network trained on all of its fold's rows, if it has seen only a sample."""
         if fold.fitted.rows <= _SEARCHED_ROWS:
             return fit
-        return self.stages.climb(fit, fold, (), self.aim, _POLISHING_EPOCHS)
+        return self.stages.climb(fit, fold, (), aim, _POLISHING_EPOCHS)
 
-    def finished(self, fit: Fitted) -> Fitted:
+    def finished(self, fit: Fitted, aim: Aim) -> Fitted:
         """Return a network trained briefly on its held-out rows too, unless the user chose those.
 
         Only the longest run shows how an integrator drifts, so that is not cut into segments.
@@ -186,47 +197,55 @@ class Search:
         if not is_auto(self.stages.options.validation):
             return fit
         is_whole = fit.coordinates.integrates and self.horizons == _DRIVEN_HORIZONS
-        aim = self.aim._replace(horizons=(self.data.longest if is_whole else self.horizons[-1],))
+        aim = aim._replace(horizons=(self.data.longest if is_whole else self.horizons[-1],))
         # A few rows would soon be overfitted, but a long record or run is new to the network.
         epochs = _FINISHING_EPOCHS[is_whole or self.data.rows > _SEARCHED_ROWS]
         trained = self.stages.climb(fit, Fold(self.data, self.data), (), aim, epochs)
         return replace(trained, records=fit.records)
 
-    def outdoes(self, rivals: list[list[Fitted]], simpler: list[Fitted]) -> bool:
-        """Whether some fits of each fold are clearly better on its held-out rows than one other.
+    def outdoes(self, rivals: list[list[Fitted]], simpler: list[list[Fitted]]) -> bool:
+        """Whether some fits of each fold are clearly better on its held-out rows than others.
 
-        A slow disturbance leaves the error of a free run much to chance. So they have to be better
-        on every fold, or in what is new in each error too. And since the held-out rows picked them
-        from many, they have to be clearly better on the rows that they were fitted to.
+        A slow disturbance leaves the error of a free run much to chance, and those rows picked any
+        networks from many. So the rivals have to be better in what is new in each error too, or
+        else be likelier. Where there is no likelihood to ask, they have to win on every fold.
         """
-        fitted, held = zip(*self.samples, strict=True)
 
-        def errors(aim: Aim, parts: tuple[Stretches, ...] = held) -> Numbers:
+        def errors(aim: Aim) -> Numbers:
             judged = [
-                [self.stages.judged(fit, rows, aim).error for fit in (line, *fits)]
-                for fits, line, rows in zip(rivals, simpler, parts, strict=False)
+                [total_error([self.stages.judged(fit, held, aim) for fit in fits]) for fits in both]
+                for *both, (_, held) in zip(rivals, simpler, self.samples, strict=False)
+                if all(both)
             ]
-            return np.transpose([(np.mean(others), line) for line, *others in judged if others])
+            return np.transpose(judged)
 
         if not any(rivals) or not self.beats(*(own := errors(self.aim)).mean(axis=1)):
             return False
-        pairs = [(fits[0], rows) for fits, rows in zip(rivals, fitted, strict=False) if fits]
-        count = np.median([self.stages.independent(*pair, self.aim) for pair in pairs])
-        if not self.beats(np.median(np.divide(*errors(self.aim, fitted))), 1, count):
-            return False
         new = Aim((1,)) if self.horizons == _UNDRIVEN_HORIZONS else self.aims[0]
-        return all(own[0] < own[1]) or self.beats(*errors(new).mean(axis=1))
+        if self.beats(*errors(new).mean(axis=1)):
+            return True
+        if new.whitens and rivals[0][0].coordinates.architecture.has_hidden_layers:
+            bar = self.standing(simpler[0][0])
+            return any(self.standing(fits[0], faults=1) < bar for fits in rivals if fits)
+        return all(own[0] < own[1])
 
-    def beats(self, error: float, simpler: float, readings: float | None = None) -> bool:
-        """Whether an error is below that of a simpler model by more than chance explains.
+    def likeliest(self, fit: Fitted, data: Stretches) -> Fitted:
+        """Return a model trained on the whitened errors of some rows, with none held out."""
+        return self.stages.climb(fit, Fold(data, data), (), self.aims[0], _LIKELIHOOD_EPOCHS)
 
-        It takes the strong evidence that `Judge` asks for to give up a line, and a little more,
-        since the best of several candidates, each stopped at its best epoch, flatters itself. The
-        independent `readings` behind the errors are by default those that a fold holds out.
-        """
-        held = np.mean([fold.held.readings for fold in self.folds]) / self.data.y.shape[1]
-        readings = given(readings, float(held))
-        return bool(error * (1.02 + 2 * (STRONG_EVIDENCE + 1) / max(readings, 1)) + 1e-16 < simpler)
+    def standing(self, fit: Fitted, faults: int = 0) -> float:
+        """Return the judge's standing of a model by its evidence, once it is the `likeliest`."""
+        data = self.sample.paired or self.sample
+        evidence = self.stages.evidence(self.likeliest(fit, data), data, self.aims[0])
+        return judge.standing(-evidence / data.readings, data.readings, faults)
+
+    def beats(self, error: float, simpler: float) -> bool:
+        """Whether the judge ranks a squared error on a fold above that of a simpler model."""
+        readings = (
+            float(np.mean([fold.held.readings for fold in self.folds])) / self.data.y.shape[1]
+        )
+        loss, simpler = np.log(np.add([error * _FLATTERY, simpler], 1e-16)) / 2
+        return judge.standing(loss, readings, _FAULTS) < judge.standing(simpler, readings)
 
     def _network(
         self, kind: tuple[Structure, Start], fold: Fold, rng: np.random.Generator

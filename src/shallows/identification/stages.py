@@ -12,13 +12,13 @@ import numpy as np
 from shallows.arguments import given
 from shallows.backend import Backend, Numbers
 from shallows.coding import Coding, TargetCoding
-from shallows.identification.assessment import rows_alike
+from shallows.likelihoods.evidence import occam_cost
+from shallows.likelihoods.serial import rows_alike
+from shallows.likelihoods.whitening import WHITE, NoiseModel
 from shallows.network import Model
 from shallows.objective import Prior
-from shallows.series import linear
 from shallows.series.objective import ClosedLoop, Coordinates
 from shallows.series.stretches import Stretches
-from shallows.series.whitening import WHITE, NoiseModel
 from shallows.trainers import LevenbergMarquardt
 from shallows.training.options import Options, is_auto
 from shallows.training.plan import Plan
@@ -31,8 +31,6 @@ _ROUNDS, _ROUND_EPOCHS = 8, 3
 _NOISE_LAGS = 4
 FAR = 1e3
 """So many times the usual bounds only keep a run finite."""
-_DECAY = 1.0
-"""The prior's precision. The weight decay is this times the noise, over the independent rows."""
 _MOST_NOISE = 0.03
 """A stage's first errors are no measure of noise beyond this share of the outputs' variance."""
 _LEAST_INDEPENDENT = 30
@@ -164,24 +162,24 @@ class Stages:
             errors = np.exp(np.log(np.sum(losses, axis=2)).mean(axis=0))
         return replace(fit, errors=np.nan_to_num(errors, nan=np.inf))
 
-    def independent(self, fit: Fitted, data: Stretches, aim: Aim) -> float:
-        """Return how many independent readings the errors of a fit amount to."""
-        readings, horizon = data.readings / data.y.shape[1], min(aim.horizons[-1], data.longest)
-        if aim.whitens:
-            return float(readings)
-        objective = self._objective(fit, data, horizon)
-        correlation = objective.error_statistics(self.backend.asarray(fit.weights))[1]
-        return float(readings / np.fmin(rows_alike(correlation), horizon))
+    def evidence(self, fit: Fitted, data: Stretches, aim: Aim) -> float:
+        """Return the log likelihood of a model's whitened errors, less its hidden layers' cost."""
+        horizon, layers = min(aim.horizons[-1], data.longest), fit.coordinates.architecture.layers
+        noise, (error,) = self._noise(fit, data, horizon)
+        objective, error = self._objective(fit, data, horizon, noise), error + 1e-16
+        curvature = objective.curvature(self.backend.asarray(fit.weights)).matrix
+        curvature = self.backend.to_numpy(curvature)[0] * objective.observations / (2 * error)
+        hidden = (layers.weight_count - layers.sizes[-1]) * layers.has_hidden_layers
+        cost = occam_cost(curvature, fit.weights[0, :hidden])
+        return float(np.nan_to_num(-objective.observations / 2 * np.log(error) - cost, nan=-np.inf))
 
     def _noise(self, fit: Fitted, data: Stretches, horizon: int) -> tuple[NoiseModel, Numbers]:
         """Return the noise model of the members' errors, and what it leaves of each one's."""
         lags = range(0, _NOISE_LAGS * data.spacing + 1, data.spacing)
         noise = WHITE._replace(taps=np.zeros((lags[-1] + 1, data.y.shape[1])))
         objective = self._objective(fit, data, horizon, noise)
-        products, counts = objective.error_products(fit.weights, lags), objective.readings.clip(1)
-        found = np.array([[*map(linear.autoregression, member, counts)] for member in products])
-        on_hints, noise.taps[lags[1:]] = np.split(found[:, :, 2:].mean(axis=0).T, [-_NOISE_LAGS])
-        return noise._replace(on_hints=on_hints), found[:, :, 0] @ counts / counts.sum()
+        products = objective.error_products(fit.weights, lags)
+        return NoiseModel.fitted(products, objective.readings.clip(1), lags)
 
     def _run(self, fit: Fitted, fold: Fold, horizon: int, epochs: int, whitens: bool) -> Fitted:
         """Train for one horizon, and return the best weights, which may be the first."""
@@ -219,7 +217,8 @@ class Stages:
         options, model = self.options, objective.model
         error, correlation = objective.error_statistics(self.backend.asarray(model.weights))
         alike = max(min(rows_alike(correlation), horizon, rows / _LEAST_INDEPENDENT), 1)
-        decay = float(_DECAY * min(error, _MOST_NOISE) * alike / rows)
+        # The prior is standard normal, so the decay is the noise over the independent rows.
+        decay = float(min(error, _MOST_NOISE) * alike / rows)
         trainer = options.trainer
         if is_auto(trainer):
             trainer = LevenbergMarquardt(mu=_MU * max(error, 1e-18), geodesic=False)
@@ -245,7 +244,8 @@ class Stages:
         latest = run.record
         for _ in range(1 if history.loss else 2):  # A record starts with an epoch 0.
             history.loss.append(latest.loss[-1])
-            history.validation_loss.extend(latest.validation_loss[-1:])
+            if self.options.validation:  # Some stages are fitted to all rows even so.
+                history.validation_loss.append((latest.validation_loss or [np.nan])[-1])
         history.plan, history.seconds, history.best_epoch = run.plan, self.seconds, history.epochs
         self.bar.show(history)
         if self.callback is not None and self.callback(history):

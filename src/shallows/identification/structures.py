@@ -46,9 +46,8 @@ class Start(Enum):
 
     ARX = "from the linear model, with small hidden layers to correct it"
     RANDOM = "with no linear part, so that the hidden layers carry the dynamics"
-    AFFINE = (
-        "from the linear model, with hidden layers that read only the outputs, as friction does"
-    )
+    AFFINE = "from the linear model, with hidden layers that read only the outputs: friction"
+    HAMMERSTEIN = "from the linear model, with hidden layers that read only the inputs: a valve"
 
 
 class Change(NamedTuple):
@@ -194,7 +193,8 @@ def coordinates(
         reads[:, reads.shape[1] - len(structure.feedback) * outputs :] /= np.tile(
             size, len(structure.feedback)
         )
-    driven = len(delays.inputs) * data.x.shape[1] if start is Start.AFFINE else 0
+    is_apart = start in (Start.AFFINE, Start.HAMMERSTEIN)
+    driven = len(delays.inputs) * data.x.shape[1] * is_apart
     parts = [_conditioned(regressors, each) for each in np.split(reads, [driven], axis=1)]
     basis = np.hstack(parts)
 
@@ -213,8 +213,11 @@ def coordinates(
     *_, matrix, bias, shortcut = arrays = architecture.split(np, scale[None])
     matrix[0] = bias[0, :, 0] = shortcut[0] = size
     bias *= drifts
-    arrays[0][0, : parts[0].shape[1]] = arrays[0][0, free:] = shortcut[0, free:] = 0
-    return Coordinates(architecture, delays, whole, centre, scale)
+    split = parts[0].shape[1]
+    unread = slice(split, None) if start is Start.HAMMERSTEIN else slice(split)
+    arrays[0][0, unread] = arrays[0][0, free:] = shortcut[0, free:] = 0
+    integrates = bool(structure.differences)
+    return Coordinates(architecture, delays, whole, centre, scale, integrates=integrates)
 
 
 def blended(shares: dict[Structure, float], data: Stretches) -> Coordinates:
@@ -224,7 +227,7 @@ def blended(shares: dict[Structure, float], data: Stretches) -> Coordinates:
     models = [join(np, each.on_regressors(0 * each.centre[None]))[0] for each in spaces]
     centre, basis = np.average(models, 0, [*shares.values()]), np.eye(len(spaces[0].basis))
     architecture = WithShortcut.around(Architecture.of([len(basis), outputs]))
-    return Coordinates(architecture, delays, basis, centre, 0 * centre)
+    return Coordinates(architecture, delays, basis, centre, 0 * centre, integrates=True)
 
 
 def on_delays(space: Coordinates, delays: Delays, inputs: int) -> Coordinates:

@@ -19,6 +19,7 @@ from shallows.coding import Coding
 from shallows.identification import assessment
 from shallows.identification.control import mirrored_inputs
 from shallows.identification.linear_models import best_linear, least_squares
+from shallows.identification.nonlinearities import small_networks
 from shallows.identification.problem import FOLDS, SeriesProblem
 from shallows.identification.record import HeldOutErrors, SeriesRecord
 from shallows.identification.search import MEMBERS, Search, total_error
@@ -163,7 +164,7 @@ def _search(narx: NARX, problem: SeriesProblem, stages: Stages) -> Search:
 
 
 def _choose(narx: NARX, problem: SeriesProblem, search: Search) -> _Outcome:
-    """Find the best linear model and the best networks, and keep whichever simulates better."""
+    """Keep the best linear model, unless small networks are clearly better, or large ones are."""
 
     def outcome(fits: list[Fitted], by_fold: list[list[Fitted]], *reasons: str) -> _Outcome:
         model = _model_of(fits, problem, search)
@@ -174,18 +175,20 @@ def _choose(narx: NARX, problem: SeriesProblem, search: Search) -> _Outcome:
         return _Outcome(model, fits, trials, (f"{kind}, on {model.delays}.", *reasons))
 
     search = search.or_one_step(None)
-    structure, refitted, linear = best_linear(search)
-    reason = "No hidden layer was asked for."
-    if narx.design.hidden != ():
-        networks = search.networks(structure) if search.beats(0.0, total_error(linear)) else []
-        if search.outdoes(networks, linear):
-            pairs = zip(networks, search.folds, strict=True)
-            networks = [[search.polished(fit, fold) for fit in fits] for fits, fold in pairs]
-            fits = [search.finished(fit) for each in networks for fit in each]
-            return outcome(fits, networks, "On held-out rows they beat the best linear model.")
-        reason = "On held-out rows no network was clearly better."
-    rows = problem.data.after(max(fit.coordinates.delays.warmup for fit in linear)).startable()
-    return outcome([refitted(rows)], [[fit] for fit in linear], reason)
+    line, is_open = best_linear(search), narx.design.hidden != ()
+    lines = [[fit] for fit in line.folds]
+    if is_open and search.beats(0.0, total_error(line.folds)):
+        small, large = small_networks(search, line.likeliest), search.networks(line.structure)
+        is_large = search.outdoes(large, small or lines)
+        kept, aim = (large, search.aim) if is_large else (small, search.aims[0])
+        if kept:
+            pairs = zip(kept, search.folds, strict=True)
+            kept = [[search.polished(fit, fold, aim) for fit in fits] for fits, fold in pairs]
+            fits = [search.finished(fit, aim) for each in kept for fit in each]
+            return outcome(fits, kept, "They are clearly better than the best linear model.")
+    reason = "No network was clearly better." if is_open else "No hidden layer was asked for."
+    rows = problem.data.after(max(fit.coordinates.delays.warmup for fit in line.folds))
+    return outcome([line.fit(rows.startable())], lines, reason)
 
 
 def _carry_on(narx: NARX, problem: SeriesProblem, search: Search) -> _Outcome:

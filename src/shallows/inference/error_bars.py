@@ -18,6 +18,7 @@ from shallows.data.splits import RowNumbers
 from shallows.inference.linearisation import Errors, Linearisation
 from shallows.likelihoods import noise as noises
 from shallows.likelihoods.normal import student_factor
+from shallows.likelihoods.serial import correlation_factors, is_ordered
 from shallows.network import Model
 from shallows.network.passes import Pass
 from shallows.network.posterior import LEAST_COUNT, Posterior, covered_slopes, without_corrections
@@ -274,9 +275,7 @@ def _relevance(fit: Linearisation, extent: Numbers) -> Numbers:
 def _correlation(fit: Linearisation) -> Numbers:
     """Return each output's factors on the noise and on the leverage, for rows that are in order."""
     errors, factors, order = fit.errors.mean(axis=0), np.ones((2, len(fit.y))), fit.root.shape[-1]
-    ordered = np.flatnonzero(
-        noises.is_ordered(errors) | noises.is_ordered(fit.outputs.mean(axis=0))
-    )
+    ordered = np.flatnonzero(is_ordered(errors) | is_ordered(fit.outputs.mean(axis=0)))
     if ordered.size:  # The outputs share their hidden units, so one's slopes stand for all.
         first = fit.backend.asarray(fit.root[0])
 
@@ -286,6 +285,6 @@ def _correlation(fit: Linearisation) -> Numbers:
             return fit.backend.matmul(first, own)
 
         whitened = fit.each(slopes, order) * np.sqrt(fit.weight[ordered[0]])
-        found = [noises.correlation_factors(each, whitened) for each in errors[ordered]]
+        found = [correlation_factors(each, whitened) for each in errors[ordered]]
         factors[:, ordered] = np.transpose(found)
     return factors

@@ -20,7 +20,7 @@ from shallows.data.codes import FEW, GAP, gross_values
 from shallows.data.hashing import equal_rows
 from shallows.inference.components import bands, fill
 from shallows.inference.pilot import BLOCK, fitted_kernels, left_out_matrix, standardised
-from shallows.likelihoods.noise import STRONG_EVIDENCE
+from shallows.likelihoods.evidence import STRONG_EVIDENCE
 
 _TRIMMED = 3.0
 """Heavy noise is cut at so many deviations, which leaves it nearly Gaussian."""

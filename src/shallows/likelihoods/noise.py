@@ -8,8 +8,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from shallows.backend import Mask, Numbers
+from shallows.backend import Numbers
 from shallows.likelihoods import normal
+from shallows.likelihoods.evidence import STRONG_EVIDENCE
+from shallows.likelihoods.serial import rows_alike
 from shallows.network.posterior import SCORES, ramps
 
 KNOTS = 7
@@ -24,8 +26,6 @@ _LEAST_SCORE = 9.2
 _MOST_TERMS = 4
 _TERM_VARIANCES = 0.1 * 5.0 ** np.arange(5)
 """The prior variances that are tried for the rise of a term: from a ripple to 1000-fold noise."""
-STRONG_EVIDENCE = 3.0
-"""The logarithm of a Bayes factor of 20 (Kass and Raftery, 1995)."""
 _CHANCE_MISFIT = 1.0
 """Gaussian errors pass this value of Anderson and Darling's statistic once in a hundred times."""
 
@@ -68,8 +68,7 @@ def noise_profile(sources: Numbers, squares: Numbers) -> list[ProfileTerm]:
         excess = squares / np.exp(coefficients @ design) - 1
         square, lagged = excess @ excess / len(excess), excess[1:] @ excess[:-1] / (len(excess) - 1)
         dispersion = max(2.0, float(square))  # It is 2 for Gaussian noise.
-        alike = min(max(float(lagged / (square + 1e-9)), 0), 0.9)
-        dispersion *= (1 + alike) / (1 - alike)  # Neighbours that are alike tell less.
+        dispersion *= float(rows_alike(min(lagged / (square + 1e-9), 0.9)))
         if chosen:  # The last term has explained some of the dispersion that held it back.
             coefficients = _gamma_regression(design, squares, dispersion, coefficients)
         scores = (eigenvectors.mT @ (bases @ excess)[..., None])[..., 0] ** 2 / dispersion
@@ -137,46 +136,3 @@ def skew_of(errors: Numbers, *, is_centred: bool = True) -> Numbers:
     found = np.interp(normal.chances_below(scores), chances, ordered) - scores
     gaussian = 0 if is_centred else ordered.mean() + (ordered.std() - 1) * scores
     return np.asarray(share * found + (1 - share) * gaussian)
-
-
-def correlation_factors(errors: Numbers, slopes: Numbers) -> tuple[float, float]:
-    """Return by how much correlation between neighbouring rows raises the noise, and the leverage.
-
-    A fit absorbs slowly varying noise, so its errors understate that noise, and it is less sure
-    than its leverage says. The noise is taken for a first-order autoregression plus white noise,
-    and judged by Whittle's likelihood at the frequencies that the fit leaves alone. The whitened
-    `slopes`, k by rows, tell which those are.
-    """
-    rows = len(errors)
-    power = np.abs(np.fft.fft(errors)) ** 2 / rows
-    absorbed = np.sum(np.abs(np.fft.fft(slopes)) ** 2, axis=0) / rows
-    free = np.clip(1 - absorbed, 1e-3, 1)
-    # A network absorbs more than its slopes say, so only frequencies that are nearly free count.
-    # Beside those it was measured to leave about the cube of the share that a linear fit would.
-    counts = free**8
-    if not (counts.sum() > 1 and power.any()):
-        return 1.0, 1.0
-    restored = counts * power / (free * np.minimum(free / np.quantile(free, 0.75), 1) ** 2)
-
-    # Noise that stays alike for more than a tenth of the rows is no different from the signal.
-    rho = np.exp(-1 / np.geomspace(0.5, max(rows / 10, 0.5), 12))[:, None]
-    cosines = np.cos(2 * np.pi * np.arange(rows) / rows)
-    autoregressive = (1 - rho**2) / (1 + rho**2 - 2 * rho * cosines)
-    white = np.array([0, 0.1, 0.5])[:, None, None]
-    spectra = np.vstack([np.ones(rows), *(white + (1 - white) * autoregressive)])
-    variances = (restored / spectra).sum(axis=1) / counts.sum()
-    likelihoods = -(np.log(spectra) @ counts + counts.sum() * np.log(variances)) / 2
-    evidence = np.logaddexp.reduce(likelihoods[1:]) - math.log(len(spectra)) - likelihoods[0]
-    if evidence < STRONG_EVIDENCE:
-        return 1.0, 1.0
-    chances = np.exp(likelihoods - np.logaddexp.reduce(likelihoods))
-    noise = chances @ variances
-    leverage = (chances * variances) @ spectra @ absorbed / (noise * absorbed.sum())
-    return max(1.0, float(noise * free.sum() / power.sum())), max(1.0, float(leverage))
-
-
-def is_ordered(values: Numbers) -> Mask:
-    """Say for each series whether neighbours are more alike than chance allows: by three sigma."""
-    centred = values - values.mean(axis=-1, keepdims=True)
-    products = np.sum(centred[..., 1:] * centred[..., :-1], axis=-1)
-    return np.asarray(products * math.sqrt(values.shape[-1]) > 3 * np.sum(centred**2, axis=-1))

@@ -6,15 +6,15 @@ import numpy as np
 import scipy
 
 from shallows.backend import Numbers
-from shallows.series.stretches import Rows, Stretches
+from shallows.likelihoods.evidence import schwarz
+from shallows.likelihoods.serial import ROWS_A_LAG
+from shallows.series.stretches import Stretches
 
 MOST_ROWS = 20_000
 """A sample of this many rows settles a few dozen coefficients well enough to start from."""
-_ROWS_A_DELAY = 5
 _LONGEST_DEAD_TIME = 200
 _WINDOW = 9
 """How many delays of an input, and of the outputs, the search for a dead time fits at once."""
-_RIDGE = 1e-12
 
 
 def arx(
@@ -25,19 +25,6 @@ def arx(
     matrix = np.linalg.lstsq(regressors - mean, targets - level, rcond=1e-9)[0]
     constant = level - mean @ matrix
     return matrix, constant, np.mean((regressors @ matrix + constant - targets) ** 2, axis=0)
-
-
-def autoregression(products: Numbers, rows: int) -> Numbers:
-    """Return the mean square that whitening leaves of a signal, and then the filter's taps.
-
-    `products` are the signal's at lags of 0, 1 and so on, summed over so many rows. Schwarz's
-    criterion says how many taps there are, and adds their cost to the mean square.
-    """
-    gram, lags = _ridged(products, rows), np.arange(1, min(len(products), rows // _ROWS_A_DELAY))
-    scores, taps = _information(gram, lags, np.array([0]), rows, 1), np.eye(len(gram))[0]
-    used = lags[: scores.argmin()]
-    taps[used] = -np.linalg.solve(gram[np.ix_(used, used)], gram[used, 0])
-    return np.append(np.exp(scores.min() / rows) / rows, taps)
 
 
 def dead_times(data: Stretches, least: list[int], has_feedback: bool) -> list[int]:
@@ -61,13 +48,12 @@ def dead_times(data: Stretches, least: list[int], has_feedback: bool) -> list[in
         others = [lagged(i, at, at + window)[:, ::2] for i, at in enumerate(found) if i != column]
         known = scipy.linalg.orth(np.hstack([np.ones((len(rows), 1)), *past, *others]))
         table = np.hstack([lagged(column, 0, reach + 1), data.y[rows]])
-        gram = _gram(table - known @ (known.T @ table))
+        table -= known @ (known.T @ table)
+        gram = table.T @ table
         delays, targets = np.split(np.arange(len(gram)), [2 * reach + 2])
         scores = np.array(
             [
-                _information(
-                    gram, delays[2 * first : 2 * (first + window)], targets, len(rows), 2
-                ).min()
+                schwarz(gram, delays[2 * first : 2 * (first + window)], targets, len(rows), 2).min()
                 for first in range(reach + 1)
             ]
         )
@@ -82,9 +68,9 @@ def memory(data: Stretches, signal: Numbers, first: int, most: int) -> int:
     reach = max(_reach(data, first + most), first)
     rows = data.after(reach).sample(MOST_ROWS // 4)
     table = np.hstack([*(signal[rows - delay] for delay in range(first, reach + 1)), data.y[rows]])
-    gram = _gram(table - table.mean(axis=0))
+    gram = len(rows) * np.cov(table.T, bias=True)
     delays, targets = np.split(np.arange(len(gram)), [len(gram) - data.y.shape[1]])
-    return first - 1 + int(_information(gram, delays, targets, len(rows), signal.shape[1]).argmin())
+    return first - 1 + int(schwarz(gram, delays, targets, len(rows), signal.shape[1]).argmin())
 
 
 def season(data: Stretches, most: int) -> int | None:
@@ -102,21 +88,4 @@ def season(data: Stretches, most: int) -> int | None:
 def _reach(data: Stretches, most: int) -> int:
     """Return the longest delay that leaves most of a typical row's record to be fitted."""
     lengths = np.diff(data.spans).ravel()
-    return int(min(most, data.rows // _ROWS_A_DELAY, np.average(lengths, weights=lengths) // 3))
-
-
-def _gram(table: Numbers) -> Numbers:
-    return _ridged(table.T @ table, len(table))
-
-
-def _ridged(gram: Numbers, rows: int) -> Numbers:
-    return np.asarray(gram + _RIDGE * np.diag(np.diag(gram) + _RIDGE * rows))
-
-
-def _information(gram: Numbers, columns: Rows, targets: Rows, rows: int, step: int) -> Numbers:
-    """Return Schwarz's criterion for fits on none of the columns, the first `step`, and so on."""
-    order = np.concat([columns, targets])
-    root = np.linalg.cholesky(gram[np.ix_(order, order)])[len(columns) :]
-    unexplained = np.cumsum(root[:, ::-1] ** 2, axis=1)[:, ::-1][:, : len(columns) + 1 : step]
-    counts = step * np.arange(unexplained.shape[1])
-    return np.asarray(np.sum(rows * np.log(unexplained) + counts * np.log(rows), axis=0))
+    return int(min(most, data.rows // ROWS_A_LAG, np.average(lengths, weights=lengths) // 3))

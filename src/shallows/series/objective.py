@@ -11,6 +11,7 @@ import numpy as np
 from shallows.backend import Array, Backend, Namespace, Numbers
 from shallows.data.batches import add_up
 from shallows.likelihoods import SquaredError
+from shallows.likelihoods.whitening import WHITE, NoiseModel, Whitening
 from shallows.network import Model
 from shallows.objective import Objective, Prior
 from shallows.objective.curvature import WeightSpace
@@ -19,7 +20,6 @@ from shallows.series.delays import Delays
 from shallows.series.derivatives import Linearised, linear_recurrence
 from shallows.series.loop import Loop, Segments, WithShortcut
 from shallows.series.stretches import Stretches
-from shallows.series.whitening import WHITE, NoiseModel, Whitening
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,11 +37,8 @@ class Coordinates:
     scale: Numbers
     centre_is_prior: bool = True
     """Whether there is a reason to pull the weights towards `centre`."""
-
-    @property
-    def integrates(self) -> bool:
-        """Whether the network's result is added to earlier outputs, by weights that are fixed."""
-        return not self.scale.all()
+    integrates: bool = False
+    """Whether the network's result is added to earlier outputs, by weights that are fixed."""
 
     @classmethod
     def plain(cls, architecture: WithShortcut, delays: Delays) -> Coordinates:

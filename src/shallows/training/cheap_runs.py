@@ -22,7 +22,7 @@ from shallows.inference.cokriging import MOST_READINGS, Estimate, Points
 from shallows.inference.made_up import MadeUp, points_among
 from shallows.inference.screening import SetAside
 from shallows.likelihoods import SquaredError
-from shallows.likelihoods.noise import STRONG_EVIDENCE
+from shallows.likelihoods.evidence import STRONG_EVIDENCE
 from shallows.network import Architecture, Model
 from shallows.network.network import new_model
 from shallows.preparation.first_layer import with_features

@@ -11,7 +11,7 @@ from shallows.coding import Coding
 from shallows.coding.inputs import HOST
 from shallows.data import Dataset
 from shallows.data.sample import ROWS, Sample
-from shallows.likelihoods.noise import STRONG_EVIDENCE
+from shallows.likelihoods.evidence import STRONG_EVIDENCE
 from shallows.network import Architecture, Model, Network
 from shallows.network.network import new_model
 from shallows.network.predictor import Predictor

@@ -14,7 +14,7 @@ from shallows.data.sample import Sample
 from shallows.data.statistics import ColumnStatistics
 from shallows.inference.components import kinship
 from shallows.inference.error_bars import LeftOut
-from shallows.likelihoods.noise import STRONG_EVIDENCE
+from shallows.likelihoods.evidence import STRONG_EVIDENCE
 from shallows.training.candidates import MEMBERS, Candidate
 from shallows.training.observations import Observations
 from shallows.training.options import is_auto
@@ -127,12 +127,10 @@ class Judge:
                 sizes /= np.linalg.norm(spread)
             errors = np.array([np.sqrt(_mean(sizes**2, rows)), _mean(sizes, rows)])
             score = np.log(errors + np.finfo(np.float32).eps).mean()
-        # It takes strong evidence to give up a line, which extrapolates, or to predict below 0.
-        # A monotone network is about as safe as a line.
+        # A monotone network is about as safe as a line. A prediction below 0 is a fault too.
         may_stray = entry.candidate.shape != "linear" and not self._rows.model.monotone
         faults = may_stray + self.is_positive * np.sum(predictions < 0) / predictions.shape[1]
-        cost = 1 if self._classifies else STRONG_EVIDENCE
-        return float(np.nan_to_num(score, nan=np.inf) + cost * faults / len(rows.y))
+        return standing(score, len(rows.y), faults / (STRONG_EVIDENCE if self._classifies else 1))
 
     def account(self, ranked: Iterable[Entry]) -> CrossValidation:
         """Report the errors on the rows as they were given, each repeated reading among them."""
@@ -171,6 +169,14 @@ class Judge:
         if self._rows.loss.f.fullderiv:
             return np.asarray(-np.sum(y * np.log(p), axis=1, keepdims=True))
         return np.asarray(-np.nanmean(y * np.log(p) + (1 - y) * np.log1p(-p), 1, keepdims=True))
+
+
+def standing(loss: float, rows: float, faults: float = 0) -> float:
+    """Return what a candidate is ranked by, from minus its log likelihood for each of some rows.
+
+    Each fault takes strong evidence to outweigh. Giving up a line, which extrapolates, is one.
+    """
+    return float(np.nan_to_num(loss, nan=np.inf) + STRONG_EVIDENCE * faults / max(rows, 1))
 
 
 def _deviations(y: Numbers) -> Numbers:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from shallows.backend import Array, Backend, Numbers
+from shallows.likelihoods.serial import autoregression
 
 
 class NoiseModel(NamedTuple):
@@ -15,6 +16,18 @@ class NoiseModel(NamedTuple):
     taps: Numbers
     on_hints: Numbers
 
+    @classmethod
+    def fitted(cls, products: Numbers, rows: Numbers, lags: range) -> tuple[NoiseModel, Numbers]:
+        """Return the members' mean noise model, and the mean square that each one's own leaves.
+
+        `products` are those of an error, its hints and the errors at the later `lags`: a matrix for
+        each member and output, summed over that output's `rows`.
+        """
+        found = np.array([[*map(autoregression, member, rows)] for member in products])
+        taps = np.zeros((lags[-1] + 1, len(rows)))
+        on_hints, taps[lags[1:]] = np.split(found[:, :, 2:].mean(axis=0).T, [1 - len(lags)])
+        return cls(taps, on_hints), found[:, :, 0] @ rows / rows.sum()
+
 
 WHITE = NoiseModel(np.ones((1, 1)), np.zeros((0, 1)))
 
@@ -22,7 +35,7 @@ WHITE = NoiseModel(np.ones((1, 1)), np.zeros((0, 1)))
 class Whitening:
     """Weighs each error and the few before it by `taps`, which are lags by outputs.
 
-    The first tap is 1, so with no other the filter changes nothing. Errors before a simulation's
+    The first tap is taken for 1, so alone it changes nothing. Errors before a simulation's
     first step count as 0, since it starts from measurements.
     """
 

@@ -1,0 +1,39 @@
+"""Giving the likeliest linear model a few hidden units, where the evidence favours that.
+
+A disturbance hides a mild nonlinearity from a free run, and large networks fit the disturbance.
+These are small, read only the linear model's delays, and are fitted by the likelihood.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from shallows.identification.search import Search
+from shallows.identification.stages import Fitted
+from shallows.identification.structures import Start, Structure, coordinates, first_weights
+from shallows.series.stretches import Stretches
+
+_UNITS = 4
+"""On made-up plants 8 did worse, and 2 more often took a linear plant for a nonlinear one."""
+
+
+def small_networks(search: Search, structure: Structure) -> list[list[Fitted]]:
+    """Return each fold's networks of the likeliest kind, or none if the linear model stands."""
+    if not search.aims[0].whitens or search.stages.stopped:
+        return []
+    rng = np.random.default_rng(search.seed)
+
+    def untrained(start: Start, data: Stretches = search.sample) -> Fitted:
+        space = coordinates(structure, data, search.design.hidden or (_UNITS,), start)
+        return Fitted.at(space, first_weights(space.architecture, start, rng))
+
+    kinds = Start.HAMMERSTEIN, Start.AFFINE, Start.ARX
+    standings = {kind: search.standing(untrained(kind), faults=1) for kind in kinds}
+    best = min(kinds, key=standings.__getitem__)
+    if not standings[best] < search.standing(Fitted.at(coordinates(structure, search.sample))):
+        return []
+    fits = [
+        [search.likeliest(untrained(best, fitted), fitted) for _ in range(share)]
+        for (fitted, _), share in zip(search.samples, search.shares, strict=True)
+    ]
+    return [] if search.stages.stopped else fits
