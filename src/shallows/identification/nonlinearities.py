@@ -15,6 +15,8 @@ from shallows.series.stretches import Stretches
 
 _UNITS = 4
 """On made-up plants 8 did worse, and 2 more often took a linear plant for a nonlinear one."""
+_FAULTS = 1 / 3
+"""The prior keeps these networks near the line, so giving that up for them is a lesser fault."""
 
 
 def small_networks(search: Search, structure: Structure) -> list[list[Fitted]]:
@@ -28,7 +30,7 @@ def small_networks(search: Search, structure: Structure) -> list[list[Fitted]]:
         return Fitted.at(space, first_weights(space.architecture, start, rng))
 
     kinds = Start.HAMMERSTEIN, Start.AFFINE, Start.ARX
-    standings = {kind: search.standing(untrained(kind), faults=1) for kind in kinds}
+    standings = {kind: search.standing(untrained(kind), _FAULTS) for kind in kinds}
     best = min(kinds, key=standings.__getitem__)
     if not standings[best] < search.standing(Fitted.at(coordinates(structure, search.sample))):
         return []

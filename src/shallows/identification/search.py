@@ -233,7 +233,7 @@ class Search:
         """Return a model trained on the whitened errors of some rows, with none held out."""
         return self.stages.climb(fit, Fold(data, data), (), self.aims[0], _LIKELIHOOD_EPOCHS)
 
-    def standing(self, fit: Fitted, faults: int = 0) -> float:
+    def standing(self, fit: Fitted, faults: float = 0) -> float:
         """Return the judge's standing of a model by its evidence, once it is the `likeliest`."""
         data = self.sample.paired or self.sample
         evidence = self.stages.evidence(self.likeliest(fit, data), data, self.aims[0])
