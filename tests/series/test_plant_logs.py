@@ -287,6 +287,14 @@ def test_a_steady_season_is_averaged_over_its_years(rng):
     assert np.std(model.forecast(y[:-8], 8) - truth[-8:]) < 0.08  # Last year's noise is 0.3.
 
 
+@pytest.mark.parametrize(("period", "rows"), [(12, 36), (12, 48), (24, 500), (52, 260)])
+def test_a_gentle_season_is_found_in_a_few_years_or_in_noise(rng, period, rows):
+    truth = 20 + 4 * np.sin(2 * np.pi * np.arange(rows + period) / period)
+    y = rng.normal(truth[:rows], 1)
+    sh.train(model := sh.NARX(hidden=[]), None, y)
+    assert np.std(model.forecast(y, period) - truth[rows:]) < 1.2  # The mean would leave 2.8.
+
+
 def test_a_random_walk_keeps_its_drift(rng):
     y = np.cumsum(rng.normal(0.3, 0.5, 400))
     sh.train(model := sh.NARX(members=2, seed=0), None, y)

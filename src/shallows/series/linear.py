@@ -74,15 +74,27 @@ def memory(data: Stretches, signal: Numbers, first: int, most: int) -> int:
 
 
 def season(data: Stretches, most: int) -> int | None:
-    """Return the number of rows after which the outputs' changes repeat best, if they do repeat."""
-    reach = _reach(data, most)
-    rows = data.after(reach + 1).sample(MOST_ROWS // 4)
-    changes = np.diff(data.y, axis=0, prepend=np.nan)
-    changes -= changes[rows].mean(axis=0)
-    lags = np.arange(3, reach + 1)
-    likeness = np.array([np.sum(changes[rows] * changes[rows - lag]) for lag in lags])
-    is_evident = likeness.max(initial=0) * np.sqrt(len(rows)) > 3 * np.sum(changes[rows] ** 2)
-    return int(lags[np.argmax(likeness / lags**0.1)]) if is_evident else None
+    """Return the period whose first few harmonics best explain what a trend and two lags leave.
+
+    It has to come round three times. Experiments may differ in phase, so the longest decides.
+    """
+    start, stop = max(data.spans, key=np.ptp)
+    rows = np.arange(start + 2, stop)[-(MOST_ROWS // 4) :]
+    if (longest := min(most, (stop - start) // 3)) < 3:
+        return None
+    known = scipy.linalg.orth(np.c_[rows**0, rows - start, data.y[rows - 1], data.y[rows - 2]])
+
+    def gain(period: int) -> float:
+        angles = 2 * np.pi / period * np.outer(np.arange(period), np.arange(1, period // 2 + 1))
+        waves = np.stack([np.cos(angles), np.sin(angles)], axis=2).reshape(period, -1)
+        table = np.hstack([waves[rows % period], data.y[rows]])
+        table -= known @ (known.T @ table)
+        harmonics, targets = np.split(np.arange(table.shape[1]), [waves.shape[1]])
+        scores = schwarz(table.T @ table, harmonics, targets, len(rows), 2)
+        return float(scores[0] - scores.min() - 2 * np.log(period))  # It is one of many tried.
+
+    best = max(range(3, longest + 1), key=gain)
+    return best if gain(best) > 0 else None
 
 
 def _reach(data: Stretches, most: int) -> int:
