@@ -72,12 +72,14 @@ class Structure:
     """The delays that a candidate reads: a line for each input, and one for all the outputs.
 
     With `differences`, it reads and estimates the outputs' changes, of each of those kinds in
-    turn. It then knows nothing of their level, which suits an integrator or a trend.
+    turn. It then knows nothing of their level, which suits an integrator or a trend. Unless it
+    `drifts`, the changes have no constant term.
     """
 
     inputs: tuple[tuple[int, ...], ...]
     feedback: tuple[int, ...]
     differences: tuple[Change, ...] = ()
+    drifts: bool = True
 
     @property
     def delays(self) -> Delays:
@@ -158,6 +160,8 @@ def structures(design: SeriesDesign, data: Stretches, controlled: list[int]) -> 
             levels = [(), *((Change(1, decay, recent),) for decay in (0.0, 0.5, 0.8))]
             for level, decay, lags in itertools.product(levels, (0.0, 0.5, 0.8, 1.0), ((), (1, 2))):
                 found.append(Structure((), lags, (*level, Change(season, decay, seasons))))
+        if not inputs:
+            found += [replace(each, drifts=False) for each in found if len(each.differences) == 1]
     return list(dict.fromkeys(each for each in found if each.fits(data))) or [of_order(1)]
 
 
@@ -204,7 +208,8 @@ def coordinates(
     centre, scale = np.zeros(architecture.weight_count), np.ones(architecture.weight_count)
     *_, bias, shortcut = architecture.split(np, centre[None])
     shortcut[0, free:] = np.eye(outputs)[: whole.shape[1] - free]
-    drifts = len(structure.differences) < 2  # A constant in changes of changes would be a parabola.
+    # A constant in changes of changes would be a parabola.
+    drifts = structure.drifts and len(structure.differences) < 2
     if start is not Start.RANDOM:
         shortcut[0, :free], bias[0, :, 0], errors = linear.arx(regressors @ basis, targets, drifts)
         # The hidden layers supply only what the linear model leaves, so their unit is small. One as
