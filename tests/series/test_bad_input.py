@@ -203,6 +203,17 @@ def test_a_fault_code_in_the_last_reading_counts_as_a_gap(call):
     np.testing.assert_array_equal(found, call(model, np.where(is_last, np.nan, Y)))
 
 
+def test_an_output_may_have_codes_for_both_ends_of_its_range():
+    def spoilt(*values):
+        y = Y.copy()
+        y[[7, 17, 27], 0] = values
+        return train(X, y).predict(X, Y)
+
+    with pytest.warns(UserWarning, match="7, 17"):
+        found = spoilt(-999, 9999, -999)
+    np.testing.assert_allclose(found, spoilt(np.nan, np.nan, np.nan))
+
+
 def test_a_usual_reading_that_looks_like_a_code_is_kept():
     model = train(X, 99 + 10 * Y)
     assert model.simulate(X, [[90, 90], [90, 90], [99, 90]])[2, 0] == 99

@@ -29,12 +29,17 @@ def gross_values(y: Numbers) -> Mask:
 
 
 def fault_codes(signals: Numbers) -> Mask:
-    """Mark the gross cells of a time series, where a signal has only one such value.
+    """Mark the gross cells of a time series, where a signal has only codes or one such value.
 
-    Those that differ from each other are kept, since they may be the response to an impulse.
+    Others that differ from each other are kept, since they may be the response to an impulse.
     """
     is_gross = gross_values(signals)
-    return is_gross & [len(np.unique(signals[far, k])) == 1 for k, far in enumerate(is_gross.T)]
+    values = (np.unique(signals[far, k]) for k, far in enumerate(is_gross.T))
+    return is_gross & [len(each) == 1 or all(map(_is_code, each)) for each in values]
+
+
+def _is_code(value: float) -> bool:
+    return bool(_CODE.fullmatch(f"{abs(value):.7g}"))
 
 
 def _may_be_gross(y: Numbers) -> Mask:
@@ -44,7 +49,7 @@ def _may_be_gross(y: Numbers) -> Mask:
     sizes = np.nan_to_num(abs(y - middle))
     far, largest = abs(y[sizes.argmax(axis=0), columns]), sizes.max(axis=0)
     following = np.where(sizes < largest, sizes, 0).max(axis=0)
-    is_code = [each >= 99 and bool(_CODE.fullmatch(f"{each:.7g}")) for each in far.tolist()]
+    is_code = [each >= 99 and _is_code(each) for each in far.tolist()]
     return np.asarray((largest > _GROSS * following) | is_code)
 
 
@@ -56,8 +61,7 @@ def _gross(y: Numbers) -> Mask:
     sizes, limit, allowed = abs(values - middle), math.inf, math.inf
     order = np.argsort(-sizes)
     for this, following in pairwise(order):
-        is_code = bool(_CODE.fullmatch(f"{abs(values[this]):.7g}"))
-        if is_code:
+        if is_code := _is_code(values[this]):
             allowed = min(allowed, sizes[this] / GAP)
         elif len(values) >= FEW and (counts[this] == 1 or abs(values[this]) > _GROSS**3):
             # If the rest span orders of magnitude, as beside a narrow peak, the gap must span more.

@@ -41,7 +41,10 @@ def controlled_inputs(data: Stretches) -> list[int]:
     """Return the inputs that answer an output's disturbances, and so as to cancel them."""
 
     def is_controlled(x: Numbers, y: Numbers) -> bool:
-        return _cancels(x, y) and (_law_sense(x, y) < 0 or _shares(x, y) or _answers(x, y))
+        if not _cancels(x, y):
+            return False
+        # Between sparse readings, any input has time to act, and so shares the output's news.
+        return _law_sense(x, y) < 0 or (data.spacing == 1 and _shares(x, y)) or _answers(x, y)
 
     return _inputs_where(data, is_controlled)
 

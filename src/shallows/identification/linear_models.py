@@ -22,7 +22,7 @@ from shallows.series.objective import Coordinates
 from shallows.series.stretches import Stretches
 
 _MOST_TRIED = 50
-"""So many linear structures take about as long as a few networks."""
+"""For each input. So many linear structures take about as long as a few networks."""
 _TEMPER = 0.25
 """A blend's weights are likelihoods of this times the root of the rows. On real seasonal series,
 sharper weights forecast worse, and the likeliest structure alone was the worst."""
@@ -138,7 +138,8 @@ def _likeliest(search: Search, aim: Aim, known: Structure | None) -> Structure:
     """Return the best of the listed structures and `known`, or else the ends of two walks.
 
     Each starts from one pole and one delay of each input, and goes to the best neighbour. The first
-    starts at the dead times. A periodic input leaves those in doubt, so the second has none.
+    starts at the dead times. A periodic input leaves those in doubt, so the second has none,
+    if that is a better start.
     """
     sample = (aim.whitens and search.sample.paired) or search.sample
 
@@ -147,7 +148,7 @@ def _likeliest(search: Search, aim: Aim, known: Structure | None) -> Structure:
         return _schwarz(search.stages.settle(coordinates(structure, sample), sample, aim), sample)
 
     def walked(here: Structure) -> Structure:
-        if score.cache_info().currsize >= _MOST_TRIED or search.stages.stopped:
+        if score.cache_info().currsize >= _MOST_TRIED * len(first.inputs) or search.stages.stopped:
             return here
         near = neighbours(here, search.design, search.controlled)
         near = [each for each in near if each.delays.warmup <= search.warmup and each.fits(sample)]
@@ -156,9 +157,9 @@ def _likeliest(search: Search, aim: Aim, known: Structure | None) -> Structure:
 
     first = search.structures[0]
     starts = [Structure(first.inputs, (1,)) if first.differences else first]
-    if search.design.input_delays is None:
+    if search.design.input_delays is None and not known:
         at_once = tuple((int(i in search.controlled),) for i in range(len(first.inputs)))
-        starts.append(replace(starts[0], inputs=at_once))
+        starts.append(min(starts[0], replace(starts[0], inputs=at_once), key=score))
     return min([*([known] if known else map(walked, starts)), *search.structures], key=score)
 
 

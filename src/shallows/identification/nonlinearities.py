@@ -6,6 +6,8 @@ These are small, read only the linear model's delays, and are fitted by the like
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from shallows.identification.search import Search
@@ -19,10 +21,13 @@ _FAULTS = 1 / 3
 """The prior keeps these networks near the line, so giving that up for them is a lesser fault."""
 
 
-def small_networks(search: Search, structure: Structure) -> list[list[Fitted]]:
-    """Return each fold's networks of the likeliest kind, or none if the linear model stands."""
+def small_networks(search: Search, structure: Structure) -> Iterator[list[list[Fitted]]]:
+    """Yield a network of the likeliest kind for each fold, and then each fold's whole share.
+
+    There are none if the linear model stands.
+    """
     if not search.aims[0].whitens or search.stages.stopped:
-        return []
+        return
     rng = np.random.default_rng(search.seed)
 
     def untrained(start: Start, data: Stretches = search.sample) -> Fitted:
@@ -33,9 +38,10 @@ def small_networks(search: Search, structure: Structure) -> list[list[Fitted]]:
     standings = {kind: search.standing(untrained(kind), _FAULTS) for kind in kinds}
     best = min(kinds, key=standings.__getitem__)
     if not standings[best] < search.standing(Fitted.at(coordinates(structure, search.sample))):
-        return []
-    fits = [
-        [search.likeliest(untrained(best, fitted), fitted) for _ in range(share)]
-        for (fitted, _), share in zip(search.samples, search.shares, strict=True)
-    ]
-    return [] if search.stages.stopped else fits
+        return
+    folds: list[list[Fitted]] = [[] for _ in search.samples]
+    for shares in [1] * len(folds), search.shares:
+        for fits, (rows, _), share in zip(folds, search.samples, shares, strict=True):
+            fits += [search.likeliest(untrained(best, rows), rows) for _ in range(len(fits), share)]
+        if not search.stages.stopped:
+            yield [[*fits] for fits in folds]

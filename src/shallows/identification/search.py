@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -128,28 +128,25 @@ class Search:
         epochs = runs * min(given(options.epochs, _USUAL_EPOCHS), _USUAL_EPOCHS)
         return whole_run(epoch, epochs, options, 8 * data.rows * layers.sizes[0])
 
-    def or_one_step(self, fit: Fitted | None) -> Search:
-        """Return this search, or the same for one step if a model is clearly better at that.
+    def or_one_step(self, fit: Fitted, rival: Fitted | None = None) -> Search:
+        """Return this search, or the same for one step if that clearly beats a model's free run.
 
-        Whitened errors are of one step too, so the two compare. A plant that is stable only
-        under its controller has no free run to be trained on.
+        The step is a `rival`'s, by default an ARX model's. Whitened errors are of one step too, so
+        they compare. A plant that is stable only under its controller has no free run to train on.
         """
         if not self.aim.whitens:
             return self
         level, data = min(self.structures, key=lambda each: len(each.differences)), self.sample
-        one, free = (
-            self.stages.judged(
-                fit or self.stages.settle(coordinates(level, data), data, aim), data, aim
-            )
-            for aim in (Aim((1,)), self.aim)
-        )
-        return replace(self, is_unstable=self.beats(one.error, free.error))
+        one = self.stages.judged(rival or Fitted.at(coordinates(level, data)), data, Aim((1,)))
+        free = self.stages.judged(fit, data, self.aim)
+        return replace(self, is_unstable=True) if self.beats(one.error, free.error) else self
 
-    def networks(self, linear: Structure) -> list[list[Fitted]]:
+    def networks(self, linear: Structure, simpler: list[list[Fitted]]) -> list[list[Fitted]]:
         """Return the best few networks of each fold, for as many folds as there is time for.
 
         They model the level; what the best `linear` model does; a plain integrator, whose merit a
         linear model cannot show if its inputs do not act linearly; and a mass with friction.
+        There are none if they beat the `simpler` models on neither of the first two folds.
         """
         levels = [each for each in self.structures if not each.differences]
         changes = [each for each in self.structures if each.inputs and each.differences]
@@ -175,6 +172,8 @@ class Search:
                 fits = [*itertools.compress(fits, is_kept)]
             best = sorted(fits, key=lambda fit: fit.error)[:share]
             kept.append(best)
+            if index == 1 and not any(map(self.beats, *self._errors(kept, simpler, self.aim))):
+                return []
             for candidate, fit in zip(candidates, fits, strict=False):
                 behind[candidate] += math.log((fit.error + 1e-30) / (best[0].error + 1e-30))
             candidates.sort(key=behind.__getitem__)
@@ -210,15 +209,7 @@ class Search:
         networks from many. So the rivals have to be better in what is new in each error too, or
         else be likelier. Where there is no likelihood to ask, they have to win on every fold.
         """
-
-        def errors(aim: Aim) -> Numbers:
-            judged = [
-                [total_error([self.stages.judged(fit, held, aim) for fit in fits]) for fits in both]
-                for *both, (_, held) in zip(rivals, simpler, self.samples, strict=False)
-                if all(both)
-            ]
-            return np.transpose(judged)
-
+        errors = partial(self._errors, rivals, simpler)
         if not any(rivals) or not self.beats(*(own := errors(self.aim)).mean(axis=1)):
             return False
         new = Aim((1,)) if self.horizons == _UNDRIVEN_HORIZONS else self.aims[0]
@@ -246,6 +237,15 @@ class Search:
         )
         loss, simpler = np.log(np.add([error * _FLATTERY, simpler], 1e-16)) / 2
         return judge.standing(loss, readings, _FAULTS) < judge.standing(simpler, readings)
+
+    def _errors(self, rivals: list[list[Fitted]], simpler: list[list[Fitted]], aim: Aim) -> Numbers:
+        """Return the held-out errors of both, on each fold for which they have fits."""
+        judged = [
+            [total_error([self.stages.judged(fit, held, aim) for fit in fits]) for fits in both]
+            for *both, (_, held) in zip(rivals, simpler, self.samples, strict=False)
+            if all(both)
+        ]
+        return np.transpose(judged)
 
     def _network(
         self, kind: tuple[Structure, Start], fold: Fold, rng: np.random.Generator

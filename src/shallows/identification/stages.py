@@ -28,7 +28,8 @@ from shallows.training.run import Run
 _EPOCHS, _EARLY_EPOCHS, _PATIENCE = 40, 12, 8
 _ROUNDS, _ROUND_EPOCHS = 8, 3
 """A linear model and its noise model are fitted in turn, at most so often and for so long."""
-_NOISE_LAGS = 4
+_NOISE_LAGS = 16
+"""With 4, a drift in white noise was left coloured, and under feedback that biased the plant."""
 FAR = 1e3
 """So many times the usual bounds only keep a run finite."""
 _MOST_NOISE = 0.03

@@ -25,9 +25,9 @@ ORDERS = (2, 4, 8)
 UNITS = 8
 _MOVES = (
     *((first, last, 0) for first, last in [(1, 1), (-1, -1), (1, 0), (0, -1), (-1, 0), (0, 1)]),
-    *((0, 0, 1), (0, 0, -1), (1, 1, -1), (-1, -1, 1)),
+    *((0, 0, 1), (0, 0, -1), (1, 1, -1), (-1, -1, 1), (4, 4, 0), (-4, -4, 0)),
 )
-"""Changes of an input's first and last delays, and of the poles. A pole can pass for a delay."""
+"""Changes of the ends of a run of an input's delays, and of the poles. One can pass for a delay."""
 _LONGEST_MEMORY = 64
 _SEASONS, _RECENT_ROWS = 8, 6
 """How far back the means of earlier seasons, and of recent rows, may reach."""
@@ -124,16 +124,19 @@ def structures(design: SeriesDesign, data: Stretches, controlled: list[int]) -> 
     inputs, given, feedback = data.x.shape[1], design.input_delays, design.feedback_delays
     is_searched = inputs and given is None
     least = [int(column in controlled) for column in range(inputs)]
-    dead = linear.dead_times(data, least, has_feedback=feedback != ()) if is_searched else least
+    dead = [[time] for time in least]
+    if is_searched:
+        dead = linear.dead_times(data, least, has_feedback=feedback != ())
 
     def of_order(order: int, *differences: Change) -> Structure:
         # A response that starts gently is noticed late, so a longer line also starts earlier.
         lead = min(order // 2, 4) if order > ORDERS[0] else 0
-        firsts = [max(time - lead, earliest) for time, earliest in zip(dead, least, strict=True)]
-        lines = [tuple(range(first, first + order + 1)) for first in firsts]
-        for column in controlled if order else ():
-            # Its past follows from the output's, which hides when it starts to act.
-            lines[column] = tuple(range(max(dead[column] - 4, 1), lines[column][-1] + 1))
+        lines = []
+        for times, earliest in zip(dead, least, strict=True):
+            # A controlled input's past follows from the output's, which hides its dead time.
+            starts = [max(time - (4 if earliest and order else lead), earliest) for time in times]
+            stops = [max(time - lead, earliest) + order + 1 for time in times]
+            lines.append(tuple(sorted(set().union(*map(range, starts, stops)))))
         return Structure(
             tuple(line if given is None else given for line in lines),
             tuple(range(1, order + 1)) if feedback is None else feedback,
@@ -145,7 +148,8 @@ def structures(design: SeriesDesign, data: Stretches, controlled: list[int]) -> 
     if feedback is None and not (inputs and given != ()):
         orders.append(linear.memory(data, data.y, 1, _LONGEST_MEMORY))
     elif feedback == () and is_searched:
-        orders.append(linear.memory(data, data.x, min(dead), _LONGEST_MEMORY) - min(dead) + 4)
+        first = min(map(min, dead))
+        orders.append(linear.memory(data, data.x, first, _LONGEST_MEMORY) - first + 4)
     orders = [order for order in orders if order in ORDERS or order > ORDERS[-1]]
     found = [of_order(order) for order in orders]
     if feedback is None:
@@ -171,10 +175,16 @@ def neighbours(
     """Return the structures that are a delay away, as far as the user left the delays open."""
     lines, changes = structure.inputs, structure.differences
     poles, found = len(structure.feedback) + len(changes), []
-    for column, (first, last, more) in itertools.product(range(len(lines)), _MOVES):
+    runs = [
+        (column, run.tolist())
+        for column, line in enumerate(lines)
+        for run in np.split(line, np.flatnonzero(np.diff(line) > 1) + 1)
+    ]
+    for (column, run), (first, last, more) in itertools.product(runs, _MOVES):
         line, feedback = lines[column], design.feedback_delays
         if design.input_delays is None:
-            line = tuple(range(max(line[0] + first, column in controlled), line[-1] + last + 1))
+            moved = range(max(run[0] + first, column in controlled), run[-1] + last + 1)
+            line = tuple(sorted({*line}.difference(run).union(moved)))
         if feedback is None:
             feedback = tuple(range(1, poles + more - len(changes) + 1))
         inputs = *lines[:column], line or lines[column], *lines[column + 1 :]
@@ -212,9 +222,9 @@ def coordinates(
     drifts = structure.drifts and len(structure.differences) < 2
     if start is not Start.RANDOM:
         shortcut[0, :free], bias[0, :, 0], errors = linear.arx(regressors @ basis, targets, drifts)
-        # The hidden layers supply only what the linear model leaves, so their unit is small. One as
-        # small as its errors would saturate them, and then they could not extrapolate.
-        size *= (errors / size**2) ** (0.25 if hidden else 0.5)
+        # Training supplies only what the ARX model leaves, so its unit is small. One as small as
+        # that model's errors would keep its bias, and would saturate any hidden layers.
+        size *= (errors / size**2) ** 0.25
     *_, matrix, bias, shortcut = arrays = architecture.split(np, scale[None])
     matrix[0] = bias[0, :, 0] = shortcut[0] = size
     bias *= drifts

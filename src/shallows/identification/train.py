@@ -174,13 +174,15 @@ def _choose(narx: NARX, problem: SeriesProblem, search: Search) -> _Outcome:
         kind = kind if model.clips else "A linear model"
         return _Outcome(model, fits, trials, (f"{kind}, on {model.delays}.", *reasons))
 
-    search = search.or_one_step(None)
     line, is_open = best_linear(search), narx.design.hidden != ()
+    if (search := search.or_one_step(line.fit(search.sample))).is_unstable:
+        line = best_linear(search)
     lines = [[fit] for fit in line.folds]
     if is_open and search.beats(0.0, total_error(line.folds)):
-        small, large = small_networks(search, line.likeliest), search.networks(line.structure)
+        small = next(rounds := small_networks(search, line.likeliest), [])
+        large = search.networks(line.structure, small or lines)
         is_large = search.outdoes(large, small or lines)
-        kept, aim = (large, search.aim) if is_large else (small, search.aims[0])
+        kept, aim = (large, search.aim) if is_large else (next(rounds, small), search.aims[0])
         if kept:
             pairs = zip(kept, search.folds, strict=True)
             kept = [[search.polished(fit, fold, aim) for fit in fits] for fits, fold in pairs]
@@ -200,7 +202,7 @@ def _carry_on(narx: NARX, problem: SeriesProblem, search: Search) -> _Outcome:
             raise ValueError(f"This model has a {f.name} layer, which has no slope to train by.")
         check_derivative(f, units)
     fit = Fitted.at(Coordinates.plain(architecture, model.delays), first)
-    fit = search.stages.climb(fit, fold, (8, 64, 512), search.or_one_step(fit).aim)
+    fit = search.stages.climb(fit, fold, (8, 64, 512), search.or_one_step(fit, fit).aim)
 
     *layers, shortcut = fit.coordinates.on_regressors(fit.weights)
     bounds = np.where(np.isfinite(model.bounds), model.bounds, problem.bounds)

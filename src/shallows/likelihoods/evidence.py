@@ -15,7 +15,7 @@ _RIDGE = 1e-12
 def schwarz(
     gram: Numbers, columns: NDArray[np.intp], targets: NDArray[np.intp], rows: int, step: int
 ) -> Numbers:
-    """Return Schwarz's criterion for fits on none of the columns, the first `step`, and so on.
+    """Return each target's criterion for fits on none of the columns, the first `step`, and so on.
 
     `gram` has the products of the columns and the targets, summed over so many rows.
     """
@@ -23,7 +23,7 @@ def schwarz(
     root = np.linalg.cholesky(ridged(gram[np.ix_(order, order)], rows))[len(columns) :]
     unexplained = np.cumsum(root[:, ::-1] ** 2, axis=1)[:, ::-1][:, : len(columns) + 1 : step]
     counts = step * np.arange(unexplained.shape[1])
-    return np.asarray(np.sum(rows * np.log(unexplained) + counts * np.log(rows), axis=0))
+    return np.asarray(rows * np.log(unexplained) + counts * np.log(rows))
 
 
 def ridged(gram: Numbers, rows: int) -> Numbers:

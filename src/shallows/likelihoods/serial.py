@@ -10,6 +10,8 @@ import numpy as np
 from shallows.backend import Mask, Numbers
 from shallows.likelihoods.evidence import STRONG_EVIDENCE, ridged, schwarz
 
+_DECAYS = 0, 0.4, 0.6, 0.75, 0.85, 0.92
+"""Each mean of the past is about half again as long as the one before."""
 ROWS_A_LAG = 5
 """No more lags are tried than leave so many rows for each."""
 
@@ -19,17 +21,28 @@ def rows_alike(correlation: Any) -> Any:
     return np.maximum((1 + correlation) / np.maximum(1 - correlation, 1e-9), 1)
 
 
-def autoregression(products: Numbers, rows: int) -> Numbers:
+def autoregression(products: Numbers, rows: int, hints: int = 0) -> Numbers:
     """Return the mean square that whitening leaves of a signal, and then the filter's taps.
 
-    `products` are the signal's at lags of 0, 1 and so on, summed over so many rows. Schwarz's
-    criterion says how many taps there are, and adds their cost to the mean square.
+    `products` are those of the signal, any `hints`, and its lags of 1, 2 and so on, summed over so
+    many rows. Schwarz's criterion says how many lags there are, and adds their cost to the mean
+    square. The first may be a mean of all lags whose weights decay, as drift in white noise needs.
     """
-    gram, lags = ridged(products, rows), np.arange(1, min(len(products), rows // ROWS_A_LAG))
-    scores, taps = schwarz(products, lags, np.array([0]), rows, 1), np.eye(len(gram))[0]
-    used = lags[: scores.argmin()]
-    taps[used] = -np.linalg.solve(gram[np.ix_(used, used)], gram[used, 0])
-    return np.append(np.exp(scores.min() / rows) / rows, taps)
+    count = min(len(products), rows // ROWS_A_LAG)
+    best, taps = math.inf, np.eye(len(products))[0]
+    for decay in _DECAYS if count > hints + 1 else _DECAYS[:1]:
+        basis = np.eye(len(products))
+        if decay:
+            basis[hints + 1 :, hints + 1 :] = np.roll(basis[hints + 1 :, hints + 1 :], 1, axis=1)
+            basis[hints + 1 :, hints + 1] = decay ** np.arange(len(products) - hints - 1)
+        gram, lags = basis.T @ products @ basis, np.arange(1, count)
+        scores = schwarz(gram, lags, np.array([0]), rows, 1)[0]
+        scores += 2 * math.log(len(_DECAYS)) * bool(decay)  # It is one of several tried.
+        if scores.min() < best:
+            best, used = scores.min(), lags[: scores.argmin()]
+            weights = np.linalg.solve(ridged(gram, rows)[np.ix_(used, used)], gram[used, 0])
+            taps = basis[:, 0] - basis[:, used] @ weights
+    return np.append(np.exp(best / rows) / rows, taps)
 
 
 def correlation_factors(errors: Numbers, slopes: Numbers) -> tuple[float, float]:

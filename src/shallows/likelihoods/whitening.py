@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -23,7 +24,8 @@ class NoiseModel(NamedTuple):
         `products` are those of an error, its hints and the errors at the later `lags`: a matrix for
         each member and output, summed over that output's `rows`.
         """
-        found = np.array([[*map(autoregression, member, rows)] for member in products])
+        fit = partial(autoregression, hints=products.shape[-1] - len(lags))
+        found = np.array([[*map(fit, member, rows)] for member in products])
         taps = np.zeros((lags[-1] + 1, len(rows)))
         on_hints, taps[lags[1:]] = np.split(found[:, :, 2:].mean(axis=0).T, [1 - len(lags)])
         return cls(taps, on_hints), found[:, :, 0] @ rows / rows.sum()

@@ -27,17 +27,17 @@ def arx(
     return matrix, constant, np.mean((regressors @ matrix + constant - targets) ** 2, axis=0)
 
 
-def dead_times(data: Stretches, least: list[int], has_feedback: bool) -> list[int]:
-    """Return for each input the first of the few adjacent delays that best explain the outputs.
+def dead_times(data: Stretches, least: list[int], has_feedback: bool) -> list[list[int]]:
+    """Return for each input and output the first of the few adjacent delays that explain it best.
 
     The input's square is tried with it, so that an even response is found too. No delay is below
-    the input's `least`.
+    the input's `least`, which is also that of an output that the input does not explain.
     """
     reach = _reach(data, _LONGEST_DEAD_TIME)
     inputs, window = data.x.shape[1], min(_WINDOW, reach + 1)
     rows = data.after(reach).sample(MOST_ROWS // 4)
     past = [data.y[rows - delay] for delay in range(1, window) if has_feedback]
-    found = [*least]
+    found = [[time] for time in least]
 
     def lagged(column: int, first: int, stop: int) -> Numbers:
         values = data.x[rows[:, None] - np.arange(first, min(stop, reach + 1)), column]
@@ -45,21 +45,22 @@ def dead_times(data: Stretches, least: list[int], has_feedback: bool) -> list[in
 
     # The second round judges each input beside the others at their own dead times.
     for column in [*range(inputs)] * min(inputs, 2):
-        others = [lagged(i, at, at + window)[:, ::2] for i, at in enumerate(found) if i != column]
+        others = [
+            lagged(other, time, time + window)[:, ::2]
+            for other, times in enumerate(found)
+            for time in {*times}
+            if other != column
+        ]
         known = scipy.linalg.orth(np.hstack([np.ones((len(rows), 1)), *past, *others]))
         table = np.hstack([lagged(column, 0, reach + 1), data.y[rows]])
         table -= known @ (known.T @ table)
-        gram = table.T @ table
+        gram, firsts = table.T @ table, np.arange(least[column], max(reach, least[column]) + 1)
         delays, targets = np.split(np.arange(len(gram)), [2 * reach + 2])
-        scores = np.array(
-            [
-                schwarz(gram, delays[2 * first : 2 * (first + window)], targets, len(rows), 2).min()
-                for first in range(reach + 1)
-            ]
-        )
+        windows = (delays[2 * first : 2 * (first + window)] for first in firsts)
+        scores = np.array([schwarz(gram, each, targets, len(rows), 2).min(1) for each in windows])
         # Among so many starts a late one wins by chance, unless it pays for being late.
-        scores += np.log(len(rows)) * np.log1p(np.arange(reach + 1))
-        found[column] = least[column] + int(np.argmin(scores[least[column] :]))
+        scores += np.log(len(rows)) * np.log1p(firsts[:, None])
+        found[column] = firsts[scores.argmin(axis=0)].tolist()
     return found
 
 
@@ -70,7 +71,8 @@ def memory(data: Stretches, signal: Numbers, first: int, most: int) -> int:
     table = np.hstack([*(signal[rows - delay] for delay in range(first, reach + 1)), data.y[rows]])
     gram = len(rows) * np.cov(table.T, bias=True)
     delays, targets = np.split(np.arange(len(gram)), [len(gram) - data.y.shape[1]])
-    return first - 1 + int(schwarz(gram, delays, targets, len(rows), signal.shape[1]).argmin())
+    scores = schwarz(gram, delays, targets, len(rows), signal.shape[1]).sum(axis=0)
+    return first - 1 + int(scores.argmin())
 
 
 def season(data: Stretches, most: int) -> int | None:
@@ -90,7 +92,7 @@ def season(data: Stretches, most: int) -> int | None:
         table = np.hstack([waves[rows % period], data.y[rows]])
         table -= known @ (known.T @ table)
         harmonics, targets = np.split(np.arange(table.shape[1]), [waves.shape[1]])
-        scores = schwarz(table.T @ table, harmonics, targets, len(rows), 2)
+        scores = schwarz(table.T @ table, harmonics, targets, len(rows), 2).sum(axis=0)
         return float(scores[0] - scores.min() - 2 * np.log(period))  # It is one of many tried.
 
     best = max(range(3, longest + 1), key=gain)
