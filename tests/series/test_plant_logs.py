@@ -83,6 +83,28 @@ def test_a_set_point_that_only_ramps_shows_the_plant_and_gives_no_warning(seed):
     np.testing.assert_allclose(step_response(model)[[0, 10, 30]], [0, 0.65, 0.96], atol=0.25)
 
 
+@pytest.mark.parametrize("seed", range(2))
+def test_a_slow_noisy_plant_under_a_smooth_set_point_is_stable_and_has_its_gain(seed):
+    rng, t = np.random.default_rng(seed), np.arange(1500)
+    wanted = 0.6 * np.sin(t / 50 + seed) + 0.4 * np.sin(t / 140)
+    zeros, poles = [0, 0, 0, 0.01 * 0.06], np.poly([0.99, 0.94])
+    noise = lfilter([1], [1, -0.995], rng.normal(0, 0.004, 1500)) + rng.normal(0, 0.02, 1500)
+    law, summed = [2.025, -2], [1, -1]
+    loop = np.r_[np.convolve(poles, summed), 0] + np.convolve(zeros, law)
+    u = lfilter(np.convolve(law, poles), loop, wanted - noise)
+    sh.train(model := sh.NARX(hidden=[]), u, lfilter(zeros, poles, u) + noise)
+    truth = lfilter(zeros, poles, np.ones(400))
+    np.testing.assert_allclose(step_response(model, 400), truth, atol=0.15)
+
+
+def test_an_input_may_reach_each_output_after_its_own_dead_time(rng):
+    x = steps(rng, 800)
+    paths = ([0, 0.1], [1, -0.9]), ([0] * 15 + [-0.2], [1, -0.8])
+    truth = np.transpose([lfilter(*path, x) for path in paths])
+    sh.train(model := sh.NARX(hidden=[]), x, rng.normal(truth, 0.02))
+    assert np.std(model.simulate(x, truth[:30]) - truth) < 0.005
+
+
 def test_a_controller_that_sees_rows_which_the_log_lacks_does_not_bias_the_gain():
     u, y = under_control(0, 1600, moves=0.3)
     sh.train(model := sh.NARX(hidden=[]), u, np.where(np.arange(1600) % 2, np.nan, y))

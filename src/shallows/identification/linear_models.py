@@ -12,7 +12,7 @@ import numpy as np
 import scipy
 
 from shallows.identification.search import Search, total_error
-from shallows.identification.stages import Aim, Fitted
+from shallows.identification.stages import Aim, Fitted, Stages
 from shallows.identification.structures import Structure, blended, coordinates, neighbours
 from shallows.likelihoods.serial import autoregression
 from shallows.network import Architecture
@@ -23,6 +23,8 @@ from shallows.series.stretches import Stretches
 
 _MOST_TRIED = 50
 """For each input. So many linear structures take about as long as a few networks."""
+_FREE_STARTS = 4
+"""Each costs a few weights, and the starts of many runs are noise that averages out."""
 _TEMPER = 0.25
 """A blend's weights are likelihoods of this times the root of the rows. On real seasonal series,
 sharper weights forecast worse, and the likeliest structure alone was the worst."""
@@ -58,15 +60,12 @@ def _bare(search: Search) -> Linear:
     """Return the model that is right if the errors are noise, unless a plain fit outdoes it."""
     stages, aims, design = search.stages, search.aims, search.design
 
-    def trained(structure: Structure, aim: Aim, data: Stretches) -> Fitted:
-        return stages.settle(coordinates(structure, data), data, aim)
-
     def in_folds(structure: Structure, fit: Callable[[Stretches], Fitted]) -> Linear:
         return Linear(structure, structure, fit, [fit(fold.fitted) for fold in search.samples])
 
     if search.structures[0].delays.inputs or design.horizon or len(search.structures) == 1:
         best = _likeliest(search, aims[0], None)
-        first = in_folds(best, partial(trained, best, aims[0]))
+        first = in_folds(best, partial(_trained, stages, best, aims[0]))
         if len(aims) == 1:
             return first
         best = _likeliest(search, aims[1], best)
@@ -74,9 +73,26 @@ def _bare(search: Search) -> Linear:
         shares = _shares(search)
         best = max(shares, key=shares.__getitem__)
         first = in_folds(best, lambda data: stages.settle(blended(shares, data), data, search.aim))
-    second = in_folds(best, partial(trained, best, search.aim))
+    second = in_folds(best, partial(_trained, stages, best, search.aim))
     both = ([[fit] for fit in each.folds] for each in (second, first))
     return second._replace(likeliest=first.structure) if search.outdoes(*both) else first
+
+
+def _trained(stages: Stages, structure: Structure, aim: Aim, data: Stretches) -> Fitted:
+    """Fit a linear model. If it is fitted by the likelihood, so are its longest runs' first states.
+
+    Noise in two readings looks like speed, and a slow plant's run would take long to forget it. So
+    each run gets a further input, which is an impulse at its start, and is dropped afterwards.
+    """
+    starts, stops = data.segments(aim.horizons[-1]).T
+    starts = starts[np.argsort(starts - stops)][: _FREE_STARTS * aim.whitens]
+    impulses = np.equal.outer(np.arange(len(data.x)), starts)
+    data, delays = replace(data, x=np.hstack([data.x, impulses])), structure.delays
+    lines = *structure.inputs, *[tuple(range(delays.depth))] * len(starts)
+    fit = stages.settle(coordinates(replace(structure, inputs=lines), data), data, aim)
+    own = Structure((delays.inputs,) * len(structure.inputs) + ((),) * len(starts), delays.feedback)
+    basis = fit.coordinates.basis[own.reads(fit.coordinates.delays, data.y.shape[1])]
+    return replace(fit, coordinates=replace(fit.coordinates, delays=delays, basis=basis))
 
 
 def least_squares(search: Search) -> list[Fitted]:
@@ -128,9 +144,11 @@ def _observing(fit: Fitted, data: Stretches, warmup: int) -> Fitted:
     return replace(Fitted.at(space), records=fit.records)
 
 
-def _schwarz(fit: Fitted, data: Stretches) -> float:
+def _schwarz(structure: Structure, fit: Fitted, data: Stretches) -> float:
     """Return Schwarz's criterion, for each reading, of a fit that was judged on its own rows."""
-    rows, count = max(data.readings, 1), np.count_nonzero(fit.coordinates.scale)
+    rows, outputs = max(data.readings, 1), data.y.shape[1]
+    # A delay counts twice, since its place was chosen as well as its weight.
+    count = (2 * structure.width(outputs) + structure.has_constant) * outputs
     return float(math.log(fit.error + 1e-16) + count * math.log(rows) / rows)
 
 
@@ -145,7 +163,7 @@ def _likeliest(search: Search, aim: Aim, known: Structure | None) -> Structure:
 
     @cache
     def score(structure: Structure) -> float:
-        return _schwarz(search.stages.settle(coordinates(structure, sample), sample, aim), sample)
+        return _schwarz(structure, _trained(search.stages, structure, aim, sample), sample)
 
     def walked(here: Structure) -> Structure:
         if score.cache_info().currsize >= _MOST_TRIED * len(first.inputs) or search.stages.stopped:
@@ -166,6 +184,6 @@ def _likeliest(search: Search, aim: Aim, known: Structure | None) -> Structure:
 def _shares(search: Search) -> dict[Structure, float]:
     """Return the weight of each structure that counts in a blend of their ARX models."""
     data, structures = search.sample, search.structures
-    scores = np.array([_schwarz(_arx(search, each, data, data), data) for each in structures])
+    scores = np.array([_schwarz(each, _arx(search, each, data, data), data) for each in structures])
     weights = np.exp(_TEMPER * math.sqrt(data.readings) * (scores.min() - scores))
     return {each: w for each, w in zip(structures, weights, strict=True) if not w < 0.05}

@@ -93,9 +93,18 @@ class Structure:
         """The weights on an output's present and past that give what is modelled."""
         return reduce(np.convolve, (each.weights for each in self.differences), np.ones(1))
 
+    @property
+    def has_constant(self) -> bool:
+        """Whether it has a constant term, which in changes of changes would be a parabola."""
+        return self.drifts and len(self.differences) < 2
+
+    def width(self, outputs: int) -> int:
+        """Return how many values it reads."""
+        return sum(map(len, self.inputs)) + len(self.feedback) * outputs
+
     def fits(self, data: Stretches) -> bool:
         """Whether it leaves half the rows to estimate, and three of them for each regressor."""
-        count = sum(map(len, self.inputs)) + len(self.feedback) * data.y.shape[1]
+        count = self.width(data.y.shape[1])
         rows = data.after(self.delays.warmup).rows if count or self.differences else 0
         return rows >= max(data.rows / 2, 3 * count, LEAST_ROWS)
 
@@ -218,8 +227,7 @@ def coordinates(
     centre, scale = np.zeros(architecture.weight_count), np.ones(architecture.weight_count)
     *_, bias, shortcut = architecture.split(np, centre[None])
     shortcut[0, free:] = np.eye(outputs)[: whole.shape[1] - free]
-    # A constant in changes of changes would be a parabola.
-    drifts = structure.drifts and len(structure.differences) < 2
+    drifts = structure.has_constant
     if start is not Start.RANDOM:
         shortcut[0, :free], bias[0, :, 0], errors = linear.arx(regressors @ basis, targets, drifts)
         # Training supplies only what the ARX model leaves, so its unit is small. One as small as

@@ -132,7 +132,7 @@ class Stretches:
         """
         if self.rows <= rows:
             return self
-        pieces = self._segments(length)
+        pieces = self.segments(length)
         every = self.rows / rows
         places = (np.arange(0, len(pieces), every) + turn).astype(np.intp) % len(pieces)
         chosen = np.zeros_like(self.counts)
@@ -160,7 +160,7 @@ class Stretches:
 
         Yields the rows of each group as steps by segments, and which of them are not padding.
         """
-        starts, stops = self._segments(horizon).T
+        starts, stops = self.segments(horizon).T
         order = np.argsort(starts - stops, kind="stable")
         starts, lengths = starts[order], (stops - starts)[order]
         while len(starts):
@@ -170,7 +170,7 @@ class Stretches:
             yield starts[:count] + np.minimum(steps, lengths[:count] - 1), steps < lengths[:count]
             starts, lengths = starts[count:], lengths[count:]
 
-    def _segments(self, length: int) -> Rows:
+    def segments(self, length: int) -> Rows:
         """Return where each segment starts and stops. One that ends in a gap runs on past it."""
         firsts, stops = self.spans.T
         cuts = np.concat([_cut(a, b, math.ceil((b - a) / length))[:, 0] for a, b in self.spans])
