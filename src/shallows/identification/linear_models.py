@@ -144,11 +144,14 @@ def _observing(fit: Fitted, data: Stretches, warmup: int) -> Fitted:
     return replace(Fitted.at(space), records=fit.records)
 
 
-def _schwarz(structure: Structure, fit: Fitted, data: Stretches) -> float:
-    """Return Schwarz's criterion, for each reading, of a fit that was judged on its own rows."""
+def _schwarz(structure: Structure, fit: Fitted, data: Stretches, levels: int = 0) -> float:
+    """Return Schwarz's criterion, for each reading, of a fit that was judged on its own rows.
+
+    An integrator never forgets its start, so if that was fitted it has so many `levels` too.
+    """
     rows, outputs = max(data.readings, 1), data.y.shape[1]
     # A delay counts twice, since its place was chosen as well as its weight.
-    count = (2 * structure.width(outputs) + structure.has_constant) * outputs
+    count = (2 * structure.width(outputs) + structure.has_constant + levels) * outputs
     return float(math.log(fit.error + 1e-16) + count * math.log(rows) / rows)
 
 
@@ -163,7 +166,8 @@ def _likeliest(search: Search, aim: Aim, known: Structure | None) -> Structure:
 
     @cache
     def score(structure: Structure) -> float:
-        return _schwarz(structure, _trained(search.stages, structure, aim, sample), sample)
+        fit = _trained(search.stages, structure, aim, sample)
+        return _schwarz(structure, fit, sample, len(structure.differences) * aim.whitens)
 
     def walked(here: Structure) -> Structure:
         if score.cache_info().currsize >= _MOST_TRIED * len(first.inputs) or search.stages.stopped:

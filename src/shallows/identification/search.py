@@ -6,6 +6,7 @@ import itertools
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from statistics import fmean
 
 import numpy as np
 
@@ -206,14 +207,15 @@ class Search:
         """Whether some fits of each fold are clearly better on its held-out rows than others.
 
         A slow disturbance leaves the error of a free run much to chance, and those rows picked any
-        networks from many. So the rivals have to be better in what is new in each error too, or
-        else be likelier. Where there is no likelihood to ask, they have to win on every fold.
+        networks from many. So the rivals also have to win with each run counted as one reading, or
+        in what is new in each error, or by their evidence. Without that, on every fold.
         """
         errors = partial(self._errors, rivals, simpler)
         if not any(rivals) or not self.beats(*(own := errors(self.aim)).mean(axis=1)):
             return False
         new = Aim((1,)) if self.horizons == _UNDRIVEN_HORIZONS else self.aims[0]
-        if self.beats(*errors(new).mean(axis=1)):
+        runs = fmean(len(held.segments(_DRIVEN_HORIZONS[0])) for _, held in self.samples)
+        if self.beats(own[0].mean(), own[1].mean(), runs) or self.beats(*errors(new).mean(axis=1)):
             return True
         if new.whitens and rivals[0][0].coordinates.architecture.has_hidden_layers:
             bar = self.standing(simpler[0][0])
@@ -230,11 +232,10 @@ class Search:
         evidence = self.stages.evidence(self.likeliest(fit, data), data, self.aims[0])
         return judge.standing(-evidence / data.readings, data.readings, faults)
 
-    def beats(self, error: float, simpler: float) -> bool:
-        """Whether the judge ranks a squared error on a fold above that of a simpler model."""
-        readings = (
-            float(np.mean([fold.held.readings for fold in self.folds])) / self.data.y.shape[1]
-        )
+    def beats(self, error: float, simpler: float, readings: float | None = None) -> bool:
+        """Whether the judge prefers a squared error on a fold's `readings` to a simpler one's."""
+        held = fmean(fold.held.readings for fold in self.folds) / self.data.y.shape[1]
+        readings = given(readings, held)
         loss, simpler = np.log(np.add([error * _FLATTERY, simpler], 1e-16)) / 2
         return judge.standing(loss, readings, _FAULTS) < judge.standing(simpler, readings)
 
