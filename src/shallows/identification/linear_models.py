@@ -22,7 +22,7 @@ from shallows.series.objective import Coordinates
 from shallows.series.stretches import Stretches
 
 _MOST_TRIED = 50
-"""For each input. So many linear structures take about as long as a few networks."""
+"""So many linear structures take about as long as a few networks."""
 _FREE_STARTS = 4
 """Each costs a few weights, and the starts of many runs are noise that averages out."""
 _TEMPER = 0.25
@@ -170,7 +170,7 @@ def _likeliest(search: Search, aim: Aim, known: Structure | None) -> Structure:
         return _schwarz(structure, fit, sample, len(structure.differences) * aim.whitens)
 
     def walked(here: Structure) -> Structure:
-        if score.cache_info().currsize >= _MOST_TRIED * len(first.inputs) or search.stages.stopped:
+        if score.cache_info().currsize >= _MOST_TRIED or search.stages.stopped:
             return here
         near = neighbours(here, search.design, search.controlled)
         near = [each for each in near if each.delays.warmup <= search.warmup and each.fits(sample)]
