@@ -175,7 +175,7 @@ def _choose(narx: NARX, problem: SeriesProblem, search: Search) -> _Outcome:
         return _Outcome(model, fits, trials, (f"{kind}, on {model.delays}.", *reasons))
 
     line, is_open = best_linear(search), narx.design.hidden != ()
-    if (search := search.or_one_step(line.fit(search.sample))).is_unstable:
+    if search.aim.whitens and (search := search.or_one_step(line.fit(search.sample))).is_unstable:
         line = best_linear(search)
     lines = [[fit] for fit in line.folds]
     if is_open and search.beats(0.0, total_error(line.folds)):
