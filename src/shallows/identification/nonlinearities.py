@@ -13,11 +13,12 @@ import numpy as np
 from shallows.identification.search import Search
 from shallows.identification.stages import Fitted
 from shallows.identification.structures import Start, Structure, coordinates, first_weights
+from shallows.likelihoods.evidence import POSITIVE_EVIDENCE, STRONG_EVIDENCE
 from shallows.series.stretches import Stretches
 
 _UNITS = 4
 """On made-up plants 8 did worse, and 2 more often took a linear plant for a nonlinear one."""
-_FAULTS = 1 / 3
+_FAULTS = POSITIVE_EVIDENCE / STRONG_EVIDENCE
 """The prior keeps these networks near the line, so giving that up for them is a lesser fault."""
 
 

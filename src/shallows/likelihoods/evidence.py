@@ -9,6 +9,8 @@ from shallows.backend import Numbers
 
 STRONG_EVIDENCE = 3.0
 """The logarithm of a Bayes factor of 20 (Kass and Raftery, 1995)."""
+POSITIVE_EVIDENCE = 1.0
+"""The logarithm of the least Bayes factor that is worth a mention (Kass and Raftery, 1995)."""
 _RIDGE = 1e-12
 
 

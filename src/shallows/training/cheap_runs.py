@@ -22,7 +22,7 @@ from shallows.inference.cokriging import MOST_READINGS, Estimate, Points
 from shallows.inference.made_up import MadeUp, points_among
 from shallows.inference.screening import SetAside
 from shallows.likelihoods import SquaredError
-from shallows.likelihoods.evidence import STRONG_EVIDENCE
+from shallows.likelihoods.evidence import POSITIVE_EVIDENCE, STRONG_EVIDENCE
 from shallows.network import Architecture, Model
 from shallows.network.network import new_model
 from shallows.preparation.first_layer import with_features
@@ -38,8 +38,6 @@ from shallows.training.options import Design, Options, is_auto
 from shallows.training.problem import Problem
 from shallows.transfer import purelin
 
-_POSITIVE_EVIDENCE = 1.0
-"""The logarithm of the least Bayes factor that is worth a mention (Kass and Raftery, 1995)."""
 _JUDGED_RUNS = 100
 """With so many cheap runs, one fold tells whether kriging or a network fits them better."""
 _EPOCHS, _CLOSENESS = 240, 0.03
@@ -72,7 +70,7 @@ def with_cheap_runs(rows: Observations, plan: Planner) -> Problem:
     found, left_out = np.empty((3, len(x), runs.outputs)), np.empty_like(kriging.sample.y)
     helps, evidence = np.zeros(runs.outputs, bool), np.zeros(runs.outputs)
     # Where the rows allow a contest, it decides, unless the evidence is strongly against.
-    least = -STRONG_EVIDENCE if rival.left_out else _POSITIVE_EVIDENCE
+    least = -STRONG_EVIDENCE if rival.left_out else POSITIVE_EVIDENCE
     for k, each in enumerate(points):
         found[..., k], evidence[k] = kriging.estimate(each, k, slice(None))
         evidence[k] -= kriging.estimate(each.without_cheap(), k, slice(1))[1]
